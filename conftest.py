@@ -1,0 +1,34 @@
+"""Fixtures for the tests and the doctests."""
+
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import kernax as kx
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jnp=jnp, np=np, kx=kx)
+
+
+@pytest.fixture
+def x64():
+    """Run the test in float64."""
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(scope="session")
+def dataset():
+    """Loads a real data set by name. A missing folder skips the test; a missing file fails it."""
+    folder = Path(os.environ.get("KERNAX_DATA", Path(__file__).parent.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no data sets in {folder}: point KERNAX_DATA at them")
+    return lambda name: dict(np.load(folder / f"{name}.npz"))

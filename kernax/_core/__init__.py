@@ -1,0 +1,1 @@
+"""What every other package stands on: records, checks, distances, blocking and progress."""

@@ -1,0 +1,31 @@
+"""Control flow that still skips work under `vmap`.
+
+With a batched predicate `cond` runs both branches, and `while_loop` copies its whole state on
+every step. These reductions give one value for the whole batch instead, so they suit decisions
+where doing more than a member needs is harmless.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+@jax.custom_batching.custom_vmap
+def _batch_max(value: jax.Array) -> jax.Array:
+    return jnp.max(value)
+
+
+@_batch_max.def_vmap
+def _reduce_batch(_size: int, _batched: Any, value: jax.Array) -> tuple[jax.Array, bool]:
+    return _batch_max(value), False  # The call reduces over any outer `vmap` in its turn.
+
+
+def batch_max(count: Any) -> jax.Array:
+    """The largest of the integers `count` in any member of any enclosing `vmap`."""
+    return _batch_max(jnp.asarray(count))
+
+
+def batch_any(flag: Any) -> jax.Array:
+    """Whether any of `flag` is true in any member of any enclosing `vmap`."""
+    return _batch_max(jnp.any(flag))

@@ -1,0 +1,212 @@
+"""Immutable dataclasses that are pytrees."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import as_array, is_traced
+
+if TYPE_CHECKING:
+    from kernax._core.checks import Checks
+
+
+def static(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
+    """Mark a field that shapes the computation. It must be hashable; a new value recompiles."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "static"})
+
+
+def positive(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
+    """Mark a parameter that must be positive and finite. Functions check it on entry."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "positive"})
+
+
+def data(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
+    """Mark a field that is no parameter. It is a leaf that keeps its type, integers included."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "data"})
+
+
+@dataclass_transform(
+    eq_default=False,
+    frozen_default=True,
+    field_specifiers=(static, positive, data, dataclasses.field),
+)
+class Record:
+    """An immutable dataclass and a pytree. Subclass it and declare the fields.
+
+    A field is a parameter unless marked with `static` or `data`. Its numbers become float leaves
+    even when typed as integers or lists, so a new value never recompiles, and `vmap` and `grad`
+    reach it. A function in a field must be pure, and is compared by identity.
+
+    >>> class Decay(kx.Record):
+    ...     rate: float = kx.positive()
+    ...     order: int = kx.static(default=1)
+    >>> Decay(2).replace(order=3)
+    Decay(rate=2.0, order=3)
+    >>> jax.grad(lambda decay: decay.rate**decay.order)(Decay(2, order=3))
+    Decay(rate=12.0, order=3)
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        _convert_fields_after_init(cls)
+        _register_pytree(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+    def _check(self, checks: "Checks", name: str) -> None:
+        """State requirements beyond the marks. `Checks.record` calls this on entry."""
+
+    def __repr__(self) -> str:
+        shown = [field for field in marks(type(self)) if not field.startswith("_")]
+        fields = ", ".join(f"{field}={_summarize(getattr(self, field))}" for field in shown)
+        return f"{type(self).__name__}({fields})"
+
+
+@functools.cache
+def marks(cls: Any) -> dict[str, str]:
+    """Each field's mark: "static", "positive", "data" or "parameter"."""
+    return {
+        field.name: field.metadata.get("mark", "parameter") for field in dataclasses.fields(cls)
+    }
+
+
+@jax.tree_util.register_static
+class _Function:
+    """A callable as a pytree without leaves."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__wrapped__ = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def _identity(self) -> tuple[int, ...]:
+        # Every access to a method makes a new object, so look at what it binds.
+        function = self.__wrapped__
+        return tuple(id(getattr(function, part, function)) for part in ("__func__", "__self__"))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Function) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return getattr(self.__wrapped__, "__name__", type(self.__wrapped__).__name__)
+
+
+def _convert_fields_after_init(cls: type[Record]) -> None:
+    init = cls.__init__
+
+    @functools.wraps(init)
+    def convert(self: Record, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        for field, mark in marks(cls).items():
+            name, value = f"{cls.__name__}.{field}", getattr(self, field)
+            vars(self)[field] = (
+                _as_static(name, value) if mark == "static" else _as_leaves(name, value, mark)
+            )
+
+    cls.__init__ = convert  # type: ignore[method-assign]
+
+
+def _register_pytree(cls: type[Record]) -> None:
+    # Not `register_dataclass`: it gives equal treedefs to two classes with the same fields, and
+    # jit's cache would then run the wrong one.
+    statics = [field for field, mark in marks(cls).items() if mark == "static"]
+    children = [field for field in marks(cls) if field not in statics]
+    keys = [jax.tree_util.GetAttrKey(field) for field in children]
+
+    def flatten(record: Record) -> tuple[list[Any], Hashable]:
+        values = tuple(getattr(record, field) for field in statics)
+        return [getattr(record, field) for field in children], (values, _types(values))
+
+    def flatten_with_keys(record: Record) -> tuple[list[Any], Hashable]:
+        values, structure = flatten(record)
+        return list(zip(keys, values, strict=True)), structure
+
+    def unflatten(structure: Any, values: Any) -> Record:
+        record = object.__new__(cls)  # JAX passes placeholders, which `__init__` would refuse.
+        vars(record).update(zip(statics, structure[0], strict=True))
+        vars(record).update(zip(children, values, strict=True))
+        return record
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+
+def _types(value: Any) -> Hashable:
+    """Tells 1, 1.0 and True apart, which are equal and would share a compiled program."""
+    return tuple(map(_types, value)) if isinstance(value, tuple) else type(value)
+
+
+def _as_static(name: str, value: Any) -> Hashable:
+    if type(value) in (list, tuple):
+        return tuple(_as_static(name, item) for item in value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if callable(value) and not isinstance(value, type | _Function):
+        return _Function(value)
+    if is_traced(value) or not isinstance(value, Hashable):
+        raise TypeError(
+            f"{name} is static, so it must be a concrete, hashable value such as a number, "
+            f"a string or a tuple, but is {_summarize(value)}."
+        )
+    return value
+
+
+def _as_leaves(name: str, value: Any, mark: str) -> Any:
+    if value is None or isinstance(value, Record):
+        return value
+    if callable(value):
+        return jax.tree.map(lambda leaf: _Function(leaf) if callable(leaf) else leaf, value)
+    if not (_is_numbers(value, mark) or jax.tree_util.all_leaves([value])):
+        return jax.tree.map(
+            lambda child: _as_leaves(name, child, mark), value, is_leaf=lambda c: c is not value
+        )
+    if isinstance(value, str):
+        raise TypeError(f"{name} must hold numbers, but is {value!r}. Mark text with kx.static().")
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return value
+    array = as_array(name, value)
+    if mark != "data" and array.dtype not in (np.float32, np.float64, np.bool_):
+        return array.astype(float) if is_traced(array) else np.asarray(array, np.float64)
+    # A copy, so that the record does not change with the caller's array.
+    return array.copy() if mark != "data" and isinstance(array, np.ndarray) else array
+
+
+def _is_numbers(value: Any, mark: str) -> bool:
+    """Whether `value` spells out an array. In data, a tuple is a tuple of points instead."""
+    if type(value) is not list and (type(value) is not tuple or mark == "data"):
+        return False
+    return len(value) > 0 and all(
+        isinstance(item, int | float | np.number)
+        or getattr(item, "shape", None) == ()
+        or (type(item) is list and _is_numbers(item, mark))
+        for item in value
+    )
+
+
+def _summarize(value: Any) -> str:
+    if type(value) is tuple:
+        return f"({', '.join(map(_summarize, value))})"
+    if type(value) is dict:
+        return f"{{{', '.join(f'{key!r}: {_summarize(item)}' for key, item in value.items())}}}"
+    if not isinstance(value, jax.Array | np.ndarray | np.generic):
+        return repr(value)
+    if is_traced(value) or value.size > 4 or not isinstance(value.dtype, np.dtype):
+        return f"{value.dtype}[{','.join(map(str, value.shape))}]"
+    numbers = np.asarray(value)
+    if numbers.dtype.kind == "f":
+        numbers = np.char.mod("%.6g", numbers).astype(float)
+    return str(numbers.tolist())
