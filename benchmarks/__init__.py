@@ -1,0 +1,1 @@
+"""kernax beside its peers. Run `python -m benchmarks --help`."""

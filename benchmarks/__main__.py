@@ -1,0 +1,40 @@
+"""Measure kernax beside its peers. A full, unfiltered run rewrites docs/performance.md."""
+
+import argparse
+import sys
+
+from benchmarks import harness, report
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--filter", default="", help="run only the rows whose name has this text")
+    parser.add_argument("--quick", action="store_true", help="small sizes: a check, not a figure")
+    options = parser.parse_args()
+
+    chosen = [
+        benchmark
+        for name, benchmark in harness.all_benchmarks().items()
+        if options.filter.lower() in name.lower()
+    ]
+    if not chosen:
+        parser.error(f"no benchmark has {options.filter!r} in its name")
+
+    print(report.HEADER, flush=True)
+    rows = []
+    for benchmark in chosen:
+        try:
+            results = harness.measure(benchmark.name, quick=options.quick)
+        except harness.Unavailable as reason:
+            print(f"skipped {benchmark.name}: {reason}", file=sys.stderr)
+            continue
+        rows.append(report.row(benchmark, results, targets=not options.quick))
+        print(rows[-1], flush=True)
+
+    if not options.quick and not options.filter and len(rows) == len(chosen):
+        report.publish(rows)
+        print(f"wrote {report.PAGE}")
+
+
+if __name__ == "__main__":
+    main()

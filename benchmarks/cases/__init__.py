@@ -1,0 +1,1 @@
+"""One module of benchmarks for each family. They are found by import."""
