@@ -32,6 +32,10 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def any_traced(tree: PyTree) -> bool:
+    return any(map(is_traced, jax.tree.leaves(tree)))
+
+
 def namespace(*values: Any) -> ModuleType:
     """NumPy if every value is concrete, so that the result is too; otherwise `jax.numpy`."""
     return jnp if any(map(is_traced, values)) else np
@@ -44,7 +48,7 @@ def on_host(value: Any) -> Any:
 
 def as_array(name: str, value: ArrayLike) -> Any:
     """A NumPy or JAX array of real numbers or booleans, with its values and type unchanged."""
-    if isinstance(value, list | tuple) and any(map(is_traced, jax.tree.leaves(value))):
+    if isinstance(value, list | tuple) and any_traced(value):
         value = jnp.asarray(value)
     elif not isinstance(value, jax.Array):
         value = _to_numpy(name, value)

@@ -68,16 +68,21 @@ def nan_unless(valid: Any, tree: T) -> T:
     return tree if valid is np.True_ else jax.tree.map(mask, tree)
 
 
+def require_finite_result(name: str, finite: Any) -> None:
+    """Raise if the function `name` met NaN or infinity although its arguments were sound."""
+    if not is_traced(finite) and not finite:
+        raise ValueError(
+            f"{name} met values that are not finite. Check that the kernel or operator is defined "
+            "on all of the data and does not overflow; rescaling the data may help."
+        )
+
+
 def report(name: str, info: Info) -> None:
     """Tell the caller of the function `name` about a concrete outcome that is not `CONVERGED`."""
     if is_traced(info.status):
         return
     status = Status(int(info.status))
-    if status == Status.INVALID_INPUT:  # The arguments passed their checks on entry.
-        raise ValueError(
-            f"{name} met values that are not finite. Check that the kernel or operator is defined "
-            "on all of the data and does not overflow; rescaling the data may help."
-        )
+    require_finite_result(name, status != Status.INVALID_INPUT)
     if status != Status.CONVERGED:
         warn(
             f"{name} ended with {status.name} after {int(info.steps)} steps, at residual "

@@ -1,0 +1,186 @@
+"""Sets of points: an array, or a tuple, dict or record of arrays with one leading axis."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import (
+    ArrayLike,
+    as_array,
+    as_real,
+    float_dtype,
+    is_traced,
+    namespace,
+    on_host,
+    warn_if_unresolved,
+)
+from kernax._core.checks import Checks
+from kernax._core.record import Record
+
+Points: TypeAlias = Any
+"""An array, or a tuple, dict or record of arrays with one leading axis."""
+
+
+def as_points(name: str, value: Points, *, allow_empty: bool = False) -> Points:
+    """Points whose floats have the working type. Integers stay integers: they may be indices."""
+    points = _convert(name, value)
+    sizes = {len(leaf) for leaf in jax.tree.leaves(points)}
+    if len(sizes) != 1:
+        raise ValueError(
+            f"The arrays in {name} must have one number of rows, but have {sorted(sizes)}. "
+            "A tuple holds the parts of each point; use a list or an array for rows."
+        )
+    if sizes == {0} and not allow_empty:
+        raise ValueError(f"{name} must hold at least one point, but is empty.")
+    return points
+
+
+def count(points: Points) -> int:
+    return len(jax.tree.leaves(points)[0])
+
+
+def as_matrix(points: Points) -> jax.Array:
+    """The points as `(n, d)` floats, with all of each point's numbers in its row."""
+    rows = [
+        jnp.reshape(leaf, (len(leaf), int(np.prod(leaf.shape[1:])))).astype(float_dtype())
+        for leaf in jax.tree.leaves(points)
+    ]
+    return rows[0] if len(rows) == 1 else jnp.concatenate(rows, axis=1)
+
+
+def rows_at(points: Points, indices: Any) -> Points:
+    """Rows at indices that are known to be in range."""
+    return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="clip"), points)
+
+
+def where_rows(keep: Any, points: Points, other: Points) -> Points:
+    """The rows of `points` where `keep`, and elsewhere those of `other`, which broadcast."""
+
+    def choose(leaf: Any, other: Any) -> Any:
+        xp = namespace(keep, leaf, other)
+        mask = keep.reshape(keep.shape + (1,) * (leaf.ndim - keep.ndim))
+        return xp.where(mask, leaf, xp.broadcast_to(other, leaf.shape))
+
+    return jax.tree.map(choose, points, other)
+
+
+def finite_rows(points: Points) -> Any:
+    """Which points are finite: a mask, or `np.True_` if they are concrete and all are."""
+    finite: Any = np.True_
+    for leaf in map(on_host, jax.tree.leaves(points)):
+        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+            continue
+        entries = namespace(leaf).isfinite(leaf)
+        if is_traced(entries) or not entries.all():
+            finite = entries.all(axis=tuple(range(1, leaf.ndim))) & finite
+    return finite
+
+
+def require_finite_rows(checks: Checks, name: str, finite: Any, advice: str = "") -> None:
+    checks.require(
+        finite,
+        lambda: (
+            f"{name} must be finite, but row {np.argmin(finite)} holds NaN or a value too large "
+            f"for {float_dtype()}. Impute or remove it{advice}."
+        ),
+    )
+
+
+def require_alike(name: str, points: Points, other_name: str, other: Points) -> None:
+    """Require one shape of point in both sets. Records may be padded differently."""
+
+    def layout(tree: Points) -> Any:
+        return jax.tree.map(
+            lambda part: type(part).__name__ if isinstance(part, Record) else _point_shape(part),
+            tree,
+            is_leaf=lambda part: isinstance(part, Record),
+        )
+
+    if layout(points) != layout(other):
+        raise ValueError(
+            f"Each point in {name} has shape {layout(points)}, but each in {other_name} has "
+            f"{layout(other)}. The first axis counts the points: write x[None] for a single one."
+        )
+
+
+def take(points: Points, indices: ArrayLike) -> Points:
+    """The points at `indices`, which are row numbers or a concrete mask.
+
+    A row number outside the set raises `IndexError`. If it is traced it gives NaN instead, or
+    the most negative value in an array of integers.
+
+    >>> kx.take({"size": [1.0, 2.0, 3.0], "kind": [7, 8, 9]}, [2, 0])
+    {'kind': Array([9, 7], dtype=int32), 'size': Array([3., 1.], dtype=float32)}
+    """
+    points, indices = as_points("points", points, allow_empty=True), as_array("indices", indices)
+    if not is_traced(indices):
+        indices = np.arange(count(points))[np.asarray(indices) if indices.size else []]
+    elif not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise TypeError(
+            f"Traced indices must be integers, but have type {indices.dtype}. "
+            "To fit on the rows of a traced mask, pass it as weights=."
+        )
+    return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="fill"), points)
+
+
+def concatenate(sets: Sequence[Points]) -> Points:
+    """Several sets of points as one.
+
+    >>> kx.concatenate([[1.0, 2.0], [3.0]])
+    Array([1., 2., 3.], dtype=float32)
+    """
+    sets = [as_points(f"sets[{i}]", points, allow_empty=True) for i, points in enumerate(sets)]
+    if not sets:
+        raise ValueError("sets must hold at least one set of points, but is empty.")
+    for i, points in enumerate(sets):
+        require_alike(f"sets[{i}]", points, "sets[0]", sets[0])
+
+    def join(*parts: Any) -> Any:
+        if hasattr(parts[0], "_concatenate"):  # An encoded set knows its own padding.
+            return parts[0]._concatenate(parts)
+        if isinstance(parts[0], Record):
+            return jax.tree.map(join, *parts)
+        return jnp.concatenate([leaf.reshape(len(leaf), *parts[0].shape[1:]) for leaf in parts])
+
+    return jax.tree.map(join, *sets, is_leaf=lambda part: isinstance(part, Record))
+
+
+def _point_shape(leaf: Any) -> tuple[int, ...]:
+    return leaf.shape[1:] or (1,)  # A scalar is a vector with one feature.
+
+
+def _convert(name: str, value: Any) -> Points:
+    if isinstance(value, Record):
+        # A record's integers may be codes or hashes, whose type matters.
+        return jax.tree.map(lambda leaf: _as_rows(name, leaf, keep_integers=True), value)
+    spelled_out = type(value) is tuple and all(np.isscalar(item) for item in value)
+    if isinstance(value, tuple | dict) and not spelled_out:
+        return jax.tree.map(
+            lambda part: _convert(name, part), value, is_leaf=lambda p: p is not value
+        )
+    return _as_rows(name, value, keep_integers=False)
+
+
+def _as_rows(name: str, value: ArrayLike, *, keep_integers: bool) -> Any:
+    array = as_array(name, value)
+    if array.ndim == 0:
+        raise ValueError(
+            f"{name} must have a first axis that counts the points, but is a single number. "
+            "Write [x] for one scalar point."
+        )
+    if keep_integers and not jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    warn_if_unresolved(name, array)
+    if jnp.issubdtype(array.dtype, jnp.integer):
+        wide = np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+        if np.can_cast(array.dtype, wide) or (not is_traced(array) and _fits(array, wide)):
+            return array if array.dtype == wide else on_host(array).astype(wide)
+    return as_real(name, array)
+
+
+def _fits(array: Any, dtype: np.dtype) -> bool:
+    array, limits = np.asarray(array), np.iinfo(dtype)
+    return limits.min <= int(array.min(initial=0)) and int(array.max(initial=0)) <= limits.max

@@ -1,0 +1,49 @@
+"""Row weights: counts that are never normalised, where 0 removes the row whatever it holds."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_real, float_dtype, namespace, on_host
+from kernax._core.checks import Checks
+from kernax._core.points import Points, finite_rows, require_finite_rows, where_rows
+
+
+def as_weights(checks: Checks, weights: ArrayLike | None, n: int, name: str = "weights") -> Any:
+    """`(n,)` weights in the working type: ones if none are given."""
+    if weights is None:
+        return np.ones(n, float_dtype())
+    weights = on_host(as_real(name, weights))
+    if weights.shape != (n,):
+        raise ValueError(
+            f"{name} must have one entry a row, shape ({n},), but has shape {weights.shape}. "
+            "Use jax.vmap for several sets of weights."
+        )
+    checks.non_negative(name, weights)
+    checks.require((weights > 0).any(), f"{name} must have a positive entry, but all are 0.")
+    return weights
+
+
+def clean_rows(checks: Checks, name: str, points: Points, weights: Any) -> tuple[Points, Any]:
+    """Require finite points wherever the weight is positive, and replace the others.
+
+    Returns the points and the mask of those that were kept, or `np.True_` for all.
+    """
+    kept = finite_rows(points)
+    if kept is not np.True_:
+        require_finite_rows(checks, name, kept | (weights == 0), ", or give it weight 0")
+    return replace_rows(kept, points, weights), kept
+
+
+def replace_rows(kept: Any, points: Points, weights: Any) -> Points:
+    """Put the heaviest row in the place of those that are not `kept`.
+
+    Zeros would not do, since a kernel may be undefined there. Rows of weight 0 that are sound
+    must stay, or the derivative with respect to their weight would be wrong.
+    """
+    if kept is np.True_:
+        return points
+    heaviest = weights.argmax()
+    stand_in = jax.tree.map(lambda leaf: namespace(leaf, heaviest).asarray(leaf)[heaviest], points)
+    return where_rows(kept, points, stand_in)

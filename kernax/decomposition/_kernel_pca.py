@@ -1,0 +1,131 @@
+"""Kernel principal component analysis."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import ArrayLike
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count, rows_at
+from kernax._core.record import Record
+from kernax._core.status import Info, report
+from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._products import multiply, usable_points
+from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
+from kernax.rkhs._function import Function
+
+
+class KernelPCA(Record):
+    """The result of `kernel_pca`."""
+
+    eigenvalues: jax.Array
+    """`(k,)`, of the centred Gram matrix, descending. Over the total weight they are variances."""
+    embedding: jax.Array
+    """`(n, k)`, the coordinates of the fitted points."""
+    function: Function
+    """The principal axes, each of norm 1 in feature space."""
+    info: Info
+    _recentered: Kernel
+    _offset: jax.Array
+
+    def transform(self, x: Points) -> jax.Array:
+        """The `(m, k)` coordinates of new points, centred with the fitted points' mean."""
+        return self.function.replace(kernel=self._recentered)(x) - self._offset[None]
+
+
+def kernel_pca(
+    kernel: Kernel,
+    x: Points,
+    n_components: int,
+    *,
+    weights: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = 200,
+    init: ArrayLike | None = None,
+) -> KernelPCA:
+    """The directions of largest variance in a kernel's feature space.
+
+    It finds the leading eigenpairs (λ, v) of the centred Gram matrix, and embeds the points as
+    v√λ. A step costs O(n²) kernel values, and memory is O(n · n_components). Components beyond
+    the data's rank are 0. See Schölkopf, Smola and Müller, Neural Computation 10 (1998).
+
+    Args:
+        kernel: any kernel.
+        x: the n points.
+        n_components: how many components to find.
+        weights: `(n,)` counts. A row of weight 0 is embedded as a new point is, or at 0 if it is
+            not finite.
+        tol: as in `kx.linalg.leading_eigenpairs`.
+        max_steps: the most products with the Gram matrix to take.
+        init: an `(n, n_components)` embedding to start from.
+
+    >>> model = kx.decomposition.kernel_pca(kx.kernels.Linear(), [[0, 0], [3, 4], [9, 12]], 1)
+    >>> print(model.transform([[1, 4 / 3]]).round(3))
+    [[-5.]]
+    """
+    checks = Checks()
+    sample = check_sample(checks, kernel, x, weights)
+    k = as_n_components(n_components, count(sample.x))
+    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
+    init = as_start(checks, init, (count(sample.x), k))
+    model = _fit(kernel, sample, k, tol, max_steps, init, checks.valid, weights is not None)
+    report("kernel_pca", model.info)
+    return model
+
+
+@compiled("k", "weighted")
+def _fit(
+    kernel: Kernel,
+    sample: Sample,
+    k: int,
+    tol: Any,
+    max_steps: Any,
+    init: Any,
+    valid: Any,
+    weighted: bool,
+) -> KernelPCA:
+    weights = sample.weights
+    x, usable = usable_points(kernel, sample.x, weights)
+    valid &= jnp.all(usable | (weights == 0))
+    recentered = kernel._recentered(x, weights)
+    rows, cols = recentered._prepare(x, x)
+    shares = weights / weights.sum()
+    # A trace of weight on every row keeps its coordinates, and d/dweight, well defined at 0.
+    roots = jnp.sqrt(weights + 1e-24 * jax.lax.stop_gradient(weights.max()))[:, None]
+
+    def as_coefficients(v: jax.Array) -> jax.Array:
+        """The coefficients of Σ √wᵢ vᵢ (φᵢ - mean)."""
+        return roots * v - shares[:, None] * jnp.sum(roots * v, axis=0, keepdims=True)
+
+    def centered_gram(v: jax.Array) -> jax.Array:
+        values = multiply(recentered, rows, cols, as_coefficients(v))
+        return roots * (values - (shares @ values)[None])
+
+    diagonal = weights * recentered._diagonal(x)
+    pairs = solve_eigenpairs(
+        centered_gram,
+        count(x),
+        k,
+        tol=tol,
+        max_steps=max_steps,
+        valid=valid,
+        init=None if init is None else roots * init,
+        scale=jnp.sqrt(count(x)) * diagonal.mean() / 8,
+        faint_rows=weights < 1e-6 * weights.max() if weighted else None,
+    )
+    coefficients = as_coefficients(pairs.scaled(-0.5))
+    if weighted:  # Dividing by a tiny root would ruin d/dweight, so project as for new points.
+        values = multiply(recentered, rows, cols, coefficients)
+        offset = shares @ values
+        embedding = (values - offset[None]) * (usable & sample.kept)[:, None]
+    else:  # The axes' values at one point, less its coordinates, are their values at the mean.
+        embedding = pairs.scaled(0.5)
+        first = rows_at(rows, jnp.arange(1))
+        offset = multiply(recentered, first, cols, coefficients)[0] - embedding[0]
+    eigenvalues = jnp.where(jnp.abs(pairs.eigenvalues) <= pairs._rounding, 0, pairs.eigenvalues)
+    return KernelPCA(
+        eigenvalues, embedding, Function(kernel, x, coefficients), pairs.info, recentered, offset
+    )

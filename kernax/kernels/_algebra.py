@@ -1,0 +1,172 @@
+"""Sums, products and other functions of kernels' values."""
+
+import functools
+import operator
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import ArrayLike, PyTree, as_size
+from kernax._core.checks import Checks, require_type
+from kernax._core.points import Points
+from kernax._core.record import static
+from kernax.kernels._dot_product import Constant
+from kernax.kernels._kernel import BlockKernel, Kernel
+
+
+def as_kernel(value: Kernel | ArrayLike) -> Kernel:
+    return value if isinstance(value, Kernel) else Constant(value)
+
+
+def require_kernel(name: str, value: Any) -> None:
+    require_type(name, value, Kernel, "kx.kernels.Gaussian()")
+
+
+class Combination(BlockKernel):
+    """A function, entry by entry, of the values of other kernels."""
+
+    def _parts(self) -> tuple[Kernel, ...]:
+        raise NotImplementedError
+
+    def _combine(self, *values: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def _share(self, x: Points) -> tuple[Points, ...]:
+        """The points of each part."""
+        return (x,) * len(self._parts())
+
+    def _check(self, checks: Checks, name: str) -> None:
+        for part in self._parts():
+            require_kernel(f"Each part of {name}", part)
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        for part, points in zip(self._parts(), self._share(x), strict=True):
+            part._check_points(checks, name, points, ignored)
+
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        shares = zip(self._parts(), self._share(x), self._share(y), strict=True)
+        rows, cols = zip(*(part._prepare(a, b) for part, a, b in shares), strict=True)
+        return rows, cols
+
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        shares = zip(self._parts(), rows, cols, strict=True)
+        return self._combine(*(part._block(a, b) for part, a, b in shares))
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        shares = zip(self._parts(), self._share(x), strict=True)
+        return self._combine(*(part._diagonal(points) for part, points in shares))
+
+
+class _OfOne(Combination):
+    kernel: Kernel
+
+    def _parts(self) -> tuple[Kernel, ...]:
+        return (self.kernel,)
+
+
+class _OfTwo(Combination):
+    left: Kernel
+    right: Kernel
+
+    def _parts(self) -> tuple[Kernel, ...]:
+        return self.left, self.right
+
+
+class Sum(_OfTwo):
+    """`left + right`."""
+
+    def _combine(self, *values: jax.Array) -> jax.Array:
+        return values[0] + values[1]
+
+    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+        return Sum(self.left._recentered(x, weights), self.right._recentered(x, weights))
+
+
+class Product(_OfTwo):
+    """`left * right`."""
+
+    def _combine(self, *values: jax.Array) -> jax.Array:
+        return values[0] * values[1]
+
+
+class Scaled(_OfOne):
+    """`factor * kernel`, for a factor of at least 0."""
+
+    factor: Any
+
+    def _check(self, checks: Checks, name: str) -> None:
+        super()._check(checks, name)
+        checks.scalar(f"{name}.factor", self.factor, allow_zero=True)
+
+    def _combine(self, *values: jax.Array) -> jax.Array:
+        return self.factor * values[0]
+
+    def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
+        factors = self.kernel._factors(rows[0], cols[0])
+        return factors and (self.factor * factors[0], factors[1])
+
+    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+        return self.replace(kernel=self.kernel._recentered(x, weights))
+
+
+class Power(_OfOne):
+    """`kernel ** exponent`, for a whole exponent: others may not be positive semidefinite."""
+
+    exponent: int = static()
+
+    def __post_init__(self) -> None:
+        as_size("A kernel's exponent", self.exponent, minimum=0)
+
+    def _combine(self, *values: jax.Array) -> jax.Array:
+        return values[0] ** self.exponent
+
+
+class Exp(_OfOne):
+    """exp(k(a, b))."""
+
+    def _combine(self, *values: jax.Array) -> jax.Array:
+        return jnp.exp(values[0])
+
+
+class _OnTuples(Combination):
+    kernels: tuple[Kernel, ...]
+    _operator: ClassVar[Any]
+
+    def _parts(self) -> tuple[Kernel, ...]:
+        return self.kernels
+
+    def _combine(self, *values: jax.Array) -> jax.Array:
+        return functools.reduce(self._operator, values)
+
+    def _share(self, x: Points) -> tuple[Points, ...]:
+        if not isinstance(x, tuple) or len(x) != len(self.kernels):
+            found = f"a tuple of {len(x)}" if isinstance(x, tuple) else "no tuple"
+            raise TypeError(
+                f"The points of this {type(self).__name__} must be a tuple with one part for each "
+                f"of its {len(self.kernels)} kernels, but are {found}."
+            )
+        return x
+
+
+class TensorProduct(_OnTuples):
+    """k₁(a₁, b₁) k₂(a₂, b₂) ..., on tuples of points.
+
+    >>> kernel = kx.kernels.TensorProduct(kx.kernels.Linear(), kx.kernels.Constant(2))
+    >>> kx.gram_diagonal(kernel, ([1, 2], [5, 5]))
+    Array([2., 8.], dtype=float32)
+    """
+
+    _operator = operator.mul
+
+    def __init__(self, *parts: Kernel, kernels: tuple[Kernel, ...] = ()) -> None:
+        vars(self)["kernels"] = (*parts, *kernels)
+
+
+class DirectSum(_OnTuples):
+    """k₁(a₁, b₁) + k₂(a₂, b₂) + ..., on tuples of points."""
+
+    _operator = operator.add
+
+    def __init__(self, *parts: Kernel, kernels: tuple[Kernel, ...] = ()) -> None:
+        vars(self)["kernels"] = (*parts, *kernels)

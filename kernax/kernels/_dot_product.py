@@ -1,0 +1,89 @@
+"""Kernels that depend on the dot product alone."""
+
+from dataclasses import field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import as_size, float_dtype
+from kernax._core.checks import Checks, require_scalar
+from kernax._core.points import Points, as_matrix, count
+from kernax._core.record import data, positive, static
+from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
+
+
+class Linear(BlockKernel):
+    """k(a, b) = a·b.
+
+    >>> kx.kernels.Linear()([1, 2], [3, 4])
+    Array(11., dtype=float32)
+    """
+
+    def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
+        return as_matrix(x), as_matrix(y)
+
+    def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
+        return rows @ cols.T
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        return jnp.sum(self._prepare(x, x)[0] ** 2, axis=1)
+
+    def _factors(self, rows: jax.Array, cols: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return rows, cols
+
+    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+        return ShiftedLinear(jax.lax.stop_gradient(weights / weights.sum() @ as_matrix(x)))
+
+
+class ShiftedLinear(Linear):
+    """k(a, b) = (a - origin)·(b - origin)."""
+
+    origin: jax.Array = data()
+
+    def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
+        return as_matrix(x) - self.origin[None], as_matrix(y) - self.origin[None]
+
+
+class Polynomial(BlockKernel):
+    """k(a, b) = (scale a·b + offset)^degree, for a whole degree and an offset of at least 0.
+
+    >>> kx.kernels.Polynomial(2)([1, 2], [3, 4])
+    Array(144., dtype=float32)
+    """
+
+    degree: int = static()
+    offset: Any = field(default=1.0, kw_only=True)
+    scale: Any = positive(1.0, kw_only=True)
+
+    def _check(self, checks: Checks, name: str) -> None:
+        as_size(f"{name}.degree", self.degree, minimum=0)
+        checks.scalar(f"{name}.offset", self.offset, allow_zero=True)
+        require_scalar(f"{name}.scale", self.scale)
+
+    def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
+        return as_matrix(x), as_matrix(y)
+
+    def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
+        return (self.scale * (rows @ cols.T) + self.offset) ** self.degree
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        return (self.scale * jnp.sum(as_matrix(x) ** 2, axis=1) + self.offset) ** self.degree
+
+
+class Constant(BlockKernel):
+    """k(a, b) = value, which is at least 0, on points of any kind."""
+
+    value: Any
+
+    def _check(self, checks: Checks, name: str) -> None:
+        checks.scalar(f"{name}.value", self.value, allow_zero=True)
+
+    def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
+        return ones_for(x), ones_for(y)
+
+    def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
+        return jnp.full((len(rows), len(cols)), self.value, float_dtype())
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        return jnp.full(count(x), self.value, float_dtype())

@@ -1,0 +1,184 @@
+"""Gram matrices and their products."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced
+from kernax._core.blocks import require_room
+from kernax._core.checks import Checks, require_choice
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count
+from kernax._core.status import nan_unless, require_finite_result
+from kernax._core.weights import as_weights
+from kernax.kernels._inputs import check_kernel, check_points
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._products import dense, multiply
+
+
+def gram(kernel: Kernel, x: Points, y: Points = None, *, precision: Any = "highest") -> jax.Array:
+    """The `(m, n)` matrix of k(xᵢ, yⱼ). `y` defaults to `x`.
+
+    It is dense, and refuses a size that cannot fit. `precision` is that of the matrix products
+    within: "highest", "high" or "default". The last two are faster on an accelerator, and keep
+    about three digits.
+
+    >>> kx.gram(kx.kernels.Linear(), [1, 2], [1, 2, 3])
+    Array([[1., 2., 3.],
+           [2., 4., 6.]], dtype=float32)
+    """
+    checks = Checks()
+    check_kernel(checks, kernel)
+    x, x_finite = check_points(kernel, "x", x)
+    y, y_finite = (None, x_finite) if y is None else check_points(kernel, "y", y, like=x)
+    m, n = count(x), count(x if y is None else y)
+    require_room(
+        f"A {m:,} × {n:,} Gram matrix", m * n, "kx.gram_matvec multiplies by it without storing it."
+    )
+    sound = (_unless_certain(checks.valid & x_finite), _unless_certain(y_finite))
+    matrix, finite = _gram(kernel, x, y, sound, _as_precision(precision))
+    require_finite_result("gram", finite)
+    return matrix
+
+
+def gram_diagonal(kernel: Kernel, x: Points) -> jax.Array:
+    """The `(n,)` values k(xᵢ, xᵢ), in O(n) time.
+
+    >>> kx.gram_diagonal(kx.kernels.Linear(), [1, 2])
+    Array([1., 4.], dtype=float32)
+    """
+    checks = Checks()
+    check_kernel(checks, kernel)
+    x, finite = check_points(kernel, "x", x)
+    diagonal, finite = _diagonal(kernel, x, checks.valid & finite)
+    require_finite_result("gram_diagonal", finite)
+    return diagonal
+
+
+def gram_matvec(
+    kernel: Kernel, x: Points, y: Points, v: ArrayLike, *, precision: Any = "highest"
+) -> jax.Array:
+    """K(x, y) @ v for `(n,)` or `(n, k)` v, without storing K.
+
+    It takes O(mn) kernel values and O(m + n) memory, and so does its gradient. `precision` is as
+    in `gram`.
+
+    >>> kx.gram_matvec(kx.kernels.Linear(), [1, 2], [1, 2, 3], [1, 1, 1])
+    Array([ 6., 12.], dtype=float32)
+    """
+    checks = Checks()
+    check_kernel(checks, kernel)
+    x, x_finite = check_points(kernel, "x", x)
+    y, y_finite = (x, x_finite) if y is None else check_points(kernel, "y", y, like=x)
+    v = as_real("v", v)
+    if v.ndim not in (1, 2) or len(v) != count(y):
+        raise ValueError(
+            f"v must have shape ({count(y)},) or ({count(y)}, k), with a row for each point in y, "
+            f"but has shape {v.shape}."
+        )
+    checks.finite("v", v)
+    sound = checks.valid & y_finite.all() & x_finite
+    product, finite = _matvec(kernel, x, y, v, sound, _as_precision(precision))
+    require_finite_result("gram_matvec", finite)
+    return product
+
+
+def center_gram(matrix: ArrayLike, *, weights: ArrayLike | None = None) -> jax.Array:
+    """The `(n, n)` Gram matrix after the points' mean is subtracted in feature space: HKH.
+
+    To centre new points with the training mean, use `kx.kernels.Centered`.
+
+    >>> kx.center_gram([[1, 3], [3, 9]])
+    Array([[ 1., -1.],
+           [-1.,  1.]], dtype=float32)
+    """
+    checks, matrix = Checks(), _as_square(matrix)
+    weights = as_weights(checks, weights, len(matrix))
+    ignored = (weights == 0)[:, None] | (weights == 0)[None, :]
+    checks.each("matrix", matrix, lambda m: (abs(m) < np.inf) | ignored, "finite")
+    return _center(matrix, weights, checks.valid)
+
+
+def is_psd(matrix: ArrayLike, *, tol: ArrayLike | None = None) -> jax.Array:
+    """Whether a matrix is symmetric and positive semidefinite, in O(n³) time.
+
+    Eigenvalues down to -`tol` times the largest in size count as 0, and so does that much
+    asymmetry. The default allows for rounding: 1e-5 for float32, 2e-14 for float64.
+
+    >>> bool(kx.is_psd([[2, 1], [1, 2]])), bool(kx.is_psd([[1, 2], [2, 1]]))
+    (True, False)
+    """
+    single = getattr(matrix, "dtype", None) == np.float32
+    checks, matrix = Checks(), _as_square(matrix)
+    checks.finite("matrix", matrix)
+    if tol is None:
+        tol = 1e-5 if single or float_dtype() == np.float32 else 2e-14
+    tol = checks.scalar("tol", tol, allow_zero=True)
+    return _is_psd(matrix, tol, checks.valid)
+
+
+@compiled("precision")
+def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> tuple[Any, Any]:
+    y = x if y is None else y
+    if not count(x) or not count(y):
+        return jnp.zeros((count(x), count(y)), float_dtype()), True
+    with jax.default_matmul_precision(precision):
+        matrix = dense(kernel, *kernel._prepare(x, y))
+    for axis, mask in enumerate(sound):
+        if mask is not None:
+            matrix = nan_unless(jnp.expand_dims(jnp.atleast_1d(mask), 1 - axis), matrix)
+    return matrix, jnp.isfinite(jnp.sum(matrix * 2.0**-40))
+
+
+@compiled()
+def _diagonal(kernel: Kernel, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
+    diagonal = nan_unless(sound, kernel._diagonal(x))
+    return diagonal, jnp.isfinite(diagonal).all()
+
+
+@compiled("precision")
+def _matvec(
+    kernel: Kernel, x: Points, y: Points, v: jax.Array, sound: jax.Array, precision: str
+) -> tuple[jax.Array, Any]:
+    if not count(x) or not count(y):
+        return jnp.zeros((count(x), *v.shape[1:]), v.dtype), True
+    with jax.default_matmul_precision(precision):
+        product = multiply(kernel, *kernel._prepare(x, y), v)
+    product = nan_unless(sound.reshape(-1, *(1,) * (v.ndim - 1)), product)
+    return product, jnp.isfinite(product).all()
+
+
+@compiled()
+def _center(matrix: jax.Array, weights: jax.Array, valid: Any) -> jax.Array:
+    shares, finite = weights / weights.sum(), jnp.isfinite(matrix)
+    centered = jnp.where(finite, matrix, 0)
+    centered -= (shares @ centered)[None, :]
+    centered -= (centered @ shares)[:, None]
+    return nan_unless(valid, jnp.where(finite, centered, jnp.nan))
+
+
+@compiled()
+def _is_psd(matrix: jax.Array, tol: jax.Array, valid: Any) -> jax.Array:
+    eigenvalues = jnp.linalg.eigvalsh(matrix)
+    slack = tol * jnp.abs(eigenvalues).max()
+    return valid & (eigenvalues[0] >= -slack) & jnp.all(jnp.abs(matrix - matrix.T) <= slack)
+
+
+def _unless_certain(mask: Any) -> Any:
+    """None for a concrete mask, which has passed its check, to spare a pass over the matrix."""
+    return mask if is_traced(mask) else None
+
+
+def _as_square(matrix: ArrayLike) -> Any:
+    matrix = as_real("matrix", matrix)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(f"matrix must be square and not empty, but has shape {matrix.shape}.")
+    return matrix
+
+
+def _as_precision(precision: Any) -> str:
+    name = precision.name.lower() if isinstance(precision, jax.lax.Precision) else precision
+    require_choice("precision", name, ("highest", "high", "default"))
+    return name

@@ -1,0 +1,60 @@
+"""The checks that every function of a kernel and points makes on entry."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernax._core.arrays import ArrayLike
+from kernax._core.checks import Checks
+from kernax._core.points import (
+    Points,
+    as_points,
+    count,
+    finite_rows,
+    require_alike,
+    require_finite_rows,
+)
+from kernax._core.weights import as_weights, clean_rows
+from kernax.kernels._algebra import require_kernel
+from kernax.kernels._kernel import Kernel
+
+
+class Sample(NamedTuple):
+    """The checked points of a fit."""
+
+    x: Points
+    weights: Any
+    kept: Any
+    """False for the rows of weight 0 that were not finite, and now hold another row."""
+
+
+def check_kernel(checks: Checks, kernel: Kernel, name: str = "kernel") -> None:
+    require_kernel(name, kernel)
+    checks.record(name, kernel)
+
+
+def check_sample(
+    checks: Checks, kernel: Kernel, x: Points, weights: ArrayLike | None, name: str = "x"
+) -> Sample:
+    """Check a kernel and the weighted points to fit it on."""
+    check_kernel(checks, kernel)
+    x = as_points(name, x)
+    weights = as_weights(checks, weights, count(x))
+    x, kept = clean_rows(checks, name, x, weights)
+    kernel._check_points(checks, name, x, weights == 0)
+    return Sample(x, weights, kept)
+
+
+def check_points(kernel: Kernel, name: str, x: Points, like: Points = None) -> tuple[Points, Any]:
+    """Check points to evaluate a kernel on, of the same shape as the fitted points `like`.
+
+    Returns them and which are finite. A traced point that is not should spoil its own results
+    and no others, as the kernel does for a point outside its domain.
+    """
+    x, checks = as_points(name, x, allow_empty=True), Checks()
+    if like is not None:
+        require_alike(name, x, "the points it is compared with", like)
+    finite = finite_rows(x)
+    require_finite_rows(checks, name, finite)
+    kernel._check_points(checks, name, x, np.False_)
+    return x, finite

@@ -1,0 +1,73 @@
+"""A lengthscale from the data."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, is_traced
+from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.distances import prepare_vectors, squared_distances
+from kernax._core.points import Points, as_matrix, as_points, count
+from kernax._core.status import nan_unless
+from kernax._core.weights import as_weights, clean_rows
+
+# Each pass over the pairs settles this many bits of the median.
+_BITS = 4
+
+
+def median_lengthscale(x: Points, *, weights: ArrayLike | None = None) -> jax.Array:
+    """The median of the non-zero Euclidean distances between the points.
+
+    It is exact, in O(n²) time and O(n) memory. A few thousand rows give nearly the same answer as
+    all of them. It is a statistic to start from, and passes on no gradient.
+
+    >>> kx.kernels.median_lengthscale([0, 0, 0, 0, 3])
+    Array(3., dtype=float32)
+    """
+    checks, x = Checks(), as_points("x", x)
+    weights = as_weights(checks, weights, count(x))
+    x, _ = clean_rows(checks, "x", x, weights)
+    median = _median(x, weights, checks.valid)
+    if not is_traced(median) and not np.isfinite(median):
+        raise ValueError("x must hold two distinct points at a finite distance, but does not.")
+    return median
+
+
+@compiled()
+def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
+    x, weights = jax.lax.stop_gradient((as_matrix(x), weights))
+    weights *= 2.0 ** -jnp.ceil(jnp.log2(weights.max()))  # Exact, and their products stay finite.
+    rows, cols = prepare_vectors(x, x)
+    width = 8 * x.dtype.itemsize
+    integer = np.dtype(f"uint{width}")
+
+    def pairs_below(limits: jax.Array) -> jax.Array:
+        """The weight of the non-zero squared distances whose bit patterns are below each limit."""
+
+        def of_rows(block: Any) -> jax.Array:
+            squared = squared_distances(block, cols)
+            bits = jax.lax.bitcast_convert_type(squared, integer)
+            counted = jnp.where(squared > 0, weights[None, :], 0)
+            below = jax.lax.map(lambda top: jnp.sum(counted * (bits < top), axis=1), limits.ravel())
+            return below.T
+
+        per_row = map_blocks(of_rows, rows, max(16, int(np.prod(tile_shape())) // len(x)))
+        return (weights @ per_row).reshape(limits.shape)
+
+    half = pairs_below(jnp.full(1, np.iinfo(integer).max, integer))[0] / 2
+    digits = jnp.arange(1, 2**_BITS, dtype=integer)
+
+    def settle(found: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
+        """Positive floats order like their bits. Find both middle values, a digit at a time."""
+        below = pairs_below(found[:, None] + (digits << shift)[None, :])
+        digit = jnp.stack([jnp.sum(below[0] < half), jnp.sum(below[1] <= half)])
+        return found + (digit.astype(integer) << shift), None
+
+    shifts = jnp.arange(width - _BITS, -1, -_BITS).astype(integer)
+    middle, _ = jax.lax.scan(settle, jnp.zeros(2, integer), shifts)
+    median = jnp.sqrt(jax.lax.bitcast_convert_type(middle, x.dtype)).mean()
+    return nan_unless(valid & (half > 0), median)

@@ -1,0 +1,140 @@
+"""Kernels that move or rescale the points of another, before or after its feature map."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import PyTree
+from kernax._core.checks import Checks
+from kernax._core.points import Points, as_points, count, finite_rows, require_alike
+from kernax._core.record import data
+from kernax._core.weights import as_weights, clean_rows
+from kernax.kernels._algebra import require_kernel
+from kernax.kernels._kernel import BlockKernel, Kernel, with_float_points
+from kernax.kernels._products import multiply, usable_points
+
+
+class Normalized(BlockKernel):
+    """k(a, b) / √(k(a, a) k(b, b)), and 0 for a point whose k(a, a) is 0."""
+
+    kernel: Kernel
+
+    def _check(self, checks: Checks, name: str) -> None:
+        require_kernel(f"{name}.kernel", self.kernel)
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        self.kernel._check_points(checks, name, x, ignored)
+
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        rows, cols = self.kernel._prepare(x, y)
+        return (rows, self._inverse_norms(x)), (cols, self._inverse_norms(y))
+
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        return self.kernel._block(rows[0], cols[0]) * (rows[1][:, None] * cols[1][None, :])
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        return jnp.sign(self._inverse_norms(x))
+
+    def _inverse_norms(self, x: Points) -> jax.Array:
+        squared = self.kernel._diagonal(x)
+        inverse = jnp.where(squared == 0, 0, jax.lax.rsqrt(jnp.where(squared == 0, 1, squared)))
+        return jnp.where(squared < jnp.inf, inverse, jnp.nan)
+
+
+class Centered(BlockKernel):
+    """The kernel after the mean of the points `x` is subtracted in feature space.
+
+    Each point that it meets costs one kernel value for each point in `x`.
+
+    >>> kx.gram(kx.kernels.Centered(kx.kernels.Linear(), [1, 3]), [1, 5])
+    Array([[ 1., -3.],
+           [-3.,  9.]], dtype=float32)
+    """
+
+    kernel: Kernel
+    x: Points = data()
+    weights: Any = data(None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        vars(self)["x"] = as_points("Centered.x", self.x)
+
+    def _check(self, checks: Checks, name: str) -> None:
+        require_kernel(f"{name}.kernel", self.kernel)
+        self._sample(checks)
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        require_alike(name, x, "Centered.x", self.x)
+        self.kernel._check_points(checks, name, x, ignored)
+
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        kernel, shift = self._centering()
+        rows, cols = kernel._prepare(x, y)
+        return (rows, shift(x)), (cols, shift(y))
+
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        # Recentring changes how points are prepared, never how prepared points are combined.
+        return self.kernel._block(rows[0], cols[0]) - (rows[1][:, None] + cols[1][None, :])
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        kernel, shift = self._centering()
+        return kernel._diagonal(x) - 2 * shift(x)
+
+    def _sample(self, checks: Checks) -> tuple[Points, Any]:
+        weights = as_weights(checks, self.weights, count(self.x), "Centered.weights")
+        sample, _ = clean_rows(checks, "Centered.x", self.x, weights)
+        self.kernel._check_points(checks, "Centered.x", sample, weights == 0)
+        return sample, weights
+
+    def _centering(self) -> tuple[Kernel, Callable[[Points], jax.Array]]:
+        """A kernel k and a function s for which this one is k(a, b) - s(a) - s(b)."""
+        sample, weights = self._sample(Checks())
+        sample, _ = usable_points(self.kernel, sample, weights)
+        kernel, shares = self.kernel._recentered(sample, weights), weights / weights.sum()
+
+        def mean(points: Points) -> jax.Array:
+            return multiply(kernel, *kernel._prepare(points, sample), shares)
+
+        overall = shares @ mean(sample)
+        return kernel, lambda points: mean(points) - overall / 2
+
+
+class Mapped(BlockKernel):
+    """k(fn(a), fn(b)), or k(fn(params, a), fn(params, b)): a deep kernel.
+
+    `fn` maps one point, and is applied once a point. `params` are leaves that `grad` reaches.
+
+    >>> kernel = kx.kernels.Mapped(kx.kernels.Linear(), lambda w, a: w * a, params=3.0)
+    >>> jax.grad(lambda k: k(1.0, 2.0))(kernel).params
+    Array(12., dtype=float32)
+    """
+
+    kernel: Kernel
+    fn: Callable[..., Any]
+    params: PyTree = None
+
+    def _check(self, checks: Checks, name: str) -> None:
+        require_kernel(f"{name}.kernel", self.kernel)
+        if not callable(self.fn):
+            raise TypeError(f"{name}.fn must be a function of one point, but is {self.fn!r:.80}.")
+
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        images = self._images(x)
+        return self.kernel._prepare(images, images if y is x else self._images(y))
+
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        return self.kernel._block(rows, cols)
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        images = self._images(x)
+        # A stationary kernel would give 1 even where the map is undefined.
+        return jnp.where(finite_rows(images), self.kernel._diagonal(images), jnp.nan)
+
+    def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
+        return self.kernel._factors(rows, cols)
+
+    def _images(self, x: Points) -> Points:
+        fn = self.fn if self.params is None else functools.partial(self.fn, self.params)
+        return as_points("The output of Mapped.fn", jax.vmap(with_float_points(fn, x))(x))

@@ -1,0 +1,105 @@
+"""The search for a leading invariant subspace. Nothing here is differentiated.
+
+Each step takes the Ritz vectors of a small basis, keeps the best of them and those of the step
+before, and adds the residuals. That is Stathopoulos' GD+k (2007), or LOBPCG with a wider basis.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax.linalg._cg import Operator
+
+# The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
+_BLOCKS = 4
+# Up to this size one dense eigendecomposition is faster than iterating.
+_DENSE = 384
+
+
+class _State(NamedTuple):
+    basis: jax.Array  # (n, m), orthonormal; the first columns are the last Ritz vectors
+    images: jax.Array  # (n, m), the operator times `basis`
+    values: jax.Array  # (m,), the Ritz values, descending
+    rotation: jax.Array  # (m, m), the Ritz vectors in terms of `basis`
+    residuals: jax.Array  # (n, block), of the leading Ritz pairs
+    step: jax.Array
+
+
+def rounding_level(values: jax.Array, scale: Any) -> jax.Array:
+    """The size below which an eigenvalue or a residual cannot be told from 0."""
+    return 32 * jnp.finfo(values.dtype).eps * jnp.maximum(jnp.abs(values).max(), scale)
+
+
+def relative_residual(residuals: jax.Array, values: jax.Array, rounding: Any, tol: Any) -> Any:
+    """The largest ‖Av - λv‖ / |λ|, where a residual at the `rounding` level counts as `tol`."""
+    sizes = jnp.maximum(jnp.abs(values), rounding / tol)
+    return jnp.linalg.norm(residuals / jnp.where(sizes > 0, sizes, 1)[None], axis=0).max()
+
+
+def leading_subspace(
+    operator: Operator, n: int, k: int, *, tol: Any, max_steps: Any, scale: Any, init: Any
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`(n, k)` leading Ritz vectors, the size of the operator, and the steps taken."""
+    # Spare columns keep a small gap after the last wanted eigenvalue from slowing it down.
+    block, dtype = -(-(k + max(4, k // 4)) // 8) * 8, jnp.result_type(tol)
+    if n <= max(_DENSE, 2 * _BLOCKS * block):
+        values, vectors = jnp.linalg.eigh(operator(jnp.eye(n, dtype=dtype)))
+        return (
+            vectors[:, : -k - 1 : -1] if k < n else vectors[:, ::-1],
+            abs(values).max(),
+            jnp.int32(0),
+        )
+
+    def rayleigh_ritz(basis: jax.Array, images: jax.Array, step: jax.Array) -> _State:
+        values, rotation = jnp.linalg.eigh(-basis.T @ images)
+        leading = rotation[:, :block]
+        residuals = images @ leading + basis @ (leading * values[None, :block])
+        return _State(basis, images, -values, rotation, residuals, step)
+
+    def unfinished(state: _State) -> jax.Array:
+        rounding = rounding_level(state.values, scale)
+        residual = relative_residual(state.residuals[:, :k], state.values[:k], rounding, tol)
+        # The margin is for the rounding that the images have gathered, which the caller checks.
+        return (residual > tol / 2) & (state.step < max_steps)
+
+    def iterate(state: _State) -> _State:
+        past = jnp.eye(_BLOCKS * block, block, dtype=dtype)
+        keep = jnp.linalg.qr(jnp.hstack([state.rotation[:, : (_BLOCKS - 2) * block], past]))[0]
+        # One Newton step towards orthonormality, or its rounding errors would add up.
+        gram = keep.T @ (state.basis.T @ state.basis) @ keep
+        keep = 1.5 * keep - 0.5 * keep @ gram
+        basis, images = state.basis @ keep, state.images @ keep
+        new = _orthonormal_beside(basis, state.residuals, state.step + 1)
+        basis, images = jnp.hstack([basis, new]), jnp.hstack([images, operator(new)])
+        return rayleigh_ritz(basis, images, state.step + 1)
+
+    start = _noise((n, _BLOCKS * block), 0, dtype)
+    if init is not None:
+        start = start.at[:, :k].set(init)
+    start = jnp.linalg.qr(start)[0]
+    state = rayleigh_ritz(start, operator(start), jnp.int32(0))
+    state = jax.lax.while_loop(unfinished, iterate, state)
+    return state.basis @ state.rotation[:, :k], jnp.abs(state.values).max(), state.step
+
+
+def _orthonormal_beside(basis: jax.Array, vectors: jax.Array, seed: jax.Array) -> jax.Array:
+    """An orthonormal basis of what `vectors` add to `basis`, filled up with noise."""
+    sizes = jnp.abs(vectors).max(axis=0, keepdims=True)
+    noise = jnp.finfo(basis.dtype).eps * _noise(vectors.shape, seed, basis.dtype)
+    vectors = vectors / jnp.where(sizes > 0, sizes, 1) + noise
+
+    def sweep(_: Any, vectors: jax.Array) -> jax.Array:
+        return jnp.linalg.qr(vectors - basis @ (basis.T @ vectors))[0]
+
+    return jax.lax.fori_loop(0, 2, sweep, vectors)  # Twice is enough (Parlett).
+
+
+def _noise(shape: tuple[int, ...], seed: Any, dtype: Any) -> jax.Array:
+    """Hashed numbers in [-1, 1]. No answer depends on them, and they compile in no time."""
+    bits = jnp.arange(int(np.prod(shape)), dtype=np.uint32)
+    bits += (jnp.asarray(seed).astype(np.uint32) + 1) * np.uint32(0x9E3779B9)
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 16)) * np.uint32(multiplier)
+    return ((bits ^ (bits >> 16)).astype(dtype) / 2.0**31 - 1).reshape(shape)

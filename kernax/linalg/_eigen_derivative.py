@@ -1,0 +1,72 @@
+"""Derivatives of eigenpairs, taken at the solution.
+
+The subspace moves as the implicit function theorem says, and the pairs turn within it as those
+of a small dense matrix do. Only the second step can meet a repeated eigenvalue.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.compile import exact_products
+from kernax.linalg._cg import Operator, conjugate_gradients
+
+
+def differentiable_subspace(operator: Operator, vectors: jax.Array, rounding: Any) -> jax.Array:
+    """`vectors`, orthonormal leading eigenvectors, with the derivative of the space they span."""
+    eps = jnp.finfo(vectors.dtype).eps
+
+    def outside(v: jax.Array) -> jax.Array:
+        return v - vectors @ (vectors.T @ v)
+
+    values = jax.lax.stop_gradient(jnp.sum(vectors * operator(vectors), axis=0))
+    # At the rounding level an eigenvector is arbitrary, and is held still.
+    moves = (jnp.abs(values) > rounding)[None]
+
+    def invariance(v: jax.Array) -> jax.Array:
+        """Zero if v spans an invariant subspace and has the identity as its part in `vectors`."""
+        image = operator(v)
+        defect = jnp.where(moves, outside(v @ (vectors.T @ image) - image), outside(v))
+        return defect + (v - outside(v) - vectors)
+
+    def solve(linearized: Operator, b: jax.Array) -> jax.Array:
+        # Outside the subspace λ - A is positive. The shift keeps it so if λ repeats beyond it.
+        def shifted(v: jax.Array) -> jax.Array:
+            v = outside(v)
+            return outside(linearized(v)) + rounding / 32 * v
+
+        x, error = conjugate_gradients(shifted, outside(outside(b)), tol=eps**0.7, max_steps=5000)
+        negligible = jnp.linalg.norm(outside(b), axis=0) <= 32 * eps * jnp.linalg.norm(b, axis=0)
+        x = jnp.where(negligible[None], 0, jnp.where((error < 0.01)[None], x, jnp.nan))
+        return x + b - outside(b)
+
+    def tangent_solve(linearized: Operator, b: jax.Array) -> jax.Array:
+        return jax.lax.custom_linear_solve(linearized, b, solve, symmetric=True)
+
+    v = jax.lax.custom_root(invariance, vectors, lambda _, found: found, tangent_solve)
+    return 1.5 * v - 0.5 * v @ (v.T @ v)  # Keeps it orthonormal in higher derivatives too.
+
+
+@jax.custom_jvp
+def small_eigenpairs(matrix: jax.Array, rounding: Any) -> tuple[jax.Array, jax.Array]:
+    """U and the matrix Λ = UᵀMU of a symmetric M, with the eigenvalues descending.
+
+    Λ is diagonal, but its derivative is not: between equal eigenvalues U does not turn, and Λ
+    takes the change instead. So whatever is the same in every basis has the right derivative.
+    """
+    values, vectors = jnp.linalg.eigh(-matrix)
+    return vectors, jnp.diag(-values)
+
+
+@small_eigenpairs.defjvp
+@exact_products
+def _small_eigenpairs_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    vectors, diagonal = small_eigenpairs(*primals)
+    values = jnp.diag(diagonal)
+    change = vectors.T @ (tangents[0] + tangents[0].T) @ vectors / 2
+    gaps = values[None, :] - values[:, None]
+    sizes = jnp.maximum(jnp.abs(values)[None, :], jnp.abs(values)[:, None])
+    equal = jnp.abs(gaps) <= 256 * jnp.finfo(values.dtype).eps * sizes + primals[1] / 8
+    turn = jnp.where(equal, 0, change / jnp.where(equal, 1, gaps))
+    return (vectors, diagonal), (vectors @ turn, jnp.where(equal, change, 0))

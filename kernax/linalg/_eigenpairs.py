@@ -1,0 +1,201 @@
+"""Leading eigenpairs of a symmetric operator."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.record import Record, data
+from kernax._core.status import Info, make_info, nan_unless, report
+from kernax.linalg._block_iteration import leading_subspace, relative_residual, rounding_level
+from kernax.linalg._cg import Operator
+from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs
+
+
+class Eigenpairs(Record):
+    """`eigenvalues` `(k,)`, descending, and orthonormal `eigenvectors` `(n, k)`.
+
+    Each eigenvector's largest entry is positive. `info.residual` is the largest ‖Av - λv‖ / |λ|.
+    """
+
+    eigenvalues: jax.Array
+    eigenvectors: jax.Array
+    info: Info
+    _coupling: jax.Array = data()
+    """`(k, k)` zeros, whose derivative is that of VᵀAV between equal eigenvalues."""
+    _rounding: jax.Array = data()
+    """Eigenvalues of this size or less cannot be told from 0."""
+
+    def scaled(self, power: float) -> jax.Array:
+        """V Λ^power, with zeros for the eigenvalues that are not clearly positive.
+
+        Prefer it to scaling by hand: its derivative is right where an eigenvalue repeats.
+        """
+        positive = ~(self.eigenvalues <= self._rounding)
+        values = jnp.where(positive, self.eigenvalues, 1)
+        matrix = jnp.diag(values**power) + self._coupling * (power * values ** (power - 1))[None]
+        return jnp.matmul(self.eigenvectors, matrix * positive[None], precision="highest")
+
+
+class _Operator(Record):
+    value: Any = data()
+
+
+def leading_eigenpairs(
+    operator: ArrayLike | Callable[[jax.Array], jax.Array],
+    n_components: int,
+    *,
+    size: int | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = 1000,
+    init: ArrayLike | None = None,
+) -> Eigenpairs:
+    """The algebraically largest eigenvalues of a symmetric operator, and their eigenvectors.
+
+    A step costs one product with a block of a few more than `n_components` columns, and memory
+    is linear in n. Repeated eigenvalues are found. Derivatives are implicit, and hold at
+    repeated eigenvalues, to first order, for whatever does not depend on the basis.
+
+    Args:
+        operator: an `(n, n)` matrix, or a function from an `(n, b)` block to A times it. A new
+            function compiles anew; `jax.tree_util.Partial(function, arrays)` does not.
+        n_components: how many pairs to find.
+        size: n, which a function needs.
+        tol: the largest ‖Av - λv‖ / |λ| to accept: by default 1e-4, or 1e-9 in float64. A
+            residual below 32 ε ‖A‖, which is rounding, is accepted whatever λ is.
+        max_steps: the most products to take.
+        init: `(n, n_components)` vectors to start from.
+
+    >>> kx.linalg.leading_eigenpairs(np.diag([1.0, -5.0, 3.0]), 2).eigenvalues
+    Array([3., 1.], dtype=float32)
+    """
+    checks = Checks()
+    if callable(operator):
+        if size is None:
+            raise TypeError("size must be given when operator is a function: it is n.")
+        n = as_size("size", size)
+    else:
+        operator = as_symmetric(checks, "operator", operator)
+        n = len(operator)
+        if size not in (None, n):
+            raise ValueError(f"size must be the matrix's {n} or be left out, but is {size}.")
+    k = as_n_components(n_components, n)
+    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
+    init = as_start(checks, init, (n, k))
+    pairs = _leading(_Operator(operator), n, k, tol, max_steps, init, checks.valid)
+    report("leading_eigenpairs", pairs.info)
+    return pairs
+
+
+@compiled("n", "k")
+def _leading(
+    operator: _Operator, n: int, k: int, tol: Any, max_steps: Any, init: Any, valid: Any
+) -> Eigenpairs:
+    def apply(v: jax.Array) -> jax.Array:
+        image = operator.value(v) if callable(operator.value) else operator.value @ v
+        if image.shape != v.shape:
+            raise ValueError(f"operator must keep the shape {v.shape}, but gives {image.shape}.")
+        return image.astype(v.dtype)
+
+    return solve_eigenpairs(apply, n, k, tol=tol, max_steps=max_steps, init=init, valid=valid)
+
+
+def solve_eigenpairs(
+    operator: Operator,
+    n: int,
+    k: int,
+    *,
+    tol: Any,
+    max_steps: Any,
+    valid: Any,
+    init: Any = None,
+    scale: Any = 0.0,
+    faint_rows: jax.Array | None = None,
+) -> Eigenpairs:
+    """`leading_eigenpairs` for the cores of other functions.
+
+    `scale` is the size of what cancels within the operator, if that exceeds its own. The
+    `faint_rows` are those that it scales down so far that they need relative accuracy.
+    """
+    operator, constant = jax.jit(operator), jax.lax.stop_gradient  # One trace for each width.
+    tol, scale, init = constant((tol, scale, init))
+    vectors, size, steps = leading_subspace(
+        lambda v: constant(operator(v)),
+        n,
+        k,
+        tol=tol,
+        max_steps=jnp.where(valid, max_steps, 0),
+        scale=scale,
+        init=init,
+    )
+    rounding = rounding_level(size, scale)
+    if faint_rows is not None:
+        images = constant(operator(vectors))
+        values = jnp.sum(vectors * images, axis=0, keepdims=True)
+        powered = jnp.where(jnp.abs(values) > rounding, images / values, 0)
+        vectors = jnp.where(faint_rows[:, None], powered, vectors)
+
+    vectors = differentiable_subspace(operator, constant(vectors), rounding)
+    images = operator(vectors)
+    rotation, matrix = small_eigenpairs(vectors.T @ images, rounding)
+    values = jnp.diag(matrix)
+    signs = _signs(constant(vectors @ rotation))
+    vectors, images = vectors @ (rotation * signs[None]), images @ (rotation * signs[None])
+    coupling = (matrix - jnp.diag(values)) * signs[:, None] * signs[None, :]
+
+    residual = relative_residual(images - vectors * values[None], values, rounding, tol)
+    valid = valid & jnp.isfinite(residual)
+    info = make_info(
+        valid=valid,
+        converged=residual <= tol,
+        ill_conditioned=(residual > tol) & (steps < max_steps),
+        steps=steps,
+        residual=residual,
+    )
+    return Eigenpairs(*nan_unless(valid, (values, vectors)), info, coupling, rounding)
+
+
+def _signs(vectors: jax.Array) -> jax.Array:
+    """The sign of each column's largest entry: the first of them, if symmetry makes them tie."""
+    sizes = jnp.abs(vectors)
+    first = jnp.argmax(sizes >= 0.999 * sizes.max(axis=0, keepdims=True), axis=0)
+    return jnp.where(vectors[first, jnp.arange(len(first))] < 0, -1, 1).astype(vectors.dtype)
+
+
+def as_symmetric(checks: Checks, name: str, matrix: ArrayLike) -> Any:
+    matrix = as_real(name, matrix)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
+    checks.finite(name, matrix)
+    entries = on_host(matrix)
+    checks.require(
+        abs(entries - entries.T).max() <= 1e-4 * abs(entries).max(),
+        f"{name} must be symmetric, but is not. (A + A.T) / 2 is its symmetric part.",
+    )
+    return matrix
+
+
+def as_n_components(n_components: int, n: int) -> int:
+    if as_size("n_components", n_components) > n:
+        raise ValueError(f"n_components must be at most the {n} rows, but is {n_components}.")
+    return int(n_components)
+
+
+def as_eigen_tol(checks: Checks, tol: ArrayLike | None) -> Any:
+    default = 1e-4 if float_dtype() == np.float32 else 1e-9
+    return checks.scalar("tol", default if tol is None else tol)
+
+
+def as_start(checks: Checks, init: ArrayLike | None, shape: tuple[int, int]) -> Any:
+    if init is None:
+        return None
+    init = as_real("init", init)
+    if init.shape != shape:
+        raise ValueError(f"init must have shape {shape}, but has shape {init.shape}.")
+    checks.finite("init", init)
+    return init

@@ -1,0 +1,147 @@
+"""Functions in a kernel's Hilbert space."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
+from kernax._core.blocks import tile_shape
+from kernax._core.checks import Checks, require_scalar, require_type
+from kernax._core.compile import compiled
+from kernax._core.distances import safe_sqrt
+from kernax._core.points import Points, as_points, concatenate, count, finite_rows
+from kernax._core.record import Record, data
+from kernax._core.status import nan_unless, require_finite_result
+from kernax.kernels._inputs import check_kernel, check_points
+from kernax.kernels._kernel import Kernel, is_built_in
+from kernax.kernels._products import multiply, multiply_sparse
+
+
+class Function(Record):
+    """f = Σ cᵢ k(·, xᵢ). Call it on points, add it to another, or scale it.
+
+    `coefficients` is `(n,)`, or `(n, k)` for k functions on the same points. A call on m points
+    gives `(m,)` or `(m, k)` values, in O(mn) time and O(m + n) memory. Outside `jit`, `vmap` and
+    `grad` a built-in kernel pays only for the non-zero coefficients.
+
+    >>> f = kx.rkhs.Function(kx.kernels.Linear(), [1.0, 2.0], [1.0, 1.0])
+    >>> (f + 2 * f)([1.0, 10.0])
+    Array([ 9., 90.], dtype=float32)
+    """
+
+    kernel: Kernel
+    points: Points = data()
+    coefficients: jax.Array
+
+    __array_ufunc__ = None  # So that `np.float32(2) * f` reaches `__rmul__`.
+
+    def __post_init__(self) -> None:
+        points = as_points("points", self.points, allow_empty=True)
+        coefficients, n = as_real("coefficients", self.coefficients), count(points)
+        if coefficients.ndim not in (1, 2) or len(coefficients) != n:
+            raise ValueError(
+                f"coefficients must have shape ({n},) or ({n}, k), with a row for each point, "
+                f"but has shape {coefficients.shape}."
+            )
+        vars(self).update(points=points, coefficients=coefficients)
+
+    def __call__(self, x: Points) -> jax.Array:
+        checks = Checks()
+        check_kernel(checks, self.kernel)
+        x, finite = check_points(self.kernel, "x", x, like=self.points)
+        values, finite = _evaluate(self, x, checks.valid & finite, skip_zeros=_is_eager(self, x))
+        require_finite_result("The function", finite)
+        return values
+
+    def __add__(self, other: "Function") -> "Function":
+        if not isinstance(other, Function):
+            return NotImplemented
+        same = same_space(self, other)
+        if self.coefficients.shape[1:] != other.coefficients.shape[1:]:
+            raise ValueError(
+                "Functions must have equally many outputs to be added, but their coefficients "
+                f"have shapes {self.coefficients.shape} and {other.coefficients.shape}."
+            )
+        if self.points is other.points:
+            points, coefficients = self.points, self.coefficients + other.coefficients
+        else:
+            points = concatenate([self.points, other.points])
+            coefficients = jnp.concatenate([self.coefficients, other.coefficients])
+        return Function(self.kernel, points, nan_unless(same, coefficients))
+
+    def __mul__(self, factor: ArrayLike) -> "Function":
+        factor = as_real("A function's factor", factor)
+        require_scalar("A function's factor", factor)
+        return self.replace(coefficients=factor * self.coefficients)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: ArrayLike) -> "Function":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "Function":
+        return self * -1
+
+    def __sub__(self, other: "Function") -> "Function":
+        return self + -other
+
+
+def inner(f: Function, g: Function) -> jax.Array:
+    """⟨f, g⟩ = Σᵢⱼ cᵢ dⱼ k(xᵢ, yⱼ), for functions of one kernel.
+
+    Several outputs give all pairs, such as `(k, l)` for coefficients `(m, k)` and `(n, l)`.
+
+    >>> f = kx.rkhs.Function(kx.kernels.Linear(), [[3.0, 4.0]], [1.0])
+    >>> float(kx.rkhs.inner(f, 2 * f)), float(kx.rkhs.norm(f))
+    (50.0, 5.0)
+    """
+    same = same_space(f, g)
+    return nan_unless(same, jnp.matmul(f.coefficients.T, g(f.points), precision="highest"))
+
+
+def norm(f: Function) -> jax.Array:
+    """‖f‖ = √⟨f, f⟩, one for each output."""
+    require_type("f", f, Function, "model.function")
+    return safe_sqrt(jnp.sum(f.coefficients * f(f.points), axis=0))
+
+
+def same_space(f: Function, g: Function) -> Any:
+    """Require that two functions have one kernel. Returns a flag if that is traced."""
+    require_type("f", f, Function, "model.function")
+    require_type("g", g, Function, "model.function")
+    checks = Checks()
+
+    def differ() -> str:
+        return f"The functions must have one kernel, but have {f.kernel} and {g.kernel}."
+
+    (ours, structure), (theirs, other) = map(jax.tree.flatten, (f.kernel, g.kernel))
+    checks.require(structure == other, differ)
+    for a, b in zip(ours, theirs, strict=True):
+        if a is b:
+            continue
+        checks.require(np.shape(a) == np.shape(b), differ)
+        a, b = (on_host(as_real("kernel", leaf)) for leaf in (a, b))
+        checks.require((a == b) | ((a != a) & (b != b)), differ)
+    return checks.valid
+
+
+def _is_eager(f: Function, x: Points) -> bool:
+    """Whether nothing can ask for a gradient. A user's code might hide a tracer in a closure."""
+    return not any_traced((f, x)) and is_built_in(f.kernel)
+
+
+@compiled("skip_zeros")
+def _evaluate(f: Function, x: Points, sound: Any, skip_zeros: bool) -> tuple[jax.Array, Any]:
+    coefficients = f.coefficients
+    if not count(x) or not count(f.points):
+        return jnp.zeros((count(x), *coefficients.shape[1:]), coefficients.dtype), True
+    rows, cols = f.kernel._prepare(x, f.points)
+    if skip_zeros:
+        values = multiply_sparse(f.kernel, rows, cols, coefficients, width=tile_shape()[0] // 2)
+    else:
+        values = multiply(f.kernel, rows, cols, coefficients)
+    sound &= jnp.all(finite_rows(f.points))
+    values = nan_unless(jnp.reshape(sound, (-1, *(1,) * (values.ndim - 1))), values)
+    return values, jnp.isfinite(values).all()

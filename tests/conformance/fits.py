@@ -1,0 +1,31 @@
+"""The fits that the conformance suite holds to the conventions. A new fit adds one line."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import kernax as kx
+from kernax.kernels import Gaussian
+
+
+class Fit(NamedTuple):
+    fit: Callable
+    """`fit(value, x, y, weights)`, with a positive `value` that changes the answer.
+
+    x is `(n, 2)` in three blobs, and y says which blob, from 0 to 2.
+    """
+    answer: Callable
+    """`answer(model, x_new)`: floats that do not depend on the number or order of the rows."""
+    counts: bool = True
+    """Whether weight 2 is a repeated row. Graphs treat a row as one unit, and random fits differ."""
+    differentiable: bool = True
+
+
+def _projections(model, x):
+    return model.eigenvalues, model.transform(x) ** 2
+
+
+FITS = {
+    "kernel_pca": Fit(
+        lambda v, x, y, w: kx.decomposition.kernel_pca(Gaussian(v), x, 2, weights=w), _projections
+    ),
+}

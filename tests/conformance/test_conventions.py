@@ -1,0 +1,157 @@
+"""Every fit keeps the conventions of docs/conventions.md."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+import kernax as kx
+from tests.conformance.fits import FITS
+
+N = 30
+_rng = np.random.default_rng(0)
+Y = np.arange(N) % 3
+X = (np.array([[0, 0], [2.5, 0], [1, 2.5]])[Y] + 0.7 * _rng.normal(size=(N, 2))).astype(np.float32)
+NEW = _rng.uniform(0, 2.5, size=(5, 2)).astype(np.float32)
+WEIGHTS = _rng.integers(1, 4, N).astype(np.float32)
+VALUE = np.float32(1.5)
+
+every_fit = pytest.mark.parametrize("name", FITS)
+
+
+def answer(name, value=VALUE, x=X, y=Y, weights=WEIGHTS):
+    model = FITS[name].fit(value, x, y, weights)
+    return ravel_pytree(FITS[name].answer(model, NEW))[0], model.info
+
+
+@functools.cache
+def batched(name):
+    """One compiled batch of fits, and a list that grows whenever it is traced."""
+    traces = []
+
+    def member(value, x, weights):
+        traces.append(name)
+        return answer(name, value, x, Y, weights)
+
+    return jax.jit(jax.vmap(member)), traces
+
+
+def batch(*changes):
+    """Four members: the usual arguments, each but the first with its own change."""
+    members = [{"value": VALUE, "x": X, "weights": WEIGHTS} | c for c in ({}, *changes)]
+    return [np.stack([m[key] for m in members]).astype(np.float32) for key in members[0]]
+
+
+def with_entry(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+def assert_same(actual, expected, tol=2e-4):
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tol * np.abs(expected).max())
+
+
+@every_fit
+def test_eager_equals_jit_and_vmap_with_one_trace(name):
+    run, traces = batched(name)
+    changes = {"value": 2.0}, {"x": X * 1.1}, {"weights": WEIGHTS[::-1]}
+    run(*batch({}, {}, {}))
+    answers, infos = kx.check(run(*batch(*changes)))
+    assert len(traces) == 1
+    assert infos.converged.shape == (4,)
+    for actual, change in zip(answers, ({}, *changes), strict=True):
+        assert_same(actual, answer(name, **change)[0])
+    assert not np.allclose(answers[0], answers[1], rtol=1e-3)
+
+
+@every_fit
+def test_new_values_do_not_compile(name):
+    answer(name)
+    with jax.no_tracing():
+        FITS[name].fit(np.float32(2.5), X + 1, Y, WEIGHTS[::-1])
+
+
+@pytest.mark.parametrize("name", [name for name, fit in FITS.items() if fit.counts])
+def test_weight_two_is_a_repeated_row_and_weight_zero_a_removed_one(name):
+    counts = np.ones(N, int)
+    counts[[0, 4, 8]], counts[[1, 2, 3]] = 2, 0  # As many rows as before, to share the program.
+    expected, _ = answer(name, x=X.repeat(counts, 0), y=Y.repeat(counts), weights=np.ones(N))
+    assert_same(answer(name, weights=counts)[0], expected)
+
+
+@every_fit
+def test_weight_zero_removes_a_row_even_of_nan(name):
+    expected, _ = answer(name, x=X[2:], y=Y[2:], weights=None)
+    mask, spoilt = np.arange(N) >= 2, with_entry(X, slice(2), [[np.nan, 0], [np.inf, 1]])
+    assert_same(answer(name, x=spoilt, weights=mask)[0], expected)
+    far = {"x": with_entry(X, slice(2), 1e6), "weights": mask}
+    answers, _ = batched(name)[0](*batch({"weights": mask}, {"x": spoilt, "weights": mask}, far))
+    for actual in answers[1:]:
+        assert_same(actual, expected)
+
+
+@every_fit
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"x": with_entry(X, 3, np.nan)}, "row 3"),
+        ({"weights": with_entry(WEIGHTS, 3, -1)}, r"weights\[3\] is -1"),
+        ({"weights": np.zeros(N)}, "weights must have a positive"),
+        ({"weights": WEIGHTS[1:]}, "weights must have one entry a row"),
+    ],
+)
+def test_concrete_bad_input_raises(name, change, cause):
+    with pytest.raises(ValueError, match=cause):
+        answer(name, **change)
+
+
+@every_fit
+def test_traced_bad_input_spoils_its_own_member_alone(name):
+    changes = (
+        {"x": with_entry(X, 3, np.nan)},
+        {"weights": with_entry(WEIGHTS, 3, -1)},
+        {"value": np.nan},
+    )
+    answers, infos = batched(name)[0](*batch(*changes))
+    assert_same(answers[0], answer(name)[0])
+    assert np.isnan(answers[1:]).all()
+    assert infos.status.tolist() == [kx.Status.CONVERGED] + 3 * [kx.Status.INVALID_INPUT]
+    with pytest.raises(ValueError, match="3 of 4 members, at 1, 2, 3"):
+        kx.check(infos)
+
+
+@every_fit
+def test_float64_agrees_with_float32(name):
+    single, _ = answer(name)
+    with jax.enable_x64():
+        double, info = answer(name)
+    assert (single.dtype, double.dtype) == (np.float32, np.float64)
+    assert info.converged
+    assert_same(single, np.asarray(double))
+
+
+@every_fit
+def test_every_product_names_its_precision(name):
+    program = jax.jit(lambda v, x: answer(name, v, x)).lower(VALUE, X).as_text()
+    products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+    assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
+
+
+@pytest.mark.parametrize("name", [name for name, fit in FITS.items() if fit.differentiable])
+def test_gradient_equals_central_differences(name, x64):
+    def loss(*arguments):
+        value, x, weights = arguments
+        return jnp.sum(jnp.sin(answer(name, value, x, Y, weights)[0]))
+
+    arguments = [np.float64(a) for a in (VALUE, X, WEIGHTS)]
+    gradients = jax.grad(loss, argnums=(0, 1, 2))(*arguments)
+    for i, gradient in enumerate(gradients):
+        step = 1e-4 * np.random.default_rng(i).normal(size=gradient.shape)
+        up, down = ([*arguments[:i], arguments[i] + s, *arguments[i + 1 :]] for s in (step, -step))
+        expected = (loss(*up) - loss(*down)) / 2
+        np.testing.assert_allclose(jnp.sum(gradient * step), expected, rtol=1e-3, atol=1e-9)

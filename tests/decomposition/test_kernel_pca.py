@@ -1,0 +1,95 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.decomposition import KernelPCA
+
+import kernax as kx
+from kernax.decomposition import kernel_pca
+from kernax.kernels import Gaussian, Linear, Precomputed
+
+SQUARE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], np.float32)
+
+
+@pytest.mark.parametrize("n", [60, 1500])
+def test_equals_a_dense_float64_solve(dataset, n):
+    usps = dataset("usps")
+    x, new = usps["x_train"][:n], usps["x_test"][:20]
+    peer = KernelPCA(10, kernel="rbf", gamma=1 / 256, eigen_solver="dense")
+    embedding = peer.fit_transform(x.astype(float))
+    model = kernel_pca(Gaussian.from_gamma(1 / 256), x, 10)
+    np.testing.assert_allclose(model.eigenvalues, peer.eigenvalues_, rtol=1e-4)
+    np.testing.assert_allclose(model.embedding, embedding, atol=1e-3)
+    np.testing.assert_allclose(model.transform(new), peer.transform(new.astype(float)), atol=1e-3)
+    np.testing.assert_allclose(kx.rkhs.inner(model.function, model.function), np.eye(10), atol=1e-4)
+
+
+def test_components_beyond_the_rank_are_zero():
+    model = kernel_pca(Linear(), [[0, 0], [1, 1], [2, 2], [3, 3]], 3)
+    np.testing.assert_allclose(model.eigenvalues, [10, 0, 0], rtol=1e-6)
+    assert not model.embedding[:, 1:].any()
+    assert not model.transform([[5, -1]])[:, 1:].any()
+
+
+def test_low_rank_at_a_large_offset_without_a_dense_solve():
+    x = np.random.default_rng(0).normal(size=(900, 2)).astype(np.float32) * [3, 1] + 1e4
+    x = x.astype(np.float32)
+    model = kernel_pca(Linear(), x, 4)
+    expected = np.linalg.svd(x - x.mean(0, dtype=float), compute_uv=False) ** 2
+    np.testing.assert_allclose(model.eigenvalues, [*expected, 0, 0], rtol=1e-4)
+    np.testing.assert_allclose(model.transform(x), model.embedding, atol=1e-3)
+
+
+@pytest.mark.parametrize("n", [5, 600])
+def test_identical_points_have_no_components(n):
+    model = kernel_pca(Gaussian(), np.full((n, 2), 0.3), 2)
+    assert not model.eigenvalues.any()
+    assert not model.embedding.any()
+
+
+def test_gradient_at_a_double_eigenvalue():
+    def loss(lengthscale, x):
+        return jnp.sum(kernel_pca(Gaussian(lengthscale), x, 2).embedding[0] ** 2)
+
+    by_lengthscale, by_x = jax.grad(loss, (0, 1))(1.0, SQUARE)
+    np.testing.assert_allclose(by_lengthscale, -0.367879, rtol=1e-4)
+    step = 1e-2 * np.random.default_rng(0).normal(size=(4, 2)).astype(np.float32)
+    expected = (loss(1.0, SQUARE + step) - loss(1.0, SQUARE - step)) / 2  # It splits the pair.
+    np.testing.assert_allclose(np.sum(by_x * step), expected, rtol=5e-3)
+
+
+def test_rows_of_weight_zero_are_new_points_with_a_derivative(x64):
+    x = np.random.default_rng(0).normal(size=(500, 2)) * [2, 1]
+
+    def fit(w):
+        return kernel_pca(Gaussian(2.0), x, 2, weights=jnp.ones(500).at[0].set(w))
+
+    def loss(w):
+        return fit(w).eigenvalues[0] + jnp.sum(fit(w).embedding[:3] ** 2)
+
+    np.testing.assert_allclose(fit(0.0).embedding[0], fit(0.0).transform(x[:1])[0], atol=1e-8)
+    expected = (4 * loss(1e-3) - loss(2e-3) - 3 * loss(0.0)) / 2e-3
+    np.testing.assert_allclose(jax.grad(loss)(0.0), expected, rtol=1e-4)
+
+
+def test_precomputed_with_new_rows_and_padding():
+    x = np.random.default_rng(0).normal(size=(12, 3))
+    kernel = Precomputed(kx.gram(Gaussian(), x, x[:9]))
+    model = kernel_pca(kernel, [*range(9), -1], 2, weights=[1] * 9 + [0])
+    expected = kernel_pca(Gaussian(), x[:9], 2).transform(x[9:])
+    np.testing.assert_allclose(model.transform([9, 10, 11]), expected, atol=1e-5)
+
+
+def test_step_limit_warns_and_a_warm_start_saves_steps():
+    x = np.random.default_rng(0).normal(size=(600, 5))
+    model = kernel_pca(Gaussian(), x, 3)
+    with pytest.warns(kx.ConvergenceWarning, match="MAX_STEPS"):
+        kernel_pca(Gaussian(), x, 3, max_steps=1)
+    assert kernel_pca(Gaussian(), x, 3, init=model.embedding).info.steps < model.info.steps / 2
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="n_components must be at most the 4 rows"):
+        kernel_pca(Gaussian(), SQUARE, 5)
+    with pytest.raises(ValueError, match=r"shape \(3,\)"):
+        kernel_pca(Gaussian(), SQUARE, 2).transform(np.ones((1, 3)))
