@@ -141,7 +141,7 @@ def _to_numpy(name: str, value: Any) -> np.ndarray:
     if value is None:
         raise TypeError(f"{name} must be an array, but is None.")
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        return value.astype(np.float64).filled(np.nan)
+        return np.ma.filled(value.astype(np.float64), np.nan)
     if hasattr(value, "toarray"):
         value = value.toarray()
     try:

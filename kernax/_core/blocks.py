@@ -52,7 +52,7 @@ def map_blocks(
         jax.checkpoint(lambda i: function(slice_rows(points, i, size)), prevent_cse=False)
     )
 
-    def write(whole: PyTree, start: jax.Array) -> tuple[PyTree, None]:
+    def write(whole: PyTree, start: Any) -> tuple[PyTree, None]:
         def update(old: jax.Array, new: jax.Array) -> jax.Array:
             return jax.lax.dynamic_update_slice_in_dim(old, new, start, axis)
 

@@ -26,4 +26,8 @@ def exact_products(function: F) -> F:
 
 def compiled(*static_argnames: str) -> Callable[[F], F]:
     """`jax.jit` with `exact_products`."""
-    return lambda core: cast(F, jax.jit(exact_products(core), static_argnames=static_argnames))
+
+    def decorate(core: F) -> F:
+        return cast(F, jax.jit(exact_products(core), static_argnames=static_argnames))
+
+    return decorate

@@ -70,7 +70,6 @@ class Record:
         return f"{type(self).__name__}({fields})"
 
 
-@functools.cache
 def marks(cls: Any) -> dict[str, str]:
     """Each field's mark: "static", "positive", "data" or "parameter"."""
     return {
@@ -118,7 +117,7 @@ def _convert_fields_after_init(cls: type[Record]) -> None:
                 _as_static(name, value) if mark == "static" else _as_leaves(name, value, mark)
             )
 
-    cls.__init__ = convert  # type: ignore[method-assign]
+    cls.__init__ = convert  # type: ignore[method-assign, assignment]
 
 
 def _register_pytree(cls: type[Record]) -> None:
@@ -145,7 +144,7 @@ def _register_pytree(cls: type[Record]) -> None:
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
 
-def _types(value: Any) -> Hashable:
+def _types(value: Any) -> Any:
     """Tells 1, 1.0 and True apart, which are equal and would share a compiled program."""
     return tuple(map(_types, value)) if isinstance(value, tuple) else type(value)
 

@@ -117,7 +117,7 @@ def same_space(f: Function, g: Function) -> Any:
         return f"The functions must have one kernel, but have {f.kernel} and {g.kernel}."
 
     (ours, structure), (theirs, other) = map(jax.tree.flatten, (f.kernel, g.kernel))
-    checks.require(structure == other, differ)
+    checks.require(structure == other, differ)  # type: ignore[operator]
     for a, b in zip(ours, theirs, strict=True):
         if a is b:
             continue

@@ -16,7 +16,7 @@ class Fit(NamedTuple):
     answer: Callable
     """`answer(model, x_new)`: floats that do not depend on the number or order of the rows."""
     counts: bool = True
-    """Whether weight 2 is a repeated row. Graphs treat a row as one unit, and random fits differ."""
+    """Whether weight 2 is a repeated row. It is not in a graph, or in a fit left to chance."""
     differentiable: bool = True
 
 
