@@ -1,0 +1,94 @@
+"""Divides the runs of an experiment among blocks that fit the cache, and among the cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import PyTree, float_dtype, is_traced
+
+# Measured with UCB1: blocks narrower than 64 runs are bound by the overhead of each kernel, and
+# wider than 512 leave the first-level cache.
+_NARROWEST, _WIDEST, _VECTOR = 64, 512, 16
+_ELEMENTS = 16_384  # Runs times arms in a block.
+
+Block = Callable[[Any, PyTree, PyTree, jax.Array], PyTree]
+"""(static options, shared input, input with a leading axis of runs, place in the queue)"""
+
+
+def map_runs(block: Block, options: Any, shared: PyTree, runs: PyTree, n_arms: int) -> PyTree:
+    """Apply `block` to all of `runs`. Its results must have a leading axis of runs.
+
+    XLA spreads a loop over cores only by splitting each kernel, and a step's kernels take less time
+    than waking a thread. So a concrete call on a CPU gives each core runs of its own.
+    """
+    n_runs = len(jax.tree.leaves(runs)[0])
+    if jax.default_backend() != "cpu":
+        return _in_blocks(block, options, n_runs, shared, runs)
+    # Inside `jit` even a new constant is traced, and the work belongs to the caller's program.
+    traced = any(map(is_traced, jax.tree.leaves((shared, runs, jax.device_put(np.int32(0))))))
+    workers = 1 if traced else max(1, min(_cores(), n_runs // _NARROWEST))
+    share = -(-n_runs // workers)
+    blocks = -(-share // min(_WIDEST, max(2 * _NARROWEST, _ELEMENTS // n_arms)))
+    width = -(-share // blocks)
+    width += -width % _VECTOR if width > _VECTOR else 0
+    if traced:
+        return _in_blocks(block, options, width, shared, runs)
+    if workers == 1:
+        return _on_one_core(block, options, width, shared, runs)
+
+    rows = np.minimum(np.arange(workers * share), n_runs - 1).reshape(workers, share)
+    shares = [jax.tree.map(lambda leaf, i=i: _host(leaf)[i], runs) for i in rows]
+    # Compiled here, since the caller's JAX settings belong to this thread.
+    program = _on_one_core.lower(block, options, width, shared, shares[0]).compile()
+    shared, shares = jax.device_put((shared, shares))
+    with ThreadPoolExecutor(workers) as pool:
+        work = partial(_run_to_end, program, float_dtype() == np.float64, shared)
+        results = list(pool.map(work, shares))
+    return jax.tree.map(lambda *parts: _join(parts, n_runs), *results)
+
+
+def _blocks(block: Block, options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
+    n_runs = len(jax.tree.leaves(runs)[0])
+    count = -(-n_runs // width)
+    rows = np.minimum(np.arange(count * width), n_runs - 1).reshape(count, width)
+    places = np.stack([np.arange(count), np.full(count, count)], axis=1)
+
+    def one(item: tuple[jax.Array, jax.Array]) -> PyTree:
+        return block(options, shared, jax.tree.map(lambda leaf: leaf[item[0]], runs), item[1])
+
+    results = jax.lax.map(one, (rows, places))
+    return jax.tree.map(lambda a: a.reshape(count * width, *a.shape[2:])[:n_runs], results)
+
+
+_in_blocks = jax.jit(_blocks, static_argnums=(0, 1, 2))
+_on_one_core = jax.jit(
+    _blocks,
+    static_argnums=(0, 1, 2),
+    compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
+)
+
+
+def _run_to_end(program: Any, x64: bool, shared: PyTree, runs: PyTree) -> PyTree:
+    with jax.enable_x64(x64):
+        return jax.block_until_ready(program(shared, runs))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _host(leaf: Any) -> Any:
+    """A NumPy view, on which slicing and joining compile nothing. Keys have none."""
+    return leaf if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.asarray(leaf)
+
+
+def _join(parts: tuple[Any, ...], n_runs: int) -> jax.Array:
+    views = [_host(part) for part in parts]
+    module = np if isinstance(views[0], np.ndarray) else jnp
+    return jax.device_put(module.concatenate(views)[:n_runs])

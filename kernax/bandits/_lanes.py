@@ -1,0 +1,182 @@
+"""A `vmap` that keeps the runs on the last axis.
+
+`jax.vmap` moves the batch to the front at the first broadcast, so that vector instructions run
+along a handful of arms and gathers visit the runs one by one. This module reads the jaxpr of one
+run's step and evaluates it with a run in each vector lane, which is several times as fast on a
+CPU. Users' policies gain as much as the built-in ones. A primitive without a rule here goes
+through `jax.vmap`, so the rules affect only speed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import Literal
+
+from kernax._core.arrays import PyTree
+from kernax.bandits._rewrites import rewrite
+
+# An array with more elements than this in one run fills the vectors by itself, and is better left
+# contiguous for matrix products and for updates of one row.
+_SMALL = 512
+
+_ELEMENTWISE = frozenset(
+    """abs add and ceil clamp convert_element_type cos div eq erf erf_inv exp exp2 expm1 floor ge gt
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square sub tanh
+    xor""".split()  # noqa: SIM905
+)
+
+
+class _Batch(NamedTuple):
+    """A value that differs between runs. Values that do not are left as they are."""
+
+    array: jax.Array
+
+
+def _run_axis(size: int) -> int:
+    return -1 if size <= _SMALL else 0
+
+
+def to_lanes(tree: PyTree) -> PyTree:
+    """Move the runs from the leading axis of each leaf to where `over_runs` wants them."""
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, _run_axis(a.size // len(a))), tree)
+
+
+def from_lanes(tree: PyTree, width: int) -> PyTree:
+    return jax.tree.map(lambda a: jnp.moveaxis(a, _run_axis(a.size // width), 0), tree)
+
+
+def over_runs(function: Callable[..., PyTree], width: int, step: jax.Array, *args: Any) -> PyTree:
+    """`function(*args)` for `width` runs, with arguments and results laid out by `to_lanes`.
+
+    `step` is any count that is not negative, and that the compiler cannot know.
+    """
+
+    def one_run(array: jax.Array) -> jax.ShapeDtypeStruct:
+        shape = array.shape[:-1] if _run_axis(array.size // width) else array.shape[1:]
+        return jax.ShapeDtypeStruct(shape, array.dtype)
+
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*jax.tree.map(one_run, args))
+    lanes = _Lanes(width, step)
+    results = lanes.evaluate_all(jaxpr, [_Batch(leaf) for leaf in jax.tree.leaves(args)])
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _bind(eqn: Any, *operands: Any, **changes: Any) -> list[Any]:
+    params = eqn.primitive.get_bind_params({**eqn.params, **changes})
+    results = eqn.primitive.bind(*operands, **params)
+    return list(results) if eqn.primitive.multiple_results else [results]
+
+
+class _Lanes:
+    def __init__(self, width: int, step: jax.Array) -> None:
+        self.width, self.step = width, step
+
+    def evaluate(self, closed: Any, operands: Sequence[Any]) -> list[Any]:
+        jaxpr = closed.jaxpr
+        values = dict(
+            zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True)
+        )
+
+        def read(var: Any) -> Any:
+            return var.val if isinstance(var, Literal) else values[var]
+
+        for eqn in _needed(jaxpr):
+            results = self.apply(eqn, [read(var) for var in eqn.invars])
+            values.update(zip(eqn.outvars, results, strict=True))
+        return [read(var) for var in jaxpr.outvars]
+
+    def evaluate_all(self, closed: Any, operands: Sequence[Any]) -> list[jax.Array]:
+        """The results of a jaxpr with an axis of runs, whether they differ between runs or not."""
+        results = self.evaluate(closed, operands)
+        return [self.spread(r, aval) for r, aval in zip(results, closed.out_avals, strict=True)]
+
+    def spread(self, value: Any, aval: Any) -> jax.Array:
+        if isinstance(value, _Batch):
+            return value.array
+        copies = lax.broadcast(jnp.asarray(value, aval.dtype), (self.width,))
+        return jnp.moveaxis(copies, 0, _run_axis(aval.size))
+
+    def apply(self, eqn: Any, operands: list[Any]) -> list[Any]:
+        name, batched = eqn.primitive.name, [isinstance(x, _Batch) for x in operands]
+        if not any(batched):
+            return _bind(eqn, *operands)
+        if name == "jit":
+            return self.evaluate(eqn.params["jaxpr"], operands)
+        if name == "optimization_barrier":
+            return self.barrier(operands)
+        if name == "cond" and not batched[0]:
+            branches = [
+                lambda branch=branch: self.evaluate_all(branch, operands[1:])
+                for branch in eqn.params["branches"]
+            ]
+            return list(map(_Batch, lax.switch(operands[0], branches)))
+        if all(var.aval.size <= _SMALL for var in [*eqn.invars, *eqn.outvars]):
+            if function := rewrite(eqn, batched):
+                avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
+                return self.evaluate(jax.make_jaxpr(function)(*avals), operands)
+            if results := self.apply_in_lanes(eqn, operands):
+                return list(map(_Batch, results))
+        axes = [
+            _run_axis(v.aval.size) if b else None for v, b in zip(eqn.invars, batched, strict=True)
+        ]
+        mapped = jax.vmap(
+            lambda *arrays: _bind(eqn, *arrays),
+            in_axes=tuple(axes),
+            out_axes=[_run_axis(var.aval.size) for var in eqn.outvars],
+        )
+        arrays = [x.array if isinstance(x, _Batch) else x for x in operands]
+        return list(map(_Batch, mapped(*arrays)))
+
+    def apply_in_lanes(self, eqn: Any, operands: list[Any]) -> list[jax.Array] | None:
+        """The primitives for which `jax.vmap` would move the runs to the front."""
+        name = eqn.primitive.name
+        if name not in _ELEMENTWISE | {"broadcast_in_dim", "reshape", "squeeze", "reduce"}:
+            return None
+        shape = (*eqn.outvars[0].aval.shape, self.width)
+        if name == "reduce":
+            count = len(operands) // 2
+            if any(isinstance(neutral, _Batch) for neutral in operands[count:]):
+                return None
+            terms = map(self.spread, operands[:count], (var.aval for var in eqn.invars))
+            return _bind(eqn, *terms, *operands[count:])
+        arrays = [self.spread(x, var.aval) for x, var in zip(operands, eqn.invars, strict=True)]
+        if name in _ELEMENTWISE:
+            return _bind(eqn, *(jnp.broadcast_to(array, shape) for array in arrays))
+        if name == "broadcast_in_dim":
+            axes = (*eqn.params["broadcast_dimensions"], len(shape) - 1)
+            return [lax.broadcast_in_dim(arrays[0], shape, axes)]
+        return (
+            None
+            if eqn.params.get("dimensions") and name == "reshape"
+            else [arrays[0].reshape(shape)]
+        )
+
+    def barrier(self, operands: list[Any]) -> list[Any]:
+        """Make XLA store these values instead of computing them again inside each consumer.
+
+        On a CPU it drops `optimization_barrier` before it fuses, but it cannot fuse through a
+        branch. The iota keeps it from turning the branch into a select.
+        """
+        arrays = [x.array for x in operands if isinstance(x, _Batch)]
+        if jax.default_backend() == "cpu" and self.width > 1:
+            arrays = lax.cond(
+                self.step >= 0,
+                lambda: arrays,
+                lambda: [lax.broadcasted_iota(int, a.shape, 0).astype(a.dtype) for a in arrays],
+            )
+        stored = iter(arrays)
+        return [_Batch(next(stored)) if isinstance(x, _Batch) else x for x in operands]
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    """The equations that a result or an effect depends on."""
+    wanted, kept = {id(var) for var in jaxpr.outvars}, []
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.effects or any(id(var) in wanted for var in eqn.outvars):
+            wanted.update(map(id, eqn.invars))
+            kept.append(eqn)
+    return kept[::-1]

@@ -1,0 +1,90 @@
+"""The accounts of one run: pulls, reward and regret."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax.bandits._interface import Problem
+from kernax.bandits._round import Round
+from kernax.bandits._sums import Sum
+
+PAGE = 256
+"""Steps are summed plainly within a page, and the pages with compensation."""
+
+
+class Ledger(NamedTuple):
+    pulls: jax.Array  # (n_arms,)
+    page: dict[str, jax.Array]  # Each figure's sum over the current page,
+    earlier: dict[str, Sum]  # and over the pages before it.
+    leaders: Sum | None  # (switches + 1, n_arms): see `_advance_leaders`.
+
+    @property
+    def totals(self) -> dict[str, jax.Array]:
+        return {name: self.earlier[name].add(part).value for name, part in self.page.items()}
+
+    def turn_page(self, now: jax.Array) -> "Ledger":
+        earlier = {n: self.earlier[n].add(jnp.where(now, part, 0)) for n, part in self.page.items()}
+        page = {name: jnp.where(now, 0, part) for name, part in self.page.items()}
+        return self._replace(page=page, earlier=earlier)
+
+
+def open_ledger(problem: Problem, *, discounted: bool) -> Ledger:
+    names = ["regret", "reward"]
+    names += ["discounted_reward"] * discounted + ["cost"] * (problem.budget is not None)
+    hindsight = problem.switches is not None
+    return Ledger(
+        pulls=jnp.zeros(problem.n_arms, np.int32),
+        page={name: jnp.zeros(()) for name in names},
+        earlier={name: Sum.zeros() for name in names},
+        leaders=Sum.zeros(((problem.switches or 0) + 1, problem.n_arms)) if hindsight else None,
+    )
+
+
+def enter(ledger: Ledger, problem: Problem, last: Round, means: jax.Array, weight: Any) -> Ledger:
+    """Account for one round, in which the arms had these `means` and the discount this `weight`."""
+    if jnp.shape(means) != (problem.n_arms,):
+        raise ValueError(
+            f"expected_rewards must return shape ({problem.n_arms},), one mean for each arm, "
+            f"but returned shape {jnp.shape(means)}."
+        )
+    arm, feedback, leaders = last.arm, last.feedback, ledger.leaders
+    means, figures = jnp.asarray(means, float), {}
+    if problem.budget is not None:  # Against the best reward for the same cost.
+        rates = means / problem.costs
+        gap = (problem.costs * (rates.max() - rates))[arm]
+        figures["cost"] = problem.costs[arm] if feedback.cost is None else feedback.cost
+    elif leaders is not None:
+        leaders, gain = _advance_leaders(leaders, means)
+        gap = gain - means[arm]
+    else:
+        gap = means.max() - means[arm]
+    figures["regret"] = jnp.where((arm >= 0) & (arm < problem.n_arms), gap, jnp.nan)
+    arrived = True if feedback.valid is None else feedback.valid
+    figures["reward"] = jnp.where(arrived, feedback.reward, 0)
+    if weight is not None:
+        figures["discounted_reward"] = weight * figures["reward"]
+    # A NaN regret is kept even when the pull was not affordable, so that it is reported.
+    page = {
+        name: ledger.page[name] + jnp.where(last.played | jnp.isnan(figure), figure, 0)
+        for name, figure in figures.items()
+    }
+    pulls = ledger.pulls + ((jnp.arange(problem.n_arms) == arm) & last.played)
+    return Ledger(pulls, page, ledger.earlier, leaders)
+
+
+def _advance_leaders(leaders: Sum, rewards: jax.Array) -> tuple[Sum, jax.Array]:
+    """One step of the dynamic programme for the best sequence of arms, and what that one gains.
+
+    `leaders[s, a]` is the reward of the best sequence that ends at arm a after at most s switches,
+    less that of the best sequence of all. The differences stay small where they matter.
+    """
+    if len(leaders.rounded) > 1:
+        switched = jnp.append(-jnp.inf, leaders.value[:-1].max(axis=1))[:, None]
+        better = switched > leaders.value
+        leaders = jax.tree.map(
+            lambda new, old: jnp.where(better, new, old), Sum(switched, jnp.zeros(())), leaders
+        )
+    gain = jnp.max(leaders.value[-1] + rewards)
+    return leaders.add((rewards - gain)[None]), gain

@@ -1,0 +1,120 @@
+"""Cheap random numbers from a key, and random choices of an arm.
+
+A step of a simulation takes about as long as one call of Threefry, so the built-in policies and
+environments hash the key's two words with a counter instead. `index` tells the arms apart and
+`salt` the different draws of one step.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from kernax._core.arrays import ArrayLike, as_array, as_key, float_dtype
+from kernax.bandits._folds import argmax_by_rank
+
+_GOLDEN = 0x9E3779B9
+_TIE_SALT = 255
+
+
+def _mix(word: Any) -> Any:
+    """A bijection of 32-bit words that spreads each bit over all (MurmurHash3's finaliser)."""
+    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)
+
+
+def _hash(words: jax.Array, index: ArrayLike, salt: ArrayLike) -> jax.Array:
+    index, salt = (jnp.asarray(counter).astype(np.uint32) for counter in (index, salt))
+    inner = _mix(words[1] + index * np.uint32(_GOLDEN))
+    return _mix(inner + words[0] + salt * np.uint32(0x7F4A7C15))
+
+
+def key_words(key: jax.Array) -> jax.Array:
+    """Two words that stand for `key`, whatever its generator."""
+    key = as_key(key)
+    words = jax.random.key_data(key)
+    return words if words.shape == (2,) else jax.random.bits(key, (2,), np.uint32)
+
+
+def as_threefry(words: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def derive(words: jax.Array, index: ArrayLike, salt: int = 0) -> jax.Array:
+    """The words of a new key. No two values of `index` give the same."""
+    return _hash(words, index, np.array([2 * salt, 2 * salt + 1]) + 1024)
+
+
+def fold_in(key: jax.Array, index: ArrayLike) -> jax.Array:
+    return as_threefry(derive(key_words(key), index))
+
+
+def bits(key: jax.Array, index: ArrayLike = 0, salt: int = 0) -> jax.Array:
+    """32 random bits for each element of `index`."""
+    return _hash(key_words(key), index, salt)
+
+
+def uniform(key: jax.Array, index: ArrayLike = 0, salt: int = 0) -> jax.Array:
+    """Uniform on (0, 1), with a resolution of 2⁻³¹ near 0."""
+    dtype = float_dtype()
+    steps = (bits(key, index, salt) >> 1).astype(np.int32).astype(dtype)
+    return jnp.minimum((steps + 0.5) * 2.0**-31, 1 - np.finfo(dtype).epsneg)
+
+
+def normal(key: jax.Array, index: ArrayLike = 0, salt: int = 0) -> jax.Array:
+    """Standard normal, by inversion of 24 bits. It lies within ±5.42."""
+    odd = (bits(key, index, salt).astype(np.int32) >> 7) | 1
+    return 2**0.5 * lax.erf_inv(odd.astype(float_dtype()) * 2.0**-24)
+
+
+def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
+    """The index of the largest of `values`, `(n,)`, with ties broken uniformly at random.
+
+    It is -1 if any value is NaN, and `simulate` reports that arm as invalid.
+
+    >>> keys = jax.random.split(jax.random.key(0), 100)
+    >>> chosen = jax.vmap(lambda key: kx.bandits.random_argmax(key, [1.0, 0.0, 1.0]))(keys)
+    >>> np.unique(chosen).tolist()
+    [0, 2]
+    """
+    values = jnp.asarray(as_array("values", values))
+    if values.ndim != 1 or values.size == 0:
+        raise ValueError(f"values must have shape (n,) with n > 0, but has shape {values.shape}.")
+    values = values.astype(np.int32) if values.dtype == bool else values
+    labels = np.arange(len(values), dtype=np.int32)
+    values, word = lax.optimization_barrier((values, bits(key, salt=_TIE_SALT) | 1))
+    # The multiples of one random word by fixed, unrelated odd numbers are as good as a hash each.
+    ranks = (word * (_mix(labels.astype(np.uint32) + np.uint32(_GOLDEN)) | 1)).astype(np.int32)
+    if not jnp.issubdtype(values.dtype, jnp.floating):
+        return argmax_by_rank(values, ranks, jnp.asarray(labels))
+    nan = jnp.isnan(values)
+    return argmax_by_rank(
+        jnp.where(nan, jnp.inf, values),
+        jnp.where(nan, np.iinfo(np.int32).max, ranks & -2 | 2),
+        jnp.where(nan, -1, labels),
+    )
+
+
+def invert_weights(weights: jax.Array, level: jax.Array) -> jax.Array:
+    """The last index of positive weight whose predecessors weigh at most `level` together.
+
+    For a uniform level this draws from the distribution `weights`. An index of weight 0 is never
+    drawn, even if rounding leaves the total below the level. It is -1 if a weight is NaN.
+    """
+
+    def visit(carry: Any, entry: Any) -> tuple[Any, None]:
+        (before, chosen), (index, weight) = carry, entry
+        return (before + weight, jnp.where((weight > 0) & (before <= level), index, chosen)), None
+
+    start = jnp.zeros((), weights.dtype), jnp.int32(-1)
+    indices = np.arange(len(weights), dtype=np.int32)
+    (total, chosen), _ = lax.scan(visit, start, (indices, weights), unroll=16)
+    return jnp.where(total > 0, chosen, -1)
+
+
+def draw(key: jax.Array, probabilities: jax.Array) -> jax.Array:
+    """An index drawn from the distribution `probabilities`."""
+    return invert_weights(probabilities, uniform(key))

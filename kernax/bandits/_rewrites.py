@@ -1,0 +1,107 @@
+"""Equivalents of JAX primitives that are faster on one run's small arrays, once they are batched.
+
+A batched gather or scatter visits the runs one by one. Comparing the index with every arm does
+more arithmetic, but for many runs at once. Each rule takes an equation and returns a function of
+its operands, or None to leave it alone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from kernax.bandits._folds import argmax_by_rank, fold, lowest
+
+Rewrite = Callable[..., jax.Array] | None
+
+_SCATTERS: dict[str, Callable[..., jax.Array]] = {
+    "scatter": lambda old, new: new,
+    "scatter-add": jnp.add,
+    "scatter-sub": jnp.subtract,
+    "scatter-mul": jnp.multiply,
+    "scatter-min": jnp.minimum,
+    "scatter-max": jnp.maximum,
+}
+
+
+def _is_row(array: jax.Array, index: jax.Array, *, clip: bool) -> jax.Array:
+    index = index.reshape(()).astype(np.int32)
+    index = jnp.clip(index, 0, len(array) - 1) if clip else index
+    return lax.broadcasted_iota(np.int32, array.shape, 0) == index
+
+
+def _take_row(eqn: Any) -> Rewrite:
+    def take(array: jax.Array, index: jax.Array, *_zeros: jax.Array) -> jax.Array:
+        row = jnp.where(_is_row(array, index, clip=True), array, jnp.zeros((), array.dtype))
+        return row.sum(0, dtype=array.dtype).reshape(eqn.outvars[0].aval.shape)
+
+    shape = eqn.invars[0].aval.shape
+    return take if shape and tuple(eqn.params["slice_sizes"]) == (1, *shape[1:]) else None
+
+
+def _gather(eqn: Any) -> Rewrite:
+    one_row = eqn.invars[1].aval.shape == (1,)
+    leading = eqn.params["dimension_numbers"].start_index_map == (0,)
+    fills = eqn.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    return _take_row(eqn) if one_row and leading and not fills else None
+
+
+def _scatter(eqn: Any) -> Rewrite:
+    def put(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
+        chosen = _is_row(array, index, clip=eqn.params["mode"] == lax.GatherScatterMode.CLIP)
+        changed = _SCATTERS[eqn.primitive.name](array, jnp.broadcast_to(row, array.shape))
+        return jnp.where(chosen, changed, array)
+
+    array, index, row = (var.aval.shape for var in eqn.invars)
+    axes = eqn.params["dimension_numbers"]
+    leading = axes.scatter_dims_to_operand_dims == axes.inserted_window_dims == (0,)
+    applies = eqn.primitive.name == "scatter" and eqn.params["update_jaxpr"] is not None
+    return put if leading and index == (1,) and row == array[1:] and not applies else None
+
+
+def _arg_extreme(eqn: Any) -> Rewrite:
+    def first_largest(values: jax.Array) -> jax.Array:
+        values = lax.optimization_barrier(values if eqn.primitive.name == "argmax" else -values)
+        labels, nan = jnp.arange(len(values), dtype=np.int32), jnp.isnan(values)
+        ranks = jnp.where(nan, len(values), 0).astype(np.int32) - labels  # The first NaN wins.
+        chosen = argmax_by_rank(jnp.where(nan, jnp.inf, values), ranks, labels)
+        return chosen.astype(eqn.params["index_dtype"])
+
+    aval = eqn.invars[0].aval
+    return first_largest if aval.ndim == 1 and jnp.issubdtype(aval.dtype, jnp.floating) else None
+
+
+def _reduction(eqn: Any) -> Rewrite:
+    def in_groups(array: jax.Array) -> jax.Array:
+        is_sum = eqn.primitive.name == "reduce_sum"
+        operation, neutral = (lax.add, 0) if is_sum else (lax.max, lowest(array.dtype))
+        leading = jnp.moveaxis(array, eqn.params["axes"][0], 0)
+        return fold(lambda a, b: (operation(a[0], b[0]),), (leading,), (neutral,))[0]
+
+    return in_groups if len(eqn.params["axes"]) == 1 else None
+
+
+_RULES: dict[str, Callable[[Any], Rewrite]] = {
+    "dynamic_slice": _take_row,
+    "gather": _gather,
+    "argmax": _arg_extreme,
+    "argmin": _arg_extreme,
+    "reduce_sum": _reduction,
+    "reduce_max": _reduction,
+    **dict.fromkeys(_SCATTERS, _scatter),
+}
+
+
+def rewrite(eqn: Any, batched: list[bool]) -> Rewrite:
+    """A faster equivalent of `eqn`, whose operands differ between runs where `batched` says so."""
+    name, aval = eqn.primitive.name, eqn.invars[0].aval
+    if name not in _RULES or aval.size == 0:
+        return None
+    if not (jnp.issubdtype(aval.dtype, jnp.floating) or jnp.issubdtype(aval.dtype, jnp.integer)):
+        return None
+    if name in ("dynamic_slice", "gather") and not (batched[0] and batched[1]):
+        return None  # A shared table, or a shared index, is quick to look up as it is.
+    return _RULES[name](eqn)
