@@ -10,8 +10,14 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, PyTree, as_array, float_dtype
 from kernax._core.blocks import map_blocks, tile_shape
 from kernax._core.checks import Checks
-from kernax._core.points import Points, as_matrix, count
+from kernax._core.compile import compiled
+from kernax._core.points import Points, as_points, count, require_alike
 from kernax._core.record import Record
+from kernax._core.status import nan_unless
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("kernax.")
 
 
 class Kernel(Record):
@@ -36,7 +42,7 @@ class Kernel(Record):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # A new formula must not inherit the block computation of the old one.
-        if "__call__" in vars(cls) and not cls.__module__.startswith("kernax."):
+        if "__call__" in vars(cls) and not _is_ours(cls):
             for hook in ("_prepare", "_block", "_diagonal", "_recentered", "_factors"):
                 if hook not in vars(cls):
                     setattr(cls, hook, getattr(Kernel, hook))
@@ -115,13 +121,19 @@ def with_float_points(function: Callable[..., Any], *sets: Points) -> Callable[.
     Integer features would overflow in its arithmetic, while integer indices must stay as they are.
     """
 
-    def promote(leaf: Any) -> Any:
-        return leaf.astype(float_dtype()) if leaf.dtype.kind == "i" else leaf
+    def is_encoded(part: Any) -> bool:
+        return hasattr(part, "_concatenate")
+
+    def is_integer(part: Any) -> bool:
+        return not is_encoded(part) and part.dtype.kind == "i"
+
+    def promote(part: Any) -> Any:
+        return part.astype(float_dtype()) if is_integer(part) else part
 
     def promoted(*points: Any) -> Any:
-        return function(*jax.tree.map(promote, points))
+        return function(*jax.tree.map(promote, points, is_leaf=is_encoded))
 
-    if not any(leaf.dtype.kind == "i" for leaf in jax.tree.leaves(sets)):
+    if not any(map(is_integer, jax.tree.leaves(sets, is_leaf=is_encoded))):
         return function
     try:
         jax.eval_shape(jax.vmap(promoted), *jax.tree.map(lambda leaf: leaf[:1], sets))
@@ -135,32 +147,47 @@ def is_built_in(node: Any) -> bool:
     if not isinstance(node, Record):
         parts = node if isinstance(node, tuple) else ()
         return not callable(node) and all(map(is_built_in, parts))
-    return type(node).__module__.startswith("kernax.") and all(
-        map(is_built_in, vars(node).values())
-    )
-
-
-def as_one_point(point: Any) -> Points:
-    """One point as a set of one, so that a pair can go through the block computation."""
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(as_array("A point", leaf))[None],
-        point,
-        is_leaf=lambda part: isinstance(part, list),
-    )
-
-
-def as_vector(point: Any) -> jax.Array:
-    """One point as `(d,)` floats."""
-    return as_matrix(as_one_point(point))[0]
+    return _is_ours(type(node)) and all(map(is_built_in, vars(node).values()))
 
 
 class BlockKernel(Kernel):
     """A kernel defined by its block computation, of which one pair is the smallest case."""
 
     def __call__(self, a: Any, b: Any) -> jax.Array:
-        with jax.default_matmul_precision("highest"):
-            return self._block(*self._prepare(as_one_point(a), as_one_point(b)))[0, 0]
+        checks, x, y = Checks(), self._as_set("a", a), self._as_set("b", b)
+        checks.record("kernel", self)
+        require_alike("a", x, "b", y)
+        self._check_points(checks, "a", x, np.False_)
+        self._check_points(checks, "b", y, np.False_)
+        return _pair_value(self, x, y, checks.valid)
+
+    def _as_set(self, name: str, point: Any) -> Points:
+        """One point as a set of one."""
+        rows = jax.tree.map(
+            lambda leaf: as_array(name, leaf)[None],
+            point,
+            is_leaf=lambda part: isinstance(part, list),
+        )
+        return as_points(name, rows)
+
+    def _pair(self, x: Points, y: Points) -> jax.Array:
+        """The value between two sets of one point."""
+        # A subclass with a formula of its own gets here by `super()`, and its blocks call it.
+        kernels = (cls for cls in type(self).__mro__ if issubclass(cls, Kernel))
+        cls = next(cls for cls in kernels if cls._block is not Kernel._block)
+        return cls._block(self, *cls._prepare(self, x, y))[0, 0]
+
+
+@compiled()
+def _pair_value(kernel: BlockKernel, x: Points, y: Points, valid: Any) -> jax.Array:
+    return nan_unless(valid, kernel._pair(x, y))
 
 
 def ones_for(x: Points) -> jax.Array:
     return jnp.ones(count(x), float_dtype())
+
+
+def once_if_same(function: Callable[[Points], Any], x: Points, y: Points) -> tuple[Any, Any]:
+    """`function` of both sets. The compiler does not merge two equal loops."""
+    first = function(x)
+    return first, first if y is x else function(y)

@@ -17,7 +17,7 @@ from kernax._core.distances import (
 )
 from kernax._core.points import Points, as_matrix
 from kernax._core.record import positive, static
-from kernax.kernels._kernel import BlockKernel, as_vector, ones_for
+from kernax.kernels._kernel import BlockKernel, ones_for
 
 
 def per_feature(name: str, value: Any, n_features: int) -> jax.Array:
@@ -45,8 +45,8 @@ class Radial(BlockKernel):
     def _scale(self, n_features: int) -> jax.Array:
         return 1 / per_feature("lengthscale", self.lengthscale, n_features)
 
-    def __call__(self, a: Any, b: Any) -> jax.Array:
-        gap = _difference(a, b)
+    def _pair(self, x: Points, y: Points) -> jax.Array:
+        gap = _difference(x, y)
         return self._profile(jnp.sum((gap * self._scale(len(gap))) ** 2))
 
     def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
@@ -80,7 +80,11 @@ class Gaussian(Radial):
 
 
 class Laplacian(Radial):
-    """k(a, b) = exp(-‖a - b‖ / ℓ). scikit-learn's is the one with `metric="manhattan"`."""
+    """k(a, b) = exp(-‖a - b‖ / ℓ). scikit-learn's is the one with `metric="manhattan"`.
+
+    >>> print(f"{kx.kernels.Laplacian(5.0)([0, 0], [3, 4]):.4f}")
+    0.3679
+    """
 
     metric: str = static("euclidean", kw_only=True)
 
@@ -93,11 +97,10 @@ class Laplacian(Radial):
     def _is_smooth(self) -> bool:
         return False
 
-    def __call__(self, a: Any, b: Any) -> jax.Array:
-        self._check(Checks(), "kernel")
+    def _pair(self, x: Points, y: Points) -> jax.Array:
         if self.metric == "euclidean":
-            return super().__call__(a, b)
-        gap = _difference(a, b)
+            return super()._pair(x, y)
+        gap = _difference(x, y)
         return jnp.exp(-jnp.sum(jnp.sign(gap) * gap * self._scale(len(gap))))
 
     def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
@@ -111,39 +114,12 @@ class Laplacian(Radial):
         return jnp.exp(-manhattan_distances(rows, cols, self._scale(rows.shape[1])))
 
 
-class Matern(Radial):
-    """Matérn's kernel of smoothness ν, which is one of 1/2, 3/2, 5/2, ...
-
-    With s = √(2ν) ‖a - b‖ / ℓ, the first three are e⁻ˢ, (1 + s) e⁻ˢ and (1 + s + s²/3) e⁻ˢ.
-    See Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), chapter 4.
-    """
-
-    nu: float = static(1.5, kw_only=True)
-
-    def _check(self, checks: Checks, name: str) -> None:
-        if not (isinstance(self.nu, int | float) and self.nu > 0 and self.nu % 1 == 0.5):
-            raise ValueError(f"{name}.nu must be 0.5, 1.5, 2.5, ..., but is {self.nu!r}.")
-
-    def _is_smooth(self) -> bool:
-        return self.nu > 1
-
-    def _profile(self, squared: jax.Array) -> jax.Array:
-        self._check(Checks(), "kernel")
-        if self.nu == 0.5:
-            return jnp.exp(-safe_sqrt(squared))
-        # Near 0 the series in r² keeps the second derivative that the square root would lose.
-        near = squared < jnp.finfo(squared.dtype).eps ** (2 / 3) / 4
-        s = jnp.sqrt(2 * self.nu * jnp.where(near, 1, jnp.minimum(squared, 1e6)))
-        order, polynomial = int(self.nu), jnp.ones_like(s)
-        for power in range(order, 0, -1):
-            ratio = 2 * (order - power + 1) / (power * (2 * order - power + 1))
-            polynomial = 1 + ratio * s * polynomial
-        slope = self.nu / (2 * (self.nu - 1))
-        return jnp.where(near, 1 - slope * squared, polynomial * jnp.exp(-s))
-
-
 class RationalQuadratic(Radial):
-    """k(a, b) = (1 + ‖a - b‖² / 2αℓ²)^-α, a mixture of Gaussian kernels."""
+    """k(a, b) = (1 + ‖a - b‖² / 2αℓ²)^-α, a mixture of Gaussian kernels.
+
+    >>> print(f"{kx.kernels.RationalQuadratic(alpha=2.0)(0.0, 2.0):.4f}")
+    0.2500
+    """
 
     alpha: Any = positive(1.0, kw_only=True)
 
@@ -159,6 +135,9 @@ class Periodic(BlockKernel):
 
     Both parameters are one number or one a feature. The sine is taken feature by feature, since
     the sine of a Euclidean distance is not positive semidefinite.
+
+    >>> print(f"{kx.kernels.Periodic(period=7.0)(1.0, 15.0):.4f}")
+    1.0000
     """
 
     lengthscale: Any = positive(1.0)
@@ -180,8 +159,5 @@ class Periodic(BlockKernel):
         return ones_for(x)
 
 
-def _difference(a: Any, b: Any) -> jax.Array:
-    a, b = as_vector(a), as_vector(b)
-    if a.shape != b.shape:
-        raise ValueError(f"The points must be alike, but have {len(a)} and {len(b)} features.")
-    return a - b
+def _difference(x: Points, y: Points) -> jax.Array:
+    return as_matrix(x)[0] - as_matrix(y)[0]

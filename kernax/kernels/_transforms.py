@@ -11,14 +11,19 @@ from kernax._core.arrays import PyTree
 from kernax._core.checks import Checks
 from kernax._core.points import Points, as_points, count, finite_rows, require_alike
 from kernax._core.record import data
+from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._algebra import require_kernel
-from kernax.kernels._kernel import BlockKernel, Kernel, with_float_points
+from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
 from kernax.kernels._products import multiply, usable_points
 
 
 class Normalized(BlockKernel):
-    """k(a, b) / √(k(a, a) k(b, b)), and 0 for a point whose k(a, a) is 0."""
+    """k(a, b) / √(k(a, a) k(b, b)), and 0 for a point whose k(a, a) is 0.
+
+    >>> print(f"{kx.kernels.Normalized(kx.kernels.Linear())([2, 0], [3, 4]):.4f}")
+    0.6000
+    """
 
     kernel: Kernel
 
@@ -30,13 +35,18 @@ class Normalized(BlockKernel):
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         rows, cols = self.kernel._prepare(x, y)
-        return (rows, self._inverse_norms(x)), (cols, self._inverse_norms(y))
+        of_x, of_y = once_if_same(self._inverse_norms, x, y)
+        return (rows, of_x), (cols, of_y)
 
     def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
         return self.kernel._block(rows[0], cols[0]) * (rows[1][:, None] * cols[1][None, :])
 
     def _diagonal(self, x: Points) -> jax.Array:
         return jnp.sign(self._inverse_norms(x))
+
+    def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
+        factors = self.kernel._factors(rows[0], cols[0])
+        return factors and (factors[0] * rows[1][:, None], factors[1] * cols[1][:, None])
 
     def _inverse_norms(self, x: Points) -> jax.Array:
         squared = self.kernel._diagonal(x)
@@ -72,7 +82,8 @@ class Centered(BlockKernel):
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         kernel, shift = self._centering()
         rows, cols = kernel._prepare(x, y)
-        return (rows, shift(x)), (cols, shift(y))
+        of_x, of_y = once_if_same(shift, x, y)
+        return (rows, of_x), (cols, of_y)
 
     def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
         # Recentring changes how points are prepared, never how prepared points are combined.
@@ -91,13 +102,13 @@ class Centered(BlockKernel):
     def _centering(self) -> tuple[Kernel, Callable[[Points], jax.Array]]:
         """A kernel k and a function s for which this one is k(a, b) - s(a) - s(b)."""
         sample, weights = self._sample(Checks())
-        sample, _ = usable_points(self.kernel, sample, weights)
+        sample, usable = usable_points(self.kernel, sample, weights)
         kernel, shares = self.kernel._recentered(sample, weights), weights / weights.sum()
 
         def mean(points: Points) -> jax.Array:
             return multiply(kernel, *kernel._prepare(points, sample), shares)
 
-        overall = shares @ mean(sample)
+        overall = nan_unless(jnp.all(usable | (weights == 0)), shares @ mean(sample))
         return kernel, lambda points: mean(points) - overall / 2
 
 
@@ -121,8 +132,7 @@ class Mapped(BlockKernel):
             raise TypeError(f"{name}.fn must be a function of one point, but is {self.fn!r:.80}.")
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
-        images = self._images(x)
-        return self.kernel._prepare(images, images if y is x else self._images(y))
+        return self.kernel._prepare(*once_if_same(self._images, x, y))
 
     def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
         return self.kernel._block(rows, cols)

@@ -50,8 +50,9 @@ class Function(Record):
     def __call__(self, x: Points) -> jax.Array:
         checks = Checks()
         check_kernel(checks, self.kernel)
+        self.kernel._check_points(checks, "points", self.points, _unused(self.coefficients))
         x, finite = check_points(self.kernel, "x", x, like=self.points)
-        values, finite = _evaluate(self, x, checks.valid & finite, skip_zeros=_is_eager(self, x))
+        values, finite = evaluate(self, x, checks.valid & finite, skip_zeros=is_eager(self, x))
         require_finite_result("The function", finite)
         return values
 
@@ -70,6 +71,9 @@ class Function(Record):
             points = concatenate([self.points, other.points])
             coefficients = jnp.concatenate([self.coefficients, other.coefficients])
         return Function(self.kernel, points, nan_unless(same, coefficients))
+
+    def __radd__(self, other: int) -> "Function":
+        return self if type(other) is int and other == 0 else NotImplemented  # `sum` starts at 0.
 
     def __mul__(self, factor: ArrayLike) -> "Function":
         factor = as_real("A function's factor", factor)
@@ -127,13 +131,19 @@ def same_space(f: Function, g: Function) -> Any:
     return checks.valid
 
 
-def _is_eager(f: Function, x: Points) -> bool:
+def is_eager(f: Function, x: Points) -> bool:
     """Whether nothing can ask for a gradient. A user's code might hide a tracer in a closure."""
     return not any_traced((f, x)) and is_built_in(f.kernel)
 
 
+def _unused(coefficients: Any) -> Any:
+    """The rows whose coefficients are all 0."""
+    zero = on_host(coefficients) == 0
+    return zero if zero.ndim == 1 else zero.all(axis=1)
+
+
 @compiled("skip_zeros")
-def _evaluate(f: Function, x: Points, sound: Any, skip_zeros: bool) -> tuple[jax.Array, Any]:
+def evaluate(f: Function, x: Points, sound: Any, skip_zeros: bool) -> tuple[jax.Array, Any]:
     coefficients = f.coefficients
     if not count(x) or not count(f.points):
         return jnp.zeros((count(x), *coefficients.shape[1:]), coefficients.dtype), True

@@ -1,0 +1,168 @@
+"""The kernels that the suite runs over. A new kernel adds one line to `CASES`."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from scipy import integrate, interpolate
+from sklearn.gaussian_process import kernels as gp
+from sklearn.metrics import pairwise
+
+import kernax as kx
+from kernax import kernels as k
+
+N = 7
+_rng = np.random.default_rng(0)
+
+
+def _with_twin(points):
+    """The last point repeats the first, so that every case meets distance 0 off the diagonal."""
+    points[-1] = points[0]
+    return points
+
+
+NARROW = _with_twin(_rng.uniform(0, 2, (N, 3)).astype(np.float32))
+WIDE = _with_twin(_rng.uniform(0, 1, (N, 9)).astype(np.float32))  # Takes the matrix product.
+INDICES = _with_twin(_rng.permutation(N))
+TABLE = pairwise.rbf_kernel(_rng.normal(size=(N, 2)))
+SCALES = np.linspace(0.5, 2, 9)
+
+
+class Case(NamedTuple):
+    kernel: Callable[[Any], k.Kernel]
+    """The kernel for a parameter near 1."""
+    expected: Callable[[float, Any], np.ndarray]
+    """Its Gram matrix on `points`, in float64, by other means."""
+    points: Any = NARROW
+    encode: Callable[[Any], Any] | None = None
+    """For points that need it. The last but one is the largest, and so sets the padding."""
+
+
+class Cauchy(k.Kernel):
+    width: float = kx.positive(1.0)
+
+    def __call__(self, a, b):
+        return 1 / (1 + jnp.sum((a - b) ** 2) / self.width**2)
+
+
+def pairs(value):
+    """A reference from a function of the parameter and two points."""
+    return lambda v, x: np.array([[value(v, a, b) for b in x] for a in x], float)
+
+
+def separable(factor):
+    return pairs(lambda v, a, b: math.prod(map(factor, [v] * len(a), a, b)))
+
+
+def rbf(v, x):
+    return gp.RBF(v)(x)
+
+
+def normalized(matrix):
+    norms = np.sqrt(np.diag(matrix))
+    return matrix / np.outer(*[np.where(norms > 0, norms, 1)] * 2)
+
+
+def _matern(nu, points=NARROW):
+    return Case(lambda v: k.Matern(v, nu=nu), lambda v, x: gp.Matern(v, nu=nu)(x), points)
+
+
+def _centered(v, x):
+    shift = np.eye(N) - np.outer(np.ones(N), [1 / 6, 2 / 6, 3 / 6] + [0] * (N - 3))
+    return shift @ (rbf(v, x) + x @ x.T) @ shift.T
+
+
+def _spline(v, a, b):
+    return 1 + a * b + integrate.quad(lambda t: (a - t) * (b - t), 0, min(a, b))[0]
+
+
+def _bspline(degree):
+    basis = interpolate.BSpline.basis_element(np.arange(degree + 2) - (degree + 1) / 2, False)
+    reference = separable(lambda v, a, b: np.nan_to_num(basis((a - b) / v)))
+    return Case(lambda v: k.BSpline(v, degree=degree), reference)
+
+
+def _heat(t, a, b):
+    n = np.arange(-200, 201)
+    return np.sum(np.exp(-(n**2) * t) * np.cos(n * (a - b)))
+
+
+def _sine(t, a, b):
+    n = np.arange(1, 201)
+    return np.sum(np.exp(-(n**2) * t) * np.sin(n * a) * np.sin(n * b))
+
+
+def _anova(v, a, b):
+    return sum(map(math.prod, itertools.combinations(np.exp(-((a - b) ** 2) / (2 * v * v)), 2)))
+
+
+CASES = {
+    "Linear": Case(lambda v: v * k.Linear(), lambda v, x: v * pairwise.linear_kernel(x)),
+    "Constant": Case(k.Constant, lambda v, x: np.full((N, N), v)),
+    "Polynomial": Case(
+        lambda v: k.Polynomial(3, offset=v, scale=v / 2),
+        lambda v, x: pairwise.polynomial_kernel(x, degree=3, gamma=v / 2, coef0=v),
+    ),
+    "Gaussian": Case(k.Gaussian, rbf),
+    "Gaussian, wide": Case(lambda v: k.Gaussian(v * SCALES), lambda v, x: rbf(v * SCALES, x), WIDE),
+    "from_gamma": Case(k.Gaussian.from_gamma, lambda v, x: pairwise.rbf_kernel(x, gamma=v)),
+    "Laplacian": Case(k.Laplacian, lambda v, x: gp.Matern(v, nu=0.5)(x), WIDE),
+    "Laplacian, manhattan": Case(
+        lambda v: k.Laplacian(v, metric="manhattan"),
+        lambda v, x: pairwise.laplacian_kernel(x, gamma=1 / v),
+        WIDE,
+    ),
+    "Matern 0.3": _matern(0.3),
+    "Matern 1.5": _matern(1.5, WIDE),
+    "Matern 2": _matern(2, WIDE),
+    "RationalQuadratic": Case(
+        lambda v: k.RationalQuadratic(v, alpha=2 * v),
+        lambda v, x: gp.RationalQuadratic(v, 2 * v)(x),
+    ),
+    "Periodic": Case(
+        lambda v: k.Periodic(v, period=1.5 * v),
+        lambda v, x: math.prod(gp.ExpSineSquared(v, 1.5 * v)(f[:, None]) for f in x.T),
+    ),
+    "Spline": Case(lambda v: k.Spline(), separable(_spline)),
+    "BSpline 1": _bspline(1),
+    "BSpline 5": _bspline(5),
+    # The suite's parameters lie on both sides of time 1, where the series changes.
+    "Circle": Case(k.Circle, separable(_heat), 5 * NARROW[:, :2] - 3),
+    "Circle, sine": Case(lambda v: k.Circle(v, kind="sine"), separable(_sine), NARROW[:, :1] * 3),
+    "ANOVA": Case(lambda v: k.ANOVA(k.Gaussian(v), 2), pairs(_anova)),
+    "Precomputed": Case(
+        lambda v: k.Precomputed(v * TABLE), lambda v, i: v * TABLE[np.ix_(i, i)], INDICES
+    ),
+    "a user's": Case(Cauchy, pairs(lambda v, a, b: 1 / (1 + np.sum((a - b) ** 2) / v**2))),
+    "algebra": Case(
+        lambda v: (k.Gaussian(v) + v) * k.Linear() ** 2 + k.Exp(v * k.Gaussian()),
+        lambda v, x: (rbf(v, x) + v) * (x @ x.T) ** 2 + np.exp(v * rbf(1, x)),
+    ),
+    "Normalized": Case(
+        lambda v: k.Normalized(k.Polynomial(2, offset=v)),
+        lambda v, x: normalized((x @ x.T + v) ** 2),
+    ),
+    "Centered": Case(
+        lambda v: k.Centered(k.Gaussian(v) + k.Linear(), NARROW[:3], weights=[1, 2, 3]), _centered
+    ),
+    "Mapped": Case(
+        lambda v: k.Mapped(k.Gaussian(), _layer, {"w": v}), lambda v, x: rbf(1, np.tanh(v * x))
+    ),
+    "TensorProduct": Case(
+        lambda v: k.TensorProduct(k.Gaussian(v), k.Precomputed(TABLE)),
+        lambda v, x: rbf(v, x[0]) * TABLE[np.ix_(x[1], x[1])],
+        (NARROW, INDICES),
+    ),
+    "DirectSum": Case(
+        lambda v: k.DirectSum(k.Gaussian(v), k.Linear()),
+        lambda v, x: rbf(v, x[0]) + x[1] @ x[1].T,
+        (NARROW, WIDE),
+    ),
+}
+
+
+def _layer(params, a):
+    return jnp.tanh(params["w"] * a)

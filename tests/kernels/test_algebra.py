@@ -1,0 +1,137 @@
+"""The closure rules, tables and users' own kernels."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import kernax as kx
+from kernax import kernels as k
+from tests.kernels.cases import Cauchy
+
+
+class Dot(k.Kernel):
+    def __call__(self, a, b):
+        return jnp.sum(a * b)
+
+
+class Lookup(k.Kernel):
+    table: jax.Array
+
+    def __call__(self, a, b):
+        return self.table[a] @ self.table[b]
+
+
+def test_numbers_of_any_kind_scale_a_kernel():
+    for factor in (2, np.float32(2), np.array(2.0), jnp.array(2.0)):
+        assert (factor * k.Linear())(3.0, 1.0) == (k.Linear() * factor)(3.0, 1.0) == 6
+    assert sum([k.Linear(), k.Linear(), 1])(3.0, 1.0) == 7
+
+
+def test_a_power_must_be_whole():
+    with pytest.raises(TypeError, match="must be an integer"):
+        k.Linear() ** 0.5
+    with pytest.raises(ValueError, match="at least 0"):
+        k.Linear() ** -1
+
+
+def test_tuple_kernels_need_tuples():
+    with pytest.raises(TypeError, match="one part for each of its 2"):
+        kx.gram(k.TensorProduct(k.Linear(), k.Linear()), np.ones((3, 2)))
+
+
+def test_normalized_is_zero_at_the_origin_with_a_finite_gradient():
+    x, kernel = np.float32([[0, 0], [3, 4]]), k.Normalized(k.Linear())
+    assert_allclose(kx.gram(kernel, x), [[0, 0], [0, 1]], rtol=1e-6)
+    assert np.isfinite(jax.grad(lambda x: kx.gram(kernel, x).sum())(x)).all()
+
+
+def test_centered_survives_an_offset_and_ignores_rows_of_weight_zero():
+    kernel = k.Centered(k.Linear(), [1e4, 1e4 + 2, np.nan], weights=[1, 1, 0])
+    assert_allclose(kx.gram(kernel, [1e4, 1e4 + 4]), [[1, -3], [-3, 9]])
+
+
+def test_centered_refuses_a_sample_on_which_the_kernel_is_undefined():
+    logarithmic = k.Mapped(k.Linear(), jnp.log)
+    with pytest.raises(ValueError, match="not finite"):
+        kx.gram(k.Centered(logarithmic, [1.0, -1.0], weights=[2, 1]), [2.0])
+    matrix = kx.gram(k.Centered(logarithmic, [1.0, -1.0], weights=[2, 0]), [2.0])
+    assert_allclose(matrix, [[np.log(2) ** 2]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("index", [3, -1])
+def test_an_index_outside_a_table_is_refused(index):
+    kernel = k.Precomputed(np.eye(3))
+    for call in (
+        lambda: kx.gram(kernel, [2], [index]),
+        lambda: kernel(2, index),
+        lambda: kx.rkhs.Function(kernel, [index], [1.0])([2]),
+    ):
+        with pytest.raises(ValueError, match="indices from 0 to 2"):
+            call()
+    traced = jax.jit(lambda i: kx.gram(kernel, [2], i))(np.array([2, index]))
+    assert_allclose(traced, [[1, np.nan]])
+
+
+def test_a_table_may_have_new_points_as_extra_rows():
+    kernel = k.Precomputed([[2, 1], [1, 2], [5, 7]])
+    assert kx.gram(kernel, [0, 1], [2]).tolist() == [[5], [7]]
+    with pytest.raises(ValueError, match="not finite"):
+        kx.gram(kernel, [2])
+
+
+@pytest.mark.parametrize(
+    ("matrix", "x", "error", "cause"),
+    [
+        ([[1, 0], [1, 1]], [0], ValueError, "symmetric"),
+        (np.ones((2, 3)), [0], ValueError, "must be square"),
+        (np.eye(2), np.eye(2), TypeError, "integer indices"),
+    ],
+)
+def test_bad_tables_are_refused(matrix, x, error, cause):
+    with pytest.raises(error, match=cause):
+        kx.gram(k.Precomputed(matrix), x)
+
+
+def test_a_users_kernel_gets_integer_features_as_floats():
+    assert kx.gram(Dot(), np.int32([100_000])) == 1e10
+    assert_allclose((2 * Cauchy())(np.uint8(0), np.uint8(200)), 2 / 40_001)
+
+
+def test_a_users_kernel_gets_indices_as_integers():
+    table = np.arange(6.0).reshape(3, 2)
+    assert_allclose(kx.gram(Lookup(table), [2, 0]), table[[2, 0]] @ table[[2, 0]].T)
+
+
+def test_a_users_kernel_takes_dicts_and_built_in_parts():
+    class Fields(k.Kernel):
+        part: k.Kernel
+
+        def __call__(self, a, b):
+            return self.part(a["x"], b["x"]) * (a["group"] == b["group"])
+
+    x = {"x": [1.0, 2.0, 3.0], "group": [0, 0, 1]}
+    assert kx.gram(Fields(k.Linear()), x).tolist() == [[1, 2, 0], [2, 4, 0], [0, 0, 9]]
+
+
+@pytest.mark.parametrize(("parent", "value"), [(k.Linear, 2), (k.Gaussian, np.exp(-0.5))])
+def test_a_subclass_may_extend_a_built_in_formula(parent, value):
+    class Doubled(parent):
+        def __call__(self, a, b):
+            return 2 * super().__call__(a, b)
+
+    assert_allclose(kx.gram_matvec(Doubled(), [1.0], [2.0], [1.0]), [2 * value], rtol=1e-6)
+
+
+def test_a_users_mistakes_are_named():
+    class Unsummed(k.Kernel):
+        def __call__(self, a, b):
+            return a * b
+
+    with pytest.raises(ValueError, match="must be one number"):
+        kx.gram(Unsummed(), np.ones((2, 2)))
+    with pytest.raises(TypeError, match="is the class Gaussian"):
+        kx.gram(k.Gaussian, [0.0])
+    with pytest.raises(ValueError, match="width must be positive"):
+        kx.gram(k.Exp(Cauchy(-1)), [0.0])
