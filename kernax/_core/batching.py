@@ -5,10 +5,14 @@ every step. These reductions give one value for the whole batch instead, so they
 where doing more than a member needs is harmless.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
+import jax.extend
 import jax.numpy as jnp
+
+T = TypeVar("T")
 
 
 @jax.custom_batching.custom_vmap
@@ -29,3 +33,21 @@ def batch_max(count: Any) -> jax.Array:
 def batch_any(flag: Any) -> jax.Array:
     """Whether any of `flag` is true in any member of any enclosing `vmap`."""
     return _batch_max(jnp.any(flag))
+
+
+def solve_apart(solver: Callable[[], T]) -> T:
+    """`solver()`, cut off from every derivative, and run member by member under `vmap` on a CPU.
+
+    In lockstep all members would take as many steps as the slowest, which only the width of an
+    accelerator repays.
+    """
+    # Tracing turns whatever the solver closes over into arguments, even within a user's kernel.
+    program, shapes = jax.make_jaxpr(solver, return_shape=True)()
+
+    def run(constants: list[Any]) -> list[Any]:
+        return jax.extend.core.jaxpr_as_fun(program.replace(consts=constants))()
+
+    if jax.default_backend() == "cpu":
+        run = jax.custom_batching.sequential_vmap(run)
+    results = run(jax.lax.stop_gradient(list(program.consts)))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.flatten_util import ravel_pytree
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 def exact_products(function: F) -> F:
@@ -31,3 +34,27 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
         return cast(F, jax.jit(exact_products(core), static_argnames=static_argnames))
 
     return decorate
+
+
+def as_one_routine(loop: Callable[..., T], *arguments: Any) -> T:
+    """`loop(*arguments)` on small arrays, which XLA is asked to compile as one routine on a CPU.
+
+    Otherwise each operation in it is dispatched by itself, which takes several times as long as
+    the work. XLA does this unasked for the tiniest loops only. The loop must hold nothing but
+    elementwise operations, reductions and slices. Its integers must be below 2²⁴.
+    """
+    if jax.default_backend() != "cpu":
+        return loop(*arguments)
+    # One buffer in and one out: XLA's emitter cannot take every list of operands.
+    packed, unpack = ravel_pytree(arguments)
+    restore: list[Any] = []
+
+    def routine(packed: jax.Array) -> jax.Array:
+        with set_xla_metadata(xla_cpu_small_call="false", inlineable="true"):
+            result, undo = ravel_pytree(loop(*unpack(packed)))
+        restore.append(undo)
+        return result
+
+    with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
+        result = jax.jit(routine)(packed)
+    return restore[0](result)

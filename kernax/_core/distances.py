@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
@@ -34,7 +33,7 @@ class Vectors(Record):
     raw: Any = data()
     """`(n, d)`, as given. None once the product is known to be enough."""
     centered: Any = data()
-    """`(n, d)`, moved and scaled, or None if d is small. Without `raw` it carries the norms too."""
+    """`(n, d)`, moved and scaled, or None if d is small."""
     norms: Any = data()
     """`(n,)`, the squared norms of `centered`."""
     smooth: bool = static()
@@ -42,7 +41,7 @@ class Vectors(Record):
 
     @property
     def n_features(self) -> int:
-        return self.centered.shape[-1] - 2 if self.raw is None else self.raw.shape[-1]
+        return (self.centered if self.raw is None else self.raw).shape[-1]
 
 
 def prepare_vectors(
@@ -69,7 +68,9 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
     if a.centered is None:
         return from_differences()
     if a.raw is None:
-        return a.centered @ b.centered.T
+        # One product gives the whole distance: [a, ‖a‖², 1]·[-2b, 1, ‖b‖²].
+        left = jnp.column_stack([a.centered, a.norms, jnp.ones_like(a.norms)])
+        return left @ jnp.column_stack([-2 * b.centered, jnp.ones_like(b.norms), b.norms]).T
     norms = a.norms[:, None] + b.norms[None, :]
     product = norms - 2 * (a.centered @ b.centered.T)
     sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)
@@ -117,15 +118,9 @@ def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, c
     def candidates(tree: PyTree) -> list[Vectors]:
         return list(filter(is_candidate, jax.tree.leaves(tree, is_leaf=is_candidate)))
 
-    def unguarded(tree: PyTree, *, left: bool) -> PyTree:
-        def extend(v: Vectors) -> Vectors:
-            """[a, ‖a‖², 1]·[-2b, 1, ‖b‖²] is the whole squared distance."""
-            norms, ones = v.norms[:, None], jnp.ones_like(v.norms)[:, None]
-            parts = [v.centered, norms, ones] if left else [-2 * v.centered, ones, norms]
-            return v.replace(raw=None, centered=jnp.concatenate(parts, axis=1), norms=None)
-
+    def unguarded(tree: PyTree) -> PyTree:
         return jax.tree.map(
-            lambda v: extend(v) if is_candidate(v) else v, tree, is_leaf=is_candidate
+            lambda v: v.replace(raw=None) if is_candidate(v) else v, tree, is_leaf=is_candidate
         )
 
     # Two points are close only if their norms are alike, so one side's being small is enough.
@@ -134,10 +129,10 @@ def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, c
         & jnp.isfinite(a.norms.max() + b.norms.max())
         for a, b in zip(candidates(rows), candidates(cols), strict=True)
     ]
-    if not small or count(rows) * count(cols) <= np.prod(tile_shape()):  # Not worth compiling.
+    if not small or max(count(rows), count(cols)) <= tile_shape()[0]:  # Not worth compiling twice.
         return loop(rows, cols)
     return jax.lax.cond(
         batch_any(~jnp.stack(small)),
         lambda: loop(rows, cols),
-        lambda: loop(unguarded(rows, left=True), unguarded(cols, left=False)),
+        lambda: loop(unguarded(rows), unguarded(cols)),
     )

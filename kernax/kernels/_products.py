@@ -57,37 +57,45 @@ def multiply(kernel: Kernel, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Ar
 
 
 def multiply_sparse(
-    kernel: Kernel, rows: PyTree, cols: PyTree, v: jax.Array, *, width: int, n_rows: Any = None
+    kernel: Kernel,
+    rows: PyTree,
+    cols: PyTree,
+    v: jax.Array,
+    *,
+    width: int,
+    only: tuple[jax.Array, jax.Array] | None = None,
 ) -> jax.Array:
     """K @ v at the cost of v's non-zero rows, taken `width` at a time. It has no reverse mode.
 
-    Only the first `n_rows` of the result, which may be traced, are sure to be computed.
+    `only` comes from `marked_first`, and names the rows of the result that must be computed.
     """
     if factors := kernel._factors(rows, cols):
         return factors[0] @ (factors[1].T @ v)
     m, n = count(rows), count(cols)
     width = even_size(n, width)
-    height = even_size(m, int(np.prod(tile_shape())) // width)
+    # Short bands waste little on a few wanted rows.
+    height = even_size(m, int(np.prod(tile_shape())) // width // (1 if only is None else 4))
     order, n_used = marked_first(jnp.any(v.reshape(n, -1) != 0, axis=1))
-    v = split_blocks(rows_at(v, order), width, zeros=True)
-    order = split_blocks(order, width)
+    v, order = split_blocks(rows_at(v, order), width, zeros=True), split_blocks(order, width)
+    n_tiles = n_blocks(batch_max(n_used), order.shape[1])
 
     def loop(rows: PyTree, cols: PyTree) -> jax.Array:
-        cols = rows_at(cols, order)
+        def band(some: PyTree) -> jax.Array:
+            def add_tile(j: jax.Array, total: jax.Array) -> jax.Array:
+                return total + tile_product(kernel, some, rows_at(cols, order[j]), v[j])
+
+            zero = jnp.zeros((count(some), *v.shape[2:]), v.dtype)
+            return jax.lax.fori_loop(0, n_tiles, add_tile, zero)
+
+        if only is None or height == m:
+            return map_blocks(band, rows, height)
 
         def write_band(i: jax.Array, product: jax.Array) -> jax.Array:
-            start = jnp.minimum(i * height, m - height)
-            some = slice_rows(rows, start, height)
+            wanted = slice_rows(only[0], i * height, height)
+            return product.at[wanted].set(band(rows_at(rows, wanted)), mode="promise_in_bounds")
 
-            def add_tile(j: jax.Array, total: jax.Array) -> jax.Array:
-                return total + tile_product(kernel, some, *rows_at((cols, v), j))
-
-            n_tiles = n_blocks(batch_max(n_used), order.shape[1])
-            band = jax.lax.fori_loop(0, n_tiles, add_tile, jnp.zeros_like(product[:height]))
-            return jax.lax.dynamic_update_slice_in_dim(product, band, start, 0)
-
-        n_bands = n_blocks(m if n_rows is None else batch_max(n_rows), height)
-        return jax.lax.fori_loop(0, n_bands, write_band, jnp.zeros((m, *v.shape[2:]), v.dtype))
+        zero = jnp.zeros((m, *v.shape[2:]), v.dtype)
+        return jax.lax.fori_loop(0, n_blocks(batch_max(only[1]), height), write_band, zero)
 
     return without_needless_guards(loop, rows, cols)
 

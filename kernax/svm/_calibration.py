@@ -1,0 +1,182 @@
+"""Probabilities from a classifier's decisions."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import ArrayLike
+from kernax._core.batching import solve_apart
+from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.checks import Checks, require_type
+from kernax._core.compile import compiled
+from kernax._core.points import Points
+from kernax._core.record import Record
+from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax.kernels._inputs import check_sample
+from kernax.svm._labels import class_totals, decode_labels, encode_labels
+from kernax.svm._models import Classifier
+from kernax.svm._one_vs_one import as_square, pairs
+
+_MAX_STEPS = 100
+
+
+class CalibratedClassifier(Record):
+    """The result of `calibrate`. A machine's decision d gives the probability σ(slope d + bias)."""
+
+    model: Classifier
+    slope: jax.Array
+    bias: jax.Array
+    info: Info
+
+    @property
+    def classes(self) -> jax.Array:
+        return self.model.classes
+
+    def predict_proba(self, x: Points) -> jax.Array:
+        """`(m, n_classes)` probabilities, in the order of `classes`."""
+        return _probabilities(self, self.model.machine_decisions(x))
+
+    def predict(self, x: Points) -> jax.Array:
+        """The most probable labels, which near a boundary may differ from the model's own."""
+        probabilities = self.predict_proba(x)
+        sound = jnp.isfinite(probabilities).all(axis=1)
+        return decode_labels(self.classes, probabilities.argmax(axis=1), sound)
+
+    def decision_function(self, x: Points) -> jax.Array:
+        """The model's own decisions."""
+        return self.model.decision_function(x)
+
+
+def calibrate(
+    model: Classifier, x: Points, y: ArrayLike, *, weights: ArrayLike | None = None
+) -> CalibratedClassifier:
+    """Add `predict_proba` to a classifier, by Platt's scaling on rows that it was not fitted to.
+
+    Each binary machine gets a sigmoid, fitted to Platt's smoothed targets. One-vs-one
+    probabilities are then coupled by the second method of Wu, Lin and Weng, JMLR 5 (2004), as in
+    LIBSVM, and one-vs-rest ones are normalised. Every class must occur in `y`.
+
+    >>> model = kx.svm.svc(kx.kernels.Linear(), [0, 1, 2, 3], [0, 0, 1, 1])
+    >>> calibrated = kx.svm.calibrate(model, [0.5, 2.5], [0, 1])
+    >>> print(calibrated.predict_proba([1.5, 2.5]).round(2))
+    [[0.5  0.5 ]
+     [0.33 0.67]]
+    """
+    require_type("model", model, Classifier, "kx.svm.svc(kernel, x, y)")
+    checks = Checks()
+    x, weights, _ = check_sample(checks, model._expansion.kernel, x, weights)
+    classes, labels = encode_labels(checks, y, weights, model.classes)
+    checks.require(
+        class_totals(labels, weights, len(classes)) > 0,
+        "y must hold every class of the model with positive weight, but lacks one.",
+    )
+    calibrated = _calibrate(model, model.machine_decisions(x), labels, weights, checks.valid)
+    report("calibrate", calibrated.info)
+    return calibrated
+
+
+@compiled()
+def _calibrate(
+    model: Classifier, decisions: jax.Array, labels: jax.Array, weights: jax.Array, valid: Any
+) -> CalibratedClassifier:
+    k = len(model.classes)
+    if model._labels is not None:
+        negative, positive = pairs(k)
+    else:  # -1 stands for all of the other classes.
+        negative, positive = (
+            jnp.full(k, -1)[-decisions[0].size :],
+            jnp.arange(k)[-decisions[0].size :],
+        )
+
+    def machine(arguments: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+        values, a, b = arguments
+        counts = weights * ((labels == b) | (labels == a) | (a < 0))
+        return _fit_sigmoid(
+            jnp.where(weights > 0, values, jnp.nan_to_num(values)), labels == b, counts
+        )
+
+    columns = decisions.reshape(len(labels), -1).T
+    fitted, steps, residual = jax.lax.map(machine, (columns, negative, positive))
+    valid = valid & jnp.isfinite(residual).all() & (model.info.status != Status.INVALID_INPUT)
+    converged = residual.max() <= _tolerance(residual)
+    info = make_info(valid=valid, converged=converged, steps=steps.sum(), residual=residual.max())
+    slope, bias = nan_unless(valid, fitted.T.reshape(2, *decisions.shape[1:]))
+    return CalibratedClassifier(model, slope, bias, info)
+
+
+class _Newton(NamedTuple):
+    point: jax.Array  # the slope and the bias
+    decrement: jax.Array  # the size of the last step, in the Hessian's norm
+    steps: jax.Array
+
+
+def _fit_sigmoid(
+    values: jax.Array, positive: jax.Array, weights: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The slope and the bias that minimise the cross-entropy, the steps taken, and the residual."""
+    ups, downs = weights @ positive, weights @ ~positive
+    targets = jnp.where(positive, (ups + 1) / (ups + 2), 1 / (downs + 2))
+    shares = weights / weights.sum()
+    # Standardised decisions keep the 2 × 2 Hessian well conditioned.
+    mean = jax.lax.stop_gradient(shares @ values)
+    spread = jax.lax.stop_gradient(jnp.sqrt(shares @ (values - mean) ** 2))
+    spread = jnp.where(spread > 1e-6 * jnp.abs(mean), spread, jnp.inf)
+    design = jnp.stack([(values - mean) / spread, jnp.ones_like(values)])
+
+    def gradient(point: jax.Array) -> jax.Array:
+        return design @ (shares * (jax.nn.sigmoid(point @ design) - targets))
+
+    def solve(hessian_times: Any, b: jax.Array) -> jax.Array:
+        hessian = jax.vmap(hessian_times)(jnp.eye(2))
+        return jnp.linalg.solve(hessian + 1e-12 * jnp.eye(2), b)
+
+    def step(state: _Newton) -> _Newton:
+        slope, hessian_times = jax.linearize(gradient, state.point)
+        direction = -solve(hessian_times, slope)
+        # The longest halved step at whose end the loss still falls, or has only just turned.
+        lengths = 0.5 ** jnp.arange(20)
+        ends = jax.vmap(lambda t: gradient(state.point + t * direction) @ direction)(lengths)
+        length = lengths[jnp.argmax(ends <= -0.25 * slope @ direction)]
+        decrement = jnp.sqrt(jnp.abs(slope @ direction))
+        return _Newton(state.point + length * direction, decrement, state.steps + 1)
+
+    start = _Newton(
+        jnp.array([0, jnp.log((ups + 1) / (downs + 1))]), jnp.ones_like(ups), jnp.int32(0)
+    )
+    end = solve_apart(
+        lambda: jax.lax.while_loop(
+            lambda s: (s.decrement > _tolerance(values)) & (s.steps < _MAX_STEPS), step, start
+        )
+    )
+    slope, bias = jax.lax.custom_root(gradient, end.point, lambda _, found: found, solve)
+    return jnp.stack([slope / spread, bias - slope * mean / spread]), end.steps, end.decrement
+
+
+def _tolerance(like: jax.Array) -> Any:
+    return jnp.finfo(like.dtype).eps ** 0.6
+
+
+@compiled()
+def _probabilities(calibrated: CalibratedClassifier, decisions: jax.Array) -> jax.Array:
+    logits = decisions * calibrated.slope[None] + calibrated.bias[None]
+    if logits.ndim == 1:
+        return jax.nn.sigmoid(jnp.stack([-logits, logits], axis=1))
+    if calibrated.model._labels is None:
+        return jax.nn.softmax(jax.nn.log_sigmoid(logits), axis=1)
+    k = len(calibrated.classes)
+    return map_blocks(
+        lambda block: _couple(block, k), logits, max(16, 512 * tile_shape()[1] // k**2)
+    )
+
+
+def _couple(logits: jax.Array, k: int) -> jax.Array:
+    """The p that sum to 1 and minimise Σ (rⱼᵢ pᵢ - rᵢⱼ pⱼ)², where rᵢⱼ is P(i | i or j)."""
+    identity = jnp.eye(k)[None]
+    wins = jnp.clip(jax.nn.sigmoid(as_square(logits, k, jnp.negative)), 1e-7, 1 - 1e-7)
+    wins = wins * (1 - identity)
+    matrix = identity * jnp.sum(wins**2, axis=1, keepdims=True) - wins * wins.mT
+    # On the simplex adding 11ᵀ changes nothing, and it makes the matrix definite.
+    p = jnp.linalg.solve(matrix + 1, jnp.ones((len(logits), k, 1)))[..., 0]
+    p = jnp.maximum(p, 0)
+    return p / p.sum(axis=1, keepdims=True)

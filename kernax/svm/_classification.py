@@ -1,0 +1,129 @@
+"""C-SVC and ν-SVC: the public functions and their checks."""
+
+from typing import Any
+
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, namespace
+from kernax._core.checks import Checks, require_choice
+from kernax._core.points import Points
+from kernax._core.status import report
+from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.svm._fitting import as_limits, as_nu, as_start
+from kernax.svm._labels import class_totals, encode_labels, weigh_classes
+from kernax.svm._models import Classifier
+from kernax.svm._multiclass import Formulation, Labelled, fit_classifier, pair_size
+
+
+def svc(
+    kernel: Kernel,
+    x: Points,
+    y: ArrayLike,
+    *,
+    C: ArrayLike = 1.0,
+    weights: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
+    class_weights: Any = None,
+    multiclass: str = "one_vs_one",
+    intercept: bool = True,
+    tol: ArrayLike = 1e-3,
+    max_steps: int | None = None,
+    init: Classifier | ArrayLike | None = None,
+    progress: bool = False,
+) -> Classifier:
+    """A support vector classifier: minimise ½‖f‖² + C Σ wᵢ max(0, 1 - yᵢ (f(xᵢ) + b)).
+
+    The dual is solved by two-level SMO, in O(n) memory and typically O(n · support) kernel
+    values. See Cortes and Vapnik, Machine Learning 20 (1995).
+
+    Args:
+        kernel: any kernel.
+        x: the n points.
+        y: `(n,)` labels, which are any numbers or booleans.
+        C: the cost of a margin error, as in LIBSVM.
+        weights: `(n,)` counts wᵢ. A mask selects a fold.
+        classes: the labels that can occur, which a traced `y` needs.
+        class_weights: factors on the weights: an array in the classes' sorted order, a dict from
+            labels, or "balanced", which gives each class the same total.
+        multiclass: "one_vs_one" or "one_vs_rest", for more than two classes.
+        intercept: whether to fit b.
+        tol: the largest violation of the optimality conditions to accept, as in LIBSVM.
+        max_steps: the most pair updates for each binary machine: by default 10⁷, or 100n.
+        init: an earlier model of the same rows, or its dual coefficients, to start from.
+        progress: whether to show a progress bar.
+
+    >>> model = kx.svm.svc(kx.kernels.Linear(), [0, 1, 2, 3], [5, 5, 7, 7], C=100)
+    >>> model.predict([0.5, 1.75]), model.support
+    (Array([5, 7], dtype=int32), Array([False,  True,  True, False], dtype=bool))
+    """
+    checks = Checks()
+    sample = check_sample(checks, kernel, x, weights)
+    sample, labelled, _ = _check_labels(checks, sample, y, classes, class_weights, multiclass)
+    formulation = Formulation(C=checks.scalar("C", C), nu=None, intercept=bool(intercept))
+    start = as_start(checks, init, labelled.coefficient_shape)
+    limits = as_limits(checks, "svc", len(sample.weights), tol, max_steps, progress)
+    model = fit_classifier(kernel, sample, labelled, formulation, start, limits)
+    report("svc", model.info)
+    return model
+
+
+def nu_svc(
+    kernel: Kernel,
+    x: Points,
+    y: ArrayLike,
+    *,
+    nu: ArrayLike = 0.5,
+    weights: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
+    class_weights: Any = None,
+    multiclass: str = "one_vs_one",
+    tol: ArrayLike = 1e-3,
+    max_steps: int | None = None,
+    init: Classifier | ArrayLike | None = None,
+    progress: bool = False,
+) -> Classifier:
+    """A classifier with at most a share ν of margin errors, and at least ν of support vectors.
+
+    ν can be at most twice the smaller class's share of the weight, in each binary machine. If it
+    is too small for classes that overlap there is no margin, and the fit is `ILL_CONDITIONED`.
+    The other arguments are those of `svc`. See Schölkopf, Smola, Williamson and Bartlett, Neural
+    Computation 12 (2000).
+
+    >>> kx.svm.nu_svc(kx.kernels.Linear(), [0, 1, 2, 3], [0, 0, 1, 1], nu=0.25).w
+    Array([2.], dtype=float32)
+    """
+    checks = Checks()
+    sample = check_sample(checks, kernel, x, weights)
+    sample, labelled, totals = _check_labels(checks, sample, y, classes, class_weights, multiclass)
+    nu = as_nu(checks, nu)
+    smallest = namespace(totals).where(totals > 0, totals, np.inf).min()
+    most = 2 * smallest / (smallest + totals.max() if labelled.pair_size else totals.sum())
+    checks.require(
+        nu <= most * (1 + 4 * np.finfo(nu.dtype).eps),
+        lambda: (
+            f"nu must be at most {most}, twice the share of the smallest class in its binary "
+            f"problem, but is {nu}. Lower it, or balance the classes with class_weights."
+        ),
+    )
+    start = as_start(checks, init, labelled.coefficient_shape)
+    limits = as_limits(checks, "nu_svc", len(sample.weights), tol, max_steps, progress)
+    model = fit_classifier(kernel, sample, labelled, Formulation(None, nu, True), start, limits)
+    report("nu_svc", model.info)
+    return model
+
+
+def _check_labels(
+    checks: Checks, sample: Sample, y: ArrayLike, classes: Any, class_weights: Any, multiclass: str
+) -> tuple[Sample, Labelled, Any]:
+    """The sample with its class weights applied, its labels, and the weight of each class."""
+    require_choice("multiclass", multiclass, ("one_vs_one", "one_vs_rest"))
+    classes, labels = encode_labels(checks, y, sample.weights, classes)
+    weights = weigh_classes(checks, class_weights, classes, labels, sample.weights)
+    totals = class_totals(labels, weights, len(classes))
+    checks.require(
+        (totals > 0).sum() >= 2,
+        "y must hold at least two classes of positive weight, but holds only one.",
+    )
+    size = pair_size(labels, len(classes)) if len(classes) > 2 and multiclass == "one_vs_one" else 0
+    return sample._replace(weights=weights), Labelled(classes, labels, size), totals

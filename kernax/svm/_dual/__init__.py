@@ -1,0 +1,1 @@
+"""The one dual problem behind LIBSVM's five machines, and its solver."""

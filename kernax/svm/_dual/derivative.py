@@ -1,0 +1,68 @@
+"""Derivatives of a solution, from the optimality conditions.
+
+Variables at a bound move with it. The free ones move so that their scores stay at the thresholds
+and the sums stay right, which is a linear system in their own Gram matrix.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.implicit import with_derivative_of
+from kernax._core.select import marked_first
+from kernax.kernels._products import multiply
+from kernax.linalg._cg import Operator, conjugate_gradients
+from kernax.svm._dual.gram import Gram
+from kernax.svm._dual.problem import Problem
+from kernax.svm._dual.solver import Solution
+
+
+def differentiable(gram: Gram, problem: Problem, solution: Solution) -> Solution:
+    """`solution`, with β and the scores as functions of the Gram matrix and the problem."""
+    constant = jax.lax.stop_gradient
+    beta, free = solution.beta, problem.free(solution.beta)
+    groups = [group & free for group in problem.groups()[: len(problem.totals)]]
+    epsilon = 0 if problem.epsilon is None else problem.epsilon
+
+    @jax.jit
+    def scores_of(beta: jax.Array) -> jax.Array:
+        return problem.targets - multiply(gram.kernel, gram.rows, gram.cols, beta)
+
+    def spread(total: jax.Array, group: jax.Array) -> jax.Array:
+        return jnp.where(group, total / jnp.maximum(group.sum(), 1), 0)
+
+    def project(v: jax.Array) -> jax.Array:
+        """The part of v that moves free variables alone, and keeps the sums."""
+        v = jnp.where(free, v, 0)
+        return v - sum(spread(jnp.where(group, v, 0).sum(), group) for group in groups)
+
+    # A row of weight 0 is at both bounds, and its score says which it would follow.
+    pull = constant(solution.scores - problem.per_row(problem.thresholds(beta, solution.scores)))
+    empty = problem.lower == problem.upper
+    at_upper = jnp.where(empty, pull > epsilon, beta > problem.upper / 2)
+    at_lower = jnp.where(empty, pull < -epsilon, beta < problem.lower / 2)
+    forced = jnp.where(free, 0, jnp.where(at_upper, problem.upper, at_lower * problem.lower))
+    for members, group, total in zip(problem.groups(), groups, problem.totals, strict=False):
+        forced += spread(total - jnp.where(members, forced, 0).sum(), group)
+    start = beta + (forced - constant(forced))
+
+    def stationarity(move: jax.Array) -> jax.Array:
+        slopes = epsilon * jnp.sign(beta) - scores_of(start + project(move))
+        return project(slopes) + move - project(move)
+
+    def solve(_: Operator, b: jax.Array) -> jax.Array:
+        fixed, only = constant(gram), marked_first(free)
+        x, error = conjugate_gradients(
+            lambda v: project(fixed.times(project(v), only)),
+            project(project(b)),
+            tol=jnp.finfo(b.dtype).eps ** 0.7,
+            max_steps=20 * only[1] + 100,
+        )
+        return jnp.where(error < 0.01, x, jnp.nan) + b - project(b)
+
+    def tangent_solve(linearized: Operator, b: jax.Array) -> jax.Array:
+        return jax.lax.custom_linear_solve(linearized, b, solve, symmetric=True)
+
+    move = jax.lax.custom_root(stationarity, jnp.zeros_like(beta), lambda _, z: z, tangent_solve)
+    moved = start + project(move)
+    scores = with_derivative_of(lambda: scores_of(moved), solution.scores)
+    return solution._replace(beta=moved, scores=scores)

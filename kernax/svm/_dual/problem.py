@@ -1,0 +1,104 @@
+"""The dual problem and its optimality conditions.
+
+    minimise ½ βᵀKβ - tᵀβ + ε‖β‖₁  subject to  lower ≤ β ≤ upper, and fixed sums of β.
+
+The β are signed: a classifier's are yᵢαᵢ. With the scores s = t - Kβ, a feasible β is optimal when
+each group has a threshold b that no variable could gain by crossing: s ∓ ε ≤ b for those that can
+rise, and s ∓ ε ≥ b for those that can fall. The thresholds are the intercepts.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.record import Record, data, static
+
+
+class Problem(Record):
+    targets: jax.Array = data()
+    lower: jax.Array = data()
+    upper: jax.Array = data()
+    totals: tuple[Any, ...] = data()
+    """The sums of β: none, one over all variables, or one over `first` and one over the rest."""
+    first: Any = data(None)
+    epsilon: Any = data(None)
+    relative: bool = static(False)
+    """Whether the answer is divided by half the distance between the two thresholds."""
+
+    def groups(self) -> list[Any]:
+        """A mask for each threshold. Without a fixed sum there is one, and it is 0."""
+        return [True] if self.first is None else [self.first, ~self.first]
+
+    def per_row(self, values: jax.Array) -> jax.Array:
+        """Each variable's value, from one for each group."""
+        return values[0] if self.first is None else jnp.where(self.first, values[0], values[1])
+
+    def rising(self, beta: jax.Array, scores: jax.Array, slack: Any = 0) -> jax.Array:
+        """The gain in raising each variable, or -∞ if it is within `slack` of its bound."""
+        if self.epsilon is not None:
+            scores = scores - jnp.where(beta >= -slack, self.epsilon, -self.epsilon)
+        return jnp.where(beta < self.upper - slack, scores, -jnp.inf)
+
+    def falling(self, beta: jax.Array, scores: jax.Array, slack: Any = 0) -> jax.Array:
+        """The loss in lowering each variable, or ∞ if it is within `slack` of its bound."""
+        if self.epsilon is not None:
+            scores = scores - jnp.where(beta > slack, self.epsilon, -self.epsilon)
+        return jnp.where(beta > self.lower + slack, scores, jnp.inf)
+
+    def extremes(self, rising: jax.Array, falling: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each group's largest gain and smallest loss. Their difference is LIBSVM's criterion."""
+        top = jnp.stack([jnp.where(group, rising, -jnp.inf).max() for group in self.groups()])
+        bottom = jnp.stack([jnp.where(group, falling, jnp.inf).min() for group in self.groups()])
+        return (top, bottom) if self.totals else (jnp.maximum(top, 0), jnp.minimum(bottom, 0))
+
+    def midpoints(self, top: jax.Array, bottom: jax.Array) -> jax.Array:
+        """The thresholds halfway between the extremes, or at the one that is finite."""
+        ends = jnp.stack([top, bottom])
+        finite = jnp.isfinite(ends) & bool(self.totals)
+        return jnp.where(finite, ends, 0).sum(axis=0) / jnp.maximum(finite.sum(axis=0), 1)
+
+    def free(self, beta: jax.Array) -> jax.Array:
+        """The variables strictly inside their box, and not at the kink."""
+        slack = _drift(beta)
+        inside = (beta > self.lower + slack) & (beta < self.upper - slack)
+        return inside if self.epsilon is None else inside & (jnp.abs(beta) > slack)
+
+    def thresholds(self, beta: jax.Array, scores: jax.Array) -> jax.Array:
+        """As in LIBSVM: the mean over a group's free variables, or else the midpoint."""
+        rising, falling = (
+            self.rising(beta, scores, _drift(beta)),
+            self.falling(beta, scores, _drift(beta)),
+        )
+        middle = self.midpoints(*self.extremes(rising, falling))
+        if not self.totals:
+            return middle
+        free = jnp.stack([self.free(beta) & group for group in self.groups()])
+        shifts = jnp.where(free, rising[None] - middle[:, None], 0)
+        return middle + shifts.sum(axis=1) / jnp.maximum(free.sum(axis=1), 1)
+
+    def unit(self, thresholds: jax.Array) -> Any:
+        """What the answer is divided by."""
+        return (thresholds[1] - thresholds[0]) / 2 if self.relative else 1.0
+
+    def feasible(self, beta: jax.Array) -> jax.Array:
+        """`beta` clipped to the box, with the first variables moved until the sums are right."""
+        beta = jnp.clip(beta, self.lower, self.upper)
+        for group, total in zip(self.groups(), self.totals, strict=False):
+            missing = total - jnp.where(group, beta, 0).sum()
+            bound = jnp.where(group, jnp.where(missing > 0, self.upper, self.lower), beta)
+            room = jnp.abs(bound - beta)
+            wanted = jnp.abs(missing) - jnp.cumsum(jnp.concatenate([jnp.zeros(1), room[:-1]]))
+            wanted = jnp.where(wanted > _drift(beta), wanted, 0)
+            beta = jnp.where(wanted >= room, bound, beta + jnp.sign(missing) * wanted)
+        return beta
+
+    def rows(self, take: Any) -> "Problem":
+        """The problem with `take` applied to everything that has one entry a variable."""
+        fields = ("targets", "lower", "upper", "first")
+        return self.replace(**{name: jax.tree.map(take, getattr(self, name)) for name in fields})
+
+
+def _drift(beta: jax.Array) -> jax.Array:
+    """How far from its bound the rounding of many steps can leave a variable."""
+    return 16 * jnp.finfo(beta.dtype).eps * jax.lax.stop_gradient(jnp.abs(beta).max())

@@ -1,0 +1,114 @@
+"""What the five machines share on the way into the solver and out of it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_real
+from kernax._core.checks import Checks
+from kernax._core.points import Points
+from kernax._core.progress import close_progress
+from kernax._core.status import Info, Status, nan_unless
+from kernax.kernels._inputs import Sample
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._products import multiply, usable_points
+from kernax.rkhs._function import Function
+from kernax.svm._dual.gram import Gram
+from kernax.svm._dual.machine import Limits, Machine
+from kernax.svm._models import Model
+from kernax.svm._one_vs_one import by_pair
+
+
+class Setting(NamedTuple):
+    """The points of a fit, ready for the solver."""
+
+    kernel: Kernel
+    x: Points
+    gram: Gram
+    limits: Limits
+
+
+def as_limits(
+    checks: Checks, name: str, n: int, tol: ArrayLike, max_steps: int | None, progress: bool
+) -> Limits:
+    """The stopping rules. Call it after every other check, since it records their outcome."""
+    tol = checks.scalar("tol", tol)
+    default = max(10**7, 100 * n)  # LIBSVM's.
+    max_steps = checks.step_limit("max_steps", default if max_steps is None else max_steps)
+    return Limits(tol, max_steps, checks.valid, name if progress else None)
+
+
+def as_nu(checks: Checks, nu: ArrayLike) -> Any:
+    nu = checks.scalar("nu", nu)
+    checks.each("nu", nu, lambda value: value <= 1, "at most 1")
+    return nu
+
+
+def as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, ...]) -> Any:
+    """The dual coefficients to start from, if there are any."""
+    if init is None:
+        return None
+    start = as_real("init", init.dual_coefficients if isinstance(init, Model) else init)
+    if start.shape != shape:
+        raise ValueError(
+            f"init must be a model fitted to the same rows and not compacted, or its dual "
+            f"coefficients of shape {shape}, but has shape {start.shape}."
+        )
+    checks.finite("init", start)
+    return start
+
+
+def set_up(kernel: Kernel, sample: Sample, limits: Limits, *, recenter: bool) -> Setting:
+    """Prepare the points. Coefficients that sum to 0 let the kernel `recenter`."""
+    x, usable = usable_points(kernel, sample.x, sample.weights)
+    limits = limits.replace(valid=limits.valid & jnp.all(usable | (sample.weights == 0)))
+    working = kernel._recentered(x, sample.weights) if recenter else kernel
+    return Setting(kernel, x, Gram(working, *working._prepare(x, x), working._diagonal(x)), limits)
+
+
+def model_fields(
+    setting: Setting, machine: Machine, offset: jax.Array, labels: Any = None
+) -> dict[str, Any]:
+    """The fields of a `Model`, from one machine or from several along the last axis."""
+    info = _worst(machine.info)
+    if setting.limits.progress:
+        close_progress(setting.limits.progress, info.steps)
+    valid, coefficients = info.status != Status.INVALID_INPUT, machine.coefficients
+    numbers = {
+        "intercept": offset,
+        "objective": machine.objective,
+        "primal_objective": machine.primal_objective,
+        "margin": machine.margin,
+        "slacks": machine.slacks,
+        "_offset": offset,
+    }
+    numbers["intercept"] += _shift_of_origin(setting, coefficients, labels)
+    return nan_unless(valid, numbers) | {
+        "support": valid & jnp.any(coefficients.reshape(len(coefficients), -1) != 0, axis=1),
+        "info": info,
+        "_expansion": Function(setting.kernel, setting.x, nan_unless(valid, coefficients)),
+        "_recentered": setting.gram.kernel,
+        "_labels": labels,
+    }
+
+
+def _shift_of_origin(setting: Setting, coefficients: jax.Array, labels: Any) -> Any:
+    """What recentring the kernel added to the function, which the intercept takes over."""
+    kernel, working = setting.kernel, setting.gram.kernel
+    if jax.tree.structure(kernel) == jax.tree.structure(working):
+        return 0
+    # At the point 0 the linear parts of the original kernel vanish, so nothing cancels.
+    zero = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[:1]), setting.x)
+    coefficients = coefficients if labels is None else by_pair(coefficients, labels)
+    after, before = (
+        multiply(k, *k._prepare(zero, setting.x), coefficients) for k in (working, kernel)
+    )
+    return (after - before)[0]
+
+
+def _worst(info: Info) -> Info:
+    """One outcome for several machines."""
+    steps = jnp.minimum(info.steps.sum(dtype=np.float32), 2**31 - 128).astype(np.int32)
+    return info if info.status.ndim == 0 else Info(info.status.max(), steps, info.residual.max())

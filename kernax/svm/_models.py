@@ -1,0 +1,226 @@
+"""Fitted support vector machines."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import as_size, is_traced
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax._core.record import Record, data
+from kernax._core.select import marked_first
+from kernax._core.status import Info, Status, nan_unless, require_finite_result
+from kernax.kernels._dot_product import Linear
+from kernax.kernels._inputs import check_points
+from kernax.kernels._kernel import Kernel
+from kernax.rkhs._function import Function, evaluate, is_eager
+from kernax.svm import _one_vs_one
+from kernax.svm._labels import decode_labels
+
+
+class Model(Record):
+    """What every fitted machine holds. Its decision is `function(x) + intercept`.
+
+    With more than two classes there are several machines, and each number below gains a last axis
+    with an entry for each pair of classes, or for each class under one-vs-rest.
+    """
+
+    intercept: jax.Array
+    objective: jax.Array
+    """The dual objective as LIBSVM prints it: minimised, so the negative of the primal one."""
+    primal_objective: jax.Array
+    margin: jax.Array
+    """1/‖f‖: for a classifier, the distance in feature space from the boundary to the margin."""
+    support: jax.Array = data()
+    """`(n,)`, whether each row has a non-zero coefficient."""
+    slacks: jax.Array
+    """How far each row lies on the wrong side of its margin, laid out as `dual_coefficients`."""
+    info: Info
+    """`steps` counts pair updates, and `residual` is the largest violation of optimality."""
+    _expansion: Function
+    _recentered: Kernel
+    """A kernel that rounds less, and gives the same decisions with `_offset` as the intercept."""
+    _offset: jax.Array
+    _labels: Any = data()
+    """The rows' places among the classes under one-vs-one, and otherwise None."""
+
+    @property
+    def dual_coefficients(self) -> jax.Array:
+        """Each row's signed multiplier, yᵢαᵢ or αᵢ - αᵢ*: `(n,)`, or `(n, n_classes)`.
+
+        Under one-vs-one, entry [i, c] belongs to the machine between row i's class and class c.
+        """
+        return self._expansion.coefficients
+
+    @property
+    def function(self) -> Function:
+        """The decision without its intercept, with one output for each machine."""
+        if self._labels is None:
+            return self._expansion
+        coefficients = _one_vs_one.by_pair(self.dual_coefficients, self._labels)
+        return self._expansion.replace(coefficients=coefficients)
+
+    @property
+    def duality_gap(self) -> jax.Array:
+        """A bound on how far either objective is from its optimum."""
+        return self.primal_objective + self.objective
+
+    @property
+    def w(self) -> jax.Array:
+        """A linear kernel's primal weights: `(d,)`, or `(d, n_machines)`."""
+        if type(self._expansion.kernel) is not Linear:
+            raise AttributeError(
+                f"w exists for Linear() alone, but the kernel is {self._expansion.kernel}. "
+                "Use model.function."
+            )
+        x = as_matrix(self._expansion.points)
+        features, _ = self._recentered._prepare(x, x)
+        return jnp.matmul(features.T, self.function.coefficients, precision="highest")
+
+    def decision_function(self, x: Points) -> jax.Array:
+        """The `(m,)` decisions for new points."""
+        return self._on_points(x, "machines")
+
+    def compact(self, *, size: int | None = None) -> Self:
+        """The same model with only its support vectors, padded to `size` rows if that is given.
+
+        A traced model needs `size`, and becomes `INVALID_INPUT` if its support is larger.
+        """
+        checks, n_support = (
+            Checks(),
+            self.support.sum()
+            if is_traced(self.support)
+            else int(np.sum(np.asarray(self.support))),
+        )
+        if size is None and is_traced(n_support):
+            raise TypeError("compact needs size= when the model is traced: shapes are static.")
+        size = as_size("size", n_support if size is None else size, minimum=0)
+        checks.require(
+            n_support <= size,
+            lambda: f"size must be at least the {n_support} support vectors, but is {size}.",
+        )
+        return _compact(self, size, checks.valid)
+
+    def _on_points(self, x: Points, output: str) -> jax.Array:
+        x, finite = check_points(self._expansion.kernel, "x", x, like=self._expansion.points)
+        if self.info.status.ndim:
+            raise ValueError(
+                "This is a batch of models. Use it as jax.vmap(lambda m: m.predict(x))(models)."
+            )
+        values, sound = _outputs(self, x, finite, output, is_eager(self._expansion, x))
+        require_finite_result("The model", sound)
+        return values
+
+    def _finish(self, decisions: jax.Array, output: str) -> jax.Array:
+        """The `output` that follows from the machines' decisions."""
+        return decisions
+
+
+class Regressor(Model):
+    """The result of `svr` and `nu_svr`."""
+
+    epsilon: jax.Array
+    """The half-width of the tube, which `nu_svr` finds."""
+
+    def predict(self, x: Points) -> jax.Array:
+        """The `(m,)` predicted values."""
+        return self.decision_function(x)
+
+
+class OneClass(Model):
+    """The result of `one_class`."""
+
+    def predict(self, x: Points) -> jax.Array:
+        """1 for a point inside the estimated support, and -1 for an outlier."""
+        return self._on_points(x, "labels")
+
+    def _finish(self, decisions: jax.Array, output: str) -> jax.Array:
+        if output != "labels":
+            return decisions
+        return (decisions > 0).astype(np.int32) - (decisions <= 0)  # 0 for NaN.
+
+
+class Classifier(Model):
+    """The result of `svc` and `nu_svc`."""
+
+    classes: jax.Array = data()
+
+    def predict(self, x: Points) -> jax.Array:
+        """The `(m,)` predicted labels."""
+        return self._on_points(x, "labels")
+
+    def decision_function(self, x: Points) -> jax.Array:
+        """`(m,)` for two classes, positive for the larger. Otherwise `(m, n_classes)`.
+
+        Under one-vs-one these are votes, with ties broken by the summed decisions. Their argmax
+        is the prediction.
+        """
+        return self._on_points(x, "classes")
+
+    def machine_decisions(self, x: Points) -> jax.Array:
+        """The decision of each binary machine, `function(x) + intercept`.
+
+        Under one-vs-one the columns are the pairs of classes (0, 1), (0, 2), ..., (1, 2), ...,
+        each positive for its larger class.
+        """
+        return self._on_points(x, "machines")
+
+    def _finish(self, decisions: jax.Array, output: str) -> jax.Array:
+        if output != "machines" and self._labels is not None:
+            decisions = _one_vs_one.votes(decisions, len(self.classes))
+        if output != "labels":
+            return decisions
+        if decisions.ndim == 1:
+            return decode_labels(self.classes, 1 * (decisions > 0), jnp.isfinite(decisions))
+        sound = jnp.isfinite(decisions).all(axis=1)
+        return decode_labels(self.classes, decisions.argmax(axis=1), sound)
+
+
+@compiled("output", "skip_zeros")
+def _outputs(
+    model: Model, x: Points, finite: Any, output: str, skip_zeros: bool
+) -> tuple[jax.Array, Any]:
+    expansion = model._expansion.replace(kernel=model._recentered)
+
+    def finish(sums: jax.Array) -> tuple[jax.Array, jax.Array]:
+        decisions = sums + model._offset[None]
+        sound = jnp.isfinite(decisions).all(axis=range(1, decisions.ndim))
+        return model._finish(decisions, output), sound
+
+    if model._labels is None:
+        values, sound = finish(evaluate(expansion, x, finite, skip_zeros)[0])
+    elif not count(x) or not count(expansion.points):
+        values, sound = finish(jnp.zeros((count(x), len(model._offset))))
+    else:
+        values, sound = _one_vs_one.map_pair_sums(
+            finish, expansion, model._labels, x, finite, skip_zeros
+        )
+    # A failed member of a batch has said so already, and gives NaN without another word.
+    return values, sound.all() | (model.info.status == Status.INVALID_INPUT)
+
+
+@compiled("size")
+def _compact(model: Any, size: int, valid: Any) -> Any:
+    order, n_support = marked_first(model.support)
+    support = jnp.arange(size) < n_support
+    rows = jnp.where(support, rows_at(order, jnp.arange(size)), order[0])
+
+    def kept(values: jax.Array) -> jax.Array:
+        return (rows_at(values, rows).T * jnp.expand_dims(support, range(values.ndim - 1))).T
+
+    expansion = model._expansion
+    return model.replace(
+        support=support,
+        slacks=kept(model.slacks),
+        info=model.info.replace(status=jnp.where(valid, model.info.status, Status.INVALID_INPUT)),
+        _expansion=Function(
+            expansion.kernel,
+            rows_at(expansion.points, rows),
+            nan_unless(valid, kept(expansion.coefficients)),
+        ),
+        _offset=nan_unless(valid, model._offset),
+        _labels=rows_at(model._labels, rows),
+    )

@@ -1,0 +1,120 @@
+"""The binary problems of a classifier: one, one for each class, or one for each pair."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import is_traced
+from kernax._core.blocks import n_blocks
+from kernax._core.compile import compiled
+from kernax._core.points import rows_at
+from kernax._core.record import Record, data, static
+from kernax.kernels._inputs import Sample
+from kernax.kernels._kernel import Kernel
+from kernax.svm._dual.gram import Gram
+from kernax.svm._dual.machine import Limits, Machine, fit_machine
+from kernax.svm._dual.problem import Problem
+from kernax.svm._fitting import model_fields, set_up
+from kernax.svm._models import Classifier
+from kernax.svm._one_vs_one import class_ranges, pairs
+
+
+class Labelled(Record):
+    classes: jax.Array = data()
+    labels: jax.Array = data()
+    """Each row's place among the classes."""
+    pair_size: int = static()
+    """Under one-vs-one, a bound on the rows in any two classes. Otherwise 0."""
+
+    @property
+    def coefficient_shape(self) -> tuple[int, ...]:
+        n, k = len(self.labels), len(self.classes)
+        return (n,) if k == 2 else (n, k)
+
+
+class Formulation(Record):
+    """C-SVC or ν-SVC: whichever number is not None."""
+
+    C: Any = data()
+    nu: Any = data()
+    intercept: bool = static()
+
+    def problem(self, positive: jax.Array, weights: jax.Array) -> Problem:
+        box = weights if self.C is None else self.C * weights
+        lower, upper = jnp.where(positive, 0, -box), jnp.where(positive, box, 0)
+        if self.C is not None:
+            totals = (jnp.zeros(()),) if self.intercept else ()
+            return Problem(jnp.where(positive, 1, -1).astype(box.dtype), lower, upper, totals)
+        half = self.nu * weights.sum() / 2
+        return Problem(jnp.zeros_like(box), lower, upper, (half, -half), positive, relative=True)
+
+
+def pair_size(labels: Any, n_classes: int) -> int:
+    """A static bound on the rows in two classes, rounded up so that like data share a program."""
+    if is_traced(labels):
+        return len(labels)
+    largest = int(np.sort(np.bincount(labels, minlength=n_classes)[:n_classes])[-2:].sum())
+    grain = max(32, 2 ** (largest.bit_length() - 4))
+    return min(len(labels), n_blocks(largest, grain) * grain)
+
+
+@compiled()
+def fit_classifier(
+    kernel: Kernel,
+    sample: Sample,
+    labelled: Labelled,
+    formulation: Formulation,
+    start: jax.Array | None,
+    limits: Limits,
+) -> Classifier:
+    setting = set_up(kernel, sample, limits, recenter=formulation.intercept)
+    labels, weights, k = labelled.labels, sample.weights, len(labelled.classes)
+    start = jnp.zeros(labelled.coefficient_shape) if start is None else start
+
+    def binary(gram: Gram, positive: jax.Array, weights: jax.Array, start: jax.Array) -> Machine:
+        # A class that is absent, as from a fold, loses to every class that is present.
+        sides = jnp.stack([jnp.any(side & (weights > 0)) for side in (~positive, positive)])
+        problem = formulation.problem(positive, weights * sides.all())
+        if problem.relative:  # Undo the division by the margin.
+            start *= 2 * problem.totals[0] / jnp.maximum(jnp.abs(start).sum(), 1e-30)
+        machine = fit_machine(gram, problem, start, setting.limits)
+        verdict = sides[1].astype(weights.dtype) - sides[0]
+        return machine._replace(
+            thresholds=jnp.where(sides.all(), machine.thresholds.mean(), verdict)
+        )
+
+    if k == 2:
+        machine = binary(setting.gram, labels == 1, weights, start)
+    elif not labelled.pair_size:
+        machine = jax.lax.map(
+            lambda c: binary(setting.gram, labels == c, weights, start[:, c]), jnp.arange(k)
+        )
+        machine = machine._replace(coefficients=machine.coefficients.T, slacks=machine.slacks.T)
+    else:
+        order, starts, ends = class_ranges(labels, k)
+
+        def add_pair(tables: jax.Array, pair: Any) -> tuple[jax.Array, Machine]:
+            a, b = pair
+            slots, n_a = jnp.arange(labelled.pair_size), ends[a] - starts[a]
+            positive = slots >= n_a
+            places = jnp.where(positive, starts[b] + slots - n_a, starts[a] + slots)
+            used = ~positive | (places < ends[b])
+            rows, opponents = rows_at(order, places), jnp.where(positive, a, b)
+            machine = binary(
+                setting.gram.among(rows), positive, weights[rows] * used, start[rows, opponents]
+            )
+            entries = jnp.stack([machine.coefficients, machine.slacks], axis=1)
+            tables = tables.at[jnp.where(used, rows, len(labels)), opponents].set(
+                entries, mode="drop"
+            )
+            return tables, machine._replace(coefficients=None, slacks=None)
+
+        tables, machine = jax.lax.scan(add_pair, jnp.zeros((len(labels), k, 2)), pairs(k))
+        machine = machine._replace(coefficients=tables[..., 0], slacks=tables[..., 1])
+
+    fields = model_fields(
+        setting, machine, machine.thresholds, labels if labelled.pair_size else None
+    )
+    return Classifier(**fields, classes=labelled.classes)

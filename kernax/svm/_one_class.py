@@ -1,0 +1,57 @@
+"""The one-class SVM."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from kernax._core.arrays import ArrayLike
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.points import Points
+from kernax._core.status import report
+from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.svm._dual.machine import Limits, fit_machine
+from kernax.svm._dual.problem import Problem
+from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up
+from kernax.svm._models import OneClass
+
+
+def one_class(
+    kernel: Kernel,
+    x: Points,
+    *,
+    nu: ArrayLike = 0.5,
+    weights: ArrayLike | None = None,
+    tol: ArrayLike = 1e-3,
+    max_steps: int | None = None,
+    init: OneClass | ArrayLike | None = None,
+    progress: bool = False,
+) -> OneClass:
+    """A region that holds all but a share ν of the weight.
+
+    It minimises ½‖f‖² + Σ wᵢ max(0, ρ - f(xᵢ)) - νWρ, where W is the total weight, and the
+    decision is f(x) - ρ. The decisions scale with νW, so `tol` is multiplied by min(1, νW). The
+    other arguments and the cost are those of `svc`. See Schölkopf, Platt, Shawe-Taylor, Smola and
+    Williamson, Neural Computation 13 (2001).
+
+    >>> kx.svm.one_class(kx.kernels.Gaussian(), [0, 1, 2], nu=0.1).predict([1, 3])
+    Array([ 1, -1], dtype=int32)
+    """
+    checks = Checks()
+    sample, nu = check_sample(checks, kernel, x, weights), as_nu(checks, nu)
+    start = as_start(checks, init, sample.weights.shape)
+    limits = as_limits(checks, "one_class", len(sample.weights), tol, max_steps, progress)
+    model = _fit(kernel, sample, nu, start, limits)
+    report("one_class", model.info)
+    return model
+
+
+@compiled()
+def _fit(kernel: Kernel, sample: Sample, nu: Any, start: Any, limits: Limits) -> OneClass:
+    total, zeros = nu * sample.weights.sum(), jnp.zeros_like(sample.weights)
+    limits = limits.replace(tol=limits.tol * jnp.minimum(1, total))
+    setting = set_up(kernel, sample, limits, recenter=False)
+    problem = Problem(zeros, zeros, sample.weights, (total,))
+    machine = fit_machine(setting.gram, problem, zeros if start is None else start, setting.limits)
+    return OneClass(**model_fields(setting, machine, machine.thresholds[0]))

@@ -1,0 +1,107 @@
+"""The layout of a one-vs-one classifier, and its decisions.
+
+Pairs of classes a < b come in the order (0, 1), (0, 2), ..., (1, 2), ..., and a pair's decision
+is positive for b. As in LIBSVM, a row holds one coefficient for each class that it opposes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import PyTree
+from kernax._core.blocks import map_blocks, n_blocks, tile_shape
+from kernax._core.distances import without_needless_guards
+from kernax._core.points import Points, count, rows_at
+from kernax._core.status import nan_unless
+from kernax.kernels._products import tile_product
+from kernax.rkhs._function import Function
+
+
+def pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    first, second = np.triu_indices(n_classes, 1)
+    return first.astype(np.int32), second.astype(np.int32)
+
+
+def by_pair(table: jax.Array, labels: jax.Array) -> jax.Array:
+    """`(n, n_pairs)` coefficients from the `(n, n_classes)` table."""
+    a, b = pairs(table.shape[1])
+    return table[:, b] * (labels[:, None] == a[None]) + table[:, a] * (labels[:, None] == b[None])
+
+
+def as_square(values: jax.Array, n_classes: int, mirror: Callable[[Any], Any]) -> jax.Array:
+    """`(m, k, k)` with each pair's value at [b, a], `mirror` of it at [a, b], and 0 between."""
+    a, b = pairs(n_classes)
+    index = np.zeros((n_classes, n_classes), np.int32)
+    index[a, b] = index[b, a] = np.arange(len(a))
+    square, below = values[:, index], np.tri(n_classes, k=-1, dtype=bool)
+    return jnp.where(below[None], square, jnp.where(below.T[None], mirror(square), 0))
+
+
+def votes(decisions: jax.Array, n_classes: int) -> jax.Array:
+    """`(m, n_classes)` votes, plus less than a third of one from the summed decisions for ties."""
+    won = as_square(1.0 * (decisions > 0), n_classes, lambda wins: 1 - wins).sum(axis=2)
+    margins = as_square(decisions, n_classes, jnp.negative).sum(axis=2)
+    return won + margins / (3 * (jnp.abs(margins) + 1))
+
+
+def map_pair_sums(
+    finish: Callable[[jax.Array], PyTree],
+    expansion: Function,
+    labels: jax.Array,
+    x: Points,
+    finite: Any,
+    skip_zeros: bool,
+) -> PyTree:
+    """`finish` of the `(rows, n_pairs)` kernel sums of blocks of `x`, NaN unless `finite`.
+
+    Each tile holds support vectors of one class, so a kernel value is computed once and meets
+    only that class's coefficients.
+    """
+    kernel, table = expansion.kernel, expansion.coefficients
+    n, k = table.shape
+    width = int(np.clip(2 ** np.floor(np.log2(max(1, n / k / 4))), 16, 256))
+    if skip_zeros:
+        labels = jnp.where(jnp.any(table != 0, axis=1), labels, k)
+    owners, members, filled, n_tiles = _tiles_by_class(labels, k, width)
+    tables = rows_at(table, members) * filled[:, :, None]
+    a, b = pairs(k)
+
+    def loop(rows: PyTree, cols: PyTree) -> PyTree:
+        def band(block: PyTree) -> PyTree:
+            some, sound = block
+
+            @jax.checkpoint
+            def add_tile(i: jax.Array, sums: jax.Array) -> jax.Array:
+                term = tile_product(kernel, some, rows_at(cols, members[i]), tables[i])
+                return jax.lax.dynamic_update_index_in_dim(
+                    sums, sums[owners[i]] + term, owners[i], 0
+                )
+
+            zero = jnp.zeros((k, count(some), k), table.dtype)
+            sums = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(owners), add_tile, zero)
+            return finish(nan_unless(sound[:, None], (sums[a, :, b] + sums[b, :, a]).T))
+
+        height = max(16, 2 * int(np.prod(tile_shape())) // max(width, k * k))
+        return map_blocks(band, (rows, jnp.broadcast_to(finite, count(x))), height)
+
+    return without_needless_guards(loop, *kernel._prepare(x, expansion.points))
+
+
+def class_ranges(labels: jax.Array, n_classes: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The rows sorted by class, and where each class starts and ends among them."""
+    ends = jnp.cumsum(jnp.bincount(labels, length=n_classes + 1))[:n_classes]
+    return jnp.argsort(labels), jnp.concatenate([jnp.zeros(1, ends.dtype), ends[:-1]]), ends
+
+
+def _tiles_by_class(labels: jax.Array, n_classes: int, width: int) -> tuple[jax.Array, ...]:
+    """Each tile's class, its rows, which of those are no padding, and the number of tiles used."""
+    order, starts, ends = class_ranges(labels, n_classes)
+    needed = n_blocks(ends - starts, width)
+    tiles = jnp.arange(len(labels) // width + n_classes)
+    owners = jnp.minimum(jnp.sum(tiles[:, None] >= jnp.cumsum(needed)[None], axis=1), n_classes - 1)
+    offsets = starts[owners] + width * (tiles - (jnp.cumsum(needed) - needed)[owners])
+    places = offsets[:, None] + jnp.arange(width)[None]
+    return owners, rows_at(order, places), places < ends[owners][:, None], needed.sum()
