@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree
+from kernax._core.arrays import PyTree, as_real
 from kernax._core.checks import Checks, require_scalar
 from kernax.bandits._families import in_support
 from kernax.bandits._interface import Feedback, Policy, Problem
@@ -65,6 +65,16 @@ def within_unit(checks: Checks, name: str, value: Any) -> None:
     checks.each(name, value, lambda v: (v >= 0) & (v <= 1), "within [0, 1]")
 
 
+def within_open_unit(checks: Checks, name: str, value: Any) -> None:
+    checks.each(name, as_real(name, value), lambda v: (v > 0) & (v < 1), "within (0, 1)")
+
+
+def as_discount(checks: Checks, value: Any) -> Any:
+    discount = checks.scalar("discount", value, allow_zero=True)
+    checks.each("discount", discount, lambda d: d < 1, "below 1")
+    return discount
+
+
 class Averages(NamedTuple):
     pulls: jax.Array  # (n_arms,), integers.
     rewards: Sum  # (n_arms,)
@@ -95,6 +105,10 @@ class Averages(NamedTuple):
     def best(self, key: jax.Array, scores: jax.Array) -> jax.Array:
         """An arm that has not been pulled, or else one with the highest score."""
         return random_argmax(key, jnp.where(self.pulls == 0, jnp.inf, scores))
+
+    def recommend(self, key: jax.Array) -> jax.Array:
+        """An arm with the best sample mean, among those that have been pulled."""
+        return random_argmax(key, jnp.where(self.pulls == 0, -jnp.inf, self.means))
 
 
 class Averaging(Builtin):

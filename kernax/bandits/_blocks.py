@@ -11,30 +11,43 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree, float_dtype, is_traced
+from kernax._core.compile import exact_products
 
 # Measured with UCB1: blocks narrower than 64 runs are bound by the overhead of each kernel, and
-# wider than 512 leave the first-level cache.
+# wider than 512 gain nothing.
 _NARROWEST, _WIDEST, _VECTOR = 64, 512, 16
-_ELEMENTS = 16_384  # Runs times arms in a block.
+_CACHE_BYTES = 2**19  # For the states of a block.
 
 Block = Callable[[Any, PyTree, PyTree, jax.Array], PyTree]
 """(static options, shared input, input with a leading axis of runs, place in the queue)"""
 
 
-def map_runs(block: Block, options: Any, shared: PyTree, runs: PyTree, n_arms: int) -> PyTree:
-    """Apply `block` to all of `runs`. Its results must have a leading axis of runs.
+def per_run_bytes(begin: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> int:
+    """The size of one run's state, which `begin(options, shared, runs)` builds for all runs."""
+    shapes = jax.tree.leaves(_call.eval_shape(begin, options, shared, runs))
+    return sum(leaf.size // leaf.shape[0] * leaf.dtype.itemsize for leaf in shapes)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _call(function: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> PyTree:
+    return function(options, shared, runs)  # Under `jit`, so that the trace is cached.
+
+
+def map_runs(block: Block, options: Any, shared: PyTree, runs: PyTree, size: int) -> PyTree:
+    """Apply `block` to all of `runs`, of `size` bytes each. Its results have the runs first.
 
     XLA spreads a loop over cores only by splitting each kernel, and a step's kernels take less time
     than waking a thread. So a concrete call on a CPU gives each core runs of its own.
     """
     n_runs = len(jax.tree.leaves(runs)[0])
     if jax.default_backend() != "cpu":
-        return _in_blocks(block, options, n_runs, shared, runs)
+        return _in_blocks(block, options, min(n_runs, max(1, 2**30 // size)), shared, runs)
     # Inside `jit` even a new constant is traced, and the work belongs to the caller's program.
     traced = any(map(is_traced, jax.tree.leaves((shared, runs, jax.device_put(np.int32(0))))))
-    workers = 1 if traced else max(1, min(_cores(), n_runs // _NARROWEST))
+    widest = int(np.clip(_CACHE_BYTES // size, 1, _WIDEST))
+    workers = 1 if traced else max(1, min(_cores(), n_runs // min(widest, _NARROWEST)))
     share = -(-n_runs // workers)
-    blocks = -(-share // min(_WIDEST, max(2 * _NARROWEST, _ELEMENTS // n_arms)))
+    blocks = -(-share // widest)
     width = -(-share // blocks)
     width += -width % _VECTOR if width > _VECTOR else 0
     if traced:
@@ -53,6 +66,7 @@ def map_runs(block: Block, options: Any, shared: PyTree, runs: PyTree, n_arms: i
     return jax.tree.map(lambda *parts: _join(parts, n_runs), *results)
 
 
+@exact_products
 def _blocks(block: Block, options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
     n_runs = len(jax.tree.leaves(runs)[0])
     count = -(-n_runs // width)

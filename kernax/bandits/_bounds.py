@@ -5,9 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.checks import Checks
+from kernax._core.arrays import ArrayLike, as_size
+from kernax._core.checks import Checks, require_type
 from kernax._core.status import nan_unless
-from kernax.bandits._interface import Environment
+from kernax.bandits._averages import within_open_unit
+from kernax.bandits._exponential import Exp3S, Exp4, Randomized
+from kernax.bandits._interface import Environment, Policy
 from kernax.bandits._stochastic import Stochastic
 
 
@@ -44,3 +47,42 @@ def _lai_robbins(environment: Stochastic, valid: Any) -> jax.Array:
     harmless = environment.replace(means=jnp.where(counts, means, 0.25))
     divergences = harmless._divergence(jnp.where(counts, best, 0.5))
     return nan_unless(valid, jnp.sum(jnp.where(counts, best - means, 0) / divergences))
+
+
+def regret_bound(
+    policy: Policy, environment: Environment, *, horizon: int, delta: ArrayLike = 0.05
+) -> jax.Array:
+    """The proven bound on the regret of an adversarial policy after `horizon` steps.
+
+    For `Hedge`, `Exp3`, `Exp3S`, `TsallisINF` and `Exp4` it bounds the expected regret on rewards
+    that do not depend on the plays. For `Exp3P` and `Exp3IX` it holds in each run with probability
+    1 - `delta`, against any adversary. Each policy's docstring has its formula. Only `Hedge`,
+    `Exp3` and `Exp4` have one for rates other than their defaults.
+
+    >>> arms = kx.bandits.Bernoulli([0.2, 0.8])
+    >>> print(f"{kx.bandits.regret_bound(kx.bandits.Exp3(), arms, horizon=10_000):.1f}")
+    166.5
+    """
+    if not isinstance(policy, Randomized):
+        raise TypeError(
+            f"policy must be an adversarial one, such as Exp3(), but is {policy!r:.80}."
+        )
+    require_type("environment", environment, Environment, "kx.bandits.RewardTable(rewards)")
+    checks = Checks()
+    checks.record("policy", policy)
+    checks.record("environment", environment)
+    delta = checks.scalar("delta", delta)
+    within_open_unit(checks, "delta", delta)
+    problem = environment.problem(as_size("horizon", horizon))
+    policy.init(problem)  # Refuses what is outside the policy's assumptions.
+    # Stochastic arms have one best arm. Elsewhere the best arm of a step may change at every step.
+    switches = 0 if isinstance(environment, Stochastic) else problem.switches
+    allowed = policy.switches if isinstance(policy, Exp3S) else 0
+    advised = problem.context_kind == "advice"
+    if switches is None or switches > allowed or advised != isinstance(policy, Exp4):
+        raise ValueError(
+            f"The bound of {type(policy).__name__} does not cover the rivals by which "
+            f"{type(environment).__name__} measures regret: their switches, or their kind."
+        )
+    bound = policy._bound(problem, delta) if problem.n_arms > 1 else jnp.zeros(())
+    return nan_unless(checks.valid, jnp.asarray(bound, float))

@@ -41,7 +41,7 @@ def divergence(family: str, p: jax.Array, q: jax.Array, scale: ArrayLike = 1.0) 
     return _poisson_divergence(p, q, q - p) + _poisson_divergence(1 - p, 1 - q, p - q)
 
 
-def _solve(p: Any, target: jax.Array) -> jax.Array:
+def solve_bernoulli(p: Any, target: jax.Array) -> jax.Array:
     """The y ≥ 0 with y - (p/c) log(1 + (c/p)(1 - e⁻ʸ)) = target, where c = 1 - p.
 
     For a Bernoulli mean p and q = 1 - c e⁻ʸ, the left side is KL(p ‖ q) / c. It is convex and soon
@@ -80,12 +80,12 @@ def upper_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any = 1.
     if family == "gaussian":
         return mean + scale * jnp.sqrt(2 * radius)
     if family == "exponential":
-        return mean * jnp.exp(_solve(1.0, radius))
+        return mean * jnp.exp(solve_bernoulli(1.0, radius))
     if family == "poisson":
         safe = jnp.maximum(mean, 1e-12 * radius + 1e-30)
         return mean + safe * _solve_excess(radius / safe)
     rest = jnp.maximum(1 - mean, 0)
-    return mean - rest * jnp.expm1(-_solve(mean, radius / jnp.maximum(rest, 1e-12)))
+    return mean - rest * jnp.expm1(-solve_bernoulli(mean, radius / jnp.maximum(rest, 1e-12)))
 
 
 def _lower_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any) -> jax.Array:
@@ -94,7 +94,7 @@ def _lower_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any) ->
     if family == "exponential":
         return mean / (1 + _solve_excess(radius))
     other = 1.0 if family == "poisson" else 1 - mean
-    return mean * jnp.exp(-_solve(other, radius / jnp.maximum(mean, 1e-12)))
+    return mean * jnp.exp(-solve_bernoulli(other, radius / jnp.maximum(mean, 1e-12)))
 
 
 def kl_confidence_limits(

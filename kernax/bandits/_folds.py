@@ -34,6 +34,10 @@ def lowest(dtype: Any) -> Any:
     return -np.inf if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo(dtype).min
 
 
+def highest(dtype: Any) -> Any:
+    return np.inf if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo(dtype).max
+
+
 def argmax_by_rank(values: jax.Array, ranks: jax.Array, labels: jax.Array) -> jax.Array:
     """The label of the largest value, and among equal ones that of the highest rank.
 

@@ -200,3 +200,12 @@ def as_feedback(outcome: Any, arm: jax.Array, context: PyTree) -> Feedback:
         reward=jnp.asarray(feedback.reward, float),
         context=context if feedback.context is None else feedback.context,
     )
+
+
+def context_of(policy: Policy, feedback: Feedback) -> PyTree:
+    if feedback.context is None:
+        raise ValueError(
+            f"{type(policy).__name__} learns from the context, but the feedback has none. "
+            "Pass Feedback(arm, reward, context=context)."
+        )
+    return feedback.context

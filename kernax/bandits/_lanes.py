@@ -16,11 +16,7 @@ from jax import lax
 from jax.extend.core import Literal
 
 from kernax._core.arrays import PyTree
-from kernax.bandits._rewrites import rewrite
-
-# An array with more elements than this in one run fills the vectors by itself, and is better left
-# contiguous for matrix products and for updates of one row.
-_SMALL = 512
+from kernax.bandits._rewrites import SMALL, rewrite
 
 _ELEMENTWISE = frozenset(
     """abs add and ceil clamp convert_element_type cos div eq erf erf_inv exp exp2 expm1 floor ge gt
@@ -37,7 +33,7 @@ class _Batch(NamedTuple):
 
 
 def _run_axis(size: int) -> int:
-    return -1 if size <= _SMALL else 0
+    return -1 if size <= SMALL else 0
 
 
 def to_lanes(tree: PyTree) -> PyTree:
@@ -65,8 +61,8 @@ def over_runs(function: Callable[..., PyTree], width: int, step: jax.Array, *arg
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _bind(eqn: Any, *operands: Any, **changes: Any) -> list[Any]:
-    params = eqn.primitive.get_bind_params({**eqn.params, **changes})
+def _bind(eqn: Any, *operands: Any) -> list[Any]:
+    params = eqn.primitive.get_bind_params(eqn.params)
     results = eqn.primitive.bind(*operands, **params)
     return list(results) if eqn.primitive.multiple_results else [results]
 
@@ -114,7 +110,7 @@ class _Lanes:
                 for branch in eqn.params["branches"]
             ]
             return list(map(_Batch, lax.switch(operands[0], branches)))
-        if all(var.aval.size <= _SMALL for var in [*eqn.invars, *eqn.outvars]):
+        if all(var.aval.size <= SMALL for var in [*eqn.invars, *eqn.outvars]):
             if function := rewrite(eqn, batched):
                 avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
                 return self.evaluate(jax.make_jaxpr(function)(*avals), operands)
@@ -134,7 +130,13 @@ class _Lanes:
     def apply_in_lanes(self, eqn: Any, operands: list[Any]) -> list[jax.Array] | None:
         """The primitives for which `jax.vmap` would move the runs to the front."""
         name = eqn.primitive.name
-        if name not in _ELEMENTWISE | {"broadcast_in_dim", "reshape", "squeeze", "reduce"}:
+        if name not in _ELEMENTWISE | {
+            "broadcast_in_dim",
+            "reshape",
+            "squeeze",
+            "transpose",
+            "reduce",
+        }:
             return None
         shape = (*eqn.outvars[0].aval.shape, self.width)
         if name == "reduce":
@@ -146,6 +148,8 @@ class _Lanes:
         arrays = [self.spread(x, var.aval) for x, var in zip(operands, eqn.invars, strict=True)]
         if name in _ELEMENTWISE:
             return _bind(eqn, *(jnp.broadcast_to(array, shape) for array in arrays))
+        if name == "transpose":
+            return [arrays[0].transpose(*eqn.params["permutation"], len(shape) - 1)]
         if name == "broadcast_in_dim":
             axes = (*eqn.params["broadcast_dimensions"], len(shape) - 1)
             return [lax.broadcast_in_dim(arrays[0], shape, axes)]

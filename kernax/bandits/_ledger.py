@@ -18,7 +18,7 @@ class Ledger(NamedTuple):
     pulls: jax.Array  # (n_arms,)
     page: dict[str, jax.Array]  # Each figure's sum over the current page,
     earlier: dict[str, Sum]  # and over the pages before it.
-    leaders: Sum | None  # (switches + 1, n_arms): see `_advance_leaders`.
+    leaders: Sum | None  # (switches + 1, arms or experts): see `_advance_leaders`.
 
     @property
     def totals(self) -> dict[str, jax.Array]:
@@ -34,11 +34,12 @@ def open_ledger(problem: Problem, *, discounted: bool) -> Ledger:
     names = ["regret", "reward"]
     names += ["discounted_reward"] * discounted + ["cost"] * (problem.budget is not None)
     hindsight = problem.switches is not None
+    rivals = len(problem.context) if problem.context_kind == "advice" else problem.n_arms
     return Ledger(
         pulls=jnp.zeros(problem.n_arms, np.int32),
         page={name: jnp.zeros(()) for name in names},
         earlier={name: Sum.zeros() for name in names},
-        leaders=Sum.zeros(((problem.switches or 0) + 1, problem.n_arms)) if hindsight else None,
+        leaders=Sum.zeros(((problem.switches or 0) + 1, rivals)) if hindsight else None,
     )
 
 
@@ -56,7 +57,8 @@ def enter(ledger: Ledger, problem: Problem, last: Round, means: jax.Array, weigh
         gap = (problem.costs * (rates.max() - rates))[arm]
         figures["cost"] = problem.costs[arm] if feedback.cost is None else feedback.cost
     elif leaders is not None:
-        leaders, gain = _advance_leaders(leaders, means)
+        rivals = last.context @ means if problem.context_kind == "advice" else means
+        leaders, gain = _advance_leaders(leaders, rivals)
         gap = gain - means[arm]
     else:
         gap = means.max() - means[arm]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._core.arrays import ArrayLike, as_array, as_key, float_dtype
+from kernax._core.arrays import ArrayLike, as_array, as_key, float_dtype, is_traced
 from kernax.bandits._folds import argmax_by_rank
 
 _GOLDEN = 0x9E3779B9
@@ -26,10 +26,13 @@ def _mix(word: Any) -> Any:
     return word ^ (word >> 16)
 
 
-def _hash(words: jax.Array, index: ArrayLike, salt: ArrayLike) -> jax.Array:
-    index, salt = (jnp.asarray(counter).astype(np.uint32) for counter in (index, salt))
-    inner = _mix(words[1] + index * np.uint32(_GOLDEN))
-    return _mix(inner + words[0] + salt * np.uint32(0x7F4A7C15))
+def _hash(words: Any, index: ArrayLike, salt: ArrayLike) -> Any:
+    """In NumPy if `words` is a NumPy array, which spares the set-up a compilation."""
+    xp = np if isinstance(words, np.ndarray) and not is_traced(index) else jnp
+    index, salt = (xp.asarray(counter).astype(np.uint32) for counter in (index, salt))
+    with np.errstate(over="ignore"):
+        inner = _mix(words[1] + index * np.uint32(_GOLDEN))
+        return _mix(inner + words[0] + salt * np.uint32(0x7F4A7C15))
 
 
 def key_words(key: jax.Array) -> jax.Array:
@@ -43,9 +46,12 @@ def as_threefry(words: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def derive(words: jax.Array, index: ArrayLike, salt: int = 0) -> jax.Array:
-    """The words of a new key. No two values of `index` give the same."""
-    return _hash(words, index, np.array([2 * salt, 2 * salt + 1]) + 1024)
+def derive(words: Any, index: ArrayLike, salt: int = 0) -> Any:
+    """The words of a new key, on a last axis. No two values of `index` give the same."""
+    salts = np.array([2 * salt, 2 * salt + 1]) + 1024
+    if np.ndim(index) == 0:
+        return _hash(words, index, salts)
+    return _hash(words, index[:, None], salts[None])
 
 
 def fold_in(key: jax.Array, index: ArrayLike) -> jax.Array:
@@ -101,13 +107,15 @@ def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
 def invert_weights(weights: jax.Array, level: jax.Array) -> jax.Array:
     """The last index of positive weight whose predecessors weigh at most `level` together.
 
-    For a uniform level this draws from the distribution `weights`. An index of weight 0 is never
-    drawn, even if rounding leaves the total below the level. It is -1 if a weight is NaN.
+    For a uniform level this draws from the distribution `weights`. An index whose weight is 0,
+    or too small to move the sum, is never drawn, even if rounding leaves the total below the level.
+    It is -1 if a weight is NaN.
     """
 
     def visit(carry: Any, entry: Any) -> tuple[Any, None]:
         (before, chosen), (index, weight) = carry, entry
-        return (before + weight, jnp.where((weight > 0) & (before <= level), index, chosen)), None
+        after = before + weight
+        return (after, jnp.where((after > before) & (before <= level), index, chosen)), None
 
     start = jnp.zeros((), weights.dtype), jnp.int32(-1)
     indices = np.arange(len(weights), dtype=np.int32)

@@ -13,9 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax.bandits._folds import argmax_by_rank, fold, lowest
+from kernax.bandits._folds import argmax_by_rank, fold, highest, lowest
 
 Rewrite = Callable[..., jax.Array] | None
+
+# An array with more elements than this in one run fills the vectors by itself, and is better left
+# contiguous for matrix products and for updates of one row.
+SMALL = 512
 
 _SCATTERS: dict[str, Callable[..., jax.Array]] = {
     "scatter": lambda old, new: new,
@@ -76,12 +80,36 @@ def _arg_extreme(eqn: Any) -> Rewrite:
 
 def _reduction(eqn: Any) -> Rewrite:
     def in_groups(array: jax.Array) -> jax.Array:
-        is_sum = eqn.primitive.name == "reduce_sum"
-        operation, neutral = (lax.add, 0) if is_sum else (lax.max, lowest(array.dtype))
+        if eqn.primitive.name == "reduce_sum":
+            operation, neutral = lax.add, 0
+        elif eqn.primitive.name == "reduce_max":
+            operation, neutral = lax.max, lowest(array.dtype)
+        else:
+            operation, neutral = lax.min, highest(array.dtype)
         leading = jnp.moveaxis(array, eqn.params["axes"][0], 0)
         return fold(lambda a, b: (operation(a[0], b[0]),), (leading,), (neutral,))[0]
 
     return in_groups if len(eqn.params["axes"]) == 1 else None
+
+
+def _product(eqn: Any) -> Rewrite:
+    """A small matrix product as a sum, in place of one call to a library for each run."""
+    (left_inner, right_inner), (left_batch, right_batch) = eqn.params["dimension_numbers"]
+    left, result = eqn.invars[0].aval, eqn.outvars[0].aval
+
+    def arrange(array: jax.Array, inner: Any, batch: Any, places: Any) -> jax.Array:
+        free = [axis for axis in range(array.ndim) if axis not in (*inner, *batch)]
+        moved = array.astype(result.dtype).transpose(*inner, *batch, *free)
+        axes = (*range(1 + len(batch)), *places[: len(free)])
+        return lax.broadcast_in_dim(moved, (len(moved), *result.shape), axes)
+
+    def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
+        a = arrange(a, left_inner, left_batch, range(1 + len(left_batch), 1 + result.ndim))
+        b = arrange(b, right_inner, right_batch, range(left.ndim, 1 + result.ndim))
+        return jnp.sum(a * b, axis=0, dtype=result.dtype)
+
+    small = len(left_inner) == 1 and 0 < result.size * left.shape[left_inner[0]] <= SMALL
+    return multiply if small else None
 
 
 _RULES: dict[str, Callable[[Any], Rewrite]] = {
@@ -91,6 +119,8 @@ _RULES: dict[str, Callable[[Any], Rewrite]] = {
     "argmin": _arg_extreme,
     "reduce_sum": _reduction,
     "reduce_max": _reduction,
+    "reduce_min": _reduction,
+    "dot_general": _product,
     **dict.fromkeys(_SCATTERS, _scatter),
 }
 

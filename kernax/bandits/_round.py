@@ -9,13 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._core.arrays import PyTree, as_size, is_traced
+from kernax._core.arrays import PyTree, as_size, is_traced, on_host
 from kernax._core.checks import Checks, require_type
 from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback
 from kernax.bandits._random import as_threefry, derive, key_words
 from kernax.bandits._sums import Sum
 
 LAST_STEP = 2**31 - 1024  # Counts are int32, with room for the loops' arithmetic.
+
+NOT_FINITE = (
+    "{} met a reward that is not finite, or an arm outside 0 to n_arms - 1. A built-in policy "
+    "plays arm -1 once its scores are NaN, which they are after a reward outside the range that it "
+    "assumes (most often [0, 1]). Rescale the rewards, or choose a policy for their family."
+)
 
 
 class Stream(enum.IntEnum):
@@ -58,11 +64,11 @@ class Setup(NamedTuple):
     n_arms: int
 
 
-@jax.jit
-def _run_words(key: jax.Array, runs: jax.Array) -> tuple[jax.Array, jax.Array]:
-    root = as_threefry(key_words(key))  # Threefry here, so that seeds 0 and 1 are unrelated.
-    experiment = jax.random.bits(root, (2,), np.uint32)
-    return experiment, jax.vmap(lambda run: derive(experiment, run, Stream.RUN))(runs)
+def _run_words(key: jax.Array, runs: Any) -> tuple[Any, Any]:
+    """The words of the experiment, and of each run."""
+    seed = on_host(key_words(key))
+    experiment = derive(seed, 0) ^ derive(seed[::-1], 1)  # So that close seeds are unrelated.
+    return experiment, derive(experiment, runs, Stream.RUN)
 
 
 @jax.jit

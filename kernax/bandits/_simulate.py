@@ -12,17 +12,20 @@ from kernax._core.batching import batch_any
 from kernax._core.checks import Checks, require_type
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.status import Status, make_info, nan_unless
-from kernax.bandits._blocks import map_runs
-from kernax.bandits._interface import Environment, Policy
+from kernax.bandits._blocks import map_runs, per_run_bytes
+from kernax.bandits._interface import Environment, Policy, Problem, on_device
 from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
 from kernax.bandits._ledger import PAGE, Ledger, enter, open_ledger
 from kernax.bandits._results import History, Simulation
-from kernax.bandits._round import LAST_STEP, EnvironmentLike, Keys, Players, play, seat, set_up
-
-NOT_FINITE = (
-    "{} met a reward that is not finite, or an arm outside 0 to n_arms - 1. A built-in policy "
-    "plays arm -1 once its scores are NaN, which they are after a reward outside the range that it "
-    "assumes (most often [0, 1]). Rescale the rewards, or choose a policy for their family."
+from kernax.bandits._round import (
+    LAST_STEP,
+    NOT_FINITE,
+    EnvironmentLike,
+    Keys,
+    Players,
+    play,
+    seat,
+    set_up,
 )
 
 
@@ -94,7 +97,8 @@ def simulate(
         setup.experiment, policy, setup.shared, times, start, stop, discount, checks.valid
     )
     runs = setup.runs, setup.instances, saved
-    played = map_runs(_simulate_block, options, shared, runs, setup.n_arms)
+    size = per_run_bytes(_begin, options, shared, runs)
+    played = map_runs(_simulate_block, options, shared, runs, size)
     result = _assemble(played, shared._replace(policy=None, environment=None), setup.runs, init)
     if progress:
         close_progress("simulate", result.info.status)
@@ -161,11 +165,24 @@ class _Shared(NamedTuple):
     discount: Any
     valid: Any
 
+    def facing(self, instance: Environment | None, horizon: int) -> tuple[Environment, Problem]:
+        environment = self.environment if instance is None else instance
+        return environment, on_device(environment.problem(horizon))
+
 
 class _Loop(NamedTuple):
     step: jax.Array
     state: tuple[Players, Ledger]
     history: tuple[jax.Array, jax.Array] | None  # Arms and rewards, (horizon, width).
+
+
+def _begin(options: _Options, shared: _Shared, block: PyTree) -> tuple[Players, Ledger]:
+    def one_run(words: jax.Array, instance: Environment | None) -> tuple[Players, Ledger]:
+        environment, problem = shared.facing(instance, options.horizon)
+        players = seat(shared.policy, environment, problem, Keys(shared.experiment, words, 0))
+        return players, open_ledger(problem, discounted=shared.discount is not None)
+
+    return jax.vmap(one_run)(*block[:2])
 
 
 def _simulate_block(options: _Options, shared: _Shared, block: PyTree, place: jax.Array) -> PyTree:
@@ -174,21 +191,14 @@ def _simulate_block(options: _Options, shared: _Shared, block: PyTree, place: ja
     width, policy, horizon = len(words), shared.policy, options.horizon
     stop = jnp.where(batch_any(shared.valid), shared.stop, 0)
 
-    def begin(words: jax.Array, instance: Environment | None) -> tuple[Players, Ledger]:
-        environment = shared.environment if instance is None else instance
-        problem = jax.tree.map(jnp.asarray, environment.problem(horizon))
-        players = seat(policy, environment, problem, Keys(shared.experiment, words, 0))
-        return players, open_ledger(problem, discounted=shared.discount is not None)
-
-    state = jax.vmap(begin)(words, instances)
+    state = _begin(options, shared, block)
     state = to_lanes(state if saved is None else _restore(state, saved))
     fixed = to_lanes((words, instances))
 
     def one_step(loop: _Loop) -> _Loop:
         def one_run(state: Any, words: jax.Array, instance: Environment | None) -> Any:
             (before, ledger), keys = state, Keys(shared.experiment, words, loop.step)
-            environment = shared.environment if instance is None else instance
-            problem = jax.tree.map(jnp.asarray, environment.problem(horizon))
+            environment, problem = shared.facing(instance, horizon)
             after, last = play(policy, environment, problem, keys, before)
             means = environment.expected_rewards(before.environment, last.context)
             weight = None if shared.discount is None else shared.discount ** (1.0 * loop.step)

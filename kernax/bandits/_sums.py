@@ -35,4 +35,5 @@ class Sum(NamedTuple):
         return Sum(rounded, term - (rounded - self.rounded))
 
     def add_at(self, index: ArrayLike, term: ArrayLike) -> "Sum":
-        return self.add(jnp.where(jnp.arange(len(self.rounded)) == index, term, 0))
+        rows = jax.lax.broadcasted_iota(int, self.rounded.shape, 0)
+        return self.add(jnp.where(rows == index, jnp.asarray(term)[None], 0))

@@ -1,7 +1,7 @@
 """Policies that play the arm that is best in a draw from the posterior."""
 
 from dataclasses import field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,9 +31,14 @@ class BetaPosterior(Builtin):
     A reward r counts as a success with probability r, which keeps its mean.
     """
 
-    alpha: ArrayLike = positive(default=1.0)
-    beta: ArrayLike = positive(default=1.0)
-    _arrays = ("alpha", "beta")
+    if TYPE_CHECKING:  # The subclasses declare the fields, each in its own order.
+
+        @property
+        def alpha(self) -> ArrayLike: ...
+        @property
+        def beta(self) -> ArrayLike: ...
+
+    _arrays: ClassVar[tuple[str, ...]] = ("alpha", "beta")
 
     def init(self, problem: Problem) -> Trials:
         self._require_bounded(problem, instead="GaussianThompson or KLUCB")
@@ -76,6 +81,9 @@ class Thompson(BetaPosterior):
     >>> kx.bandits.Thompson()
     Thompson(alpha=1.0, beta=1.0)
     """
+
+    alpha: ArrayLike = positive(default=1.0)
+    beta: ArrayLike = positive(default=1.0)
 
     def _scores(
         self, key: jax.Array, state: Trials, alpha: jax.Array, beta: jax.Array

@@ -115,6 +115,10 @@ class InFamily(Record):
     def divergence(self, p: jax.Array, q: jax.Array) -> jax.Array:
         return divergence(self.family, p, q, self.scale)
 
+    def add(self, feedback: Feedback) -> "InFamily":
+        reward = supported(self.family, feedback.reward)
+        return self.replace(arms=self.arms.add(feedback.arm, reward))
+
 
 class Divergent(Builtin):
     """A policy that uses the divergence of `family`: by default the problem's, or Bernoulli's."""
@@ -126,7 +130,7 @@ class Divergent(Builtin):
         if self.family is not None:
             require_choice(f"{name}.family", self.family, FAMILIES)
 
-    def init(self, problem: Problem) -> InFamily:
+    def _empty(self, problem: Problem) -> InFamily:
         family = self.family or problem.family or "bernoulli"
         # Rewards in [0, 1] are at least as concentrated as those of any of these families.
         covered = dict.fromkeys((family, "bernoulli", "bounded"))
@@ -134,13 +138,17 @@ class Divergent(Builtin):
         scale = jnp.asarray(problem.scale, float) if family == "gaussian" else None
         return InFamily(Averages.empty(problem), scale, family)
 
+
+class _Comparing(Divergent):
+    def init(self, problem: Problem) -> InFamily:
+        return self._empty(problem)
+
     @if_valid
     def update(self, state: InFamily, feedback: Feedback) -> InFamily:
-        reward = supported(state.family, feedback.reward)
-        return state.replace(arms=state.arms.add(feedback.arm, reward))
+        return state.add(feedback)
 
 
-class KLUCB(Divergent):
+class KLUCB(_Comparing):
     """Plays the arm with the largest q such that n KL(m ‖ q) ≤ log t + c log log t.
 
     KL is the divergence of `family`, by default the environment's. Bernoulli's serves for any
@@ -167,7 +175,7 @@ class KLUCB(Divergent):
         return arms.best(key, upper_limit(state.family, arms.means, radius, state.scale)), state
 
 
-class IMED(Divergent):
+class IMED(_Comparing):
     """Plays the arm with the least n KL(m ‖ m*) + log n, where m* is the best sample mean.
 
     KL is the divergence of `family`, as in `KLUCB`. It has the same asymptotic regret, and solves

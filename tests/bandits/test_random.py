@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from kernax import bandits
 from kernax.bandits import _random, _samplers
-from kernax.bandits._round import Keys, _run_words
+from kernax.bandits._round import Keys, Stream, _run_words
 
 KEY = jax.random.key(0)
 N = 100_000
@@ -27,7 +27,9 @@ def stream_bits(key):
 
     def draws(run, step):
         keys = Keys(experiment, run, step)
-        return jnp.stack([_random.bits(k, jnp.arange(2)) for k in (keys.policy, keys.reward)])
+        return jnp.stack(
+            [_random.bits(k, jnp.arange(2)) for k in map(keys, (Stream.POLICY, Stream.REWARD))]
+        )
 
     return jax.vmap(lambda run: jax.vmap(lambda step: draws(run, step))(jnp.arange(1024)))(runs)
 

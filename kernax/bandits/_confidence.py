@@ -1,0 +1,175 @@
+"""Methods that find the best arm by choosing each pull from all that they have seen."""
+
+from dataclasses import field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from kernax._core.arrays import ArrayLike, PyTree
+from kernax._core.checks import Checks
+from kernax.bandits._averages import Averages, Builtin, if_valid, supported, within_open_unit
+from kernax.bandits._elimination import Noise
+from kernax.bandits._identify import Identifier
+from kernax.bandits._interface import Feedback, Problem
+from kernax.bandits._random import fold_in, random_argmax
+from kernax.bandits._ucb import Divergent, InFamily
+
+
+class _Duel(NamedTuple):
+    arms: Averages
+    challenger: jax.Array  # The second pull of this round, or -1 between rounds.
+    noise: Noise
+
+
+class LUCB(Identifier, Builtin):
+    """An (ε, δ) method whose rounds pull the best sample mean and its strongest challenger.
+
+    That is the other arm with the highest upper limit. In round t with K arms, an arm with n pulls
+    has limits at ± √(log(5 K t⁴/(4δ)) / (2n)). It stops once the challenger's upper limit is within
+    ε of the leader's lower one; ε may be 0. The rewards are in [0, 1], or Gaussian.
+
+    Kalyanakrishnan, Tewari, Auer and Stone (2012), PAC subset selection in stochastic multi-armed
+    bandits.
+
+    >>> kx.bandits.LUCB(0.1, 0.05)
+    LUCB(epsilon=0.1, delta=0.05)
+    """
+
+    epsilon: ArrayLike
+    delta: ArrayLike
+
+    def _check(self, checks: Checks, name: str) -> None:
+        super()._check(checks, name)
+        checks.non_negative(f"{name}.epsilon", self.epsilon)
+        within_open_unit(checks, f"{name}.delta", self.delta)
+
+    def init(self, problem: Problem) -> _Duel:
+        return _Duel(Averages.empty(problem), jnp.int32(-1), Noise.of(self, problem))
+
+    def _radii(self, state: _Duel) -> jax.Array:
+        arms, n_arms = state.arms, len(state.arms.pulls)
+        rounds = (arms.steps.astype(float) + n_arms) / 2  # The first pulls are a round each.
+        level = jnp.log(1.25 * n_arms / self.delta) + 4 * jnp.log(jnp.maximum(rounds, 1))
+        return jnp.where(
+            arms.pulls > 0, state.noise.width * jnp.sqrt(level / 2 / arms.counts), jnp.inf
+        )
+
+    def _rivals(self, state: _Duel, leader: jax.Array) -> jax.Array:
+        """The upper limits of the other arms."""
+        limits = state.arms.means + self._radii(state)
+        return jnp.where(jnp.arange(len(limits)) == leader, -jnp.inf, limits)
+
+    def select(self, key: jax.Array, state: _Duel, context: PyTree) -> tuple[jax.Array, _Duel]:
+        leader = state.arms.best(key, state.arms.means)
+        challenger = random_argmax(fold_in(key, 0), self._rivals(state, leader))
+        opens = (state.challenger < 0) & (state.arms.pulls.min() > 0)
+        arm = jnp.where(state.challenger < 0, leader, state.challenger)
+        return arm, state._replace(challenger=jnp.where(opens, challenger, -1))
+
+    @if_valid
+    def update(self, state: _Duel, feedback: Feedback) -> _Duel:
+        reward = supported(state.noise.family, feedback.reward)
+        return state._replace(arms=state.arms.add(feedback.arm, reward))
+
+    def _leader(self, state: _Duel) -> jax.Array:
+        return jnp.argmax(state.arms.means)
+
+    def stopped(self, state: _Duel) -> jax.Array:
+        leader = self._leader(state)
+        lower = (state.arms.means - self._radii(state))[leader]
+        return (state.challenger < 0) & (self._rivals(state, leader).max() - lower < self.epsilon)
+
+    def recommend(self, key: jax.Array, state: _Duel) -> jax.Array:
+        # The guarantee is for the very arm that met the stopping rule.
+        return jnp.where(self.stopped(state), self._leader(state), state.arms.recommend(key))
+
+
+class _Tracking(NamedTuple):
+    sample: InFamily
+    ratios: jax.Array  # (n_arms,): each arm's ideal pulls over the best arm's, as last found.
+
+
+def refine_ratios(sample: InFamily, means: jax.Array, best: jax.Array, x: jax.Array) -> jax.Array:
+    """One step towards the proportions that tell the best arm from the others soonest.
+
+    With mₐ the mean of μ* and μₐ weighted 1 : xₐ, A = KL(μ* ‖ mₐ) and B = KL(μₐ ‖ mₐ), the ideal x
+    makes A + xₐB equal for all arms and Σ A / B = 1. For Gaussian arms A + xB = h x / (1 + x) and
+    A / B = ρ x² with constant h and ρ. Other families are solved as if their h and ρ were constant
+    too, which is right at the fixed point.
+    """
+    top, others = means[best], jnp.arange(len(means)) != best
+    middle = lax.optimization_barrier(means + (top - means) / (1 + x))
+    from_top, from_arm = sample.divergence(top, middle), sample.divergence(means, middle)
+    resolved = (from_top > 0) & (from_arm > 0)
+    h = jnp.where(resolved, (from_top / x + from_arm) * (1 + x), 1e-25)  # A tie takes every pull.
+    h, rho = lax.optimization_barrier(
+        (h, jnp.where(resolved, from_top / from_arm / x**2, 1) * others)
+    )
+    # xₐ = 1 / (hₐ u - 1). The inverse root of Σ ρ x² is concave in u, so Newton's method rises.
+    u = jnp.max(others * (1 + jnp.sqrt(rho)) / h)
+    for _ in range(3):
+        x = others / (h * u - others)
+        total = jnp.sum(rho * x * x)
+        u += (jnp.sqrt(total) - 1) * total / jnp.sum(rho * x * x * x * h)
+    return jnp.where(others, jnp.clip(1 / (h * u - 1), 1e-6, 1e3), 1)
+
+
+class TrackAndStop(Identifier, Divergent):
+    """Finds the best arm with probability 1 - δ, in asymptotically the fewest pulls possible.
+
+    It pulls the arm that most lags the ideal proportions for the sample means, or one with fewer
+    than √t - K/2 pulls. It stops when the likelihood ratio for the leader against every other arm
+    passes 2 t (K - 1) / δ, a threshold that is proven for Bernoulli rewards. The divergence is that
+    of `family`, as in `KLUCB`. It never stops if the best arms are tied.
+
+    Garivier and Kaufmann (2016), Optimal best arm identification with fixed confidence.
+
+    >>> kx.bandits.TrackAndStop(0.05).delta.item()
+    0.05
+    """
+
+    delta: ArrayLike = field()
+
+    def _check(self, checks: Checks, name: str) -> None:
+        super()._check(checks, name)
+        within_open_unit(checks, f"{name}.delta", self.delta)
+
+    def init(self, problem: Problem) -> _Tracking:
+        sample = self._empty(problem.replace(scale=jnp.max(problem.scale)))
+        return _Tracking(sample, jnp.ones(problem.n_arms))
+
+    def select(
+        self, key: jax.Array, state: _Tracking, context: PyTree
+    ) -> tuple[jax.Array, _Tracking]:
+        arms = state.sample.arms
+        means = lax.optimization_barrier(arms.means)
+        # The means move little in one pull, so one step from the last answer keeps up with them.
+        ratios = refine_ratios(state.sample, means, jnp.argmax(means), state.ratios)
+        steps, pulls = arms.steps.astype(float), arms.pulls.astype(float)
+        starved = pulls.min() < jnp.sqrt(steps) - len(pulls) / 2
+        lags = jnp.where(starved, 0, steps * ratios / ratios.sum()) - pulls
+        return arms.best(key, jnp.where(jnp.isnan(means), jnp.nan, lags)), state._replace(
+            ratios=ratios
+        )
+
+    @if_valid
+    def update(self, state: _Tracking, feedback: Feedback) -> _Tracking:
+        return state._replace(sample=state.sample.add(feedback))
+
+    def stopped(self, state: _Tracking) -> jax.Array:
+        sample, arms = state.sample, state.sample.arms
+        means, pulls = lax.optimization_barrier(arms.means), arms.counts
+        best = jnp.argmax(means)
+        top, top_pulls = means[best], pulls[best]
+        middle = means + (top - means) * (top_pulls / (top_pulls + pulls))
+        evidence = top_pulls * sample.divergence(top, middle) + pulls * sample.divergence(
+            means, middle
+        )
+        threshold = arms.log_steps + jnp.log(2 * (len(means) - 1) / self.delta)
+        beaten = (evidence > threshold) | (jnp.arange(len(means)) == best)
+        return jnp.all(beaten & (arms.pulls > 0))
+
+    def recommend(self, key: jax.Array, state: _Tracking) -> jax.Array:
+        return state.sample.arms.recommend(key)

@@ -1,0 +1,227 @@
+"""Finding the best arm, whatever the search earns."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced
+from kernax._core.checks import Checks, require_scalar, require_type
+from kernax._core.progress import close_progress, show_progress
+from kernax._core.record import Record, data
+from kernax._core.status import Info, Status, make_info, nan_unless
+from kernax._core.warn import ConvergenceWarning, warn
+from kernax.bandits._blocks import map_runs, per_run_bytes
+from kernax.bandits._interface import Environment, Policy, Problem, on_device
+from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
+from kernax.bandits._round import (
+    LAST_STEP,
+    NOT_FINITE,
+    EnvironmentLike,
+    Keys,
+    Players,
+    Stream,
+    choose,
+    play,
+    seat,
+    set_up,
+)
+from kernax.bandits._sums import Sum
+
+_DEFAULT_LIMIT = 1e7
+
+
+class Identifier(Policy):
+    """A `Policy` that also says when to stop, and which arm it then believes best.
+
+    >>> class FirstWin(kx.bandits.Identifier):
+    ...     def init(self, problem):
+    ...         return jnp.int32(0), jnp.array(False)
+    ...     def select(self, key, state, context):
+    ...         return state[0], state
+    ...     def update(self, state, feedback):
+    ...         won = feedback.reward > 0
+    ...         return jnp.where(won, feedback.arm, (feedback.arm + 1) % 3), won
+    ...     def stopped(self, state):
+    ...         return state[1]
+    ...     def recommend(self, key, state):
+    ...         return state[0]
+    >>> found = kx.bandits.identify(jax.random.key(0), FirstWin(), kx.bandits.Bernoulli([0, 1, 0]))
+    >>> found.arm.tolist(), found.pulls.tolist()
+    ([1], [2.0])
+    """
+
+    _always_stops: ClassVar[bool] = False
+
+    def stopped(self, state: PyTree) -> ArrayLike:
+        """Whether it has seen enough. By default it goes on until the budget runs out."""
+        return False
+
+    def recommend(self, key: jax.Array, state: PyTree) -> jax.Array:
+        """The arm that it believes best."""
+        raise NotImplementedError(f"{type(self).__name__} must define recommend(key, state).")
+
+    def _check_arms(self, checks: Checks, n_arms: int) -> None:
+        """State the requirements that depend on the number of arms."""
+
+    def _leap(
+        self, key: jax.Array, state: PyTree, environment: Environment
+    ) -> tuple[PyTree, jax.Array] | None:
+        """The state after many pulls at once, and their number, if both sides allow that."""
+        return None
+
+
+class Identification(Record):
+    """The outcome of `identify`.
+
+    Attributes:
+        arm: The arm that each run recommends, `(n_runs,)`.
+        pulls: The pulls that each run took, `(n_runs,)`. They are floats, as they may pass 2³¹.
+        stopped: Whether each run ended by its own rule or budget, and not by `max_pulls`.
+        info: `MAX_STEPS` if a run did not stop. Its residual is the share of such runs.
+    """
+
+    arm: jax.Array = data()
+    pulls: jax.Array = data()
+    stopped: jax.Array = data()
+    info: Info
+
+
+def identify(
+    key: jax.Array,
+    method: Identifier,
+    environment: EnvironmentLike,
+    *,
+    n_runs: int = 1,
+    max_pulls: ArrayLike | None = None,
+    first_run: int = 0,
+    progress: bool = False,
+) -> Identification:
+    """Let `method` pull the arms of `environment` until it stops, in `n_runs` independent runs.
+
+    A run also stops when the environment's budget is spent. A run that would pass `max_pulls` is
+    cut short, with its best guess and a warning. The default is no limit for a method that always
+    stops, and 10⁷ for one that might not. A method that works in rounds draws each round's averages
+    at once from `Bernoulli`, `Gaussian`, `Exponential` and `Poisson` arms, so billions of pulls
+    take no time. The other arguments are as in `simulate`.
+
+    >>> method, arms = kx.bandits.MedianElimination(0.1, 0.05), kx.bandits.Bernoulli([0.2, 0.8])
+    >>> found = kx.bandits.identify(jax.random.key(0), method, arms, n_runs=3)
+    >>> found.arm.tolist(), found.pulls.tolist()
+    ([1, 1, 1], [61280.0, 61280.0, 61280.0])
+    """
+    checks = Checks()
+    require_type("method", method, Identifier, "kx.bandits.LUCB(0.1, 0.05)")
+    checks.record("method", method)
+    setup = set_up(checks, as_key(key), environment, None, n_runs, first_run)
+    method._check_arms(checks, setup.n_arms)
+    if max_pulls is None:
+        max_pulls = np.inf if method._always_stops else _DEFAULT_LIMIT
+    limit = as_real("max_pulls", max_pulls)
+    require_scalar("max_pulls", limit)
+    checks.each("max_pulls", limit, lambda pulls: pulls >= 1, "at least 1")
+
+    shared = _Shared(setup.experiment, method, setup.shared, limit, checks.valid)
+    runs = setup.runs, setup.instances
+    size = per_run_bytes(_begin, bool(progress), shared, runs)
+    result = _assemble(*map_runs(_identify_block, bool(progress), shared, runs, size), checks.valid)
+    if progress:
+        close_progress("identify", result.info.status)
+    if not is_traced(status := result.info.status):
+        if int(status) == Status.INVALID_INPUT:
+            raise ValueError(NOT_FINITE.format("identify"))
+        if int(status) == Status.MAX_STEPS:
+            warn(
+                f"{np.sum(~np.asarray(result.stopped))} of {n_runs} runs of identify reached "
+                f"max_pulls = {float(limit):g} before they stopped. Raise it, or ask for less.",
+                ConvergenceWarning,
+            )
+    return result
+
+
+class _Shared(NamedTuple):
+    experiment: jax.Array
+    method: Identifier
+    environment: Any  # None if each run has its own.
+    limit: Any
+    valid: Any
+
+    def facing(self, instance: Environment | None) -> tuple[Environment, Problem]:
+        environment = self.environment if instance is None else instance
+        return environment, on_device(environment.problem(None))
+
+
+class _Search(NamedTuple):
+    players: Players
+    pulls: Sum
+    live: jax.Array  # Whether it is still pulling,
+    stopped: jax.Array  # whether it ended as it should,
+    sound: jax.Array  # and whether its arms and rewards have all been valid.
+
+
+def _begin(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
+    def one_run(words: jax.Array, instance: Environment | None) -> _Search:
+        players = seat(shared.method, *shared.facing(instance), Keys(shared.experiment, words, 0))
+        stopped = jnp.asarray(shared.method.stopped(players.policy), bool)
+        return _Search(players, Sum.zeros(), shared.valid & ~stopped, stopped, jnp.array(True))
+
+    return jax.vmap(one_run)(*block)
+
+
+def _advance(shared: _Shared, keys: Keys, search: _Search, instance: Environment | None) -> _Search:
+    method, (environment, problem) = shared.method, shared.facing(instance)
+    leap = method._leap(keys(Stream.REWARD), search.players.policy, environment)
+    if leap is None:
+        players, last = play(method, environment, problem, keys, search.players)
+        arrived = True if last.feedback.valid is None else last.feedback.valid
+        sound = jnp.isfinite(jnp.where(arrived, last.feedback.reward, 0))
+        sound &= (last.arm >= 0) & (last.arm < problem.n_arms)
+        pulls, spent = search.pulls.add(last.played * 1.0), ~jnp.asarray(last.played)
+    else:
+        players, pulls = search.players._replace(policy=leap[0]), search.pulls.add(leap[1])
+        sound, spent = jnp.isfinite(leap[1]), jnp.array(False)
+    stopped = spent | method.stopped(players.policy)
+    # A step beyond the limit is undone. The difference is exact where the total is rounded.
+    fits = ~((pulls.rounded - shared.limit) + pulls.lost > 0)
+    after = _Search(players, pulls, sound & ~stopped, stopped, sound)
+    return choose(search.live & fits, after, search._replace(live=jnp.array(False)))
+
+
+def _identify_block(progress: bool, shared: _Shared, block: PyTree, _place: jax.Array) -> PyTree:
+    width, fixed = len(block[0]), to_lanes(block)
+
+    def one_step(loop: tuple[jax.Array, _Search]) -> tuple[jax.Array, _Search]:
+        step, search = loop
+
+        def one_run(search: _Search, words: jax.Array, instance: Environment | None) -> _Search:
+            return _advance(shared, Keys(shared.experiment, words, step), search, instance)
+
+        search = over_runs(one_run, width, step, search, *fixed)
+        if progress:
+            most = search.pulls.value.max()
+            lax.cond(step % 1024 == 0, lambda: show_progress("identify", most), lambda: None)
+        return step + 1, search
+
+    def conclude(state: PyTree, words: jax.Array) -> jax.Array:
+        arm = shared.method.recommend(Keys(shared.experiment, words, 0)(Stream.ANSWER), state)
+        return jnp.asarray(arm, np.int32)
+
+    start = jnp.int32(0), to_lanes(_begin(progress, shared, block))
+    _, search = lax.while_loop(lambda s: s[1].live.any() & (s[0] < LAST_STEP), one_step, start)
+    search = from_lanes(search, width)
+    arms = jax.vmap(conclude)(search.players.policy, block[0])
+    n_arms = shared.facing(jax.tree.map(lambda leaf: leaf[0], block[1]))[1].n_arms
+    sound = search.sound & (arms >= 0) & (arms < n_arms)
+    return arms, search.pulls.value, search.stopped, sound
+
+
+@jax.jit
+def _assemble(arms: Any, pulls: Any, stopped: Any, sound: Any, valid: Any) -> Identification:
+    valid &= sound.all()
+    steps = jnp.minimum(pulls.max(), LAST_STEP)
+    info = make_info(valid=valid, converged=stopped.all(), steps=steps, residual=1 - stopped.mean())
+    return Identification(
+        jnp.where(valid, arms, -1), nan_unless(valid, pulls), stopped & valid, info
+    )

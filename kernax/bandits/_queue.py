@@ -1,0 +1,33 @@
+"""A queue of fixed length."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import PyTree
+from kernax.bandits._rewrites import SMALL
+
+_SHORT = 48
+
+
+class Queue(NamedTuple):
+    """The last `length` entries, in a ring. It starts full of zeros."""
+
+    slots: PyTree
+    position: jax.Array  # Of the next entry.
+    oldest: PyTree  # Read ahead, since XLA copies an array that is read before it is written.
+
+    @classmethod
+    def of_zeros(cls, length: int, entry: PyTree) -> "Queue":
+        # Writing to an array in the vector lanes rewrites all of it, so a long one is kept out.
+        size = max(1, length) if length <= _SHORT else max(length, SMALL + 1)
+        zero = jax.tree.map(jnp.zeros_like, entry)
+        slots = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), zero)
+        return cls(slots, jnp.int32(0), zero)
+
+    def push(self, length: int, entry: PyTree) -> tuple["Queue", PyTree]:
+        """The queue with `entry`, and the entry that it pushed out."""
+        slots = jax.tree.map(lambda ring, new: ring.at[self.position].set(new), self.slots, entry)
+        position = jnp.where(self.position + 1 == length, 0, self.position + 1)
+        return Queue(slots, position, jax.tree.map(lambda ring: ring[position], slots)), self.oldest
