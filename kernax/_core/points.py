@@ -44,6 +44,12 @@ def count(points: Points) -> int:
 
 def as_matrix(points: Points) -> jax.Array:
     """The points as `(n, d)` floats, with all of each point's numbers in its row."""
+    for part in jax.tree.leaves(points, is_leaf=lambda part: hasattr(part, "_concatenate")):
+        if hasattr(part, "_concatenate"):  # Its numbers are hashes and padding.
+            raise TypeError(
+                f"The points must be vectors here, but are encoded {type(part).__name__}. "
+                "Use a kernel that is made for them."
+            )
     rows = [
         jnp.reshape(leaf, (len(leaf), int(np.prod(leaf.shape[1:])))).astype(float_dtype())
         for leaf in jax.tree.leaves(points)

@@ -1,5 +1,6 @@
 """Kernels built from one kernel on numbers, applied feature by feature."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -175,7 +176,7 @@ class ANOVA(BlockKernel):
         def include(sums: list[jax.Array], feature: PyTree) -> list[jax.Array]:
             """`sums[j]` is the kernel of degree j + 1 on the features so far."""
             value = values(feature)
-            return [s + value * lower for s, lower in zip(sums, [1, *sums], strict=False)]
+            return [sums[0] + value, *(s + value * lower for lower, s in itertools.pairwise(sums))]
 
         return _fold(include, [jnp.zeros(shape, float_dtype())] * self.degree, features)[-1]
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import integrate, interpolate
+from scipy import integrate, interpolate, linalg
 from sklearn.gaussian_process import kernels as gp
 from sklearn.metrics import pairwise
 
 import kernax as kx
 from kernax import kernels as k
+from tests.kernels import references as by_hand
 
 N = 7
 _rng = np.random.default_rng(0)
@@ -29,6 +30,20 @@ WIDE = _with_twin(_rng.uniform(0, 1, (N, 9)).astype(np.float32))  # Takes the ma
 INDICES = _with_twin(_rng.permutation(N))
 TABLE = pairwise.rbf_kernel(_rng.normal(size=(N, 2)))
 SCALES = np.linspace(0.5, 2, 9)
+
+
+DNA = ["GATTACA", "", "ACG", "TTTTTTT", "CA", "ACGTACGGTACATTAGCAT", "GATTACA"]
+TEXTS = [
+    "banana",
+    "",
+    "añ🙂añ🙂",
+    "an",
+    "Ananas",
+    "".join(map(chr, range(90, 130))) + "ana",
+    "banana",
+]
+SETS = _with_twin([_rng.normal(size=(n, 2)).astype(np.float32) for n in (2, 0, 1, 3, 2, 6, 2)])
+GRAPHS = _with_twin([by_hand.random_graph(_rng, n) for n in (5, 1, 7, 0, 6, 19, 5)])
 
 
 class Case(NamedTuple):
@@ -99,6 +114,52 @@ def _anova(v, a, b):
     return sum(map(math.prod, itertools.combinations(np.exp(-((a - b) ** 2) / (2 * v * v)), 2)))
 
 
+def _graphs(kernel, value, *parts):
+    """A case on graphs that keep only these `parts`."""
+    points = [by_hand.keeping(graph, *parts) for graph in GRAPHS]
+    return Case(kernel, pairs(value), points, by_hand.encode)
+
+
+def _subsequence(length, texts):
+    value = pairs(lambda v, a, b: by_hand.subsequence(a, b, length, v / 2))
+    return Case(lambda v: k.Subsequence(length, decay=v / 2), value, texts, k.encode_strings)
+
+
+def _walks(*parts):
+    def value(v, a, b):
+        return by_hand.random_walk(a, b, v / 25)
+
+    return _graphs(lambda v: k.RandomWalk(v / 25), value, *parts)
+
+
+def _sum_over_sets(v, a, b):
+    return gp.RBF(v)(a.astype(float), b.astype(float)).sum() if len(a) and len(b) else 0
+
+
+def _log_normal(params, a):
+    return -jnp.sum((a - params["mean"]) ** 2) / (2 * params["scale"] ** 2) - 3 * jnp.log(
+        params["scale"]
+    )
+
+
+def _fisher(v, x):
+    scores = np.column_stack([(x - v) / v**2, np.sum((x - v) ** 2, axis=1) / v**3 - 3 / v])
+    return scores @ np.linalg.solve(v * np.eye(4) + 1, scores.T)
+
+
+def _diffusion(v, indices):
+    adjacency = GRAPHS[2].adjacency
+    return linalg.expm(v * (adjacency - np.diag(adjacency.sum(1))))[np.ix_(indices, indices)]
+
+
+def _layer(params, a):
+    return jnp.tanh(params["w"] * a)
+
+
+def _later_entries(a):
+    return a[1:]
+
+
 CASES = {
     "Linear": Case(lambda v: v * k.Linear(), lambda v, x: v * pairwise.linear_kernel(x)),
     "Constant": Case(k.Constant, lambda v, x: np.full((N, N), v)),
@@ -161,8 +222,43 @@ CASES = {
         lambda v, x: rbf(v, x[0]) + x[1] @ x[1].T,
         (NARROW, WIDE),
     ),
+    "Spectrum": Case(
+        lambda v: k.Spectrum(2),
+        pairs(lambda v, a, b: by_hand.spectrum(a, b, 2)),
+        TEXTS,
+        k.encode_strings,
+    ),
+    "Mismatch": Case(
+        lambda v: k.Mismatch(3, 1, alphabet_size=4),
+        pairs(lambda v, a, b: by_hand.mismatch(a, b, 3, 1, "ACGT")),
+        DNA,
+        k.encode_strings,
+    ),
+    "Subsequence, few symbols": _subsequence(3, DNA),
+    "Subsequence": _subsequence(3, TEXTS),
+    "Convolution": Case(
+        lambda v: k.Convolution(k.Gaussian(v)), pairs(_sum_over_sets), SETS, k.encode_sets
+    ),
+    "Convolution, by parts": Case(
+        lambda v: k.Convolution(v * k.Linear(), parts=jnp.diff, weights=_later_entries),
+        pairs(lambda v, a, b: v * (np.diff(a) @ a[1:]) * (np.diff(b) @ b[1:])),
+    ),
+    "WeisfeilerLehman": _graphs(
+        lambda v: k.WeisfeilerLehman(2),
+        lambda v, a, b: by_hand.weisfeiler_lehman(a, b, 2),
+        "labels",
+        "edge_labels",
+    ),
+    "ShortestPath": _graphs(
+        lambda v: k.ShortestPath(), lambda v, a, b: by_hand.shortest_path(a, b), "labels"
+    ),
+    "RandomWalk": _walks("weights"),
+    "RandomWalk, labelled": _walks("weights", "labels", "edge_labels"),
+    "diffusion": Case(lambda v: k.diffusion(GRAPHS[2].adjacency, v), _diffusion, INDICES),
+    "Fisher": Case(
+        lambda v: k.Fisher(
+            _log_normal, {"mean": v * np.ones(3), "scale": v}, information=v * np.eye(4) + 1
+        ),
+        _fisher,
+    ),
 }
-
-
-def _layer(params, a):
-    return jnp.tanh(params["w"] * a)

@@ -1,0 +1,1 @@
+"""Kernels that count the features two objects share, by 64-bit hashes of their content."""

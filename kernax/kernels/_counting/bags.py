@@ -1,0 +1,186 @@
+"""The dot product of two bags of features."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import float_dtype
+from kernax._core.batching import solve_apart
+from kernax._core.blocks import n_blocks, require_room
+from kernax._core.points import Points, count
+from kernax._core.record import Record, data, static
+from kernax.kernels._counting import dictionary
+from kernax.kernels._counting.dictionary import PIECE, Bag, for_pieces, piece_ends, pieces_at
+from kernax.kernels._counting.hashes import Hash, extend
+from kernax.kernels._counting.ragged import Run, gather, locate
+from kernax.kernels._encoded import round_up
+from kernax.kernels._kernel import BlockKernel
+
+# A matrix product gets through this many features in the time that one listed entry takes.
+_DENSE_ADVANTAGE = 32
+# The widest dense rows to hold in case they suffice, and when they are known to.
+_DENSE_IN_CASE, _DENSE_FOR_SURE = 1024, 4096
+_DENSE_STEP = 128
+# The sparse product spreads out this many columns at a time, with at most this many pieces.
+_COLUMNS, _PIECES = 64, 8192
+
+
+class Counts(Record):
+    """Bags whose features are numbered by one dictionary. They use one of their two forms."""
+
+    dense: Any = data()
+    """`(n, width)` counts, if the dictionary is that small."""
+    n_dense: Any = data()
+    """`(n,)`, the columns of `dense` that are in use: the same for all rows."""
+    numbers: Any = data()
+    """`(n, width)` features, or None if the dense form is sure to suffice."""
+    counts: Any = data()
+    sizes: Any = data()
+    n_numbers: int = static()
+
+
+class CountingKernel(BlockKernel):
+    """k(a, b) = Σ over features of their count in a times their count in b."""
+
+    def _bag(self, x: Any) -> Bag:
+        raise NotImplementedError
+
+    def _prepare(self, x: Points, y: Points) -> tuple[Counts, Counts]:
+        def prepare() -> tuple[Counts, Counts]:
+            second = self._bag(y)
+            known = dictionary.build(second)
+            first = second if x is y else self._bag(x)
+            numbers = known.numbers if x is y else dictionary.look_up(known, first)
+            cols = _as_counts(second._replace(weights=None), known.numbers, known.size, second)
+            if x is y and first.weights is None:
+                return cols, cols
+            return _as_counts(first, numbers, known.size, second), cols
+
+        return solve_apart(prepare)
+
+    def _block(self, rows: Counts, cols: Counts) -> jax.Array:
+        def product() -> jax.Array:
+            if rows.numbers is None:
+                return _dense_product(rows, cols)
+            return jax.lax.cond(rows.n_dense[0] > 0, _dense_product, _sparse_product, rows, cols)
+
+        return solve_apart(product)
+
+    def _factors(self, rows: Counts, cols: Counts) -> tuple[jax.Array, jax.Array] | None:
+        return (rows.dense, cols.dense) if rows.numbers is None else None
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        if not count(x):
+            return jnp.zeros(0, float_dtype())
+        return solve_apart(lambda: _squared_norms(self._bag(x)))
+
+
+def require_bag_room(n: int, width: int) -> None:
+    what, advice = f"Listing {width:,} features for each of {n:,} points", "Use fewer at a time."
+    if n * width >= 2**29:
+        raise ValueError(f"{what} overflows 32-bit indices. {advice}")
+    require_room(what, 8 * n * width, advice)
+
+
+def _weighted_counts(bag: Bag) -> jax.Array:
+    return bag.counts if bag.weights is None else bag.counts * bag.weights[None]
+
+
+def _as_counts(bag: Bag, numbers: jax.Array, n_features: jax.Array, source: Bag) -> Counts:
+    """`bag` in the `numbers` of a dictionary that was built from `source`."""
+    (n, width), none = bag.counts.shape, source.counts.size
+    numbers, counts = numbers.reshape(n, width), _weighted_counts(bag)
+    most = min(none, source.n_kinds or none)
+    sure = most <= _DENSE_FOR_SURE
+    n_dense = most if sure else min(_DENSE_IN_CASE, _DENSE_ADVANTAGE * source.counts.shape[1])
+    n_dense = round_up(n_dense, _DENSE_STEP if n_dense > _DENSE_STEP else 8)
+    fits = n_features <= n_dense
+
+    def spread(run: Run, dense: jax.Array) -> jax.Array:
+        features = pieces_at(numbers, run, none)
+        features = jnp.where(features < none, features, n_dense)
+        return dense.at[run.row[:, None], features].add(pieces_at(counts, run, 0), mode="drop")
+
+    dense = for_pieces(bag.sizes * fits, width, spread, jnp.zeros((n, n_dense), counts.dtype))
+    listed = (None, None, None) if sure else (numbers, counts, bag.sizes)
+    return Counts(dense, jnp.full(n, n_features * fits), *listed, none)
+
+
+def _dense_product(rows: Counts, cols: Counts) -> jax.Array:
+    step = min(_DENSE_STEP, rows.dense.shape[1])
+
+    def product(i: Any) -> jax.Array:
+        a, b = (jax.lax.dynamic_slice_in_dim(x.dense, i * step, step, 1) for x in (rows, cols))
+        return a @ b.T
+
+    n_steps = n_blocks(rows.n_dense[0], step)
+    return jax.lax.fori_loop(np.int32(1), n_steps, lambda i, sum: sum + product(i), product(0))
+
+
+class _Sweep(NamedTuple):
+    start: jax.Array  # the first piece of the columns that is not yet done
+    matrix: jax.Array
+    table: jax.Array  # zeros between steps; within one, counts by feature and column
+    lines: jax.Array  # each feature's line in `table`, or its last line, which stays zero
+
+
+def _sparse_product(rows: Counts, cols: Counts) -> jax.Array:
+    """Spread a few columns into a table, then add up its lines at each row's features.
+
+    It costs one vector addition for each entry of the rows and each `_COLUMNS` columns.
+    """
+    m, n, none = count(rows), count(cols), cols.n_numbers
+    width, ends = min(n, _COLUMNS), piece_ends(cols.sizes)
+    n_pieces = min(_PIECES, width * cols.numbers.shape[1] // PIECE)
+    blank = n_pieces * PIECE
+
+    def add_columns(sweep: _Sweep) -> _Sweep:
+        run = locate(ends, sweep.start, n_pieces)
+        first = jnp.minimum(run.row[0], n - width)
+        run = run._replace(valid=run.row < first + width)
+        features = pieces_at(cols.numbers, run, none)
+        features = jnp.where(features < none, features, none + 1)
+        places = jnp.arange(blank, dtype=np.int32).reshape(features.shape)
+        lines = sweep.lines.at[features].min(places, mode="drop")
+        cells = gather(lines, features), (run.row - first)[:, None]
+        table = sweep.table.at[cells].add(pieces_at(cols.counts, run, 0), mode="drop")
+
+        def add_rows(some: Run, band: jax.Array) -> jax.Array:
+            found = gather(lines, pieces_at(rows.numbers, some, none))
+            counts = pieces_at(rows.counts, some, 0)
+            terms = (gather(table, found[:, i]) * counts[:, i, None] for i in range(PIECE))
+            return band.at[some.row].add(sum(terms), mode="drop")
+
+        band = jax.lax.dynamic_slice_in_dim(sweep.matrix, first, width, 1)
+        band = for_pieces(rows.sizes, rows.numbers.shape[1], add_rows, band)
+        return _Sweep(
+            sweep.start + run.valid.sum(dtype=np.int32),
+            jax.lax.dynamic_update_slice_in_dim(sweep.matrix, band, first, 1),
+            table.at[cells].set(0, mode="drop"),
+            lines.at[features].set(blank, mode="drop"),
+        )
+
+    start = _Sweep(
+        jnp.int32(0),
+        jnp.zeros((m, n), rows.counts.dtype),
+        jnp.zeros((blank + 1, width), rows.counts.dtype),
+        jnp.full(none + 1, blank, np.int32),
+    )
+    return jax.lax.while_loop(lambda sweep: sweep.start < ends[-1], add_columns, start).matrix
+
+
+def _squared_norms(bag: Bag) -> jax.Array:
+    n, width = bag.counts.shape
+    owners = jnp.arange(n, dtype=np.uint32)[:, None]
+    # With the row in each key, no two rows share a feature.
+    keys = extend(Hash(bag.keys.high + owners, bag.keys.low), Hash(owners, owners))
+    numbers = dictionary.build(bag._replace(keys=keys)).numbers.reshape(n, width)
+
+    def add(run: Run, totals: jax.Array) -> jax.Array:
+        features = pieces_at(numbers, run, numbers.size)
+        return totals.at[features].add(pieces_at(bag.counts, run, 0), mode="drop")
+
+    totals = for_pieces(bag.sizes, width, add, jnp.zeros(numbers.size, bag.counts.dtype))
+    return jnp.sum(_weighted_counts(bag) * gather(totals, numbers), axis=1)

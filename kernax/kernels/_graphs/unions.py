@@ -1,0 +1,104 @@
+"""Packs graphs of any sizes into disjoint unions of one size.
+
+Work on a union costs what its vertices and edges do, so that no graph pays for its padding.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import float_dtype
+from kernax._core.blocks import tile_shape
+from kernax.kernels._counting.hashes import Hash
+from kernax.kernels._counting.ragged import Run, gather, locate, running_sum, start_of
+from kernax.kernels._encoded import sizes_of
+from kernax.kernels._graphs.encoding import Graphs
+
+T = TypeVar("T")
+
+
+class Union(NamedTuple):
+    """Some graphs as one. An index that stands for padding is one past the last valid index."""
+
+    first: jax.Array  # how many graphs came before
+    members: jax.Array  # each member's row in the set of graphs
+    vertices: Run  # each vertex's member, and its number within that
+    rows: jax.Array  # each vertex's row in the set of graphs
+    labels: Hash
+    sources: jax.Array
+    targets: jax.Array
+    weights: jax.Array
+    edge_labels: Hash | None
+
+    def collect(self, messages: jax.Array, *, only: Any = True) -> jax.Array:
+        """Each vertex's sum of the messages on its edges, or on `only` some of them."""
+        n = len(self.rows)
+        return jax.ops.segment_sum(messages, jnp.where(only, self.sources, n), n, mode="drop")
+
+    def multiply(self, values: jax.Array, *, only: Any = True) -> jax.Array:
+        """The adjacency matrix times `(vertices, ...)` values."""
+        weights = self.weights.reshape(-1, *(1,) * (values.ndim - 1))
+        return self.collect(weights * gather(values, self.targets), only=only)
+
+    def totals(self, values: jax.Array) -> jax.Array:
+        """Each member's sum of `(vertices, ...)` values."""
+        return jax.ops.segment_sum(values, self.vertices.row, len(self.members), mode="drop")
+
+
+class Packing:
+    """The graphs in order of size, cut into unions of about `capacity` vertices."""
+
+    def __init__(self, graphs: Graphs, capacity: int | None = None) -> None:
+        n, vertices, edges = len(graphs), graphs._ranks.shape[1], graphs._sources.shape[1]
+        self._graphs = graphs
+        self._n_vertices = min(n * vertices, max(vertices, capacity or 2 * tile_shape()[1]))
+        self._n_edges = edges * self._n_vertices // vertices
+        self._n_members = min(n, max(1, self._n_vertices // 4))
+        self._order = jnp.argsort(graphs._n_vertices).astype(np.int32)
+
+    def fold(self, body: Callable[[Union, T], T], state: T, *, first: Any = 0) -> T:
+        """Fold `body` over the unions, from the one that has `first` graphs before it."""
+
+        def step(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
+            union, n_members = self._union(carry[0])
+            return carry[0] + n_members, body(union, carry[1])
+
+        start = jnp.asarray(first, np.int32), state
+        return jax.lax.while_loop(lambda carry: carry[0] < len(self._order), step, start)[1]
+
+    def _union(self, first: jax.Array) -> tuple[Union, jax.Array]:
+        graphs, n = self._graphs, len(self._order)
+        places = first + jnp.arange(self._n_members, dtype=np.int32)
+        members = gather(self._order, places)
+        sizes = [sizes_of(gather(s, members)) for s in (graphs._n_vertices, graphs._n_edges)]
+        fits = (running_sum(sizes[0]) <= self._n_vertices) & (places < n)
+        fits &= running_sum(sizes[1]) <= self._n_edges
+        members = jnp.where(fits, members, n)
+        vertex_ends, edge_ends = (running_sum(size * fits) for size in sizes)
+        vertices = locate(vertex_ends, 0, self._n_vertices)
+        edges = locate(edge_ends, 0, self._n_edges)
+
+        def at(run: Run) -> Callable[[jax.Array], jax.Array]:
+            return lambda array: gather(array, gather(members, run.row), run.offset)
+
+        def renumber(ends: jax.Array) -> jax.Array:
+            numbers = start_of(vertex_ends, edges.row) + at(edges)(ends)
+            return jnp.where(edges.valid, numbers, self._n_vertices)
+
+        unlabeled = jnp.zeros(self._n_vertices, np.uint32)
+        weights = 1 if graphs._weights is None else at(edges)(graphs._weights)
+        union = Union(
+            first,
+            members,
+            vertices,
+            jnp.where(vertices.valid, gather(members, vertices.row), n),
+            graphs._labels.map(at(vertices)) if graphs._labels else Hash(unlabeled, unlabeled),
+            renumber(graphs._sources),
+            renumber(graphs._targets),
+            jnp.where(edges.valid, weights, 0).astype(float_dtype()),
+            graphs._edge_labels and graphs._edge_labels.map(at(edges)),
+        )
+        return union, jnp.maximum(fits.sum(dtype=np.int32), 1)

@@ -1,0 +1,92 @@
+"""Texts and token sequences as arrays."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernax._core.checks import Checks
+from kernax._core.points import Points
+from kernax._core.record import data, static
+from kernax.kernels._counting.hashes import Hash, character_codes, split, symbol_codes
+from kernax.kernels._encoded import (
+    Encoded,
+    as_list,
+    padded,
+    require_encoded,
+    round_up,
+    stack_padded,
+)
+from kernax.kernels._kernel import BlockKernel
+
+# No kernel has a shortcut for a larger alphabet than this.
+_SMALL_ALPHABET = 32
+
+
+class Strings(Encoded):
+    """The result of `encode_strings`. It has a length, and can be indexed as an array can."""
+
+    _symbols: Hash = data()
+    _lengths: Any = data()
+    _n_symbols: int | None = static()
+    """A bound on the number of distinct symbols, if they are few."""
+
+    def _concatenate(self, parts: Sequence["Strings"]) -> "Strings":
+        fields = stack_padded([(p._intact, p._symbols, p._lengths) for p in parts])
+        if all(isinstance(leaf, np.ndarray) for leaf in (*fields[1], fields[2])):
+            bound = _alphabet_bound(count_symbols(fields[1], fields[2], np))
+        else:
+            bound = _alphabet_bound(sum(p._n_symbols or _SMALL_ALPHABET + 1 for p in parts))
+        return Strings(*fields, _n_symbols=bound)  # type: ignore[misc]
+
+
+def encode_strings(texts: Iterable[Any]) -> Strings:
+    """Texts, or sequences of tokens, as the points of a string kernel.
+
+    The symbols of a text are its Unicode code points, as they stand: normalise it first if "é"
+    may be spelt in two ways. A token is a string, a number or a tuple of them. Symbols are
+    stored as hashes, so sets from separate calls can be compared and concatenated. It runs on
+    the host, outside `jit`.
+
+    >>> words = kx.kernels.encode_strings(["to be or not".split(), "not to be".split()])
+    >>> kx.gram(kx.kernels.Spectrum(2), words)
+    Array([[3., 1.],
+           [1., 2.]], dtype=float32)
+    """
+    texts = as_list("texts", texts, "text")
+    for i, text in enumerate(texts):
+        if not hasattr(text, "__len__") or isinstance(text, set | frozenset | dict):
+            raise TypeError(
+                f"texts[{i}] must be a string or a sequence of tokens, but is {text!r:.80}."
+            )
+    if all(isinstance(text, str) for text in texts):
+        codes = character_codes("".join(texts))
+    else:
+        codes = symbol_codes("texts", texts)
+    lengths = np.fromiter(map(len, texts), np.int32, len(texts))
+    symbols = split(codes).map(lambda half: padded(half, lengths))
+    bound = _alphabet_bound(count_symbols(symbols, lengths, np))
+    return Strings(np.zeros(len(texts), np.float32), symbols, lengths, bound)
+
+
+def count_symbols(symbols: Hash, lengths: Any, xp: Any) -> Any:
+    """The number of distinct symbols. Half of each hash will do while they are few."""
+    present = xp.arange(symbols.low.shape[1])[None] < lengths[:, None]
+    ordered = xp.sort(xp.where(present, symbols.low | 1, 0).ravel())
+    return xp.sum(ordered[1:] != ordered[:-1]) + xp.sum(ordered[:1] != 0)
+
+
+def _alphabet_bound(n_symbols: int) -> int | None:
+    return round_up(n_symbols, 4) if n_symbols <= _SMALL_ALPHABET else None
+
+
+class StringKernel(BlockKernel):
+    """A kernel on `Strings`. One pair may be given as plain texts."""
+
+    def _as_set(self, name: str, point: Any) -> Points:
+        if isinstance(point, Strings):
+            return super()._as_set(name, point)
+        return encode_strings([point])
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        require_encoded(self, name, x, Strings)
