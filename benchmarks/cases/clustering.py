@@ -1,0 +1,187 @@
+"""k-means, k-medoids and spectral clustering beside scikit-learn, faiss and FasterPAM."""
+
+import importlib
+import importlib.util
+import warnings
+
+import jax
+import numpy as np
+
+import kernax as kx
+from benchmarks import data
+from benchmarks.harness import OURS, Entry, benchmark
+
+KEY = np.zeros(2, np.uint32)
+
+
+def installed(entries, packages):
+    """`entries` without the peers whose package does not exist on this platform."""
+    missing = [name for name, package in packages.items() if not importlib.util.find_spec(package)]
+    return {name: entry for name, entry in entries.items() if name not in missing}
+
+
+def blobs(n, d, k, spread):
+    """Points of unit variance about k centres, and their labels."""
+    rng = np.random.default_rng(0)
+    y, x = rng.integers(0, k, n), rng.standard_normal((n, d), np.float32)
+    centers = spread * rng.standard_normal((k, d), np.float32)
+    for start in range(0, n, 10**5):  # In blocks, to leave the peak memory to the fit.
+        x[start : start + 10**5] += centers[y[start : start + 10**5]]
+    return x, y
+
+
+def rings(n):
+    rng = np.random.default_rng(0)
+    y, angles = np.arange(n) % 3, rng.uniform(0, 2 * np.pi, n)
+    x = (1 + y)[:, None] * np.c_[np.cos(angles), np.sin(angles)] + 0.08 * rng.normal(size=(n, 2))
+    return x.astype("f"), y
+
+
+def real(name, n=None):
+    parts = data.load(name)
+    x, y = (np.concatenate([parts[f"{v}_train"], parts[f"{v}_test"]])[:n] for v in "xy")
+    return x.astype("f"), y
+
+
+def mean(values):
+    return f"{np.mean(values):.5g}"
+
+
+def scikit_learn(module="sklearn"):
+    return importlib.import_module(f"{module}.cluster")
+
+
+def lloyd_row(n, d, k):
+    @benchmark(f"Lloyd, 10 steps, {n:,} × {d}, k = {k}", quality="inertia", speedup=1)
+    def build(quick):
+        x = blobs(n // 16 if quick else n, d, 1, 0)[0]
+
+        def ours():
+            with warnings.catch_warnings(action="ignore", category=kx.ConvergenceWarning):
+                return kx.cluster.lloyd(x, x[:k], max_steps=10, tol=0).inertia
+
+        def peer():
+            return scikit_learn().KMeans(k, init=x[:k], max_iter=10, tol=0).fit(x).inertia_
+
+        return {OURS: Entry(ours, mean), "scikit-learn": Entry(peer, mean)}
+
+
+def kmeans_row(name, load, k, n_seeds):
+    """Whole fits with every library's defaults, seeding and final labels included."""
+
+    @benchmark(f"k-means, {name}, k = {k:,}, {n_seeds} seeds", quality="mean inertia")
+    def build(quick):
+        x = load()[: 2 * k + 2500 if quick else None]
+
+        def ours(seed):
+            return kx.cluster.kmeans(np.uint32([0, seed]), x, k).inertia
+
+        def like_scikit_learn(module):
+            return lambda seed: scikit_learn(module).KMeans(k, random_state=seed).fit(x).inertia_
+
+        def with_faiss(seed):
+            import faiss
+
+            model = faiss.Kmeans(x.shape[1], k, seed=seed, min_points_per_centroid=1)
+            model.train(x)
+            return model.assign(x)[0].sum(dtype=float)
+
+        fits = {
+            OURS: ours,
+            "scikit-learn": like_scikit_learn("sklearn"),
+            "intelex": like_scikit_learn("sklearnex"),
+            "faiss": with_faiss,
+        }
+        seeds = range(1 if quick else n_seeds)
+        entries = {name: Entry(lambda f=f: list(map(f, seeds)), mean) for name, f in fits.items()}
+        return installed(entries, {"intelex": "sklearnex", "faiss": "faiss"})
+
+
+lloyd_row(524_288, 8, 32)
+lloyd_row(131_072, 64, 256)
+kmeans_row("blobs 100,000 × 2", lambda: blobs(100_000, 2, 100, 20)[0], 100, 2)
+kmeans_row("shuttle 58,000 × 9", lambda: real("shuttle")[0], 8, 8)
+kmeans_row("letter 20,000 × 16", lambda: real("letter")[0], 26, 8)
+kmeans_row("blobs 40,000 × 32", lambda: blobs(40_000, 32, 1024, 1)[0], 1024, 1)
+kmeans_row("usps 9,298 × 256", lambda: real("usps")[0], 64, 3)
+kmeans_row("blobs 10,000 × 784", lambda: blobs(10_000, 784, 40, 0.2)[0], 10, 3)
+
+
+@benchmark("k-means, 256 fits of 1,000 × 8 in one vmap, k = 8", quality="mean inertia", speedup=5)
+def many_small_fits(quick):
+    sets = blobs((16 if quick else 256) * 1000, 8, 8, 1.5)[0].reshape(-1, 1000, 8)
+    keys = np.uint32([[0, seed] for seed in range(len(sets))])
+    fit = jax.jit(jax.vmap(lambda key, x: kx.cluster.kmeans(key, x, 8)))
+
+    def loop():
+        means = scikit_learn().KMeans
+        return [means(8, random_state=seed).fit(x).inertia_ for seed, x in enumerate(sets)]
+
+    return {
+        OURS: Entry(lambda: fit(keys, sets), lambda models: mean(models.inertia)),
+        "scikit-learn loop": Entry(loop, mean),
+    }
+
+
+@benchmark("k-means, 10⁷ × 16, k = 16", quality="inertia", gigabytes=2.92)
+def ten_million_rows(quick):
+    x = blobs(10**5 if quick else 10**7, 16, 16, 2)[0]
+    return {OURS: Entry(lambda: kx.cluster.kmeans(KEY, x, 16).inertia, mean)}
+
+
+def agreement(y):
+    def score(labels):
+        from sklearn.metrics import adjusted_rand_score
+
+        return adjusted_rand_score(y, np.asarray(labels))
+
+    return score
+
+
+def spectral_row(name, load, graph, options, solver, speedup):
+    """`solver` is the fastest of scikit-learn's on this graph."""
+
+    @benchmark(f"Spectral, {name}", quality="adjusted Rand index", speedup=speedup)
+    def build(quick):
+        x, y = load(1000 if quick else 8000)
+        k = len(set(y))
+
+        def peer():
+            model = scikit_learn().SpectralClustering(k, eigen_solver=solver, random_state=0)
+            with warnings.catch_warnings(action="ignore"):  # Of graphs with several components.
+                return model.set_params(**options).fit(x).labels_
+
+        return {
+            OURS: Entry(lambda: kx.cluster.spectral(KEY, graph(x), k).labels, agreement(y)),
+            f"scikit-learn, {solver}": Entry(peer, agreement(y)),
+        }
+
+
+def pendigits(n):
+    x, y = real("pendigits", n)
+    return x / 100, y
+
+
+def gaussian(x):
+    return kx.cluster.similarity_graph(kx.kernels.Gaussian.from_gamma(1.0), x)
+
+
+def neighbors(x):
+    return kx.cluster.neighbor_graph(x, 10)
+
+
+NEIGHBORS = {"affinity": "nearest_neighbors", "n_neighbors": 11}  # It counts the point itself.
+spectral_row("pendigits 8,000 × 16, Gaussian", pendigits, gaussian, {"gamma": 1.0}, "lobpcg", 3)
+spectral_row("pendigits 8,000 × 16, 10 neighbours", pendigits, neighbors, NEIGHBORS, "arpack", 1.5)
+spectral_row("rings 8,000 × 2, 10 neighbours", rings, neighbors, NEIGHBORS, "arpack", 1.5)
+
+
+@benchmark("Spectral, rings 10⁶ × 2, 256 landmarks", quality="adjusted Rand index", gigabytes=1.02)
+def a_million_vertices(quick):
+    x, y = rings(10**4 if quick else 10**6)
+
+    def fit():
+        graph = kx.cluster.landmark_graph(KEY, kx.kernels.Gaussian(0.15), x, 256)
+        return kx.cluster.spectral(KEY, graph, 3).labels
+
+    return {OURS: Entry(fit, agreement(y))}

@@ -1,0 +1,135 @@
+"""The result of every kind of k-means on vectors, and the assignment of points to centres."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import is_traced
+from kernax._core.blocks import split_blocks, sum_blocks
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled, exact_products
+from kernax._core.points import Points, as_matrix, count
+from kernax._core.record import Record, data
+from kernax._core.status import Info, make_info, nan_unless, report, require_finite_result
+from kernax._core.warn import ConvergenceWarning, warn
+from kernax.cluster._inputs import check_centers, check_new_vectors
+from kernax.cluster._iteration import Solution, Sums, block_sums
+from kernax.cluster._nearest import nearest_labels, own_distances
+from kernax.kernels._inputs import Sample
+
+# Sums run in blocks of this many rows, so that their rounding does not pile up.
+_SUM_ROWS = 4096
+
+
+class KMeans(Record):
+    """The result of `kmeans` and its variants."""
+
+    centers: jax.Array
+    """`(k, d)`, with all of a point's numbers in one row."""
+    labels: jax.Array = data()
+    """`(n,)`, each row's nearest centre, or -1 if the row is not finite."""
+    counts: jax.Array
+    """`(k,)`, the total weight of each cluster."""
+    inertia: jax.Array
+    """Σ wᵢ ‖xᵢ - centre‖²."""
+    info: Info
+
+    def predict(self, x: Points) -> jax.Array:
+        """`(m,)`, the nearest centre of each new point."""
+        return assign(x, self.centers)[0]
+
+
+def assign(x: Points, centers: Points) -> tuple[jax.Array, jax.Array]:
+    """Each point's nearest centre, and its squared distance to it: two `(n,)` arrays.
+
+    It takes O(nkd) time and O(n) memory. The distances come from differences, so a large offset
+    does no harm, and they are differentiable. Of equal centres the first wins. A traced point that
+    is not finite gets -1 and NaN.
+
+    >>> kx.cluster.assign([0, 4, 9], [1, 10])
+    (Array([0, 0, 1], dtype=int32), Array([1., 9., 1.], dtype=float32))
+    """
+    checks = Checks()
+    x, finite = check_new_vectors(x)
+    centers = check_centers(checks, "centers", centers, x)
+    labels, distances, finite = _assign(x, centers, checks.valid & finite)
+    require_finite_result("assign", finite)
+    return labels, distances
+
+
+@compiled()
+def _assign(x: Points, centers: Points, sound: Any) -> tuple[jax.Array, jax.Array, Any]:
+    x, centers = as_matrix(x), as_matrix(centers)
+    if not count(x):
+        return jnp.zeros(0, np.int32), jnp.zeros(0, x.dtype), True
+    labels = nearest_labels(x, centers)
+    distances = nan_unless(sound, own_distances(x, centers, labels))
+    finite = jnp.isfinite(distances)
+    return jnp.where(finite, labels, -1), distances, finite.all()
+
+
+def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> Sums:
+    blocks = split_blocks((x, labels), _SUM_ROWS), split_blocks(weights, _SUM_ROWS, zeros=True)
+    return sum_blocks(lambda b: block_sums(b[0][0], b[1], centers, b[0][1]), blocks)
+
+
+def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
+    blocks = split_blocks((weights, labels), _SUM_ROWS, zeros=True)
+    return sum_blocks(
+        lambda b: jax.lax.optimization_barrier(jax.ops.segment_sum(b[0], b[1], k)), blocks
+    )
+
+
+def inertia_of(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> Any:
+    distances = own_distances(x, centers, labels)
+    # A row of weight 0 may be so far away that its distance overflows.
+    return jnp.sum(weights * jnp.where((weights == 0) & (distances == jnp.inf), 0, distances))
+
+
+@jax.custom_jvp
+def _as_means(centers: jax.Array, x: jax.Array, weights: jax.Array, labels: jax.Array) -> jax.Array:
+    """`centers`, with the derivative of the means of the clusters `labels`."""
+    return centers
+
+
+@_as_means.defjvp
+@exact_products
+def _as_means_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    centers, x, weights, labels = primals
+
+    def shifts(x: jax.Array, weights: jax.Array) -> jax.Array:
+        return cluster_sums(x, weights, centers, labels).shifts
+
+    return _as_means(*primals), jax.jvp(shifts, (x, weights), tangents[1:3])[1]
+
+
+def as_model(sample: Sample, solution: Solution, valid: Any) -> KMeans:
+    """The model for a `solution` that was found with gradients stopped."""
+    x, weights, labels = sample.x, sample.weights, solution.labels
+    centers = _as_means(solution.centers, x, weights, labels)
+    inertia = inertia_of(x, weights, centers, labels)
+    valid = valid & jnp.isfinite(inertia)
+    info = make_info(
+        valid=valid,
+        converged=solution.converged,
+        steps=jnp.maximum(solution.steps, 0),
+        residual=solution.residual,
+    )
+    counts = cluster_counts(weights, labels, len(centers))
+    centers, counts, inertia = nan_unless(valid, (centers, counts, inertia))
+    return KMeans(centers, jnp.where(valid & sample.kept, labels, -1), counts, inertia, info)
+
+
+def report_clusters(name: str, info: Info, counts: jax.Array) -> None:
+    """`report`, and a warning if a concrete fit that converged left clusters empty."""
+    report(name, info)
+    if is_traced(counts) or is_traced(info.status) or int(info.status):
+        return
+    if n_empty := np.sum(np.asarray(counts) == 0):
+        warn(
+            f"{name} left {n_empty} of its {len(counts)} clusters empty. There may be fewer "
+            "distinct points than that: ask for fewer clusters.",
+            ConvergenceWarning,
+        )

@@ -1,0 +1,152 @@
+"""k-means by Lloyd's iteration."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.checks import Checks, require_choice
+from kernax._core.compile import compiled
+from kernax._core.points import Points, as_matrix, count
+from kernax.cluster._centers import KMeans, as_model, inertia_of, report_clusters
+from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
+from kernax.cluster._iteration import Solution, run_lloyd
+from kernax.cluster._restarts import best_of
+from kernax.cluster._seeders import SEEDERS, spread_of
+from kernax.kernels._inputs import Sample
+
+
+def kmeans(
+    key: jax.Array,
+    x: Points,
+    n_clusters: int,
+    *,
+    weights: ArrayLike | None = None,
+    init: str | Points = "kmeans++",
+    n_init: int = 1,
+    max_steps: int = 300,
+    tol: ArrayLike = 1e-4,
+) -> KMeans:
+    """Centres that locally minimise the inertia Σᵢ wᵢ minⱼ ‖xᵢ - cⱼ‖².
+
+    It chooses centres to start from, then runs `lloyd`.
+
+    Args:
+        key: a random key.
+        x: the n points.
+        n_clusters: k, at most n.
+        weights: `(n,)` counts.
+        init: `(k, d)` centres, or the name of a seeding: "kmeans++", "first", "forgy",
+            "random_partition", "density", "intelligent", "furthest_first" or
+            "subset_furthest_first". The `seed_` functions describe them.
+        n_init: how many starts to try. The one of least inertia is returned.
+        max_steps, tol: as in `lloyd`.
+
+    >>> model = kx.cluster.kmeans(jax.random.key(0), [0, 1, 10, 11], 2)
+    >>> sorted(model.centers.ravel().tolist()), float(model.inertia)
+    ([0.5, 10.5], 1.0)
+    """
+    checks = Checks()
+    sample = check_vectors(checks, x, weights)
+    k, n_init = as_n_clusters(n_clusters, count(sample.x)), as_size("n_init", n_init)
+    seeding, centers = check_init(checks, init, sample.x, k)
+    tol, max_steps = check_limits(checks, tol, max_steps)
+    n_init = n_init if seeding else 1
+    model = _fit(as_key(key), sample, centers, tol, max_steps, checks.valid, k, seeding, n_init)
+    report_clusters("kmeans", model.info, model.counts)
+    return model
+
+
+def lloyd(
+    x: Points,
+    centers: Points,
+    *,
+    weights: ArrayLike | None = None,
+    max_steps: int = 300,
+    tol: ArrayLike = 1e-4,
+) -> KMeans:
+    """k-means from given centres: move each to the mean of its points, reassign, and repeat.
+
+    A step takes O(nkd) time at most, and skips the points that the triangle inequality keeps in
+    their cluster. Memory is O(n + kd) beside the data. The centre of an empty cluster moves to
+    the point furthest from its own. Derivatives hold the final labels constant. See Lloyd, IEEE
+    Transactions on Information Theory 28 (1982).
+
+    Args:
+        x: the n points.
+        centers: the k points to start from.
+        weights: `(n,)` counts.
+        max_steps: the most times to move the centres.
+        tol: stop once a step's Σ ‖shift‖² over the features' mean variance, which is
+            `info.residual`, is at most this. It also stops once no label changes.
+
+    >>> kx.cluster.lloyd([0, 2, 10, 14], [0, 1]).centers.ravel()
+    Array([ 1., 12.], dtype=float32)
+    """
+    checks = Checks()
+    sample = check_vectors(checks, x, weights)
+    centers = check_centers(checks, "centers", centers, sample.x)
+    k = as_n_clusters(count(centers), count(sample.x), "The number of centers")
+    tol, max_steps = check_limits(checks, tol, max_steps)
+    model = _fit(None, sample, centers, tol, max_steps, checks.valid, k, None, 1)
+    report_clusters("lloyd", model.info, model.counts)
+    return model
+
+
+def check_init(checks: Checks, init: str | Points, x: Points, k: int) -> tuple[str | None, Points]:
+    """The name of a seeding and None, or None and centres."""
+    if isinstance(init, str):
+        require_choice("init", init, tuple(SEEDERS))
+        return init, None
+    centers = check_centers(checks, "init", init, x)
+    if count(centers) != k:
+        raise ValueError(f"init must hold n_clusters = {k} centres, but holds {count(centers)}.")
+    return None, centers
+
+
+def check_limits(checks: Checks, tol: ArrayLike, max_steps: int) -> tuple[Any, Any]:
+    return checks.scalar("tol", tol, allow_zero=True), checks.step_limit("max_steps", max_steps)
+
+
+def first_centers(
+    key: Any, x: jax.Array, weights: jax.Array, k: int, seeding: str | None, centers: Points
+) -> jax.Array:
+    if seeding is None:
+        return jax.lax.stop_gradient(as_matrix(centers))
+    return SEEDERS[seeding](key, x, weights, k)
+
+
+def mean_variance(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """The unit of `tol`. It is never 0."""
+    return jnp.maximum(spread_of(x, weights).variance / x.shape[1], jnp.finfo(x.dtype).tiny)
+
+
+def fit_kmeans(
+    key: Any,
+    sample: Sample,
+    centers: Points,
+    tol: Any,
+    max_steps: Any,
+    valid: Any,
+    k: int,
+    seeding: str | None,
+    n_init: int,
+) -> KMeans:
+    """`kmeans` for the cores of other functions."""
+    sample = sample._replace(x=as_matrix(sample.x))
+    x, weights, tol = jax.lax.stop_gradient((sample.x, sample.weights, tol))
+    unit = mean_variance(x, weights)
+
+    def solve(key: Any) -> Solution:
+        start = first_centers(key, x, weights, k, seeding, centers)
+        return run_lloyd(x, weights, start, unit, tol, jnp.where(valid, max_steps, -1))
+
+    def inertia(solution: Solution) -> jax.Array:
+        return inertia_of(x, weights, solution.centers, solution.labels)
+
+    best = best_of(solve, inertia, key, n_init)
+    return as_model(sample, best, valid)
+
+
+_fit = compiled("k", "seeding", "n_init")(fit_kmeans)

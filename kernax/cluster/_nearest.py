@@ -1,0 +1,171 @@
+"""The nearest centre of each point. Nothing here is differentiated, except `own_distances`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.batching import batch_any
+from kernax._core.blocks import even_size, map_blocks, n_blocks, tile_shape
+from kernax._core.distances import sum_over_features
+from kernax._core.points import rows_at
+from kernax._core.select import near_argmax
+
+# Candidates that one pass over the points compares.
+_GROUP = 16
+# Up to this many features, differences are faster than a matrix product.
+_FEW_FEATURES = 4
+# A tie may go either way if the two squared distances agree to this many units in the last place.
+_TIE = 1024
+# Points that are computed again from differences at once.
+_REPAIR = 64
+
+
+class TwoSmallest(NamedTuple):
+    place: jax.Array
+    first: jax.Array
+    second: jax.Array  # rounded down by up to k units in the last place
+
+
+def two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
+    """For each column of the `k` non-negative rows `row(j)`, its two smallest entries.
+
+    The first row wins a tie. This is several times faster than `argmin`, since it is elementwise.
+    A compiled loop has only one output, so the state is one complex number: the smallest value,
+    and the second smallest with the index in its low bits.
+    """
+    like = jax.eval_shape(row, np.int32(0))
+    integer = np.dtype(f"int{8 * like.dtype.itemsize}")
+    low_bits = (1 << (k - 1).bit_length()) - 1
+    group = n_blocks(k, n_blocks(k, _GROUP))
+    largest = np.finfo(like.dtype).max
+
+    def bits(value: jax.Array) -> jax.Array:
+        return jax.lax.bitcast_convert_type(value, integer)
+
+    def real(value: jax.Array) -> jax.Array:
+        return jax.lax.bitcast_convert_type(value, like.dtype)
+
+    @jax.jit  # One trace for all the rows of a group.
+    def compare(j: jax.Array, first: Any, second: Any, index: Any) -> tuple[Any, Any, Any]:
+        value = bits(row(jax.lax.min(j, np.int32(k - 1))))  # Integers need no care for NaN.
+        if k % group:
+            value = jax.lax.max(value, jnp.where(j < k, 0, largest.view(integer)).astype(integer))
+        second = jax.lax.min(second, jax.lax.max(first, value))
+        return jax.lax.min(first, value), second, jnp.where(value < first, j, index)
+
+    def compare_group(state: jax.Array, start: Any) -> tuple[jax.Array, None]:
+        first, second = bits(state.real), bits(state.imag)
+        index = second & low_bits
+        for offset in range(group):
+            first, second, index = compare(start + offset, first, second, index)
+        return jax.lax.complex(real(first), real(second & ~low_bits | index)), None
+
+    far = (largest.view(integer) & ~integer.type(low_bits)).view(like.dtype)
+    state = jax.lax.complex(*2 * [jnp.full(like.shape, far)])
+    state = jax.lax.scan(compare_group, state, np.arange(0, k, group, dtype=np.int32))[0]
+    state = jax.lax.optimization_barrier(state)
+    second = bits(state.imag)
+    return TwoSmallest((second & low_bits).astype(np.int32), state.real, real(second & ~low_bits))
+
+
+def row_of(matrix: jax.Array, j: Any) -> jax.Array:
+    return jax.lax.dynamic_index_in_dim(matrix, j, keepdims=False, allow_negative_indices=False)
+
+
+def scan_size(d: int, k: int) -> int:
+    """How many points to hold against `k` centres at once."""
+    area = int(np.prod(tile_shape()))
+    return max(256, min(area // 64, area // d, area if d <= _FEW_FEATURES else 4 * area // k))
+
+
+def scanner(centers: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
+    """A function from a block of points to their labels and margins.
+
+    A margin is a lower bound of the distance to any other centre less that to the nearest.
+    """
+    k, d = centers.shape
+    eps = jnp.finfo(centers.dtype).eps
+
+    def margin(found: TwoSmallest, error: Any) -> jax.Array:
+        return jnp.sqrt(jnp.maximum(found.second - error, 0)) - jnp.sqrt(found.first + error)
+
+    def from_differences(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        features = jax.lax.optimization_barrier(x.T)
+
+        def row(j: Any) -> jax.Array:
+            first, *rest = ((features[f] - row_of(centers, j)[f]) ** 2 for f in range(d))
+            return sum(rest, first)
+
+        found = two_smallest(row, k)
+        return found.place, margin(found, 4 * eps * found.second)
+
+    if d <= _FEW_FEATURES:
+        return from_differences
+
+    origin = centers.mean(axis=0, keepdims=True)
+    factors, center_norms = -2 * (centers - origin), jnp.sum((centers - origin) ** 2, axis=1)
+
+    def from_product(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        moved = x - origin
+        products, norms = factors @ moved.T, squared_norms(moved)
+        found = two_smallest(
+            lambda j: jnp.abs(row_of(products, j) + row_of(center_norms, j) + norms), k
+        )
+        error = (8 + d**0.5) * eps * (norms + found.first)
+        margins = margin(found, error)
+        doubtful = (margins <= 0) & (error > _TIE * eps * found.first)
+        return _repair(x, centers, found.place, doubtful), margins
+
+    return from_product
+
+
+def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.Array) -> jax.Array:
+    """`labels`, computed again from differences where the product cancelled too much."""
+    size = min(_REPAIR, len(x))
+
+    def repair_some(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        labels, doubtful = state
+        start = jnp.minimum(near_argmax(doubtful.astype(x.dtype)) + 1, len(x)) - size
+        rows = jnp.maximum(start, 0) + jnp.arange(size)
+        squared = sum_over_features(jnp.square, x[rows], centers)
+        exact = jnp.where(doubtful[rows], jax.lax.argmin(squared, 1, np.int32), labels[rows])
+        return labels.at[rows].set(exact), doubtful.at[rows].set(False)
+
+    return jax.lax.while_loop(lambda s: batch_any(s[1]), repair_some, (labels, doubtful))[0]
+
+
+def nearest_labels(x: jax.Array, centers: jax.Array) -> jax.Array:
+    """`(n,)`, the index of each point's nearest centre."""
+    x, centers = jax.lax.stop_gradient((x, centers))
+    scan = scanner(centers)
+    return map_blocks(lambda block: scan(block)[0], x, scan_size(*centers.shape[::-1]))
+
+
+def squared_norms(x: jax.Array) -> jax.Array:
+    """The squared length of each row."""
+    if x.shape[1] > 4 * _FEW_FEATURES:
+        return jnp.sum(x * x, axis=1)
+    first, *rest = (x[:, f] ** 2 for f in range(x.shape[1]))  # A short sum is slow on a CPU.
+    return sum(rest, first)
+
+
+def own_distances(x: jax.Array, centers: jax.Array, labels: jax.Array) -> jax.Array:
+    """`(n,)`, each point's squared distance to the centre of its label, from differences."""
+    return map_blocks(
+        lambda block: squared_norms(block[0] - rows_at(centers, block[1])),
+        (x, labels),
+        pass_size(x),
+    )
+
+
+def distances_to(x: jax.Array, point: jax.Array) -> jax.Array:
+    """`(n,)`, each point's squared distance to one `(d,)` point, from differences."""
+    return map_blocks(lambda block: squared_norms(block - point[None]), x, pass_size(x))
+
+
+def pass_size(x: jax.Array) -> int:
+    """How many points to hold at once where the work on each is O(d)."""
+    return even_size(len(x), max(256, int(np.prod(tile_shape())) // x.shape[1]))

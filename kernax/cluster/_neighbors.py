@@ -1,0 +1,154 @@
+"""The graph of nearest neighbours."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_size
+from kernax._core.batching import batch_any
+from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.distances import prepare_vectors, squared_distances, sum_over_features
+from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax._core.record import data
+from kernax.cluster._graph import Graph
+from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features
+from kernax.kernels._inputs import Sample
+
+# Columns that the search first reduces to their minimum.
+_GROUP = 32
+# The product's rounding may be this share of the squared distance to the last neighbour.
+_TIE = 1e-3
+
+
+class NeighborGraph(Graph):
+    x: jax.Array = data()
+    neighbors: jax.Array = data()
+    """`(n, n_neighbors)` row numbers, nearest first."""
+    _candidates: jax.Array = data()
+    """`(n,)`, whether a row may be a neighbour."""
+    _halves: jax.Array = data()
+    """`(n,)`, ½, or 0 for a row that was not finite."""
+
+    _sparse: ClassVar[bool] = True
+
+    def _multiply(self, v: jax.Array) -> jax.Array:
+        chosen = _sum_rows(v, self.neighbors)
+        # Only rows of weight 0 were not finite, and those are nobody's neighbour.
+        choosers = jnp.broadcast_to(v[:, None], (*self.neighbors.shape, v.shape[1]))
+        both = chosen.at[self.neighbors].add(
+            choosers, mode="promise_in_bounds", wrap_negative_indices=False
+        )
+        return self._halves[:, None] * both
+
+    def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
+        earlier = ranks[self.neighbors] < ranks[:, None]
+        chosen = jnp.sum(v[self.neighbors], axis=1, where=earlier)
+        return chosen.at[self.neighbors].add(jnp.where(earlier, 0, v[:, None])) / 2
+
+    def _matrix(self) -> jax.Array:
+        n = len(self.x)
+        chosen = jnp.zeros((n, n), self.x.dtype).at[jnp.arange(n)[:, None], self.neighbors].set(0.5)
+        return chosen + chosen.T
+
+    def _check_new(self, x: Points) -> tuple[Points, Any]:
+        x, finite = check_new_vectors(x)
+        if n_features(x) != self.x.shape[1]:
+            raise ValueError(
+                f"Each point in x has {n_features(x)} features, but each in the graph has "
+                f"{self.x.shape[1]}. The first axis counts the points."
+            )
+        return x, finite
+
+    def _extend(self, x: Points, v: jax.Array) -> jax.Array:
+        nobody = jnp.full(count(x), -1, np.int32)
+        m = self.neighbors.shape[1]
+        return _sum_rows(v, _search(as_matrix(x), nobody, self.x, self._candidates, m)[0])
+
+
+def _sum_rows(v: jax.Array, neighbors: jax.Array) -> jax.Array:
+    def add(total: jax.Array, column: jax.Array) -> tuple[jax.Array, None]:
+        return total + rows_at(v, column), None
+
+    zeros = jnp.zeros((len(neighbors), v.shape[1]), v.dtype)
+    return jax.lax.scan(add, zeros, neighbors.T, unroll=16)[0]
+
+
+def neighbor_graph(x: Points, n_neighbors: int, *, weights: ArrayLike | None = None) -> Graph:
+    """The graph that joins each point to the `n_neighbors` nearest others, by Euclidean distance.
+
+    Sᵢⱼ is 1 if i and j choose each other, and ½ if only one does. A point is never its own
+    neighbour, though its twin may be. `weights` are the vertices', and a row of weight 0 is
+    nobody's neighbour. The search is exact, in O(n²d) time and O(n · n_neighbors) memory.
+
+    >>> kx.cluster.neighbor_graph([0, 1, 5], 1).to_dense()
+    Array([[0. , 1. , 0. ],
+           [1. , 0. , 0.5],
+           [0. , 0.5, 0. ]], dtype=float32)
+    """
+    checks = Checks()
+    sample, m = check_vectors(checks, x, weights), as_size("n_neighbors", n_neighbors)
+    too_many = f"n_neighbors must be less than the number of rows of positive weight, but is {m}."
+    checks.require(m < count(sample.x), too_many)
+    checks.require(m < (sample.weights > 0).sum(), too_many)
+    return _neighbor_graph(sample, m, checks.valid)
+
+
+@compiled("m")
+def _neighbor_graph(sample: Sample, m: int, valid: Any) -> Graph:
+    x, candidates = jax.lax.stop_gradient(as_matrix(sample.x)), sample.weights > 0
+    neighbors, reach = _search(x, jnp.arange(len(x), dtype=np.int32), x, candidates, m)
+    valid &= jnp.all(jnp.isfinite(reach) | ~candidates)
+    halves = jnp.broadcast_to(sample.kept / 2, len(x)).astype(x.dtype)
+    return NeighborGraph(sample.weights, valid, x, neighbors, candidates, halves)
+
+
+def _search(
+    queries: jax.Array, selves: jax.Array, x: jax.Array, candidates: jax.Array, m: int
+) -> tuple[jax.Array, jax.Array]:
+    """Each query's m nearest `candidates` other than row `selves`, and the last one's distance²."""
+    queries, n = jax.lax.stop_gradient(queries), len(x)
+    # Rows that are no candidates, and the padding, must not drag the origin away.
+    x = jnp.where(candidates[:, None], x, x[jnp.argmax(candidates)][None])
+    x = jnp.pad(x, ((0, -n % _GROUP), (0, 0)), mode="edge")
+    barred = jnp.where(jnp.pad(candidates, (0, -n % _GROUP)), 0, jnp.inf).astype(x.dtype)
+    rows, cols = prepare_vectors(queries, x)
+
+    def band(block: tuple[Any, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        some, selves = block
+
+        def nearest(squared: jax.Array) -> tuple[jax.Array, jax.Array]:
+            found, values = _smallest(squared, m + 1)
+            # Drop the query itself, or else the spare.
+            after = jnp.cumsum(found == selves[:, None], axis=1)[:, :m] > 0
+            reach = jnp.where(after[:, -1], values[:, m], values[:, m - 1])
+            return jnp.where(after, found[:, 1:], found[:, :m]), reach
+
+        if some.centered is None:
+            return nearest(squared_distances(some, cols) + barred[None])
+        found, reach = nearest((cols.norms + barred)[None] - (2 * some.centered) @ cols.centered.T)
+        reach += some.norms
+        return jax.lax.cond(
+            batch_any(~(8 * jnp.finfo(x.dtype).eps * some.norms <= _TIE * reach)),
+            lambda: nearest(sum_over_features(jnp.square, some.raw, x) + barred[None]),
+            lambda: (found, reach),
+        )
+
+    found, reach = map_blocks(band, (rows, selves), max(16, 4 * int(np.prod(tile_shape())) // n))
+    return jnp.minimum(found, n - 1), reach
+
+
+def _smallest(tile: jax.Array, m: int) -> tuple[jax.Array, jax.Array]:
+    """The columns and values of each row's m smallest entries, ascending."""
+    if tile.shape[1] <= 2 * m * _GROUP:
+        values, columns = jax.lax.top_k(-tile, m)
+        return columns, -values
+    # `top_k` is slow, so give it only the m groups with the smallest minima, which hold them all.
+    groups = tile.reshape(len(tile), -1, _GROUP)
+    best = jax.lax.top_k(-groups.min(axis=2), m)[1]
+    entries = jnp.take_along_axis(groups, best[:, :, None], axis=1, mode="clip")
+    values, places = jax.lax.top_k(-entries.reshape(len(tile), -1), m)
+    return jnp.take_along_axis(best, places // _GROUP, axis=1) * _GROUP + places % _GROUP, -values

@@ -1,0 +1,25 @@
+"""The best of several random starts."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.batching import solve_apart
+
+T = TypeVar("T")
+
+
+def best_of(solve: Callable[[Any], T], loss: Callable[[T], jax.Array], key: Any, n_init: int) -> T:
+    """The `solve(key)` of least `loss` among a batch of `n_init`. It has no derivative."""
+    if n_init == 1:
+        return solve_apart(lambda: solve(key))
+
+    def attempt(key: jax.Array) -> tuple[T, jax.Array]:
+        solution = solve(key)
+        return solution, loss(solution)
+
+    keys = jax.random.split(key, n_init)
+    solutions, losses = jax.vmap(lambda key: solve_apart(lambda: attempt(key)))(keys)
+    return jax.tree.map(lambda leaf: leaf[jnp.argmin(losses)], solutions)

@@ -1,0 +1,53 @@
+"""Draws of rows in proportion to their weights."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.points import rows_at
+
+_FANOUT = 64
+
+
+def n_levels(n: int) -> int:
+    """How many uniforms one draw from `n` rows takes."""
+    return 1 if n <= _FANOUT else 1 + n_levels(-(-n // _FANOUT))
+
+
+def uniforms_for(key: jax.Array, n: int, *shape: int) -> jax.Array:
+    """The randomness for `pick` to draw `shape` rows from `n`."""
+    return jax.random.uniform(key, (*shape, n_levels(n)))
+
+
+def pick(uniforms: jax.Array, masses: jax.Array) -> jax.Array:
+    """One row for each of the `(m, levels)` uniforms, with chances in proportion to `masses`.
+
+    It descends a tree of partial sums, since one running sum in float32 would give most of 10⁷
+    rows no chance at all. A row of mass 0 is never drawn, unless all are 0: then it is row 0.
+    """
+    n = len(masses)
+    if n <= _FANOUT:
+        parents = jnp.zeros(len(uniforms), np.int32)
+        children = jnp.broadcast_to(masses, (len(uniforms), n))
+    else:
+        groups = jnp.pad(masses, (0, -n % _FANOUT)).reshape(-1, _FANOUT)
+        parents = pick(uniforms[:, 1:], groups.sum(axis=1))
+        children = rows_at(groups, parents)
+    width = children.shape[1]
+    before = children @ np.triu(np.ones((width, width), masses.dtype), 1)
+    target = uniforms[:, :1] * (before[:, -1:] + children[:, -1:])
+    reached = (children > 0) & (before <= target)
+    places = jnp.where(reached, jnp.arange(width, dtype=np.int32)[None], 0)
+    return parents * _FANOUT + places.max(axis=1)
+
+
+def draw(key: jax.Array, masses: jax.Array, m: int) -> jax.Array:
+    """`m` rows, with replacement."""
+    return pick(uniforms_for(key, len(masses), m), masses)
+
+
+def draw_distinct(key: jax.Array, weights: jax.Array, m: int) -> jax.Array:
+    """`m` rows without replacement, by a race of exponentials. Rows of weight 0 come last."""
+    times = jax.random.exponential(key, weights.shape, weights.dtype)
+    speeds = jnp.where(weights > 0, weights / weights.max() / (times + 1e-30), -1)
+    return jax.lax.top_k(speeds, m)[1]

@@ -1,0 +1,206 @@
+"""Ways to choose k-means' first centres, for the cores of other functions.
+
+Each takes `(key, x, weights, k)`, with `(n, d)` x, and returns `(k, d)` centres.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.distances import prepare_vectors, squared_distances
+from kernax._core.points import rows_at
+from kernax.cluster._centers import cluster_sums
+from kernax.cluster._nearest import (
+    distances_to,
+    nearest_labels,
+    own_distances,
+    row_of,
+    squared_norms,
+)
+from kernax.cluster._sampling import draw, draw_distinct, pick, uniforms_for
+
+# The most rounds in which one anomalous pattern may settle. Its inertia falls with each.
+_PATTERN_STEPS = 100
+
+
+class Spread(NamedTuple):
+    mean: jax.Array  # (d,)
+    distances: jax.Array  # (n,), squared, to the mean; 0 for a row of weight 0
+    variance: jax.Array  # summed over the features
+
+
+def spread_of(x: jax.Array, weights: jax.Array) -> Spread:
+    shares = weights / weights.sum()
+    mean = shares @ x
+    distances = jnp.where(weights > 0, distances_to(x, mean), 0)
+    # Σ w ‖x - m‖² is right to second order in the rounding of m.
+    return Spread(mean, distances, jnp.sum(shares * distances))
+
+
+def first(key: Any, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    """The first k rows, where a row of weight w stands for ⌈w⌉ of them."""
+    seen = jnp.cumsum(jnp.ceil(jnp.minimum(weights, k)))
+    return x[jnp.searchsorted(seen, jnp.minimum(jnp.arange(1, k + 1), seen[-1]))]
+
+
+def forgy(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    rows = draw_distinct(key, weights, k)
+    return x[jnp.where(weights[rows] > 0, rows, rows[0])]
+
+
+def random_partition(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    means = jnp.tile(spread_of(x, weights).mean[None], (k, 1))
+    labels = jax.random.randint(key, (len(x),), 0, k, np.int32)
+    return means + cluster_sums(x, weights, means, labels).shifts
+
+
+def furthest_first(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    return _traverse(x, weights > 0, draw(key, weights, 1)[0], k)
+
+
+def subset_furthest_first(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    rows = draw_distinct(key, weights, min(len(x), max(k, math.ceil(2 * k * math.log(k)))))
+    return _traverse(x[rows], weights[rows] > 0, 0, k)
+
+
+def density(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    sample_key, scale_key = jax.random.split(key)
+    if len(x) > (m := max(2048, 16 * k)):
+        x, weights = x[draw(sample_key, weights, m)], jnp.ones(m, x.dtype)
+    # The width of a cluster, from a rough clustering, sets that of the density estimate.
+    rough = forgy(scale_key, x, weights, min(len(x), 2 * k))
+    gaps = jnp.where(weights > 0, own_distances(x, rough, nearest_labels(x, rough)), 0)
+    width = jnp.maximum(weights @ gaps / weights.sum(), jnp.finfo(x.dtype).tiny)
+    rows, cols = prepare_vectors(x, x)
+    densities = map_blocks(
+        lambda some: jnp.exp(-squared_distances(some, cols) / width) @ weights,
+        rows,
+        tile_shape()[0] // 4,
+    )
+    densities = jnp.where(weights > 0, densities / densities.max(), 0)
+    return _traverse(x, densities**2, jnp.argmax(densities), k)
+
+
+def _traverse(x: jax.Array, merits: jax.Array, start: Any, k: int) -> jax.Array:
+    """From row `start`, take the row with the largest merit × squared distance to those taken."""
+
+    def take(state: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], jax.Array]:
+        row, gaps = state
+        gaps = jnp.minimum(gaps, distances_to(x, x[row]))
+        scores = jnp.where(merits > 0, merits * gaps, -1)
+        return (jax.lax.argmax(scores, 0, np.int32), gaps), x[row]
+
+    return jax.lax.scan(take, (jnp.int32(start), jnp.full(len(x), jnp.inf, x.dtype)), length=k)[1]
+
+
+def anomalous_patterns(x: jax.Array, weights: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """The centres and weights of the k heaviest anomalous patterns, padded with weight 0."""
+    spread = spread_of(x, weights)
+
+    def extract(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        left, centers, sizes = state
+        furthest = jnp.argmax(jnp.where(left, spread.distances, -1))
+
+        def refine(pattern: tuple[Any, ...]) -> tuple[Any, ...]:
+            center, old, _, step = pattern
+            members = left & (distances_to(x, center) <= spread.distances)
+            members = jnp.where(members.any(), members, old)
+            shares = jnp.where(members, weights, 0)
+            return shares / shares.sum() @ x, members, jnp.any(members != old), step + 1
+
+        alone = jnp.arange(len(x)) == furthest
+        center, members, _, _ = jax.lax.while_loop(
+            lambda p: p[2] & (p[3] < _PATTERN_STEPS), refine, (x[furthest], alone, True, 0)
+        )
+        size, lightest = jnp.sum(weights, where=members), jnp.argmin(sizes)
+        place = jnp.where(size > sizes[lightest], lightest, k)
+        return left & ~members, centers.at[place].set(center), sizes.at[place].set(size)
+
+    # Without a finite spread no point is nearer than the mean, and each would be a pattern.
+    left = (weights > 0) & jnp.isfinite(spread.variance)
+    start = left, jnp.zeros((k, x.shape[1]), x.dtype), jnp.zeros(k, x.dtype)
+    _, centers, sizes = jax.lax.while_loop(lambda state: state[0].any(), extract, start)
+    order = jnp.argsort(-sizes)
+    return centers[order], sizes[order]
+
+
+def intelligent(key: Any, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    """The k heaviest anomalous patterns. If there are fewer, furthest points make up the rest."""
+
+    def take(gaps: jax.Array, pattern: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+        center = jnp.where(pattern[1] > 0, pattern[0], x[jnp.argmax(gaps)])
+        return jnp.minimum(gaps, distances_to(x, center)), center
+
+    gaps = jnp.where(weights > 0, jnp.inf, -1).astype(x.dtype)
+    return jax.lax.scan(take, gaps, anomalous_patterns(x, weights, k))[1]
+
+
+def kmeans_plus_plus(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    sample_key, key = jax.random.split(key)
+    spread, weights = spread_of(x, weights), weights / weights.sum()
+    if len(x) > 2 * (m := _sample_size(k)):
+        # Half of the draws favour far points, so that a small, distant cluster is not missed.
+        boosts = 1 + spread.distances / jnp.where(spread.variance > 0, spread.variance, 1)
+        rows = draw(sample_key, weights * boosts, m)
+        x, weights = rows_at(x, rows), 1 / rows_at(boosts, rows)
+    moved = jnp.where(weights[:, None] > 0, x - spread.mean[None], 0)
+    norms = squared_norms(moved)
+    # [a, 1]·[-2b, ‖b‖²] and ‖a‖² make a distance good enough to rank the candidates by.
+    columns = jax.lax.optimization_barrier(jnp.vstack([-2 * moved.T, norms[None]]))
+
+    def rough(rows: jax.Array) -> jax.Array:
+        factors = jnp.pad(rows_at(moved, rows), ((0, 0), (0, 1)), constant_values=1)
+        return factors @ columns + rows_at(norms, rows)[:, None]
+
+    def exact(row: jax.Array) -> jax.Array:
+        return squared_norms(x - row_of(x, row)[None])
+
+    return rows_at(x, greedy_rows(key, weights, k, rough, exact))
+
+
+def _sample_size(k: int) -> int:
+    return max(1024, min(128 * k, 4096 + 24 * k))
+
+
+def greedy_rows(
+    key: jax.Array,
+    weights: jax.Array,
+    k: int,
+    costs: Callable[[jax.Array], jax.Array],
+    exact: Callable[[jax.Array], jax.Array] | None = None,
+) -> jax.Array:
+    """k rows by greedy k-means++, where `costs(rows)` is their `(trials, n)` cost to each point.
+
+    If those costs are rough, `exact(row)` gives the `(n,)` costs of the row that wins.
+    """
+    n, n_trials = len(weights), 8 if k <= 16 else 16
+
+    def take(gaps: jax.Array, chance: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+        uniforms, is_first = chance
+        masses = weights * gaps
+        trials = pick(uniforms, jnp.where(is_first | ~(masses.max() > 0), weights, masses))
+        offers = costs(trials)
+        totals = jnp.sum(jnp.minimum(offers, gaps[None]) * weights[None], axis=1)
+        best = jnp.where(is_first, 0, jnp.argmin(totals))
+        offer = offers[best] if exact is None else exact(trials[best])
+        return jnp.minimum(gaps, offer), trials[best]
+
+    gaps = jnp.where(weights > 0, jnp.inf, 0).astype(weights.dtype)
+    return jax.lax.scan(take, gaps, (uniforms_for(key, n, k, n_trials), np.arange(k) == 0))[1]
+
+
+SEEDERS: dict[str, Callable[[Any, jax.Array, jax.Array, int], jax.Array]] = {
+    "kmeans++": kmeans_plus_plus,
+    "first": first,
+    "forgy": forgy,
+    "random_partition": random_partition,
+    "density": density,
+    "intelligent": intelligent,
+    "furthest_first": furthest_first,
+    "subset_furthest_first": subset_furthest_first,
+}

@@ -1,0 +1,140 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.cluster import KMeans
+
+import kernax as kx
+from kernax.cluster import kmeans, lloyd
+from tests.cluster.helpers import KEY, blobs, plain_lloyd
+
+N, K = 3000, 12  # Enough rows for points to be skipped.
+
+
+@pytest.mark.parametrize("d", [2, 6])
+@pytest.mark.parametrize("case", ["plain", "weighted", "uneven", "offset"])
+def test_skipping_gives_plain_lloyds_answer(d, case):
+    x, _ = blobs(N, d, 5, spread=1.5)
+    rng = np.random.default_rng(1)
+    weights = {
+        "weighted": rng.integers(0, 4, N),
+        "uneven": np.where(rng.random(N) < 0.004, 1e8, 0.1),
+    }.get(case, np.ones(N))
+    if case == "offset":
+        x += np.float32(100) * (-1) ** np.arange(N)[:, None]
+    centers, labels, inertia, steps = plain_lloyd(x, x[:K], weights)
+    model = lloyd(x, x[:K], weights=weights, tol=0)
+    np.testing.assert_array_equal(model.labels, labels)
+    np.testing.assert_allclose(model.centers, centers, atol=2e-5)
+    np.testing.assert_allclose(model.inertia, inertia, rtol=1e-5)
+    np.testing.assert_allclose(model.counts, np.bincount(labels, weights), rtol=1e-5)
+    assert steps > 3
+
+
+@pytest.mark.parametrize("tol", [1e-4, 1e-2])
+def test_stops_where_scikit_learn_does(tol):
+    x, _ = blobs(N, 6, 5, spread=1.5, seed=1)
+    model, peer = lloyd(x, x[:K], tol=tol), KMeans(K, init=x[:K], n_init=1, tol=tol).fit(x)
+    np.testing.assert_allclose(model.inertia, peer.inertia_, rtol=1e-5)
+    assert model.info.steps == peer.n_iter_
+    assert model.info.residual <= tol
+    np.testing.assert_array_equal(model.labels, model.predict(x))
+
+
+def test_batch_of_large_fits_equals_each_alone():
+    x = np.stack([blobs(N, 2, 5, seed=seed)[0] for seed in range(3)])
+    x[1, 20] = np.nan
+    models = jax.vmap(lambda x: lloyd(x, x[:K]))(x)
+    assert models.info.status.tolist() == [0, kx.Status.INVALID_INPUT, 0]
+    assert (models.labels[1] == -1).all()
+    for i in (0, 2):
+        np.testing.assert_array_equal(models.labels[i], lloyd(x[i], x[i, :K]).labels)
+
+
+def test_far_apart_clusters_do_not_cancel():
+    x = np.array([7997, 7998, 8000, 8001])
+    for padding in (0, 7):  # With and without the matrix product.
+        points = np.pad(np.c_[np.r_[x, -x]], [(0, 0), (0, padding)])
+        model = lloyd(points, points[[0, 3, 4, 7]])
+        assert model.centers[:, 0].tolist() == [7997.5, 8000.5, -7997.5, -8000.5]
+        assert model.inertia == 2
+
+
+def test_a_long_sum_does_not_drift():
+    model = lloyd(np.full(10**6, 0.1, np.float32), [0.0])
+    np.testing.assert_allclose(model.centers, [[0.1]], rtol=2e-7)
+
+
+def test_labels_follow_the_last_update():
+    with pytest.warns(kx.ConvergenceWarning, match="MAX_STEPS"):
+        model = lloyd([0, 2, 3, 10], [0, 2], max_steps=1)
+    assert model.centers.ravel().tolist() == [0, 5]
+    assert (model.labels.tolist(), model.inertia) == ([0, 0, 1, 1], 33)
+
+
+def test_empty_clusters_are_refilled():
+    model = lloyd([0, 1, 10, 11], [0, 10, 100])
+    assert model.counts.all()
+    assert model.inertia == 0.5
+    x, _ = blobs(N, 2, 5)
+    model = lloyd(x, np.full((K, 2), 1e4, np.float32), tol=0)
+    assert model.counts.all()
+    np.testing.assert_allclose(
+        model.centers, plain_lloyd(x, model.centers, np.ones(N))[0], atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("x", [[0.0, 0, 0, 5], [0.1, 0.1, 0.1, 0.1]])
+def test_more_clusters_than_distinct_points(x):
+    with pytest.warns(kx.ConvergenceWarning, match="empty"):
+        model = kmeans(KEY, x, 3)
+    assert np.isfinite(model.centers).all()
+    assert model.inertia == 0
+
+
+@pytest.mark.filterwarnings("ignore::kernax.ConvergenceWarning")
+def test_seeding_from_a_sample_keeps_a_tiny_far_cluster():
+    x, _ = blobs(20_000, 2, 3, spread=10)
+    x[:3] += 1000
+    for seed in range(10):
+        assert kmeans(jax.random.key(seed), x, 4, max_steps=0).counts.min() == 3
+
+
+@pytest.mark.parametrize("name", ["s1", "a3", "unbalance"])
+def test_finds_the_true_clusters_as_often_as_scikit_learn(dataset, name):
+    data = dataset("clustering")
+    x, y = data[f"{name}_x"].astype(np.float32), data[f"{name}_y"]
+    k = int(y.max()) + 1
+    truth = np.stack([x[y == c].mean(0) for c in range(k)])
+
+    def found(centers):  # Each true centre has a fitted one of its own, and the reverse.
+        distances = np.linalg.norm(truth[:, None] - np.asarray(centers)[None], axis=2)
+        return len(set(distances.argmin(0))) == len(set(distances.argmin(1))) == k
+
+    ours = sum(found(kmeans(jax.random.key(seed), x, k).centers) for seed in range(40))
+    peer = sum(found(KMeans(k, random_state=seed).fit(x).cluster_centers_) for seed in range(40))
+    assert ours >= peer
+
+
+def test_restarts_keep_the_best():
+    x, _ = blobs(200, 2, 8, spread=8)
+    single = [kmeans(key, x, 8, init="forgy").inertia for key in jax.random.split(KEY, 6)]
+    assert max(single) > 1.1 * min(single)
+    np.testing.assert_allclose(kmeans(KEY, x, 8, init="forgy", n_init=6).inertia, min(single), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"n_clusters": 5}, "at most the 4 rows"),
+        ({"n_clusters": 0}, "at least 1"),
+        ({"init": "random"}, "init must be one of"),
+        ({"init": [0, 1, 2]}, "init must hold n_clusters"),
+        ({"init": [0, np.nan]}, "init must be finite"),
+        ({"init": np.ones((2, 2))}, "features"),
+        ({"tol": -1}, "tol must be"),
+        ({"x": np.zeros((4, 0))}, "at least one feature"),
+    ],
+)
+def test_refusals(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        kmeans(KEY, **{"x": [0, 1, 2, 3], "n_clusters": 2} | arguments)

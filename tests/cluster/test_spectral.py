@@ -1,0 +1,150 @@
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse
+
+import kernax as kx
+from kernax.cluster import (
+    landmark_graph,
+    neighbor_graph,
+    similarity_graph,
+    spectral,
+    spectral_embedding,
+    suggest_n_clusters,
+)
+from kernax.kernels import Gaussian
+from tests.cluster.helpers import (
+    KEY,
+    blobs,
+    gaussian_affinities,
+    laplacian_eigenvalues,
+    neighbor_affinities,
+    rings,
+    same_partition,
+)
+
+TRIANGLE = 1 - np.eye(3)
+N = 900  # Enough rows for the eigensolvers to iterate.
+
+
+def test_gaussian_graph_equals_a_dense_solve():
+    x, y = blobs(N, 2, 3, spread=8, seed=3)
+    x[0] = x[1:][np.argmax(x[1:, 0])] + [18, 0]  # Its degree is tiny.
+    y[0] = y[1:][np.argmax(x[1:, 0])]
+    model = spectral(KEY, similarity_graph(Gaussian(2.0), x), 3)
+    expected = laplacian_eigenvalues(gaussian_affinities(x, 2.0))[:3]
+    np.testing.assert_allclose(model.eigenvalues, expected, rtol=1e-3, atol=2e-6)
+    np.testing.assert_allclose(np.linalg.norm(model.embedding, axis=1), 1, rtol=1e-5)
+    assert same_partition(model.labels, y)
+    np.testing.assert_array_equal(model.predict(x), model.labels)
+    assert model.predict(x + 1000).max() == -1
+
+
+@pytest.mark.parametrize("data", ["blobs", "rings"])
+def test_neighbor_graph_equals_a_dense_solve(data):
+    x, y = blobs(N, 2, 3, spread=8, seed=3) if data == "blobs" else rings(N)
+    model = spectral(KEY, neighbor_graph(x, 15), 3)
+    expected = laplacian_eigenvalues(neighbor_affinities(x, 15))[:3]
+    np.testing.assert_allclose(model.eigenvalues, expected, rtol=1e-3, atol=2e-6)
+    assert same_partition(model.labels, y)
+    np.testing.assert_array_equal(model.predict(x), model.labels)
+
+
+def test_long_paths_come_apart_although_the_gap_is_tiny():
+    lengths = [3000, 2000, 1000]  # The fourth eigenvalue is 5e-7.
+    paths = [scipy.sparse.diags([1.0, 1.0], [-1, 1], shape=(n, n)) for n in lengths]
+    model = spectral(KEY, scipy.sparse.block_diag(paths), 3)
+    assert same_partition(model.labels, np.repeat([0, 1, 2], lengths))
+
+
+@pytest.mark.parametrize(("name", "k"), [("spiral", 3), ("jain", 2)])
+def test_recovers_published_shapes(dataset, name, k):
+    data = dataset("clustering")
+    model = spectral(KEY, similarity_graph(Gaussian.from_gamma(1.0), data[f"{name}_x"]), k)
+    assert same_partition(model.labels, data[f"{name}_y"])
+
+
+def test_an_isolated_vertex_is_a_cluster():
+    model = spectral(KEY, scipy.linalg.block_diag(TRIANGLE, TRIANGLE, 0), 3)
+    assert same_partition(model.labels, [0, 0, 0, 1, 1, 1, 2])
+    np.testing.assert_allclose(model.eigenvalues, 0, atol=1e-6)
+    assert model.predict([[0, 0, 0, 2, 0, 0, 0]]) == model.labels[3]
+
+
+def test_more_components_than_clusters_splits_none():
+    model = spectral(KEY, scipy.linalg.block_diag(TRIANGLE, TRIANGLE, TRIANGLE), 2)
+    np.testing.assert_allclose(model.eigenvalues, 0, atol=1e-6)
+    assert np.isfinite(model.embedding).all()
+    assert not np.ptp(model.labels.reshape(3, 3), axis=1).any()
+    assert model.counts.all()
+
+
+def test_embedding_solves_the_generalised_problem_with_weights():
+    x, _ = blobs(40, 2, 3, spread=8, seed=3)
+    affinities, weights = gaussian_affinities(x, 6.0), np.arange(40) % 4
+    result = spectral_embedding(affinities, 6, weights=weights)
+    kept = weights > 0
+    edges = (weights[:, None] * affinities * weights)[kept][:, kept]
+    degrees = np.diag(edges.sum(1))
+    values, vectors = scipy.linalg.eigh(degrees - edges, degrees)
+    np.testing.assert_allclose(result.eigenvalues, values[:6], atol=2e-6)
+    np.testing.assert_allclose(
+        abs(vectors[:, :6].T @ degrees @ result.embedding[kept]), np.eye(6), atol=1e-3
+    )
+    np.testing.assert_allclose(result.transform(affinities), result.embedding, atol=1e-5)
+
+
+def test_the_eigengap_counts_loosely_joined_groups():
+    graph = scipy.linalg.block_diag(*4 * [1 - np.eye(10)]) + 0.01
+    assert suggest_n_clusters(spectral_embedding(graph, 6).eigenvalues) == 4
+    with pytest.raises(ValueError, match="ascending"):
+        suggest_n_clusters([1, 0.5, 0])
+
+
+def test_gradient_through_the_filter_equals_first_order_perturbation():
+    x, _ = blobs(400, 2, 1)
+    affinities, weights = neighbor_affinities(x, 8), 1 + np.arange(400.0) % 2
+    graph = neighbor_graph(x, 8)
+    gradient = jax.grad(lambda w: spectral_embedding(graph, 2, weights=w).eigenvalues[1])(weights)
+    edges = weights[:, None] * affinities * weights
+    values, vectors = scipy.linalg.eigh(np.diag(edges.sum(1)) - edges, np.diag(edges.sum(1)))
+    f, g = vectors[:, 1:2], vectors[:, 1:2].T
+    expected = (affinities * ((f - g) ** 2 - values[1] * (f**2 + g**2))) @ weights
+    np.testing.assert_allclose(gradient, expected, atol=1e-3 * abs(expected).max())
+
+
+def test_landmark_graph_equals_a_dense_solve():
+    x, y = rings(5000)
+    graph = landmark_graph(KEY, Gaussian(0.15), x, 300)
+    model = spectral(KEY, graph, 3)
+    assert same_partition(model.labels, y)
+    np.testing.assert_array_equal(model.predict(x[:100]), model.labels[:100])
+    small = landmark_graph(KEY, Gaussian(0.5), x[:200], 20)
+    expected = laplacian_eigenvalues(np.asarray(small.to_dense(), float))[:4]
+    np.testing.assert_allclose(spectral_embedding(small, 4).eigenvalues, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("convert", [np.array, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        ([[0, 2, -1], [2, 0, 2], [-1, 2, 0]], "at least 0"),
+        ([[0, 1], [2, 0]], "symmetric"),
+        ([[0, np.nan], [np.nan, 0]], "finite"),
+        ([[0, 1, 2], [1, 0, 1]], "square"),
+        ([[1]], "at most the 1 rows"),
+    ],
+)
+def test_refusals(convert, matrix, message):
+    with pytest.raises(ValueError, match=message):
+        spectral(KEY, convert(matrix), 2)
+
+
+def test_a_traced_negative_affinity_is_flagged():
+    matrix = scipy.linalg.block_diag(TRIANGLE, TRIANGLE, 0)
+    matrix[0, 1] = matrix[1, 0] = -0.5
+    model = jax.jit(lambda matrix: spectral(KEY, matrix, 3))(matrix)
+    assert model.info.status == kx.Status.INVALID_INPUT
+    assert (model.labels == -1).all()
+    assert np.isnan(model.eigenvalues).all()
