@@ -41,7 +41,7 @@ class Fisher(BlockKernel):
 
     log_density: LogDensity
     params: PyTree
-    information: Any = data(None, kw_only=True)
+    information: Any = data(default=None, kw_only=True)
 
     def _check(self, checks: Checks, name: str) -> None:
         if not callable(self.log_density):

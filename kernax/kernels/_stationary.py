@@ -141,7 +141,7 @@ class Periodic(BlockKernel):
     """
 
     lengthscale: Any = positive(1.0)
-    period: Any = positive(1.0, kw_only=True)
+    period: Any = positive(default=1.0, kw_only=True)
 
     def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
         return as_matrix(x), as_matrix(y)

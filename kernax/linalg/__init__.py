@@ -1,5 +1,6 @@
 """Linear algebra on operators."""
 
 from kernax.linalg._eigenpairs import Eigenpairs, leading_eigenpairs
+from kernax.linalg._pivoted_cholesky import PivotedCholesky, pivoted_cholesky
 
-__all__ = ["Eigenpairs", "leading_eigenpairs"]
+__all__ = ["Eigenpairs", "PivotedCholesky", "leading_eigenpairs", "pivoted_cholesky"]

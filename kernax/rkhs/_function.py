@@ -10,7 +10,6 @@ from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
 from kernax._core.blocks import tile_shape
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.compile import compiled
-from kernax._core.distances import safe_sqrt
 from kernax._core.points import Points, as_points, concatenate, count, finite_rows
 from kernax._core.record import Record, data
 from kernax._core.status import nan_unless, require_finite_result
@@ -90,25 +89,6 @@ class Function(Record):
 
     def __sub__(self, other: "Function") -> "Function":
         return self + -other
-
-
-def inner(f: Function, g: Function) -> jax.Array:
-    """⟨f, g⟩ = Σᵢⱼ cᵢ dⱼ k(xᵢ, yⱼ), for functions of one kernel.
-
-    Several outputs give all pairs, such as `(k, l)` for coefficients `(m, k)` and `(n, l)`.
-
-    >>> f = kx.rkhs.Function(kx.kernels.Linear(), [[3.0, 4.0]], [1.0])
-    >>> float(kx.rkhs.inner(f, 2 * f)), float(kx.rkhs.norm(f))
-    (50.0, 5.0)
-    """
-    same = same_space(f, g)
-    return nan_unless(same, jnp.matmul(f.coefficients.T, g(f.points), precision="highest"))
-
-
-def norm(f: Function) -> jax.Array:
-    """‖f‖ = √⟨f, f⟩, one for each output."""
-    require_type("f", f, Function, "model.function")
-    return safe_sqrt(jnp.sum(f.coefficients * f(f.points), axis=0))
 
 
 def same_space(f: Function, g: Function) -> Any:

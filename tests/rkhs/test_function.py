@@ -78,3 +78,20 @@ def test_functions_of_different_kernels_do_not_mix():
 def test_bad_input_raises(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_the_distance_between_mean_embeddings_is_the_mmd():
+    counts = np.array([2, 1, 0, 1, 3, 1])
+    spoilt, repeated = np.where(counts[:, None] > 0, X, np.nan), X.repeat(counts, 0)
+    f = kx.rkhs.mean_embedding(Gaussian(), spoilt, weights=counts)
+    squared = gram(repeated, repeated).mean() + gram(Y, Y).mean() - 2 * gram(repeated, Y).mean()
+    assert_allclose(kx.rkhs.distance(f, kx.rkhs.mean_embedding(Gaussian(), Y)) ** 2, squared, 1e-5)
+    assert_allclose(kx.rkhs.inner(f, G), np.mean(gram(repeated, Y) @ D), rtol=1e-5)
+    assert kx.rkhs.distance(F, F) == 0
+
+
+def test_the_value_bound_holds_and_is_attained():
+    sections = Function(Linear(), X, 3 * np.eye(6))
+    values, bounds = np.abs(sections(X)), np.asarray(kx.rkhs.value_bound(sections, X))
+    assert np.all(values <= bounds * (1 + 1e-6))
+    assert_allclose(np.diag(values), np.diag(bounds), rtol=1e-6)

@@ -21,7 +21,7 @@ from kernax.kernels._kernel import BlockKernel
 # A matrix product gets through this many features in the time that one listed entry takes.
 _DENSE_ADVANTAGE = 32
 # The widest dense rows to hold in case they suffice, and when they are known to.
-_DENSE_IN_CASE, _DENSE_FOR_SURE = 1024, 4096
+_DENSE_IN_CASE, _DENSE_FOR_SURE = 2048, 4096
 _DENSE_STEP = 128
 # The sparse product spreads out this many columns at a time, with at most this many pieces.
 _COLUMNS, _PIECES = 64, 8192
@@ -105,7 +105,7 @@ def _as_counts(bag: Bag, numbers: jax.Array, n_features: jax.Array, source: Bag)
 
     dense = for_pieces(bag.sizes * fits, width, spread, jnp.zeros((n, n_dense), counts.dtype))
     listed = (None, None, None) if sure else (numbers, counts, bag.sizes)
-    return Counts(dense, jnp.full(n, n_features * fits), *listed, none)
+    return Counts(dense, jnp.full(n, n_features * fits), *listed, n_numbers=none)  # type: ignore[misc]
 
 
 def _dense_product(rows: Counts, cols: Counts) -> jax.Array:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from kernax._core.blocks import tile_shape
 from kernax.kernels._counting.ragged import gather
@@ -118,7 +117,7 @@ def _sum_walks(decay: jax.Array, a: Union, b: Union, only: Any = True) -> jax.Ar
     size = totals(ones)
     zero = jnp.zeros_like(size)
     start = _Lanczos(
-        normalized(ones, size), 0 * ones, zero, zero + 1, size, zero, zero, size > 0, np.int32(0)
+        normalized(ones, size), 0 * ones, zero, zero + 1, size, zero, zero, size > 0, jnp.int32(0)
     )
     end = jax.lax.while_loop(lambda s: s.active.any() & (s.step < _MAX_STEPS), iterate, start)
     return jnp.where(end.active, jnp.nan, end.value)

@@ -131,7 +131,7 @@ def _gapped_substrings(x: Strings, patterns: np.ndarray) -> Bag:
         return extend(keys, symbols.map(seen)), None
 
     zero = jnp.zeros((n, n_windows, n_patterns), np.uint32)
-    keys, _ = jax.lax.scan(read, Hash(zero, zero), (jnp.arange(length), patterns.T))
+    keys, _ = jax.lax.scan(read, Hash(zero, zero), (jnp.arange(length), jnp.asarray(patterns.T)))
     sizes = sizes_of(sizes_of(x._lengths) - length + 1) * n_patterns
     counts = jnp.arange(n_windows * n_patterns)[None] < sizes[:, None]
     n_kinds = x._n_symbols and sum(x._n_symbols ** int(seen) for seen in patterns.sum(axis=1))

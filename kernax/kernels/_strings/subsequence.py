@@ -132,7 +132,7 @@ def _pairs_at_once(length: int, cols: Strings) -> int:
 class _Cell(NamedTuple):
     """Sums over the common subsequences of each length below the full one, at places (i, j)."""
 
-    table: jax.Array  # for each j, with spans that reach to (i, j); beyond j, still for i - 1
+    table: jax.Array  # for each j, with spans that reach to (i, j)
     corner: jax.Array  # the same for (i - 1, j - 1)
     ending: jax.Array  # those that end at i in the first string
     total: jax.Array  # of the full length, that end at i and by j
@@ -151,13 +151,12 @@ def _align(length: int, decay: jax.Array, a: Strings, b: Strings) -> jax.Array:
             match = symbol.equals(second.map(lambda half: half[j])) & present & (j < b._lengths)
             shorter = jnp.concatenate([jnp.ones_like(zero)[None], last.corner])
             extended = jnp.where(match[None], decay**2 * shorter, 0)
-            above, ending = last.table[j], decay * last.ending + extended[:-1]
-            # The barrier orders the read before the write, so that the table is not copied.
-            above, table = jax.lax.optimization_barrier((above, last.table))
-            table = jax.lax.dynamic_update_index_in_dim(table, decay * above + ending, j, 0)
+            above, ending = state[0][j], decay * last.ending + extended[:-1]
+            table = jax.lax.dynamic_update_index_in_dim(last.table, decay * above + ending, j, 0)
             return _Cell(table, above, ending, last.total + extended[-1])
 
-        start = _Cell(state[0], levels, levels, zero)
+        # Were the old table updated in place, the compiler would copy it at every step.
+        start = _Cell(jnp.zeros_like(state[0]), levels, levels, zero)
         end = jax.lax.fori_loop(np.int32(0), sizes_of(b._lengths).max(), cell, start)
         return end.table, state[1] + end.total
 

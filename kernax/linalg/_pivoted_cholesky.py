@@ -1,0 +1,183 @@
+"""Low-rank factors of a positive semidefinite matrix, from a few of its columns."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
+from kernax._core.batching import solve_apart
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.implicit import with_derivative_of
+from kernax._core.record import Record, data
+from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax.linalg._eigenpairs import as_symmetric
+
+Columns = Callable[[jax.Array], jax.Array]
+
+# Pivots are proposed this many at a time, so that the work is done by matrix products.
+_PROPOSALS = 64
+
+
+class PivotedCholesky(Record):
+    """A ≈ `factor @ factor.T`, with equality in the columns `pivots`.
+
+    If the rank of A ran out first, the last pivots are -1 and their columns of `factor` are 0.
+    `info.residual` is the share of the trace that is left out.
+    """
+
+    factor: jax.Array
+    pivots: jax.Array = data()
+    info: Info
+
+
+class _Matrix(Record):
+    value: Any = data()
+
+
+def pivoted_cholesky(
+    key: jax.Array,
+    matrix: ArrayLike | Columns,
+    rank: int,
+    *,
+    diagonal: ArrayLike | None = None,
+    tol: ArrayLike = 0.0,
+) -> PivotedCholesky:
+    """Randomly pivoted Cholesky: each pivot is drawn in proportion to the residual's diagonal.
+
+    It reads little more than `rank` columns, in O(n · rank²) time and O(n · rank) memory.
+    Derivatives hold the pivots fixed. A matrix that shows itself indefinite is `ILL_CONDITIONED`.
+    See Chen, Epperly, Tropp and Webber, Randomly Pivoted Cholesky (2022), and for the blocks
+    Epperly, Tropp and Webber, Embrace Rejection (2024).
+
+    Args:
+        key: a random key.
+        matrix: a positive semidefinite `(n, n)` matrix, or a function from `(b,)` indices to those
+            `(n, b)` columns of it.
+        rank: the most pivots to take.
+        diagonal: the `(n,)` diagonal, which a function needs.
+        tol: stop once no more than this share of the trace is left.
+
+    >>> result = kx.linalg.pivoted_cholesky(jax.random.key(0), np.diag([0.0, 4.0]), 2)
+    >>> result.pivots.tolist(), result.factor.tolist()
+    ([1, -1], [[0.0, 0.0], [2.0, 0.0]])
+    """
+    checks = Checks()
+    if callable(matrix) == (diagonal is None):
+        raise TypeError("diagonal must be given if matrix is a function, and only then.")
+    if not callable(matrix):
+        matrix = as_symmetric(checks, "matrix", matrix)
+        diagonal = matrix.diagonal()
+    diagonal = as_real("diagonal", diagonal)
+    if diagonal.ndim != 1:
+        raise ValueError(f"diagonal must have shape (n,), but has shape {diagonal.shape}.")
+    checks.non_negative("The diagonal", diagonal)
+    if as_size("rank", rank) > len(diagonal):
+        raise ValueError(f"rank must be at most the {len(diagonal)} rows, but is {rank}.")
+    tol = checks.scalar("tol", tol, allow_zero=True)
+    result = _factorize(as_key(key), _Matrix(matrix), diagonal, int(rank), tol, checks.valid)
+    report("pivoted_cholesky", result.info)
+    return result
+
+
+@compiled("rank")
+def _factorize(
+    key: jax.Array, matrix: _Matrix, diagonal: jax.Array, rank: int, tol: Any, valid: Any
+) -> PivotedCholesky:
+    def columns(indices: jax.Array) -> jax.Array:
+        block = matrix.value(indices) if callable(matrix.value) else matrix.value[:, indices]
+        if block.shape != (shape := (len(diagonal), len(indices))):
+            raise ValueError(f"matrix must give columns of shape {shape}, but gives {block.shape}.")
+        return block.astype(diagonal.dtype)
+
+    return solve_pivoted_cholesky(key, columns, diagonal, rank, tol=tol, valid=valid)
+
+
+def solve_pivoted_cholesky(
+    key: jax.Array, columns: Columns, diagonal: jax.Array, rank: int, *, tol: Any, valid: Any
+) -> PivotedCholesky:
+    """`pivoted_cholesky` for the cores of other functions."""
+    factor, pivots, info = solve_apart(lambda: _search(key, columns, diagonal, rank, tol, valid))
+
+    def from_pivots() -> jax.Array:
+        used = pivots >= 0
+        block = jnp.where(used[None], columns(jnp.where(used, pivots, pivots[0].clip(0))), 0)
+        square = jnp.where(used[:, None], block[pivots], jnp.eye(rank, dtype=block.dtype))
+        return solve_triangular(jnp.linalg.cholesky(square), block.T, lower=True).T
+
+    sound = info.status != Status.INVALID_INPUT
+    return PivotedCholesky(nan_unless(sound, with_derivative_of(from_pivots, factor)), pivots, info)
+
+
+class _State(NamedTuple):
+    rows: jax.Array  # (rank, n), the factor's transpose
+    pivots: jax.Array
+    residual: jax.Array  # the diagonal of A - FFᵀ
+    size: jax.Array
+    step: jax.Array
+
+
+def _search(
+    key: jax.Array, columns: Columns, diagonal: jax.Array, rank: int, tol: Any, valid: Any
+) -> tuple[jax.Array, jax.Array, Info]:
+    n, width, eps = len(diagonal), min(rank, _PROPOSALS), jnp.finfo(diagonal.dtype).eps
+    floor, trace = 32 * eps * diagonal, diagonal.sum()
+
+    def chances(state: _State) -> jax.Array:
+        return jnp.where(state.residual <= floor, 0, state.residual)
+
+    def unfinished(state: _State) -> jax.Array:
+        return valid & (state.size < rank) & (chances(state).sum() > tol * trace)
+
+    def extend(state: _State) -> _State:
+        draw, accept = jax.random.split(jax.random.fold_in(key, state.step))
+        proposed = jax.random.choice(draw, n, (width,), p=chances(state)).astype(np.int32)
+        block = columns(proposed).T - state.rows[:, proposed].T @ state.rows
+        # A proposal survives with the share of its residual that those before it have left, which
+        # gives just the distribution of drawing one at a time.
+        bars = jax.random.uniform(accept, (width,), diagonal.dtype) * state.residual[proposed]
+        square = block[:, proposed]
+        lower, kept = _eliminate(square, jnp.maximum(bars, floor[proposed]), rank - state.size)
+        new = solve_triangular(lower, jnp.where(kept[:, None], block, 0), lower=True)
+        places = jnp.where(kept, state.size + jnp.cumsum(kept) - 1, rank)
+        residual = state.residual.at[proposed].set(jnp.diag(square)) - jnp.sum(new**2, axis=0)
+        return _State(
+            state.rows.at[places].set(new, mode="drop"),
+            state.pivots.at[places].set(proposed, mode="drop"),
+            residual.at[jnp.where(kept, proposed, n)].multiply(0, mode="drop"),
+            state.size + kept.sum(dtype=np.int32),
+            state.step + 1,
+        )
+
+    zero = jnp.int32(0)
+    start = _State(
+        jnp.zeros((rank, n), diagonal.dtype), jnp.full(rank, zero - 1), diagonal, zero, zero
+    )
+    end = jax.lax.while_loop(lambda s: unfinished(s) & (s.step < 4 * rank + 64), extend, start)
+    residual = jnp.abs(end.residual).sum() / jnp.where(trace > 0, trace, 1)
+    info = make_info(
+        valid=valid & jnp.isfinite(residual),
+        converged=~unfinished(end),
+        ill_conditioned=jnp.minimum(end.residual, 0).sum() < -(eps**0.5) * trace,
+        steps=end.step,
+        residual=residual,
+    )
+    return end.rows.T, end.pivots, info
+
+
+def _eliminate(square: jax.Array, bars: jax.Array, room: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Cholesky's factor of the first `room` pivots that clear their bars, and a mask of them."""
+    places = jnp.arange(len(bars))
+
+    def step(carry: tuple[jax.Array, jax.Array], j: jax.Array) -> tuple[Any, Any]:
+        square, room = carry
+        kept = (square[j, j] > bars[j]) & (room > 0)
+        column = jnp.where(kept & (places >= j), square[j] * jax.lax.rsqrt(square[j, j]), 0)
+        return (square - jnp.outer(column, column), room - kept), (column, kept)
+
+    _, (upper, kept) = jax.lax.scan(step, (square, room), places)
+    return jnp.where(kept[:, None], upper.T, jnp.eye(len(bars))), kept

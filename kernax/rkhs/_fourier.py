@@ -1,0 +1,90 @@
+"""Random Fourier features."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import as_key, as_size
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.distances import safe_sqrt
+from kernax._core.points import Points, as_matrix, as_points, finite_rows, rows_at
+from kernax._core.record import Record, data
+from kernax._core.status import nan_unless, require_finite_result
+from kernax.kernels._dot_product import Linear
+from kernax.kernels._inputs import check_kernel, check_points
+from kernax.kernels._kernel import Kernel
+from kernax.rkhs._frequencies import draw_frequencies
+
+
+class FourierFeatures(Record):
+    """The result of `fourier_features`. Call it on m points for their `(m, n_features)` features.
+
+    They are `amplitudes * cos((x - origin) @ frequencies.T + phases)`.
+    """
+
+    frequencies: jax.Array
+    """`(n_features, d)`, angular. Each comes twice, for a cosine and a sine."""
+    phases: jax.Array
+    amplitudes: jax.Array
+    origin: Points = data()
+    """A set of one point from the data, so that a large offset costs the phases no accuracy."""
+
+    def __call__(self, x: Points) -> jax.Array:
+        x, finite = check_points(Linear(), "x", x, like=self.origin)
+        return _evaluate(self, x, finite)
+
+
+def fourier_features(
+    key: jax.Array, kernel: Kernel, x: Points, n_features: int, *, orthogonal: bool = False
+) -> FourierFeatures:
+    """A random map z for which z(a)·z(b) has the mean k(a, b), with an error like 1/√n_features.
+
+    It costs O(d · n_features) a point. Derivatives reach the kernel's parameters.
+    See Rahimi and Recht, Random Features for Large-Scale Kernel Machines (2007).
+
+    Args:
+        key: a random key.
+        kernel: a built-in stationary kernel, or multiples, sums, products and powers of them.
+        x: one or more points. They give only the shape of a point and an origin.
+        n_features: how many features to draw.
+        orthogonal: draw each d frequencies at right angles, which lowers the variance. It needs a
+            kernel of Euclidean distance. See Yu and others, Orthogonal Random Features (2016).
+
+    >>> kernel, x = kx.kernels.Gaussian(), np.array([0.0, 1.0])
+    >>> z = kx.rkhs.fourier_features(jax.random.key(0), kernel, x, 10_000)(x)
+    >>> bool(jnp.allclose(z @ z.T, kx.gram(kernel, x), atol=0.03))
+    True
+    """
+    checks, x = Checks(), as_points("x", x)
+    check_kernel(checks, kernel)
+    m = as_size("n_features", n_features)
+    features, finite = _draw(as_key(key), kernel, x, m, bool(orthogonal), checks.valid)
+    require_finite_result("fourier_features", finite)
+    return features
+
+
+@compiled("m", "orthogonal")
+def _draw(
+    key: jax.Array, kernel: Kernel, x: Points, m: int, orthogonal: bool, valid: Any
+) -> tuple[FourierFeatures, jax.Array]:
+    origin = jax.lax.stop_gradient(rows_at(x, jnp.argmax(jnp.asarray(finite_rows(x)))[None]))
+    for_frequencies, for_phase = jax.random.split(key)
+    d = as_matrix(origin).shape[1]
+    frequencies, masses = draw_frequencies(for_frequencies, kernel, (m + 1) // 2, d, orthogonal)
+    phases = jnp.asarray(np.arange(m) % 2 * -math.pi / 2, masses.dtype)
+    if m % 2:  # A cosine without its sine is unbiased at a random phase.
+        phases = phases.at[-1].set(math.pi * jax.random.uniform(for_phase, (), masses.dtype))
+    amplitudes = nan_unless(valid, safe_sqrt(2 / m * masses)).repeat(2)[:m]
+    features = FourierFeatures(frequencies.repeat(2, axis=0)[:m], phases, amplitudes, origin)
+    return features, jnp.isfinite(amplitudes.sum() + as_matrix(origin).sum())
+
+
+@compiled()
+def _evaluate(features: FourierFeatures, x: Points, sound: Any) -> jax.Array:
+    angles = (as_matrix(x) - as_matrix(features.origin)) @ features.frequencies.T
+    values = features.amplitudes[None] * jnp.cos(angles + features.phases[None])
+    return nan_unless(jnp.reshape(sound, (-1, 1)), values)

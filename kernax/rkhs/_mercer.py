@@ -1,0 +1,95 @@
+"""The eigensystem of a kernel's integral operator."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import ArrayLike
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count
+from kernax._core.record import Record
+from kernax._core.status import Info, report
+from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._products import multiply, usable_points
+from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs
+from kernax.rkhs._function import Function
+
+
+class Mercer(Record):
+    """The result of `mercer`: k(a, b) ≈ Σⱼ λⱼ φⱼ(a) φⱼ(b)."""
+
+    eigenvalues: jax.Array
+    """`(k,)`, descending."""
+    eigenfunctions: Function
+    """The φⱼ, orthonormal under the measure. Call it on m points for `(m, k)` values."""
+    features: Function
+    """The feature map √λⱼ φⱼ, orthonormal in the kernel's Hilbert space."""
+    info: Info
+
+
+def mercer(
+    kernel: Kernel,
+    x: Points,
+    n_components: int,
+    *,
+    weights: ArrayLike | None = None,
+    mass: ArrayLike = 1.0,
+    tol: ArrayLike | None = None,
+    max_steps: int = 200,
+) -> Mercer:
+    """The leading solutions of ∫ k(a, b) φ(b) dμ(b) = λ φ(a), by Nyström's method.
+
+    The measure μ puts `mass` on the points, in proportion to their weights. A step costs O(n²)
+    kernel values, and memory is linear in n. Components whose eigenvalue cannot be told from 0
+    are 0. See Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), chapter 4.
+
+    Args:
+        kernel: any kernel.
+        x: a sample from the measure, or the nodes of a quadrature.
+        n_components: how many eigenpairs to find.
+        weights: `(n,)` counts, or the weights of a quadrature.
+        mass: the measure's total. For a quadrature's own measure, pass `weights.sum()`.
+        tol: as in `kx.linalg.leading_eigenpairs`.
+        max_steps: the most products with the Gram matrix to take.
+
+    >>> angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    >>> system = kx.rkhs.mercer(kx.kernels.Circle(np.log(2)), angles, 5)
+    >>> print(system.eigenvalues.round(4))
+    [1.     0.5    0.5    0.0625 0.0625]
+    """
+    checks = Checks()
+    sample = check_sample(checks, kernel, x, weights)
+    k, mass = as_n_components(n_components, count(sample.x)), checks.scalar("mass", mass)
+    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
+    system = _fit(kernel, sample, k, mass, tol, max_steps, checks.valid)
+    report("mercer", system.info)
+    return system
+
+
+@compiled("k")
+def _fit(
+    kernel: Kernel, sample: Sample, k: int, mass: Any, tol: Any, max_steps: Any, valid: Any
+) -> Mercer:
+    x, usable = usable_points(kernel, sample.x, sample.weights)
+    measure = sample.weights / sample.weights.sum() * mass
+    # A trace of weight on every row keeps d/dweight well defined at 0.
+    roots = jnp.sqrt(measure + 1e-24 * jax.lax.stop_gradient(measure.max()))[:, None]
+    rows, cols = kernel._prepare(x, x)
+    pairs = solve_eigenpairs(
+        lambda v: roots * multiply(kernel, rows, cols, roots * v),
+        count(x),
+        k,
+        tol=tol,
+        max_steps=max_steps,
+        valid=valid & jnp.all(usable | (sample.weights == 0)),
+        faint_rows=measure < 1e-6 * measure.max(),
+    )
+    return Mercer(
+        jnp.where(jnp.abs(pairs.eigenvalues) <= pairs._rounding, 0, pairs.eigenvalues),
+        Function(kernel, x, roots * pairs.scaled(-1.0)),
+        Function(kernel, x, roots * pairs.scaled(-0.5)),
+        pairs.info,
+    )

@@ -1,0 +1,123 @@
+"""Features from a kernel's values at a few of the points."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.blocks import map_blocks, require_room, tile_shape
+from kernax._core.checks import Checks, require_choice
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count, rows_at
+from kernax._core.record import Record, data
+from kernax._core.status import Info, make_info, nan_unless, report
+from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._matrix_function import inverse_root
+from kernax.kernels._products import dense, usable_points
+from kernax.linalg._pivoted_cholesky import solve_pivoted_cholesky
+from kernax.rkhs._function import Function
+
+
+class NystromFeatures(Record):
+    """The result of `nystrom_features`. Call it on m points for `(m, n_features)` features."""
+
+    function: Function
+    """The features, as functions on the centres."""
+    centers: jax.Array = data()
+    """Their row numbers. If the rows or the rank ran out, the last are -1 and give zeros."""
+    info: Info
+    """`info.residual` is the share of the weighted Gram matrix's trace that is left out."""
+
+    def __call__(self, x: Points) -> jax.Array:
+        return self.function(x)
+
+
+def nystrom_features(
+    key: jax.Array,
+    kernel: Kernel,
+    x: Points,
+    n_features: int,
+    *,
+    weights: ArrayLike | None = None,
+    method: str = "pivoted",
+) -> NystromFeatures:
+    """A map z with z(a)·z(b) = k(a, C) K(C, C)⁺ k(C, b), for centres C chosen among the points.
+
+    It works for every kernel, and is exact at the centres. For m features it takes O(nm) kernel
+    values and O(nm²) time. Derivatives hold the choice of centres fixed.
+    See Williams and Seeger, Using the Nyström Method to Speed Up Kernel Machines (2001).
+
+    Args:
+        key: a random key.
+        kernel: any kernel.
+        x: the n points.
+        n_features: the number of centres.
+        weights: `(n,)` counts. A row of weight 0 is never a centre.
+        method: "pivoted" draws each centre where the earlier ones leave most unexplained, by
+            `kx.linalg.pivoted_cholesky`, in O(nm) memory. "uniform" draws distinct rows in
+            proportion to their weights, in O(n + m²) memory, and may miss small clusters.
+
+    >>> kernel, x = kx.kernels.Gaussian(), np.array([0.0, 0.0, 0.0, 9.0])
+    >>> z = kx.rkhs.nystrom_features(jax.random.key(0), kernel, x, 2)(x)
+    >>> bool(jnp.allclose(z @ z.T, kx.gram(kernel, x), atol=1e-6))
+    True
+    """
+    checks = Checks()
+    require_choice("method", method, ("pivoted", "uniform"))
+    sample = check_sample(checks, kernel, x, weights)
+    n, m = count(sample.x), as_size("n_features", n_features)
+    if m > n:
+        raise ValueError(f"n_features must be at most the {n} rows, but is {m}.")
+    if method == "pivoted":
+        require_room(f"A {n:,} × {m:,} factor", n * m, 'method="uniform" does not store one.')
+    features = _fit(as_key(key), kernel, sample, m, method, checks.valid)
+    report("nystrom_features", features.info)
+    return features
+
+
+@compiled("m", "method")
+def _fit(
+    key: jax.Array, kernel: Kernel, sample: Sample, m: int, method: str, valid: Any
+) -> NystromFeatures:
+    x, usable = usable_points(kernel, sample.x, sample.weights)
+    valid &= jnp.all(usable | (sample.weights == 0))
+    shares = jax.lax.stop_gradient(sample.weights / sample.weights.sum())
+    rows, cols = kernel._prepare(x, x)
+    diagonal, steps = shares * kernel._diagonal(x), jnp.int32(0)
+
+    if method == "uniform":
+        centers = jax.random.choice(key, count(x), (m,), replace=False, p=shares)
+        centers = jnp.where(shares[centers] > 0, centers, -1).astype(np.int32)
+    else:
+
+        def columns(indices: jax.Array) -> jax.Array:
+            scales = jnp.sqrt(shares)[:, None] * jnp.sqrt(shares[indices])[None, :]
+            return scales * dense(kernel, rows, rows_at(cols, indices))
+
+        search = solve_pivoted_cholesky(key, columns, diagonal, m, tol=0, valid=valid)
+        centers, steps = search.pivots, search.info.steps
+
+    used = centers >= 0
+    indices = jnp.where(used, centers, jnp.argmax(shares))
+    chosen = rows_at(cols, indices)
+    matrix = dense(kernel, rows_at(rows, indices), chosen) * (used[:, None] & used[None, :])
+    root, semidefinite = inverse_root(matrix)
+
+    def explained(some: Any) -> jax.Array:
+        return jnp.sum((dense(kernel, some, chosen) @ root) ** 2, axis=1)
+
+    trace = diagonal.sum()
+    left = jnp.abs(trace - shares @ map_blocks(explained, rows, tile_shape()[1]))
+    valid &= jnp.isfinite(left)
+    info = make_info(
+        valid=valid,
+        converged=True,
+        ill_conditioned=~semidefinite,
+        steps=steps,
+        residual=left / jnp.where(trace > 0, trace, 1),
+    )
+    function = Function(kernel, rows_at(x, indices), nan_unless(valid, root))
+    return NystromFeatures(function, jnp.where(valid, centers, -1), info)

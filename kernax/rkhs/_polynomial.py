@@ -1,0 +1,58 @@
+"""The explicit features of a polynomial kernel."""
+
+import itertools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.blocks import require_room
+from kernax._core.checks import Checks, require_type
+from kernax._core.compile import compiled
+from kernax._core.distances import safe_sqrt
+from kernax._core.points import Points, as_matrix, count
+from kernax._core.status import nan_unless, require_finite_result
+from kernax.kernels._dot_product import Polynomial
+from kernax.kernels._inputs import check_kernel, check_points
+
+
+def polynomial_features(kernel: Polynomial, x: Points) -> jax.Array:
+    """The `(n, C(d + degree, degree))` features whose dot products are exactly the kernel.
+
+    They are the monomials, lowest degree first, each times the root of its coefficient in
+    (scale a·b + offset)^degree. In one dimension and degree 2, that is (1, √2 a, a²).
+
+    >>> z = kx.rkhs.polynomial_features(kx.kernels.Polynomial(2, offset=2), [3.0])
+    >>> print(z.round(4))
+    [[2. 6. 9.]]
+    """
+    checks = Checks()
+    require_type("kernel", kernel, Polynomial, "kx.kernels.Polynomial(2)")
+    check_kernel(checks, kernel)
+    x, finite = check_points(kernel, "x", x)
+    width = math.comb(jax.eval_shape(as_matrix, x).shape[1] + kernel.degree, kernel.degree)
+    require_room(
+        f"{width:,} features for each of {count(x):,} points",
+        width * (count(x) + 16 * kernel.degree),  # With the list of monomials.
+        "The kernel itself needs none, and kx.rkhs.nystrom_features gives fewer.",
+    )
+    features, finite = _features(kernel, x, checks.valid & finite)
+    require_finite_result("polynomial_features", finite)
+    return features
+
+
+@compiled()
+def _features(kernel: Polynomial, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
+    x = jnp.sqrt(kernel.scale) * as_matrix(x)
+    x = jnp.column_stack([jnp.full(len(x), safe_sqrt(kernel.offset), x.dtype), x])
+    choices = itertools.combinations_with_replacement(range(x.shape[1]), kernel.degree)
+    monomials = np.array(list(choices), np.int32)
+    features, repeats = jnp.ones((len(x), len(monomials)), x.dtype), np.zeros(len(monomials))
+    for i, variables in enumerate(monomials.T):
+        # The multinomial coefficient, one factor at a time.
+        repeats = 1 + repeats * (variables == monomials[:, i - 1])
+        features *= x[:, variables] * np.sqrt((i + 1) / repeats).astype(x.dtype)[None]
+    features = nan_unless(jnp.reshape(sound, (-1, 1)), features)
+    return features, jnp.isfinite(features).all()
