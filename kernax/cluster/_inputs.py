@@ -1,11 +1,11 @@
-"""The checks that the functions on vectors make on entry."""
+"""The checks of vectors, centres and labels that functions make on entry."""
 
 from typing import Any
 
 import jax
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_size
+from kernax._core.arrays import ArrayLike, as_array, as_size, is_traced, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.points import (
     Points,
@@ -55,3 +55,38 @@ def as_n_clusters(n_clusters: int, n: int, name: str = "n_clusters") -> int:
     if as_size(name, n_clusters) > n:
         raise ValueError(f"{name} must be at most the {n} rows, but is {n_clusters}.")
     return int(n_clusters)
+
+
+def as_codes(checks: Checks, name: str, labels: ArrayLike, weights: Any) -> Any:
+    """`(n,)` labels of any kind. Concrete ones are renumbered, so that no cast merges two."""
+    labels = labels if is_traced(labels) else np.asarray(labels)
+    if labels.shape != weights.shape:
+        raise ValueError(
+            f"{name} must have one entry a row, shape {weights.shape}, not {labels.shape}."
+        )
+    if labels.dtype.kind in "fi":
+        checks.require((labels == labels) | (weights == 0), f"{name} must not hold NaN, but does.")
+        checks.require(
+            (labels != -1).any(), f"{name} is -1 throughout, which marks a fit of invalid input."
+        )
+    if is_traced(labels):
+        return labels
+    return np.unique(labels, return_inverse=True)[1].astype(np.int32)
+
+
+def check_labels(
+    checks: Checks, name: str, labels: ArrayLike, weights: Any, n_clusters: int | None
+) -> tuple[Any, int]:
+    """`(n,)` labels from 0 to k - 1, and k."""
+    codes = as_codes(checks, name, labels, weights)
+    if n_clusters is None:
+        if is_traced(codes):
+            raise TypeError(
+                f"{name} is traced, so n_clusters must say how many clusters there are."
+            )
+        return codes, int(codes.max()) + 1
+    k, labels = as_size("n_clusters", n_clusters), on_host(as_array(name, labels))
+    xp = namespace(labels, weights)
+    labels = xp.where(weights == 0, xp.clip(xp.nan_to_num(labels), 0, k - 1), labels)
+    checks.each(name, labels, lambda v: (v >= 0) & (v < k) & (v % 1 == 0), f"from 0 to {k - 1}")
+    return labels.astype(np.int32), k

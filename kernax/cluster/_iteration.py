@@ -97,7 +97,7 @@ def run_lloyd(
         else:
             sums, peaks = block_sums(x, weights, centers, labels), state.peaks
         empty = (sums.counts <= 0) & started & running
-        moved, refilled = _refill(x, counted, centers + sums.shifts, labels, empty)
+        moved, refilled = refill(x, counted, centers + sums.shifts, labels, empty)
         shifts = moved - centers
         squared = jnp.sum(shifts**2, axis=1)
         if skipping:
@@ -174,7 +174,7 @@ def _rescan(
     return fold_marked(visit, (labels, margins), mask, size)
 
 
-def _refill(
+def refill(
     x: jax.Array, counted: jax.Array, centers: jax.Array, labels: jax.Array, empty: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Move each empty cluster's centre to the point furthest from its own, if any is not on it."""

@@ -174,24 +174,27 @@ def greedy_rows(
     costs: Callable[[jax.Array], jax.Array],
     exact: Callable[[jax.Array], jax.Array] | None = None,
 ) -> jax.Array:
-    """k rows by greedy k-means++, where `costs(rows)` is their `(trials, n)` cost to each point.
+    """k different rows by greedy k-means++.
 
-    If those costs are rough, `exact(row)` gives the `(n,)` costs of the row that wins.
+    `costs(rows)` is the `(trials, n)` cost of serving each point from them. If that is rough,
+    `exact(row)` gives the `(n,)` costs of the row that wins.
     """
     n, n_trials = len(weights), 8 if k <= 16 else 16
 
-    def take(gaps: jax.Array, chance: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
-        uniforms, is_first = chance
-        masses = weights * gaps
-        trials = pick(uniforms, jnp.where(is_first | ~(masses.max() > 0), weights, masses))
+    def take(state: tuple[Any, Any], chance: tuple[Any, Any]) -> tuple[tuple[Any, Any], jax.Array]:
+        (gaps, free), (uniforms, is_first) = state, chance
+        masses = free * gaps
+        trials = pick(uniforms, jnp.where(is_first | ~(masses.max() > 0), free, masses))
         offers = costs(trials)
         totals = jnp.sum(jnp.minimum(offers, gaps[None]) * weights[None], axis=1)
         best = jnp.where(is_first, 0, jnp.argmin(totals))
         offer = offers[best] if exact is None else exact(trials[best])
-        return jnp.minimum(gaps, offer), trials[best]
+        return (jnp.minimum(gaps, offer), free.at[trials[best]].set(0)), trials[best]
 
     gaps = jnp.where(weights > 0, jnp.inf, 0).astype(weights.dtype)
-    return jax.lax.scan(take, gaps, (uniforms_for(key, n, k, n_trials), np.arange(k) == 0))[1]
+    chances = uniforms_for(key, n, k, n_trials), np.arange(k) == 0
+    rows = jax.lax.scan(take, (gaps, weights), chances)[1]
+    return jnp.where(weights[rows] > 0, rows, rows[0])  # There may be fewer than k rows to take.
 
 
 SEEDERS: dict[str, Callable[[Any, jax.Array, jax.Array, int], jax.Array]] = {

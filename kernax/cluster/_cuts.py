@@ -1,0 +1,214 @@
+"""Laplacians, normalised cuts, and clustering by repeated cuts."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, on_host
+from kernax._core.batching import solve_apart
+from kernax._core.checks import Checks, require_choice
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count
+from kernax._core.record import Record, data
+from kernax._core.status import Info, Status, nan_unless, report, require_finite_result
+from kernax.cluster._embedding import Limits, check_spectrum, embed
+from kernax.cluster._graph import Graph, as_graph
+from kernax.cluster._inputs import check_labels
+
+
+def laplacian(
+    graph: Graph | ArrayLike, *, kind: str = "symmetric", weights: ArrayLike | None = None
+) -> jax.Array:
+    """The dense `(n, n)` Laplacian of a graph with edges W and degrees D.
+
+    `kind` is "unnormalized" for D - W, "symmetric" for I - D^(-½) W D^(-½), or "random_walk" for
+    I - D⁻¹W. The row of a vertex without an edge is 0.
+
+    >>> kx.cluster.laplacian([[0, 2], [2, 0]], kind="unnormalized")
+    Array([[ 2., -2.],
+           [-2.,  2.]], dtype=float32)
+    """
+    require_choice("kind", kind, ("unnormalized", "symmetric", "random_walk"))
+    matrix, finite = _laplacian(as_graph(graph, weights).to_dense(), kind)
+    require_finite_result("laplacian", finite)
+    return matrix
+
+
+@compiled("kind")
+def _laplacian(edges: jax.Array, kind: str) -> tuple[jax.Array, jax.Array]:
+    degrees = edges.sum(axis=1)
+    links = jnp.where(jnp.eye(len(edges), dtype=bool), 0, edges)  # A self-loop would only cancel.
+    matrix, safe = jnp.diag(links.sum(axis=1)) - links, jnp.where(degrees == 0, 1, degrees)
+    if kind == "symmetric":
+        matrix = matrix * jax.lax.rsqrt(safe)[:, None] * jax.lax.rsqrt(safe)[None]
+    elif kind == "random_walk":
+        matrix /= safe[:, None]
+    return matrix, jnp.isfinite(degrees).all()
+
+
+def normalized_cut(
+    graph: Graph | ArrayLike,
+    labels: ArrayLike,
+    *,
+    n_clusters: int | None = None,
+    weights: ArrayLike | None = None,
+) -> jax.Array:
+    """Σ cut(A) / vol(A) over the clusters A: the share of each one's edge weight that leaves it.
+
+    A cluster without edges adds 0. It takes one product with the graph, and is differentiable.
+    Traced labels must run from 0 to `n_clusters` - 1, and need that argument.
+
+    >>> path = np.eye(4, k=1) + np.eye(4, k=-1)
+    >>> print(f"{kx.cluster.normalized_cut(path, [0, 0, 1, 1]):.3f}")
+    0.667
+    """
+    checks, graph = Checks(), as_graph(graph, weights)
+    labels, k = check_labels(checks, "labels", labels, on_host(graph.weights), n_clusters)
+    value = _normalized_cut(graph, labels, checks.valid, k)
+    require_finite_result("normalized_cut", jnp.isfinite(value))
+    return value
+
+
+@compiled("k")
+def _normalized_cut(graph: Graph, labels: jax.Array, valid: Any, k: int) -> jax.Array:
+    members = _members(graph, labels, k)
+    between = members.T @ graph._multiply(members)
+    cuts, volumes = jnp.where(jnp.eye(k, dtype=bool), 0, between).sum(axis=1), between.sum(axis=1)
+    return nan_unless(valid & graph._valid, jnp.sum(cuts / jnp.where(volumes == 0, 1, volumes)))
+
+
+def _members(graph: Graph, labels: jax.Array, k: int) -> jax.Array:
+    return jax.nn.one_hot(labels, k, dtype=graph.weights.dtype) * graph.weights[:, None]
+
+
+class RecursiveSpectral(Record):
+    """The result of `recursive_spectral`."""
+
+    labels: jax.Array = data()
+    """`(n,)`. A vertex of weight 0 is labelled as a new point is."""
+    counts: jax.Array
+    """`(k,)`, the total weight of each cluster."""
+    parents: jax.Array = data()
+    """`(k - 1,)`. Cluster j + 1 was cut from cluster `parents[j]`."""
+    embedding: jax.Array
+    """`(n, k)`, the whole graph's `spectral_embedding`."""
+    eigenvalues: jax.Array
+    """`(k,)`, the smallest of the whole graph's normalised Laplacian, ascending."""
+    info: Info
+    """The worst status and residual of all the eigenproblems, and their steps in all."""
+    _graph: Graph
+
+    def predict(self, x: Points) -> jax.Array:
+        """`(m,)`, the cluster that each new point has most edge weight to, or -1 for none."""
+        return _predict(self, *self._graph._check_new(x))
+
+
+@compiled()
+def _predict(model: RecursiveSpectral, x: Points, sound: Any) -> jax.Array:
+    if not count(x):
+        return jnp.zeros(0, np.int32)
+    members = _members(model._graph, model.labels, len(model.counts))
+    return jnp.where(sound, _vote(model._graph._extend(x, members)), -1)
+
+
+def _vote(votes: jax.Array) -> jax.Array:
+    return jnp.where(votes.max(axis=1) > 0, jax.lax.argmax(votes, 1, np.int32), -1)
+
+
+class _State(NamedTuple):
+    labels: jax.Array  # (n,)
+    leaving: jax.Array  # (n,), the far side of the best cut of each vertex's cluster
+    cuts: jax.Array  # (k,), the values of those cuts
+    info: Info
+
+
+def recursive_spectral(
+    graph: Graph | ArrayLike,
+    n_clusters: int,
+    *,
+    weights: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = 1000,
+) -> RecursiveSpectral:
+    """k clusters by k - 1 two-way cuts, each time of the cluster that can be cut most cheaply.
+
+    A cluster's vertices are ordered by the second eigenvector of its own subgraph, and the best
+    normalised cut of all the places in that order is taken. It solves 2k - 2 eigenproblems, and
+    needs no key. The arguments are as in `spectral`. See Shi and Malik, IEEE Transactions on
+    Pattern Analysis and Machine Intelligence 22 (2000).
+
+    >>> graph = kx.cluster.similarity_graph(kx.kernels.Gaussian(), [0, 1, 2, 6, 7])
+    >>> kx.cluster.recursive_spectral(graph, 2).labels
+    Array([0, 0, 0, 1, 1], dtype=int32)
+    """
+    graph = as_graph(graph, weights)
+    model = _fit(graph, *check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps))
+    report("recursive_spectral", model.info)
+    return model
+
+
+@compiled("k")
+def _fit(graph: Graph, k: int, limits: Limits) -> RecursiveSpectral:
+    spectrum, n = embed(graph, k, limits), len(graph.weights)
+
+    def examine(cluster: jax.Array, state: _State) -> _State:
+        inside = state.labels == cluster
+        cut, leaving, info = _best_cut(graph.replace(weights=graph.weights * inside), limits)
+        info = Info(
+            jnp.maximum(state.info.status, info.status),
+            state.info.steps + info.steps,
+            jnp.maximum(state.info.residual, info.residual),
+        )
+        leaving = jnp.where(inside, leaving, state.leaving)
+        return _State(state.labels, leaving, state.cuts.at[cluster].set(cut), info)
+
+    def split(carry: tuple[_State, Any], new: Any) -> tuple[tuple[_State, Any], jax.Array]:
+        state, parent = carry
+        changed = jnp.stack([parent, new - 1])  # At first both are the whole graph.
+        state = jax.lax.fori_loop(0, 1 + (new > 1), lambda i, s: examine(changed[i], s), state)
+        parent = jax.lax.argmin(state.cuts, 0, np.int32)
+        labels = jnp.where((state.labels == parent) & state.leaving, new, state.labels)
+        return (state._replace(labels=labels), parent), parent
+
+    def solve() -> tuple[jax.Array, jax.Array, Info]:
+        cuts = jnp.full(k, jnp.inf, graph.weights.dtype)
+        state = _State(jnp.zeros(n, np.int32), jnp.zeros(n, bool), cuts, spectrum.info)
+        if k == 1:
+            return state.labels, jnp.zeros(0, np.int32), state.info
+        (state, _), parents = jax.lax.scan(split, (state, jnp.int32(0)), np.arange(1, k, dtype="i"))
+        return state.labels, parents, state.info
+
+    labels, parents, info = solve_apart(solve)
+    members, valid = _members(graph, labels, k), info.status != Status.INVALID_INPUT
+    labels = jnp.where(graph.weights > 0, labels, _vote(graph._multiply(members)))
+    labels, parents = jnp.where(valid, labels, -1), jnp.where(valid, parents, -1)
+    counts = nan_unless(valid, _members(graph, labels, k).sum(axis=0))
+    return RecursiveSpectral(
+        labels, counts, parents, spectrum.embedding, spectrum.eigenvalues, info, graph
+    )
+
+
+def _best_cut(graph: Graph, limits: Limits) -> tuple[jax.Array, jax.Array, Info]:
+    """The least normalised cut along the second eigenvector, and the vertices beyond it."""
+    weights, spectrum = graph.weights, embed(graph, 2, limits)
+    present, degrees, n = weights > 0, weights * graph._strengths(), len(weights)
+    # Two tiny eigenvalues mix their eigenvectors, so take the mixture with no constant part.
+    constant = degrees @ spectrum.embedding
+    mixture = jnp.where(jnp.any(constant != 0), jnp.stack([-constant[1], constant[0]]), 1)
+    order = jnp.argsort(jnp.where(present, spectrum.embedding @ mixture, jnp.inf))
+    ranks = jnp.zeros(n, np.int32).at[order].set(jnp.arange(n, dtype=np.int32))
+
+    # As a vertex changes side, its edges to later ones join the cut and those to earlier leave.
+    changes = degrees - weights * (
+        weights * graph._loops() + 2 * graph._from_earlier(ranks, weights)
+    )
+    terms = jnp.stack([changes, degrees])[:, order]
+    cut_before, before = jax.lax.cumsum(terms, 1)[:, :-1]
+    cut_after, after = jax.lax.cumsum(terms, 1, reverse=True)[:, 1:]
+    cuts = jnp.maximum(jnp.where(before < after, cut_before, -cut_after), 0)  # The shorter sum.
+    values = cuts / jnp.where(before > 0, before, 1) + cuts / jnp.where(after > 0, after, 1)
+    values = jnp.where(present[order][1:], values, jnp.inf)
+    leaving = ranks > jnp.argmin(values)
+    return values.min(), leaving != leaving[jnp.argmax(present)], spectrum.info

@@ -1,0 +1,188 @@
+"""k-means in a kernel's feature space."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.blocks import tile_shape
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count, rows_at
+from kernax._core.record import Record, data
+from kernax._core.status import Info, make_info, nan_unless
+from kernax.cluster._centers import report_clusters
+from kernax.cluster._inputs import as_n_clusters, check_labels
+from kernax.cluster._restarts import best_of
+from kernax.cluster._seeders import greedy_rows
+from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._products import dense, multiply, multiply_sparse, usable_points
+from kernax.rkhs._function import Function
+
+# A point moves only if it gains more than this many units in the last place of the kernel's values.
+_ROUNDING = 16
+
+
+class KernelKMeans(Record):
+    """The result of `kernel_kmeans`."""
+
+    labels: jax.Array = data()
+    """`(n,)`, each row's cluster, or -1 if the row is not finite."""
+    counts: jax.Array
+    """`(k,)`, the total weight of each cluster."""
+    inertia: jax.Array
+    """Σ wᵢ ‖φ(xᵢ) - centre‖²."""
+    function: Function
+    """The k centres."""
+    info: Info
+    """`residual` is the share of the weight that another step would move."""
+    _recentered: Kernel
+    _norms: jax.Array
+
+    def predict(self, x: Points) -> jax.Array:
+        """`(m,)`, the nearest centre of each new point."""
+        scores = self._norms[None] - 2 * self.function.replace(kernel=self._recentered)(x)
+        return jnp.where(jnp.isnan(scores).any(axis=1), -1, jax.lax.argmin(scores, 1, np.int32))
+
+
+class _State(NamedTuple):
+    labels: jax.Array  # (n,)
+    members: jax.Array  # (n, k), the weights by cluster that `sums` describes
+    sums: jax.Array  # (n, k), K @ members
+    inertia: jax.Array
+    steps: jax.Array
+    moved: jax.Array
+
+
+def kernel_kmeans(
+    key: jax.Array,
+    kernel: Kernel,
+    x: Points,
+    n_clusters: int,
+    *,
+    weights: ArrayLike | None = None,
+    init: ArrayLike | None = None,
+    n_init: int = 1,
+    max_steps: int = 300,
+) -> KernelKMeans:
+    """Lloyd's iteration on the points φ(xᵢ), until no label changes.
+
+    The first step and the final check take n² kernel values each, and any other n for each point
+    that moved. Memory is O(nk). Derivatives hold the final labels constant. See Dhillon, Guan and
+    Kulis, KDD 2004.
+
+    Args:
+        key: a random key, for greedy k-means++ in the feature space.
+        kernel: any kernel.
+        x: the n points.
+        n_clusters: k, at most n.
+        weights: `(n,)` counts.
+        init: `(n,)` labels to start from.
+        n_init: how many starts to try. The one of least inertia is returned.
+        max_steps: the most times to reassign the points.
+
+    >>> model = kx.cluster.kernel_kmeans(jax.random.key(0), kx.kernels.Linear(), [0, 1, 10, 11], 2)
+    >>> float(model.inertia)
+    1.0
+    """
+    checks = Checks()
+    sample = check_sample(checks, kernel, x, weights)
+    k, n_init = as_n_clusters(n_clusters, count(sample.x)), as_size("n_init", n_init)
+    if init is not None:
+        init, n_init = check_labels(checks, "init", init, sample.weights, k)[0], 1
+    max_steps = checks.step_limit("max_steps", max_steps)
+    model = _fit(as_key(key), kernel, sample, init, max_steps, checks.valid, k, n_init)
+    report_clusters("kernel_kmeans", model.info, model.counts)
+    return model
+
+
+@compiled("k", "n_init")
+def _fit(
+    key: jax.Array,
+    kernel: Kernel,
+    sample: Sample,
+    init: Any,
+    max_steps: Any,
+    valid: Any,
+    k: int,
+    n_init: int,
+) -> KernelKMeans:
+    weights = sample.weights
+    x, usable = usable_points(kernel, sample.x, weights)
+    valid &= jnp.all(usable | (weights == 0))
+    recentered = kernel._recentered(x, weights)
+    (rows, cols), diagonal = recentered._prepare(x, x), recentered._diagonal(x)
+    noise = (
+        _ROUNDING * jnp.finfo(weights.dtype).eps * (diagonal + weights @ diagonal / weights.sum())
+    )
+
+    def members_of(labels: jax.Array) -> jax.Array:
+        return jax.nn.one_hot(labels, k, dtype=weights.dtype) * weights[:, None]
+
+    def measure(members: jax.Array, sums: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The centres' squared norms, infinite for an empty cluster, and squared distances."""
+        counts = members.sum(axis=0, keepdims=True)
+        means = sums / jnp.where(counts > 0, counts, 1)
+        norms = jnp.sum(members * means, axis=0, keepdims=True) / jnp.where(counts > 0, counts, 1)
+        norms = jnp.where(counts == 0, jnp.inf, norms)
+        return norms[0], diagonal[:, None] - 2 * means + norms
+
+    def own(distances: jax.Array, labels: jax.Array) -> jax.Array:
+        values = jnp.take_along_axis(distances, labels[:, None], axis=1)[:, 0]
+        return jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
+
+    def iterate(state: _State) -> _State:
+        members, width = members_of(state.labels), tile_shape()[0] // 4
+        change = multiply_sparse(recentered, rows, cols, members - state.members, width=width)
+        norms, distances = measure(members, state.sums + change)
+        gaps = jnp.where(weights > 0, own(distances, state.labels), 0)
+        moving = gaps - distances.min(axis=1) > noise
+        labels = jnp.where(moving, jax.lax.argmin(distances, 1, np.int32), state.labels)
+        # An empty cluster takes the point that is furthest from its centre.
+        furthest, emptiest = jnp.argmax(gaps - noise), jax.lax.argmax(norms, 0, np.int32)
+        refills = (norms[emptiest] == jnp.inf) & (gaps[furthest] > noise[furthest])
+        labels = labels.at[furthest].set(jnp.where(refills, emptiest, labels[furthest]))
+        moved = jnp.any((labels != state.labels) & (weights > 0))
+        return _State(labels, members, state.sums + change, weights @ gaps, state.steps + 1, moved)
+
+    def to_rows(chosen: jax.Array) -> jax.Array:
+        values = dense(recentered, rows_at(rows, chosen), cols)
+        return jnp.maximum(diagonal[chosen][:, None] + diagonal[None] - 2 * values, 0)
+
+    def solve(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+        labels = init
+        if init is None:
+            labels = jax.lax.argmin(to_rows(greedy_rows(key, weights, k, to_rows)), 0, np.int32)
+        zeros = jnp.zeros((len(weights), k), weights.dtype)
+        state = _State(labels, zeros, zeros, zeros[0, 0], jnp.int32(0), jnp.array(True))
+        state = jax.lax.while_loop(
+            lambda s: valid & s.moved & (s.steps < max_steps), iterate, state
+        )
+        return state.inertia, state.labels, state.steps, state.moved
+
+    _, labels, steps, moved = best_of(solve, lambda found: found[0], key, n_init)
+    members = members_of(labels)
+    norms, distances = measure(members, multiply(recentered, rows, cols, members))
+    # Rows of weight 0 shaped no centre, and are labelled as new points are.
+    labels = jnp.where(weights > 0, labels, jax.lax.argmin(distances, 1, np.int32))
+    gaps, members = own(distances, labels), members_of(labels)
+    # The margin is for the rounding that the running sums gathered.
+    residual = weights @ (gaps - distances.min(axis=1) > 16 * noise) / weights.sum()
+    inertia, counts = jnp.maximum(weights @ gaps, 0), members.sum(axis=0)
+    valid &= jnp.isfinite(inertia)
+    info = make_info(
+        valid=valid,
+        converged=~moved,
+        ill_conditioned=~moved & (residual > 0),
+        steps=steps,
+        residual=residual,
+    )
+    shares = members / jnp.where(counts > 0, counts, 1)[None]
+    counts, inertia, shares, norms = nan_unless(valid, (counts, inertia, shares, norms))
+    labels = jnp.where(valid & usable & sample.kept, labels, -1)
+    return KernelKMeans(
+        labels, counts, inertia, Function(kernel, x, shares), info, recentered, norms
+    )

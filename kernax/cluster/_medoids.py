@@ -1,0 +1,149 @@
+"""The result of every kind of k-medoids, and the checks that they share."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_array, is_traced, namespace, on_host
+from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count, rows_at
+from kernax._core.record import Record, data
+from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax.cluster._centers import cluster_counts
+from kernax.cluster._inputs import as_n_clusters
+from kernax.cluster._metric import Metric, MetricLike, check_metric
+from kernax.cluster._swaps import Search
+from kernax.kernels._inputs import Sample
+from kernax.kernels._products import dense
+
+
+class KMedoids(Record):
+    """The result of `kmedoids`, `pam`, `clara` and `clarans`."""
+
+    medoids: jax.Array = data()
+    """`(k,)` distinct row numbers, ascending."""
+    labels: jax.Array = data()
+    """`(n,)`, the place in `medoids` of each row's nearest, or -1 if the row is not finite."""
+    counts: jax.Array
+    """`(k,)`, the total weight of each cluster."""
+    loss: jax.Array
+    """Σ wᵢ d(xᵢ, medoid). Its derivative holds the medoids and the labels constant."""
+    info: Info
+    """`steps` counts moves, and `residual` is the share of the loss that one more would save."""
+    _metric: Metric
+    _points: Points = data()
+
+    def predict(self, x: Points) -> jax.Array:
+        """`(m,)`, the cluster of each new point's nearest medoid.
+
+        With `metric="precomputed"`, `x` holds the `(m, n)` distances to the fitted points.
+        """
+        metric, x, sound = self._metric._check_new(x, self._points)
+        labels = _predict(metric, x, self._points, sound, self.info.status)
+        if not is_traced(labels) and self.info.converged and (np.asarray(labels) < 0).any():
+            raise ValueError(
+                f"The dissimilarities of row {np.argmin(labels)} of x must be finite and at "
+                "least 0, but are not."
+            )
+        return labels
+
+
+@compiled()
+def _predict(metric: Metric, x: Points, medoids: Points, sound: Any, status: Any) -> jax.Array:
+    if not count(x):
+        return jnp.zeros(0, np.int32)
+    labels = _nearest(dense(metric, *metric._prepare(x, medoids)))
+    return jnp.where(sound & (status != Status.INVALID_INPUT), labels, -1)
+
+
+def _nearest(distances: jax.Array) -> jax.Array:
+    sound = jnp.all((distances >= 0) & (distances < jnp.inf), axis=1)
+    return jnp.where(sound, jax.lax.argmin(distances, 1, np.int32), -1)
+
+
+class Problem(NamedTuple):
+    metric: Any
+    sample: Sample
+    init: Any  # (k,) row numbers, or None
+    tol: Any
+    max_steps: Any
+    valid: Any
+
+    def parts(self) -> tuple[Any, Points, jax.Array]:
+        """The metric, the points and the weights."""
+        metric, (x, weights, _) = self.metric, self.sample
+        return metric._recentered(x, weights), x, weights
+
+    def limits(self, sound: Any = True) -> tuple[Any, Any]:
+        return self.tol, jnp.where(self.valid & sound, self.max_steps, -1)
+
+
+def check_problem(
+    x: Points,
+    n_clusters: int,
+    metric: MetricLike,
+    weights: ArrayLike | None,
+    init: ArrayLike | None,
+    tol: ArrayLike,
+    max_steps: int,
+) -> tuple[Problem, int]:
+    checks = Checks()
+    metric, sample = check_metric(checks, metric, x, weights)
+    k = as_n_clusters(n_clusters, count(sample.x))
+    checks.require(
+        k <= (sample.weights > 0).sum(),
+        f"n_clusters must be at most the number of rows of positive weight, but is {k}.",
+    )
+    if init is not None:
+        init = _as_medoids(checks, init, sample.weights, k)
+    tol = checks.scalar("tol", tol, allow_zero=True)
+    max_steps = checks.step_limit("max_steps", max_steps)
+    return Problem(metric, sample, init, tol, max_steps, checks.valid), k
+
+
+def _as_medoids(checks: Checks, init: ArrayLike, weights: Any, k: int) -> Any:
+    if isinstance(init, str):
+        raise TypeError(f"init must be {k} row numbers, or be left out, but is {init!r}.")
+    init, n = on_host(as_array("init", init)), len(weights)
+    if init.shape != (k,) or init.dtype.kind not in "iu":
+        raise ValueError(f"init must be {k} row numbers, but is {init.dtype}{list(init.shape)}.")
+    checks.each("init", init, lambda i: (i >= 0) & (i < n), f"row numbers from 0 to {n - 1}")
+    xp = namespace(init, weights)
+    checks.require(namespace(init).diff(namespace(init).sort(init)) > 0, "init repeats a row.")
+    checks.require(xp.asarray(weights)[init] > 0, "init must name rows of positive weight.")
+    return init.astype(np.int32)
+
+
+def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
+    (metric, x, weights), k = problem.parts(), len(search.medoids)
+    medoids = jnp.sort(search.medoids)
+    points = rows_at(x, medoids)
+    distances = dense(metric, *metric._prepare(x, points))
+    labels = _nearest(distances)
+    own = jnp.take_along_axis(distances, labels[:, None], axis=1)[:, 0]
+    # A medoid stays in its own cluster, even if an earlier one is its twin.
+    at_home = distances[medoids, jnp.arange(k)] <= own[medoids]
+    labels = labels.at[medoids].set(jnp.where(at_home, np.arange(k, dtype="i"), labels[medoids]))
+    loss = weights @ jnp.where(labels < 0, 0, own)
+    valid = problem.valid & sound & jnp.all((labels >= 0) | (weights == 0))
+    valid &= jnp.isfinite(loss + search.residual)
+    info = make_info(
+        valid=valid, converged=search.converged, steps=search.steps, residual=search.residual
+    )
+    counts, loss = nan_unless(valid, (cluster_counts(weights, labels, k), loss))
+    labels = jnp.where(valid & problem.sample.kept, labels, -1)
+    medoids = jnp.where(valid, medoids, -1)
+    return KMedoids(medoids, labels, counts, loss, info, metric._without_data(), points)
+
+
+def reported(name: str, model: KMedoids) -> KMedoids:
+    if not is_traced(model.info.status) and model.info.status == Status.INVALID_INPUT:
+        raise ValueError(
+            f"{name} met dissimilarities that are negative or not finite. Check that the metric "
+            "is defined on all of the data and does not overflow."
+        )
+    report(name, model.info)
+    return model

@@ -1,0 +1,169 @@
+"""Dissimilarities, in the form of kernels so that they share the tiled products."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, PyTree, as_real, namespace, on_host
+from kernax._core.checks import Checks
+from kernax._core.distances import (
+    manhattan_distances,
+    prepare_vectors,
+    safe_sqrt,
+    squared_distances,
+)
+from kernax._core.points import Points, as_matrix, count
+from kernax._core.record import data, static
+from kernax._core.weights import as_weights
+from kernax.cluster._inputs import check_vectors
+from kernax.kernels._inputs import Sample, check_points, check_sample
+from kernax.kernels._kernel import Kernel
+
+MetricLike: TypeAlias = str | Kernel | Callable[[Any, Any], jax.Array]
+
+_NAMES = ("euclidean", "sqeuclidean", "manhattan", "cosine", "precomputed")
+
+
+class Metric(Kernel):
+    """`_block(rows, cols)` is the dissimilarity from each point in `rows` to each in `cols`."""
+
+    def _check_new(self, x: Points, like: Points) -> tuple["Metric", Points, Any]:
+        """The metric to use from new points, the points, and which of them are sound."""
+        return self, *check_points(self, "x", x, like=like)
+
+    def _without_data(self) -> "Metric":
+        """What a model must keep of it."""
+        return self
+
+
+class _OnVectors(Metric):
+    name: str = static()
+
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        x, y = as_matrix(x), as_matrix(y)
+        if self.name == "cosine":  # 1 - cos cancels, but half the squared chord does not.
+            x, y = _directions(x), _directions(y)
+        return (x, y) if self.name == "manhattan" else prepare_vectors(x, y)
+
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        if self.name == "manhattan":
+            return manhattan_distances(rows, cols)
+        squared = squared_distances(rows, cols)
+        if self.name == "euclidean":
+            return safe_sqrt(squared)
+        return squared / 2 if self.name == "cosine" else squared
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        if self.name != "cosine":
+            return
+        directed = ignored
+        for leaf in map(on_host, jax.tree.leaves(x)):
+            directed = (leaf != 0).any(axis=tuple(range(1, leaf.ndim))) | directed
+        checks.require(
+            directed,
+            lambda: (
+                f"Row {np.argmin(directed)} of {name} is zero, and has no cosine with any other. "
+                "Remove it, or choose another metric."
+            ),
+        )
+
+
+def _directions(x: jax.Array) -> jax.Array:
+    sizes = jax.lax.stop_gradient(jnp.abs(x).max(axis=1, keepdims=True))
+    x = jnp.where(sizes == 0, 1, x / jnp.where(sizes == 0, 1, sizes))
+    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=1, keepdims=True))
+
+
+class _Table(Metric):
+    """The points are row and column numbers."""
+
+    matrix: Any = data()
+
+    def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
+        return jnp.asarray(self.matrix).at[rows[:, None], cols[None, :]].get(mode="clip")
+
+    def _without_data(self) -> Metric:
+        return _Table(self.matrix[:0])
+
+    def _check_new(self, x: Points, like: Points) -> tuple[Metric, Points, Any]:
+        x, n = on_host(as_real("x", x)), self.matrix.shape[1]
+        if x.ndim != 2 or x.shape[1] != n:
+            raise ValueError(
+                f'With metric="precomputed", x must hold the (m, {n}) distances from the new '
+                f"points to the fitted ones, but has shape {x.shape}."
+            )
+        return _Table(x), np.arange(len(x), dtype=np.int32), np.True_
+
+
+class _InFeatureSpace(Metric):
+    """‖φ(a) - φ(b)‖."""
+
+    kernel: Kernel
+
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        kernel = self.kernel
+        rows, cols = kernel._prepare(x, y)
+        return (rows, kernel._diagonal(x)), (cols, kernel._diagonal(y))
+
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        norms = rows[1][:, None] + cols[1][None, :]
+        squared = norms - 2 * self.kernel._block(rows[0], cols[0])
+        # Below this it is rounding, which the root would magnify.
+        squared = jnp.where(squared <= 4 * jnp.finfo(norms.dtype).eps * norms, 0, squared)
+        return safe_sqrt(squared)
+
+    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+        return self.replace(kernel=self.kernel._recentered(x, weights))
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        self.kernel._check_points(checks, name, x, ignored)
+
+
+class _Pairwise(Metric):
+    function: Callable[[Any, Any], jax.Array]
+
+    def __call__(self, a: Any, b: Any) -> jax.Array:
+        return self.function(a, b)
+
+
+def check_metric(
+    checks: Checks, metric: MetricLike, x: Points, weights: ArrayLike | None
+) -> tuple[Any, Sample]:
+    """A `Metric`, and the weighted points to use it on."""
+    result: Metric
+    if isinstance(metric, Kernel):
+        return _InFeatureSpace(metric), check_sample(checks, metric, x, weights)
+    if callable(metric) and not isinstance(metric, type):
+        result = _Pairwise(metric)
+        return result, check_sample(checks, result, x, weights)
+    if not isinstance(metric, str) or metric not in _NAMES:
+        raise ValueError(
+            f"metric must be one of {_NAMES}, a kernel or a function of two points, "
+            f"but is {metric!r:.80}."
+        )
+    if metric == "precomputed":
+        return _check_table(checks, x, weights)
+    result, sample = _OnVectors(metric), check_vectors(checks, x, weights)
+    result._check_points(checks, "x", sample.x, sample.weights == 0)
+    return result, sample
+
+
+def _check_table(checks: Checks, x: ArrayLike, weights: ArrayLike | None) -> tuple[Metric, Sample]:
+    if hasattr(x, "tocoo"):
+        raise TypeError("x must be a dense distance matrix: a missing entry would count as 0.")
+    x = as_real("x", x)
+    if x.ndim != 2 or x.shape[0] != x.shape[1] or not x.size:
+        raise ValueError(
+            f'With metric="precomputed", x must be a square distance matrix, '
+            f"but has shape {x.shape}."
+        )
+    given, weights = weights, as_weights(checks, weights, len(x))
+    entries = on_host(x)
+    if given is not None:
+        removed = weights == 0
+        entries = namespace(x, weights).where(removed[:, None] | removed[None], 0, entries)
+    checks.non_negative("x", entries)
+    return _Table(x), Sample(np.arange(count(x), dtype=np.int32), weights, np.True_)

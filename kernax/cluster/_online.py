@@ -1,0 +1,225 @@
+"""k-means from a stream: one point, or one batch, at a time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
+from kernax._core.batching import solve_apart
+from kernax._core.checks import Checks, require_type
+from kernax._core.compile import compiled
+from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax._core.status import Status, nan_unless, require_finite_result
+from kernax.cluster._centers import KMeans, as_model, cluster_sums, inertia_of, report_clusters
+from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
+from kernax.cluster._iteration import Solution, Sums, refill
+from kernax.cluster._kmeans import check_init, check_limits, first_centers, mean_variance
+from kernax.cluster._nearest import nearest_labels
+from kernax.cluster._sampling import draw
+from kernax.kernels._inputs import Sample
+
+# Mini-batches that are drawn at once, and before the first check on all of the data.
+_ROUND = 32
+
+
+def update(
+    model: KMeans, batch: Points, *, decay: ArrayLike = 1.0, weights: ArrayLike | None = None
+) -> KMeans:
+    """One online step: assign `batch`, and move each centre to the mean of all it has received.
+
+    What came before is first discounted by `decay`, from 0 to 1. `counts` and `inertia` then
+    cover every point so far, each in the cluster that it was given on arrival. `labels` still
+    describes the rows of the first fit, so the model keeps its shape and can be carried through
+    `lax.scan`; `predict` labels the batch. It takes O(mkd) time and is differentiable.
+
+    >>> model = kx.cluster.lloyd([0, 10], [0, 10])
+    >>> kx.cluster.update(model, [2, 4]).centers.ravel()
+    Array([ 2., 10.], dtype=float32)
+    """
+    require_type("model", model, KMeans, "the result of kmeans or lloyd")
+    checks = Checks()
+    sample = check_vectors(checks, batch, weights, "batch")
+    check_centers(checks, "model.centers", model.centers, sample.x)
+    decay = checks.scalar("decay", decay, allow_zero=True)
+    checks.each("decay", decay, lambda value: value <= 1, "at most 1")
+    model = _update(model, sample, decay, checks.valid)
+    if not is_traced(model.info.status):
+        require_finite_result("update", model.info.status != Status.INVALID_INPUT)
+    return model
+
+
+@compiled()
+def _update(model: KMeans, sample: Sample, decay: Any, valid: Any) -> KMeans:
+    x, weights = as_matrix(sample.x), sample.weights
+    labels = nearest_labels(x, model.centers)
+    counts, pulls = cluster_sums(x, weights, model.centers, labels)
+    before = decay * model.counts
+    shifts = Sums(before + counts, pulls).shifts
+    centers = model.centers + shifts
+    # The old points' mean was the old centre, so the shift adds to each of them alike.
+    inertia = decay * model.inertia + before @ jnp.sum(shifts**2, axis=1)
+    inertia += inertia_of(x, weights, centers, labels)
+    valid &= jnp.isfinite(inertia)
+    info = model.info.replace(
+        status=jnp.where(valid, model.info.status, np.int32(Status.INVALID_INPUT)),
+        steps=model.info.steps + 1,
+    )
+    centers, counts, inertia = nan_unless(valid, (centers, before + counts, inertia))
+    return KMeans(centers, jnp.where(valid, model.labels, -1), counts, inertia, info)
+
+
+def macqueen(
+    x: Points,
+    centers: Points,
+    *,
+    weights: ArrayLike | None = None,
+    max_steps: int = 300,
+    tol: ArrayLike = 1e-4,
+) -> KMeans:
+    """k-means that moves a centre as soon as a point joins or leaves it, in the order of the rows.
+
+    A step is one pass over the rows, which are taken one at a time, so `lloyd` is much faster.
+    With `centers=x[:k]` and `max_steps=1` it is MacQueen's algorithm (1967). The arguments are as
+    in `lloyd`.
+
+    >>> kx.cluster.macqueen([0, 2, 10, 14], [0, 2]).centers.ravel()
+    Array([ 1., 12.], dtype=float32)
+    """
+    checks = Checks()
+    sample = check_vectors(checks, x, weights)
+    centers = check_centers(checks, "centers", centers, sample.x)
+    as_n_clusters(count(centers), count(sample.x), "The number of centers")
+    model = _macqueen(sample, centers, *check_limits(checks, tol, max_steps), checks.valid)
+    report_clusters("macqueen", model.info, model.counts)
+    return model
+
+
+@compiled()
+def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: Any) -> KMeans:
+    x, weights, k = as_matrix(sample.x), sample.weights, count(centers)
+
+    def visit(state: tuple[Any, Any], row: tuple[Any, Any, Any]) -> tuple[Any, jax.Array]:
+        (centers, counts), (point, weight, old) = state, row
+        gaps = point[None] - centers
+        new = jax.lax.argmin(jnp.sum(gaps**2, axis=1), 0, np.int32)
+        changes = weight * ((jnp.arange(k) == new) * 1 - (jnp.arange(k) == old))
+        counts += changes
+        # A cluster's last point leaves its centre where it is.
+        rates = jnp.where(counts > 1e-4 * weight, changes / counts, 0)
+        return (centers + rates[:, None] * gaps, counts), new
+
+    def solve() -> Solution:
+        unit = mean_variance(x, weights)
+
+        def one_pass(state: tuple[Solution, Any]) -> tuple[Solution, Any]:
+            (centers, labels, steps, _, _), counts = state
+            (moved, _), new = jax.lax.scan(visit, (centers, counts), (x, weights, labels))
+            sums = cluster_sums(x, weights, moved, new)  # This clears the pass's rounding.
+            moved, refilled = refill(x, weights > 0, moved + sums.shifts, new, sums.counts == 0)
+            changed = jnp.any((new != labels) & (weights > 0)) | refilled
+            residual = jnp.where(changed, jnp.sum((moved - centers) ** 2) / unit, 0)
+            converged = ~(residual > tol) & ~refilled
+            return Solution(moved, new, steps + 1, residual, converged), sums.counts
+
+        def unfinished(state: tuple[Solution, Any]) -> jax.Array:
+            return valid & ~state[0].converged & (state[0].steps < max_steps)
+
+        start = _unsolved(as_matrix(centers), jnp.full(len(x), k, np.int32)), jnp.zeros(k, x.dtype)
+        solution = jax.lax.while_loop(unfinished, one_pass, start)[0]
+        return solution._replace(labels=nearest_labels(x, solution.centers))
+
+    return as_model(sample._replace(x=x), solve_apart(solve), valid)
+
+
+def minibatch_kmeans(
+    key: jax.Array,
+    x: Points,
+    n_clusters: int,
+    *,
+    weights: ArrayLike | None = None,
+    batch_size: int = 1024,
+    init: str | Points = "kmeans++",
+    max_steps: int = 100_000,
+    tol: ArrayLike = 1e-3,
+) -> KMeans:
+    """k-means by `update` on random batches, for data on which a Lloyd step is too dear.
+
+    A step is one batch. After 32 of them, and again whenever their number has doubled, it checks
+    all of the data, and stops once moving each centre to the mean of its cluster would save at
+    most the share `tol` of the inertia. That share is `info.residual`. The other arguments are as
+    in `kmeans`. See Sculley, WWW 2010.
+
+    >>> kx.cluster.minibatch_kmeans(jax.random.key(0), np.arange(5000) % 2, 2).counts
+    Array([2500., 2500.], dtype=float32)
+    """
+    checks = Checks()
+    sample = check_vectors(checks, x, weights)
+    k, size = as_n_clusters(n_clusters, count(sample.x)), as_size("batch_size", batch_size)
+    seeding, centers = check_init(checks, init, sample.x, k)
+    limits = check_limits(checks, tol, max_steps)
+    model = _minibatch(as_key(key), sample, centers, *limits, checks.valid, k, seeding, size)
+    report_clusters("minibatch_kmeans", model.info, model.counts)
+    return model
+
+
+@compiled("k", "seeding", "size")
+def _minibatch(
+    key: jax.Array,
+    sample: Sample,
+    centers: Points,
+    tol: Any,
+    max_steps: Any,
+    valid: Any,
+    k: int,
+    seeding: str | None,
+    size: int,
+) -> KMeans:
+    x, weights, (seed_key, key) = as_matrix(sample.x), sample.weights, jax.random.split(key)
+    max_steps = jnp.where(valid, max_steps, 0)
+
+    def one_round(turn: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        batches = draw(jax.random.fold_in(key, turn), weights, _ROUND * size).reshape(_ROUND, size)
+
+        def one_batch(i: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+            (centers, seen), batch = state, rows_at(x, batches[i])
+            labels = nearest_labels(batch, centers)
+            counts, pulls = cluster_sums(batch, jnp.ones(size, x.dtype), centers, labels)
+            return centers + Sums(seen + counts, pulls).shifts, seen + counts
+
+        return jax.lax.fori_loop(
+            0, jnp.minimum(_ROUND, max_steps - turn * _ROUND), one_batch, state
+        )
+
+    def double(state: tuple[Solution, Any]) -> tuple[Solution, Any]:
+        done = state[0].steps // _ROUND
+        until = jnp.maximum(1, 2 * done)
+        # Each stretch starts its means afresh, so that the first, poor assignments are forgotten.
+        start = state[0].centers, jnp.ones(k, x.dtype)
+        centers = jax.lax.fori_loop(done, until, one_round, start)[0]
+        labels = nearest_labels(x, centers)
+        sums, inertia = (
+            cluster_sums(x, weights, centers, labels),
+            inertia_of(x, weights, centers, labels),
+        )
+        saving = jnp.sum(sums.pulls * sums.shifts)
+        residual = jnp.where(inertia == 0, 0, saving / inertia)
+        steps = jnp.minimum(until * _ROUND, max_steps)
+        more = steps < max_steps
+        centers, refilled = refill(x, weights > 0, centers, labels, (sums.counts == 0) & more)
+        converged = ~(residual > tol) & ~refilled
+        return Solution(centers, labels, steps, residual, converged), more & ~converged
+
+    def solve() -> Solution:
+        start = first_centers(seed_key, x, weights, k, seeding, centers)
+        state = _unsolved(start, jnp.zeros(len(x), np.int32)), jnp.array(True)
+        return jax.lax.while_loop(lambda state: state[1], double, state)[0]
+
+    return as_model(sample._replace(x=x), solve_apart(solve), valid)
+
+
+def _unsolved(centers: jax.Array, labels: jax.Array) -> Solution:
+    return Solution(
+        centers, labels, jnp.int32(0), jnp.array(jnp.inf, centers.dtype), jnp.array(False)
+    )

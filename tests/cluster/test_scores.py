@@ -1,0 +1,73 @@
+import jax
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn import metrics
+
+from kernax.cluster import adjusted_rand_index, normalized_mutual_information, silhouette
+from tests.cluster.helpers import blobs
+
+AGREEMENTS = pytest.mark.parametrize(
+    ("score", "peer"),
+    [
+        (adjusted_rand_index, metrics.adjusted_rand_score),
+        (normalized_mutual_information, metrics.normalized_mutual_info_score),
+    ],
+)
+
+
+@AGREEMENTS
+def test_agreement_equals_scikit_learn(score, peer):
+    n, rng = 100_000, np.random.default_rng(0)  # The number of pairs overflows int32.
+    a, b, rows = rng.integers(-1, 5, n), rng.integers(0, 900, n), np.arange(n)
+    pairs = [(a, b), (a, np.where(b < 100, b, a)), (a, -a), (0 * a, 0 * a), (rows, rows)]
+    pairs += [(0 * a, a), (rows, a), (rows < 3, rows < 5)]
+    actual = jax.jit(jax.vmap(score))(*np.swapaxes(pairs, 0, 1))
+    np.testing.assert_allclose(actual, [peer(*pair) for pair in pairs], atol=2e-6)
+
+
+@AGREEMENTS
+def test_agreement_takes_weights_and_any_labels(score, peer):
+    a, b = np.array([0, 2**32, 0, 2**32, 7]), np.array(["x", "y", "y", "y", "z"])
+    weights = np.array([3, 1, 2, 2, 0])
+    expected = peer(a.repeat(weights), b.repeat(weights))
+    np.testing.assert_allclose(score(a, b, weights=weights), expected, rtol=1e-5)
+    with pytest.raises(ValueError, match="one entry a row"):
+        score(a, b[1:])
+    with pytest.raises(ValueError, match="invalid input"):
+        score(a, np.full(5, -1))
+    assert np.isnan(jax.jit(score)(np.arange(5), np.full(5, -1)))
+
+
+def test_silhouette_equals_scikit_learn():
+    x, y = blobs(1200, 6, 3)
+    y[0] = 4  # Alone in its cluster, and cluster 3 is empty.
+    actual = jax.jit(lambda x, y: silhouette(x, y, n_clusters=5, average=False))(x, y)
+    np.testing.assert_allclose(actual, metrics.silhouette_samples(x.astype(float), y), atol=1e-5)
+
+
+def test_silhouette_counts_weights():
+    x, y = blobs(30, 2, 3)
+    weights, distances = np.arange(30) % 4, cdist(x, x)
+    expected = metrics.silhouette_score(x.repeat(weights, 0), y.repeat(weights))
+    distances[0] = distances[:, 0] = np.nan
+    actual = silhouette(distances, 10 * y, metric="precomputed", weights=weights)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_silhouette_gradient():
+    def plain(x):
+        return metrics.silhouette_score(x[:, None], [0, 0, 1, 1])
+
+    x = np.array([0.0, 1, 5, 8])
+    expected = [(plain(x + step) - plain(x - step)) / 2e-4 for step in 1e-4 * np.eye(4)]
+    np.testing.assert_allclose(jax.grad(silhouette)(x, [0, 0, 1, 1]), expected, atol=1e-5)
+
+
+def test_silhouette_refusals():
+    with pytest.raises(ValueError, match="two clusters"):
+        silhouette([0, 1, 2], [0, 0, 1], weights=[1, 1, 0])
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        silhouette([0, 1, 2], [0, 1, 2], n_clusters=2)
+    with pytest.raises(TypeError, match="n_clusters"):
+        jax.jit(silhouette)(np.arange(3), np.arange(3))
