@@ -45,7 +45,10 @@ def map_runs(block: Block, options: Any, shared: PyTree, runs: PyTree, size: int
     # Inside `jit` even a new constant is traced, and the work belongs to the caller's program.
     traced = any(map(is_traced, jax.tree.leaves((shared, runs, jax.device_put(np.int32(0))))))
     widest = int(np.clip(_CACHE_BYTES // size, 1, _WIDEST))
-    workers = 1 if traced else max(1, min(_cores(), n_runs // min(widest, _NARROWEST)))
+    if traced:  # Only XLA's threads are left, and they need large kernels.
+        workers, widest = 1, 8 * widest
+    else:
+        workers = max(1, min(_cores(), n_runs // min(widest, _NARROWEST)))
     share = -(-n_runs // workers)
     blocks = -(-share // widest)
     width = -(-share // blocks)

@@ -49,4 +49,5 @@ def argmax_by_rank(values: jax.Array, ranks: jax.Array, labels: jax.Array) -> ja
         wins = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] >= a[1]))
         return tuple(lax.select(wins, new, old) for old, new in zip(a, b, strict=True))
 
-    return fold(better, (values, ranks, labels), (lowest(values.dtype), lowest(ranks.dtype), 0))[2]
+    terms = lax.stop_gradient(values), ranks, labels
+    return fold(better, terms, (lowest(values.dtype), lowest(ranks.dtype), 0))[2]

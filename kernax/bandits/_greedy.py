@@ -73,7 +73,12 @@ class Softmax(Averaging):
         return draw(key, weights / weights.sum()), state
 
 
-class ExploreThenCommit(Averaging):
+class _Commitment(NamedTuple):
+    arms: Averages
+    arm: jax.Array  # -1 while it explores.
+
+
+class ExploreThenCommit(Builtin):
     """Plays every arm `pulls` times, and then for ever the one with the best sample mean.
 
     For 1-subgaussian rewards the regret is at most Σ Δ (pulls + T exp(-pulls Δ²/4)) over the gaps.
@@ -86,14 +91,20 @@ class ExploreThenCommit(Averaging):
 
     pulls: ArrayLike = positive()
 
+    def init(self, problem: Problem) -> _Commitment:
+        return _Commitment(Averages.empty(problem), jnp.int32(-1))
+
     def select(
-        self, key: jax.Array, state: Averages, context: PyTree
-    ) -> tuple[jax.Array, Averages]:
-        # An arm's extra pulls are the memory of the commitment.
-        exploring, committed = state.pulls.min() < self.pulls, state.pulls.max() >= self.pulls + 1
-        counts = state.pulls.astype(float)
-        scores = jnp.where(exploring, -counts, jnp.where(committed, counts, state.means))
-        return random_argmax(key, scores), state
+        self, key: jax.Array, state: _Commitment, context: PyTree
+    ) -> tuple[jax.Array, _Commitment]:
+        arms, exploring = state.arms, state.arms.pulls.min() < self.pulls
+        arm = random_argmax(key, jnp.where(exploring, -arms.pulls.astype(float), arms.means))
+        arm = jnp.where(state.arm < 0, arm, state.arm)
+        return arm, state._replace(arm=jnp.where(exploring, -1, arm))
+
+    @if_valid
+    def update(self, state: _Commitment, feedback: Feedback) -> _Commitment:
+        return state._replace(arms=state.arms.add(feedback.arm, feedback.reward))
 
 
 class _Forced(NamedTuple):

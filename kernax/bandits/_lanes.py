@@ -24,12 +24,17 @@ _ELEMENTWISE = frozenset(
     select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square sub tanh
     xor""".split()  # noqa: SIM905
 )
+_COSTLY = frozenset(["cos", "erf", "erf_inv", "exp", "expm1", "log", "log1p", "pow", "sin", "tanh"])
+
+# A reduction with more than this fused into it is too long to unroll, and so is not vectorised.
+_DEEP = 20
 
 
 class _Batch(NamedTuple):
     """A value that differs between runs. Values that do not are left as they are."""
 
     array: jax.Array
+    depth: int = 0  # Instructions since it was last stored, which XLA would fuse into a consumer.
 
 
 def _run_axis(size: int) -> int:
@@ -114,8 +119,12 @@ class _Lanes:
             if function := rewrite(eqn, batched):
                 avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
                 return self.evaluate(jax.make_jaxpr(function)(*avals), operands)
+            depth = max(x.depth for x in operands if isinstance(x, _Batch))
+            if name == "reduce" and depth > _DEEP:
+                operands = self.barrier(operands)
             if results := self.apply_in_lanes(eqn, operands):
-                return list(map(_Batch, results))
+                depth += _DEEP if name in _COSTLY else name in _ELEMENTWISE
+                return [_Batch(array, 0 if name == "reduce" else depth) for array in results]
         axes = [
             _run_axis(v.aval.size) if b else None for v, b in zip(eqn.invars, batched, strict=True)
         ]
@@ -165,15 +174,20 @@ class _Lanes:
         On a CPU it drops `optimization_barrier` before it fuses, but it cannot fuse through a
         branch. The iota keeps it from turning the branch into a select.
         """
-        arrays = [x.array for x in operands if isinstance(x, _Batch)]
-        if jax.default_backend() == "cpu" and self.width > 1:
+        chosen = [i for i, x in enumerate(operands) if isinstance(x, _Batch) and _is_plain(x.array)]
+        arrays = [operands[i].array for i in chosen]
+        if arrays and jax.default_backend() == "cpu" and self.width > 1:
             arrays = lax.cond(
                 self.step >= 0,
                 lambda: arrays,
                 lambda: [lax.broadcasted_iota(int, a.shape, 0).astype(a.dtype) for a in arrays],
             )
-        stored = iter(arrays)
-        return [_Batch(next(stored)) if isinstance(x, _Batch) else x for x in operands]
+        stored = dict(zip(chosen, map(_Batch, arrays), strict=True))
+        return [stored.get(i, x) for i, x in enumerate(operands)]
+
+
+def _is_plain(array: jax.Array) -> bool:
+    return not jnp.issubdtype(array.dtype, jax.dtypes.extended)
 
 
 def _needed(jaxpr: Any) -> list[Any]:

@@ -40,7 +40,7 @@ class _Ridge(NamedTuple):
     """Ridge regressions: one for all arms, or else one for each, along a leading axis."""
 
     coefficients: Sum  # (d,)
-    root: Sum  # (d, d): S with S Sᵀ = A⁻¹, which rounding cannot make indefinite.
+    root: Sum  # (d, d): S with SᵀS = A⁻¹, which rounding cannot make indefinite.
 
     @property
     def per_arm(self) -> bool:
@@ -73,11 +73,11 @@ class _Linear(Builtin):
             x = x[arm]
         else:
             coefficients, root = coefficients[arm], root[arm]
-        whitened = x @ root
+        whitened = root @ x
         spread = 1 + whitened @ whitened
-        gain = root @ whitened
+        gain = whitened @ root
         shift = gain * ((feedback.reward - x @ coefficients) / spread)
-        shrink = jnp.outer(gain / -(spread + jnp.sqrt(spread)), whitened)
+        shrink = jnp.outer(whitened, gain / -(spread + jnp.sqrt(spread)))
         if state.per_arm:
             return _Ridge(state.coefficients.add(shift), state.root.add(shrink))
         return _Ridge(state.coefficients.add_at(arm, shift), state.root.add_at(arm, shrink))
@@ -110,7 +110,8 @@ class LinUCB(_Linear):
     def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> tuple[jax.Array, _Ridge]:
         x, coefficients = state.features(context), state.coefficients.value
         means = x @ coefficients if state.per_arm else coefficients @ x
-        widths = jnp.sqrt(jnp.sum((x @ state.root.value) ** 2, axis=-1))
+        whitened = x @ state.root.value.T if state.per_arm else state.root.value @ x
+        widths = jnp.sqrt(jnp.sum(whitened**2, axis=-1))
         return random_argmax(key, means + self.alpha * widths), state
 
 
@@ -136,5 +137,5 @@ class LinearThompson(_Linear):
     def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> tuple[jax.Array, _Ridge]:
         x, coefficients = state.features(context), state.coefficients.value
         noise = normal(key, jnp.arange(coefficients.size).reshape(coefficients.shape))
-        drawn = coefficients + self.scale * jnp.einsum("...ij,...j", state.root.value, noise)
+        drawn = coefficients + self.scale * jnp.einsum("...ji,...j", state.root.value, noise)
         return random_argmax(key, x @ drawn if state.per_arm else drawn @ x), state

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax.bandits._folds import argmax_by_rank, fold, highest, lowest
+from kernax.bandits._folds import Terms, argmax_by_rank, fold, highest, lowest
+from kernax.bandits._threefry import unrolled
 
 Rewrite = Callable[..., jax.Array] | None
 
@@ -56,8 +57,10 @@ def _gather(eqn: Any) -> Rewrite:
 def _scatter(eqn: Any) -> Rewrite:
     def put(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
         chosen = _is_row(array, index, clip=eqn.params["mode"] == lax.GatherScatterMode.CLIP)
-        changed = _SCATTERS[eqn.primitive.name](array, jnp.broadcast_to(row, array.shape))
-        return jnp.where(chosen, changed, array)
+        operation, rows = _SCATTERS[eqn.primitive.name], jnp.broadcast_to(row, array.shape)
+        if operation is jnp.add:  # The general form becomes a masked store, four times as slow.
+            return array + jnp.where(chosen, rows, jnp.zeros((), array.dtype))
+        return jnp.where(chosen, operation(array, rows), array)
 
     array, index, row = (var.aval.shape for var in eqn.invars)
     axes = eqn.params["dimension_numbers"]
@@ -79,16 +82,20 @@ def _arg_extreme(eqn: Any) -> Rewrite:
 
 
 def _reduction(eqn: Any) -> Rewrite:
-    def in_groups(array: jax.Array) -> jax.Array:
-        if eqn.primitive.name == "reduce_sum":
-            operation, neutral = lax.add, 0
-        elif eqn.primitive.name == "reduce_max":
-            operation, neutral = lax.max, lowest(array.dtype)
-        else:
-            operation, neutral = lax.min, highest(array.dtype)
-        leading = jnp.moveaxis(array, eqn.params["axes"][0], 0)
-        return fold(lambda a, b: (operation(a[0], b[0]),), (leading,), (neutral,))[0]
+    def combine(first: Terms, second: Terms) -> Terms:
+        # Roundabout, or XLA hands the reduction to a library that cannot be fused, and that was up
+        # to thirty times as slow on arrays this small.
+        (a,), (b,) = first, second
+        if name == "reduce_sum":
+            return (a - (-b),)
+        return (lax.select((a > b if name == "reduce_max" else a < b) | (a != a), a, b),)
 
+    def in_groups(array: jax.Array) -> jax.Array:
+        neutral = {"reduce_max": lowest(array.dtype), "reduce_min": highest(array.dtype)}
+        leading = jnp.moveaxis(array, eqn.params["axes"][0], 0)
+        return fold(combine, (leading,), (neutral.get(name, 0),))[0]
+
+    name = eqn.primitive.name
     return in_groups if len(eqn.params["axes"]) == 1 else None
 
 
@@ -129,7 +136,7 @@ def rewrite(eqn: Any, batched: list[bool]) -> Rewrite:
     """A faster equivalent of `eqn`, whose operands differ between runs where `batched` says so."""
     name, aval = eqn.primitive.name, eqn.invars[0].aval
     if name not in _RULES or aval.size == 0:
-        return None
+        return unrolled(eqn)
     if not (jnp.issubdtype(aval.dtype, jnp.floating) or jnp.issubdtype(aval.dtype, jnp.integer)):
         return None
     if name in ("dynamic_slice", "gather") and not (batched[0] and batched[1]):

@@ -142,7 +142,9 @@ def seat(policy: Policy, environment: Environment, problem: Problem, keys: Keys)
 def play(
     policy: Policy, environment: Environment, problem: Problem, keys: Keys, players: Players
 ) -> tuple[Players, Round]:
+    # The barriers keep XLA from computing each of these again for every arm.
     context = environment.observe(keys(Stream.CONTEXT), players.environment)
+    context = lax.optimization_barrier(context)
     arm, chosen = _pair(
         policy, "select", policy.select(keys(Stream.POLICY), players.policy, context)
     )

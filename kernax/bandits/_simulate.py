@@ -9,6 +9,7 @@ from jax import lax
 
 from kernax._core.arrays import ArrayLike, PyTree, as_array, as_key, as_size, is_traced, on_host
 from kernax._core.batching import batch_any
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_type
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.status import Status, make_info, nan_unless
@@ -80,6 +81,8 @@ def simulate(
     checks.record("policy", policy)
     setup = set_up(checks, as_key(key), environment, horizon, n_runs, first_run)
     times = _as_times(checks, checkpoints, horizon)
+    kept = 2 * len(setup.runs) * (len(times) + horizon * bool(record))
+    require_room("The result", kept, "Keep fewer steps, or split the runs with first_run=.")
     if discount is not None:
         discount = checks.scalar("discount", discount)
         checks.each("discount", discount, lambda d: d <= 1, "at most 1")

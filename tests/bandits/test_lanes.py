@@ -27,11 +27,12 @@ def indexing(x, i):
 
 
 def reducing(x, i):
-    table = jnp.stack([x, -x])
+    table, cube = jnp.stack([x, -x]), jnp.resize(x, (2, 2, 2))
     return (
         [x.argmax(), x.argmin(), (x > 0).argmax(), table.argmax(1), x.max(), x.min(), x.sum()],
         [table.sum(0), table.sum(1), table.max(1, keepdims=True), table.sum(), (x > 0).sum()],
         [jnp.cumsum(x), jnp.sort(x), table @ x, table.T.reshape(-1), jax.nn.softmax(x)],
+        [jnp.einsum("abc,dac->adb", cube, cube[::-1]), x[:2] @ cube, cube @ x[:2], x @ x],
     )
 
 
@@ -43,6 +44,7 @@ def branching(x, i):
         lax.while_loop(lambda k: k < i, lambda k: k + 2, 0),
         lax.scan(lambda total, y: (total + y, total), 0.0, x),
         lax.optimization_barrier((x, i > 0, 3.0)),
+        [jax.random.bits(key, (2, 3)), jax.random.uniform(jax.random.split(key, 3)[1])],
         [jax.random.normal(key, (2,)), jnp.logaddexp(x, 0), jnp.ones(3), jnp.zeros(0) + x[0]],
         jnp.outer(jnp.arange(200.0), x).at[i].add(x).sum(0),  # Too large for the lanes.
     )

@@ -115,6 +115,11 @@ def test_a_delay_shifts_the_rewards_and_the_policy_waits_for_them(delay):
         assert scores[arms[step]] >= scores.max() - 1e-5
 
 
+def test_explore_then_commit_picks_the_best_arm_although_a_delay_makes_it_overshoot():
+    late = b.Delayed(b.Bernoulli([0, 1, 0]), 7)
+    assert np.all(recorded(b.ExploreThenCommit(2), late, 60).history.arms[:, -1] == 1)
+
+
 def test_a_run_ends_at_the_first_pull_that_it_cannot_afford():
     def spend(costs, budget):
         return recorded(b.RoundRobin(), b.Budgeted(b.Bernoulli([1, 0.5]), costs, budget), 12)
@@ -194,7 +199,7 @@ def test_recursive_least_squares_survives_large_features_and_many_steps():
     np.testing.assert_allclose(
         state.coefficients.value, np.linalg.solve(precision, y @ x[:, 0]), 1e-4
     )
-    np.testing.assert_allclose(root.T @ precision @ root, np.eye(3), atol=1e-3)
+    np.testing.assert_allclose(root @ precision @ root.T, np.eye(3), atol=1e-3)
     with pytest.raises(ValueError, match=r"Pass Feedback\(arm, reward, context=context\)"):
         policy.update(state, b.Feedback(0, 1.0))
 

@@ -137,6 +137,15 @@ def test_a_sweep_equals_separate_calls_and_flags_only_its_bad_members():
         kx.check(sweep)
 
 
+def test_forward_derivatives_hold_the_choices_fixed():
+    def reward(means):
+        runs = b.simulate(KEY, b.UCB1(), b.Gaussian(means), horizon=30, n_runs=2)
+        return runs.reward[:, -1], runs.pulls
+
+    slopes, pulls = jax.jit(jax.jacfwd(reward, has_aux=True))(MEANS)
+    np.testing.assert_array_equal(slopes, pulls)
+
+
 def test_summary():
     summary, rewards = whole().summary("reward", quantiles=[0.25, 1]), np.asarray(whole().reward)
     np.testing.assert_allclose(summary.mean, rewards.mean(axis=0), 1e-5)
@@ -284,6 +293,7 @@ class Unmarked(b.Environment):
         ({"horizon": 0}, "horizon must be at least 1"),
         ({"horizon": 1e3}, "horizon must be an integer"),
         ({"horizon": 2**31}, "horizon must be at most"),
+        ({"horizon": 10**9, "n_runs": 10**4, "record": True}, "The result needs"),
         ({"until": 11}, "until must be at most the horizon"),
         ({"checkpoints": [5, 11]}, r"checkpoints\[1\] is 11"),
         ({"checkpoints": [2.5]}, "whole numbers"),
