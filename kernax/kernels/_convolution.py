@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, float_dtype, namespace, on_host
+from kernax._core.arrays import PyTree, as_real, float_dtype, namespace, on_host
 from kernax._core.blocks import map_blocks, tile_shape
 from kernax._core.checks import Checks
 from kernax._core.points import (
@@ -158,10 +158,16 @@ class Convolution(BlockKernel):
         """The parts of all points in one list, and their `(n, m)` weights."""
         if isinstance(x, Sets):
             return _flatten(x._items), jnp.asarray(x._present, float_dtype())
-        items = _listed_parts("parts(x)", _for_each(self.parts, x) if self.parts else x)
+        items = x
+        if self.parts:
+            parts = with_float_points(
+                self.parts, x, then=lambda p: self.kernel._diagonal(_flatten(p))
+            )
+            items = as_points("parts(x)", jax.vmap(parts)(x))
+        items = _listed_parts("parts(x)", items)
         if not self.weights:
             return _flatten(items), jnp.ones(_layout(items), float_dtype())
-        weights = _for_each(self.weights, x).astype(float_dtype())
+        weights = as_real("weights(x)", jax.vmap(with_float_points(self.weights, x))(x))
         if weights.shape != _layout(items):
             raise ValueError(
                 f"weights(point) must have shape {_layout(items)[1:]}, with an entry for each "
@@ -173,10 +179,6 @@ class Convolution(BlockKernel):
         defined = jnp.isfinite(self.kernel._diagonal(items)) & finite_rows(items)
         stand_in = rows_at(items, jnp.argmax(defined))
         return where_rows(defined | (weights != 0).ravel(), items, stand_in), weights
-
-
-def _for_each(function: Callable[[Any], Any], x: Points) -> Points:
-    return as_points("The output of a function", jax.vmap(with_float_points(function, x))(x))
 
 
 def _listed_parts(name: str, x: Points) -> Points:

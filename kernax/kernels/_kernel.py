@@ -115,10 +115,15 @@ class Kernel(Record):
     __rmul__ = __mul__
 
 
-def with_float_points(function: Callable[..., Any], *sets: Points) -> Callable[..., Any]:
+def with_float_points(
+    function: Callable[..., Any],
+    *sets: Points,
+    then: Callable[[Any], Any] = lambda results: results,
+) -> Callable[..., Any]:
     """A user's function of one point from each set, given integers as floats if it takes them.
 
     Integer features would overflow in its arithmetic, while integer indices must stay as they are.
+    Its results, for a set of points, must also suit `then`.
     """
 
     def is_encoded(part: Any) -> bool:
@@ -136,7 +141,8 @@ def with_float_points(function: Callable[..., Any], *sets: Points) -> Callable[.
     if not any(map(is_integer, jax.tree.leaves(sets, is_leaf=is_encoded))):
         return function
     try:
-        jax.eval_shape(jax.vmap(promoted), *jax.tree.map(lambda leaf: leaf[:1], sets))
+        first = jax.tree.map(lambda leaf: leaf[:1], sets)
+        jax.eval_shape(lambda: then(jax.vmap(promoted)(*first)))
     except (TypeError, ValueError, IndexError):
         return function
     return promoted

@@ -147,4 +147,5 @@ class Mapped(BlockKernel):
 
     def _images(self, x: Points) -> Points:
         fn = self.fn if self.params is None else functools.partial(self.fn, self.params)
-        return as_points("The output of Mapped.fn", jax.vmap(with_float_points(fn, x))(x))
+        fn = with_float_points(fn, x, then=self.kernel._diagonal)
+        return as_points("The output of Mapped.fn", jax.vmap(fn)(x))

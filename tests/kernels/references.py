@@ -118,10 +118,6 @@ def random_walk(a, b, decay):
     return np.linalg.solve(np.eye(len(product)) - decay * product, np.ones(len(product))).sum()
 
 
-def gram_of(bags):
-    return np.array([[dot(a, b) for b in bags] for a in bags])
-
-
 def read_graphs(data):
     """The graphs of a data set, with their vertex labels."""
     owners, edges = data["graph_of_node"].astype(int), data["edges"].astype(int)

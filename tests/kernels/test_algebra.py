@@ -104,6 +104,12 @@ def test_a_users_kernel_gets_indices_as_integers():
     assert_allclose(kx.gram(Lookup(table), [2, 0]), table[[2, 0]] @ table[[2, 0]].T)
 
 
+def test_a_map_keeps_indices_for_a_table_and_promotes_features():
+    parity = k.Mapped(k.Precomputed(np.eye(2)), lambda a: a % 2)
+    assert kx.gram(parity, [3], [4, 5]).tolist() == [[0, 1]]
+    assert_allclose(k.Mapped(k.Linear(), jnp.square)(100_000, 1), 1e10)
+
+
 def test_a_users_kernel_takes_dicts_and_built_in_parts():
     class Fields(k.Kernel):
         part: k.Kernel

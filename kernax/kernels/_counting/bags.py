@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import float_dtype
+from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.batching import solve_apart
-from kernax._core.blocks import n_blocks, require_room
+from kernax._core.blocks import map_blocks, n_blocks, require_room
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data, static
 from kernax.kernels._counting import dictionary
@@ -16,8 +16,11 @@ from kernax.kernels._counting.dictionary import PIECE, Bag, for_pieces, piece_en
 from kernax.kernels._counting.hashes import Hash, extend
 from kernax.kernels._counting.ragged import Run, gather, locate
 from kernax.kernels._encoded import round_up
-from kernax.kernels._kernel import BlockKernel
+from kernax.kernels._kernel import BlockKernel, once_if_same
 
+# Up to this many pairs of entries, in all or within a point, comparing each pair takes less time
+# than a dictionary does, and far less to compile.
+_FEW_PAIRS, _FEW_PAIRS_WITHIN = 2**20, 2**14
 # A matrix product gets through this many features in the time that one listed entry takes.
 _DENSE_ADVANTAGE = 32
 # The widest dense rows to hold in case they suffice, and when they are known to.
@@ -47,20 +50,24 @@ class CountingKernel(BlockKernel):
     def _bag(self, x: Any) -> Bag:
         raise NotImplementedError
 
-    def _prepare(self, x: Points, y: Points) -> tuple[Counts, Counts]:
-        def prepare() -> tuple[Counts, Counts]:
-            second = self._bag(y)
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        def prepare() -> tuple[PyTree, PyTree]:
+            first, second = once_if_same(self._bag, x, y)
+            if first.counts.size * second.counts.size <= _FEW_PAIRS:
+                return (first.keys, _weighted_counts(first)), (second.keys, second.counts)
             known = dictionary.build(second)
-            first = second if x is y else self._bag(x)
-            numbers = known.numbers if x is y else dictionary.look_up(known, first)
             cols = _as_counts(second._replace(weights=None), known.numbers, known.size, second)
             if x is y and first.weights is None:
                 return cols, cols
+            numbers = known.numbers if x is y else dictionary.look_up(known, first)
             return _as_counts(first, numbers, known.size, second), cols
 
         return solve_apart(prepare)
 
-    def _block(self, rows: Counts, cols: Counts) -> jax.Array:
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        if not isinstance(rows, Counts):
+            return jax.vmap(jax.vmap(_compare_all, (None, 0)), (0, None))(rows, cols)
+
         def product() -> jax.Array:
             if rows.numbers is None:
                 return _dense_product(rows, cols)
@@ -68,8 +75,9 @@ class CountingKernel(BlockKernel):
 
         return solve_apart(product)
 
-    def _factors(self, rows: Counts, cols: Counts) -> tuple[jax.Array, jax.Array] | None:
-        return (rows.dense, cols.dense) if rows.numbers is None else None
+    def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
+        is_dense = isinstance(rows, Counts) and rows.numbers is None
+        return (rows.dense, cols.dense) if is_dense else None
 
     def _diagonal(self, x: Points) -> jax.Array:
         if not count(x):
@@ -86,6 +94,12 @@ def require_bag_room(n: int, width: int) -> None:
 
 def _weighted_counts(bag: Bag) -> jax.Array:
     return bag.counts if bag.weights is None else bag.counts * bag.weights[None]
+
+
+def _compare_all(a: tuple[Hash, jax.Array], b: tuple[Hash, jax.Array]) -> jax.Array:
+    """The product of two objects' keys and counts."""
+    equal = a[0].map(lambda half: half[:, None]).equals(b[0].map(lambda half: half[None, :]))
+    return jnp.sum(jnp.where(equal, a[1][:, None] * b[1][None, :], 0))
 
 
 def _as_counts(bag: Bag, numbers: jax.Array, n_features: jax.Array, source: Bag) -> Counts:
@@ -173,6 +187,10 @@ def _sparse_product(rows: Counts, cols: Counts) -> jax.Array:
 
 def _squared_norms(bag: Bag) -> jax.Array:
     n, width = bag.counts.shape
+    if width**2 <= _FEW_PAIRS_WITHIN or n * width**2 <= _FEW_PAIRS:
+        pairs = (bag.keys, _weighted_counts(bag)), (bag.keys, bag.counts)
+        size = max(1, _FEW_PAIRS // width**2)
+        return map_blocks(lambda some: jax.vmap(_compare_all)(*some), pairs, size)
     owners = jnp.arange(n, dtype=np.uint32)[:, None]
     # With the row in each key, no two rows share a feature.
     keys = extend(Hash(bag.keys.high + owners, bag.keys.low), Hash(owners, owners))

@@ -32,7 +32,11 @@ def start_of(ends: jax.Array, row: jax.Array) -> jax.Array:
 
 
 def running_sum(lengths: jax.Array) -> jax.Array:
-    return jnp.cumsum(lengths, dtype=np.int32)
+    lengths = lengths.astype(np.int32)
+    if jax.default_backend() != "cpu":
+        return jnp.cumsum(lengths, dtype=np.int32)
+    # This loop compiles to one small routine, where `cumsum` takes six, and it runs faster too.
+    return jax.lax.scan(lambda total, n: (total + n, total + n), jnp.int32(0), lengths)[1]
 
 
 def for_runs(ends: jax.Array, size: int, body: Callable[[Run, T], T], state: T) -> T:
@@ -46,4 +50,8 @@ def for_runs(ends: jax.Array, size: int, body: Callable[[Run, T], T], state: T) 
 
 def gather(array: jax.Array, *indices: jax.Array) -> jax.Array:
     """`array[indices]`, with some entry of it wherever they are out of range."""
-    return jnp.asarray(array).at[indices].get(mode="clip", wrap_negative_indices=False)
+    index = indices[0]
+    for size, inner in zip(array.shape[1:], indices[1:], strict=False):
+        index = index * size + inner  # One index compiles faster than several.
+    flat = jnp.reshape(array, (-1, *array.shape[len(indices) :])) if indices[1:] else array
+    return jnp.asarray(flat).at[index].get(mode="clip", wrap_negative_indices=False)

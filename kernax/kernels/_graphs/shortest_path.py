@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import float_dtype
-from kernax._core.blocks import n_blocks
+from kernax._core.blocks import n_blocks, tile_shape
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax.kernels._counting.bags import CountingKernel, require_bag_room
@@ -78,7 +78,7 @@ class ShortestPath(GraphKernel, CountingKernel):
 
         zero = jnp.zeros((n, width), np.uint32)
         empty = Bag(Hash(zero, zero), zero.astype(np.int32), jnp.zeros(n, np.int32))
-        bag = Packing(x).fold(add_union, empty)
+        bag = Packing(x, 2 * tile_shape()[1]).fold(add_union, empty)
         n_kinds = None if x._labels else x._diameter
         return bag._replace(counts=bag.counts.astype(float_dtype()), n_kinds=n_kinds)
 

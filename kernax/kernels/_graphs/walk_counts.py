@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.blocks import tile_shape
 from kernax.kernels._counting.ragged import gather
 from kernax.kernels._graphs.encoding import Graphs
 from kernax.kernels._graphs.unions import Packing, Union
@@ -58,7 +59,8 @@ def walk_features(decay: jax.Array, graphs: Graphs) -> jax.Array:
         walks = jax.lax.while_loop(lambda walks: walks.active.any(), step, start)
         return features.at[union.members].set(walks.features, mode="drop")
 
-    return Packing(graphs).fold(add_union, jnp.zeros((len(graphs), len(advance)), decay.dtype))
+    packing = Packing(graphs, 8 * tile_shape()[1])
+    return packing.fold(add_union, jnp.zeros((len(graphs), len(advance)), decay.dtype))
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import as_size, float_dtype
+from kernax._core.blocks import tile_shape
 from kernax._core.checks import Checks
 from kernax._core.record import static
 from kernax.kernels._counting.bags import CountingKernel, require_bag_room
@@ -55,7 +56,8 @@ class WeisfeilerLehman(GraphKernel, CountingKernel):
             )
 
         zero = jnp.zeros((n, vertices, n_colorings), np.uint32)
-        keys = Packing(x).fold(color, Hash(zero, zero)).map(lambda half: half.reshape(n, -1))
+        keys = Packing(x, 16 * tile_shape()[1]).fold(color, Hash(zero, zero))
+        keys = keys.map(lambda half: half.reshape(n, -1))
         sizes = sizes_of(x._n_vertices) * n_colorings
         counts = jnp.arange(vertices * n_colorings)[None] < sizes[:, None]
         return Bag(keys, counts.astype(float_dtype()), sizes)
