@@ -27,8 +27,8 @@ def x64():
 
 @pytest.fixture(scope="session")
 def dataset():
-    """Loads a real data set by name. A missing folder skips the test; a missing file fails it."""
+    """Loads a real data set by name. Without the default folder, the test is skipped."""
     folder = Path(os.environ.get("KERNAX_DATA", Path(__file__).parent.parent / "shared" / "data"))
-    if not folder.is_dir():
+    if "KERNAX_DATA" not in os.environ and not folder.is_dir():
         pytest.skip(f"no data sets in {folder}: point KERNAX_DATA at them")
     return lambda name: dict(np.load(folder / f"{name}.npz"))

@@ -44,6 +44,8 @@ class Entry:
     """The timed work. The harness waits for any JAX arrays in what it returns."""
     score: Callable[[Any], float | str]
     """The quality of what `run` returned. It is not timed."""
+    prepare: Callable[[], Any] = lambda: None
+    """Work that `run` needs and that is not timed, such as fitting a model to predict with."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ def _serve(pipe, name, entry_name, quick):
     entry = entries[entry_name]
     if entry_name == OURS:
         jax.devices()  # Starting the back end is no part of a call.
+    jax.block_until_ready(entry.prepare())
     pipe.send(list(entries))
     while request := pipe.recv():
         start = time.perf_counter()

@@ -42,6 +42,11 @@ def count(points: Points) -> int:
     return len(jax.tree.leaves(points)[0])
 
 
+def point_size(points: Points) -> int:
+    """The numbers in a point's largest part: a measure of what comparing two points costs."""
+    return max(int(np.prod(leaf.shape[1:])) for leaf in jax.tree.leaves(points))
+
+
 def as_matrix(points: Points) -> jax.Array:
     """The points as `(n, d)` floats, with all of each point's numbers in its row."""
     for part in jax.tree.leaves(points, is_leaf=lambda part: hasattr(part, "_concatenate")):

@@ -1,5 +1,6 @@
 """Kernel principal component analysis."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +14,8 @@ from kernax._core.record import Record
 from kernax._core.status import Info, report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply, usable_points
+from kernax.kernels._products import multiply, repeated_multiply, usable_points
+from kernax.linalg._cg import Operator
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
 from kernax.rkhs._function import Function
 
@@ -49,7 +51,8 @@ def kernel_pca(
     """The directions of largest variance in a kernel's feature space.
 
     It finds the leading eigenpairs (λ, v) of the centred Gram matrix, and embeds the points as
-    v√λ. A step costs O(n²) kernel values, and memory is O(n · n_components). Components beyond
+    v√λ. A step costs O(n²) kernel values, and memory is O(n · n_components) beside a cache of
+    at most 256 MB. Components beyond
     the data's rank are 0. See Schölkopf, Smola and Müller, Neural Computation 10 (1998).
 
     Args:
@@ -100,13 +103,16 @@ def _fit(
         """The coefficients of Σ √wᵢ vᵢ (φᵢ - mean)."""
         return roots * v - shares[:, None] * jnp.sum(roots * v, axis=0, keepdims=True)
 
-    def centered_gram(v: jax.Array) -> jax.Array:
-        values = multiply(recentered, rows, cols, as_coefficients(v))
-        return roots * (values - (shares @ values)[None])
+    def centered(times: Operator) -> Operator:
+        def operator(v: jax.Array) -> jax.Array:
+            values = times(as_coefficients(v))
+            return roots * (values - (shares @ values)[None])
+
+        return operator
 
     diagonal = weights * recentered._diagonal(x)
     pairs = solve_eigenpairs(
-        centered_gram,
+        centered(partial(multiply, recentered, rows, cols)),
         count(x),
         k,
         tol=tol,
@@ -115,6 +121,7 @@ def _fit(
         init=None if init is None else roots * init,
         scale=jnp.sqrt(count(x)) * diagonal.mean() / 8,
         faint_rows=weights < 1e-6 * weights.max() if weighted else None,
+        faster=centered(repeated_multiply(recentered, rows, cols)),
     )
     coefficients = as_coefficients(pairs.scaled(-0.5))
     if weighted:  # Dividing by a tiny root would ruin d/dweight, so project as for new points.

@@ -4,13 +4,15 @@ Nothing here checks its input. `rows` and `cols` come from `kernel._prepare(x, y
 calls once, outside its loops.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree
+from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.batching import batch_max
 from kernax._core.blocks import (
     even_size,
@@ -22,10 +24,10 @@ from kernax._core.blocks import (
     tile_shape,
 )
 from kernax._core.distances import without_needless_guards
-from kernax._core.points import Points, count, rows_at
+from kernax._core.points import Points, count, point_size, rows_at
 from kernax._core.select import marked_first
 from kernax._core.weights import replace_rows
-from kernax.kernels._kernel import Kernel
+from kernax.kernels._kernel import Kernel, is_built_in
 
 
 def dense(kernel: Kernel, rows: PyTree, cols: PyTree) -> jax.Array:
@@ -43,9 +45,9 @@ def multiply(kernel: Kernel, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Ar
     if factors := kernel._factors(rows, cols):
         return factors[0] @ (factors[1].T @ v)
     height, width = tile_shape()
-    # A tile keeps its area when one side is short.
-    width = max(width, height * width // count(rows))
-    height = max(height, height * tile_shape()[1] // count(cols))
+    width //= v.ndim  # A tile that meets several columns is stored, and must stay in cache.
+    area = height * width  # A tile keeps it when one side is short.
+    height, width = max(height, area // count(cols)), max(width, area // count(rows))
 
     def loop(rows: PyTree, cols: PyTree) -> jax.Array:
         blocks = split_blocks(cols, width), split_blocks(v, width, zeros=True)
@@ -98,6 +100,20 @@ def multiply_sparse(
         return jax.lax.fori_loop(0, n_blocks(batch_max(only[1]), height), write_band, zero)
 
     return without_needless_guards(loop, rows, cols)
+
+
+def repeated_multiply(kernel: Kernel, rows: PyTree, cols: PyTree) -> Callable[[Any], jax.Array]:
+    """`multiply` for a loop that is not differentiated. It keeps up to 256 MB of costly values."""
+    kernel, rows, cols = jax.lax.stop_gradient((kernel, rows, cols))
+    # With few features, a value is computed about as fast as it is read from memory.
+    cheap = is_built_in(kernel) and point_size(cols) <= 32
+    if (
+        cheap
+        or kernel._factors(rows, cols)
+        or count(rows) * count(cols) * float_dtype().itemsize > 2**28
+    ):
+        return partial(multiply, kernel, rows, cols)
+    return partial(jnp.matmul, without_needless_guards(partial(dense, kernel), rows, cols))
 
 
 def tile_product(kernel: Kernel, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.batching import batch_any
+from kernax._core.blocks import n_blocks
 from kernax.linalg._cg import Operator
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
@@ -38,50 +40,58 @@ def relative_residual(residuals: jax.Array, values: jax.Array, rounding: Any, to
     return jnp.linalg.norm(residuals / jnp.where(sizes > 0, sizes, 1)[None], axis=0).max()
 
 
+class Subspace(NamedTuple):
+    vectors: jax.Array  # (n, k), the leading Ritz vectors
+    images: jax.Array  # (n, k), the operator times them
+    size: jax.Array  # an estimate of the operator's norm
+    steps: jax.Array
+
+
 def leading_subspace(
     operator: Operator, n: int, k: int, *, tol: Any, max_steps: Any, scale: Any, init: Any
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """`(n, k)` leading Ritz vectors, the size of the operator, and the steps taken."""
+) -> Subspace:
     # Spare columns keep a small gap after the last wanted eigenvalue from slowing it down.
-    block, dtype = -(-(k + max(4, k // 4)) // 8) * 8, jnp.result_type(tol)
-    if n <= max(_DENSE, 2 * _BLOCKS * block):
-        values, vectors = jnp.linalg.eigh(operator(jnp.eye(n, dtype=dtype)))
-        return (
-            vectors[:, : -k - 1 : -1] if k < n else vectors[:, ::-1],
-            abs(values).max(),
-            jnp.int32(0),
-        )
+    block, dtype = n_blocks(k + max(4, k // 4), 8) * 8, jnp.result_type(tol)
+    width = _BLOCKS * block
+    if n <= max(_DENSE, 2 * width):
+        matrix = operator(jnp.eye(n, dtype=dtype))
+        values, vectors = jnp.linalg.eigh(-matrix)
+        return Subspace(vectors[:, :k], matrix @ vectors[:, :k], abs(values).max(), jnp.int32(0))
 
-    def rayleigh_ritz(basis: jax.Array, images: jax.Array, step: jax.Array) -> _State:
-        values, rotation = jnp.linalg.eigh(-basis.T @ images)
+    def iterate(state: _State) -> _State:
+        past = jnp.eye(width, block, dtype=dtype)
+        keep = jnp.linalg.qr(jnp.hstack([state.rotation[:, : width - 2 * block], past]))[0]
+        keep = jnp.where(state.step < _BLOCKS, state.rotation[:, : width - block], keep)
+        # One Newton step towards orthonormality, or its rounding errors would add up.
+        keep = 1.5 * keep - 0.5 * keep @ (keep.T @ (state.basis.T @ state.basis) @ keep)
+        basis, images = state.basis @ keep, state.images @ keep
+        new = _orthonormal_beside(basis, state.residuals, state.step + 1)
+        basis, images = jnp.hstack([basis, new]), jnp.hstack([images, operator(new)])
+
+        # In the first steps some columns are still 0, and must rank last.
+        projected, empty = basis.T @ images, jnp.sum(basis**2, axis=0) < 0.5
+        last = 2 * jnp.abs(projected).sum(axis=0).max() + jnp.finfo(dtype).tiny ** 0.5
+        values, rotation = jnp.linalg.eigh(jnp.diag(empty * last) - projected)
+        values = jnp.where(jnp.arange(width) < width - empty.sum(), -values, 0)
         leading = rotation[:, :block]
-        residuals = images @ leading + basis @ (leading * values[None, :block])
-        return _State(basis, images, -values, rotation, residuals, step)
+        residuals = images @ leading - basis @ (leading * values[None, :block])
+        return _State(basis, images, values, rotation, residuals, state.step + 1)
 
     def unfinished(state: _State) -> jax.Array:
         rounding = rounding_level(state.values, scale)
         residual = relative_residual(state.residuals[:, :k], state.values[:k], rounding, tol)
-        # The margin is for the rounding that the images have gathered, which the caller checks.
-        return (residual > tol / 2) & (state.step < max_steps)
+        # The margin is for the rounding that the images gather, which is checked afterwards.
+        return (state.step == 0) | ((residual > 0.75 * tol) & (state.step < max_steps))
 
-    def iterate(state: _State) -> _State:
-        past = jnp.eye(_BLOCKS * block, block, dtype=dtype)
-        keep = jnp.linalg.qr(jnp.hstack([state.rotation[:, : (_BLOCKS - 2) * block], past]))[0]
-        # One Newton step towards orthonormality, or its rounding errors would add up.
-        gram = keep.T @ (state.basis.T @ state.basis) @ keep
-        keep = 1.5 * keep - 0.5 * keep @ gram
-        basis, images = state.basis @ keep, state.images @ keep
-        new = _orthonormal_beside(basis, state.residuals, state.step + 1)
-        basis, images = jnp.hstack([basis, new]), jnp.hstack([images, operator(new)])
-        return rayleigh_ritz(basis, images, state.step + 1)
-
-    start = _noise((n, _BLOCKS * block), 0, dtype)
-    if init is not None:
-        start = start.at[:, :k].set(init)
-    start = jnp.linalg.qr(start)[0]
-    state = rayleigh_ritz(start, operator(start), jnp.int32(0))
+    start = _noise((n, block), 0, dtype)
+    start = start if init is None else start.at[:, :k].set(init)
+    zeros = jnp.zeros((n, width), dtype)
+    state = _State(zeros, zeros, zeros[0], jnp.eye(width, dtype=dtype), start, jnp.int32(0))
     state = jax.lax.while_loop(unfinished, iterate, state)
-    return state.basis @ state.rotation[:, :k], jnp.abs(state.values).max(), state.step
+    vectors, images = state.basis @ state.rotation[:, :k], state.images @ state.rotation[:, :k]
+    # The images are sums of true products, and each step adds a little rounding to them.
+    images = jax.lax.cond(batch_any(state.step > 8), operator, lambda _: images, vectors)
+    return Subspace(vectors, images, jnp.abs(state.values).max(), state.step)
 
 
 def _orthonormal_beside(basis: jax.Array, vectors: jax.Array, seed: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.implicit import with_derivative_of
 from kernax._core.record import Record, data
 from kernax._core.status import Info, make_info, nan_unless, report
 from kernax.linalg._block_iteration import leading_subspace, relative_residual, rounding_level
@@ -116,16 +117,18 @@ def solve_eigenpairs(
     init: Any = None,
     scale: Any = 0.0,
     faint_rows: jax.Array | None = None,
+    faster: Operator | None = None,
 ) -> Eigenpairs:
     """`leading_eigenpairs` for the cores of other functions.
 
     `scale` is the size of what cancels within the operator, if that exceeds its own. The
-    `faint_rows` are those that it scales down so far that they need relative accuracy.
+    `faint_rows` are those that it scales down so far that they need relative accuracy. `faster`
+    is the same operator in a form that need not be differentiable.
     """
     operator, constant = jax.jit(operator), jax.lax.stop_gradient  # One trace for each width.
     tol, scale, init = constant((tol, scale, init))
-    vectors, size, steps = leading_subspace(
-        lambda v: constant(operator(v)),
+    vectors, images, size, steps = leading_subspace(
+        lambda v: constant((faster or operator)(v)),
         n,
         k,
         tol=tol,
@@ -135,13 +138,12 @@ def solve_eigenpairs(
     )
     rounding = rounding_level(size, scale)
     if faint_rows is not None:
-        images = constant(operator(vectors))
         values = jnp.sum(vectors * images, axis=0, keepdims=True)
         powered = jnp.where(jnp.abs(values) > rounding, images / values, 0)
         vectors = jnp.where(faint_rows[:, None], powered, vectors)
 
     vectors = differentiable_subspace(operator, constant(vectors), rounding)
-    images = operator(vectors)
+    images = with_derivative_of(lambda: operator(vectors), images)
     rotation, matrix = small_eigenpairs(vectors.T @ images, rounding)
     values = jnp.diag(matrix)
     signs = _signs(constant(vectors @ rotation))

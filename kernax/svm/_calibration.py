@@ -59,7 +59,7 @@ def calibrate(
 
     >>> model = kx.svm.svc(kx.kernels.Linear(), [0, 1, 2, 3], [0, 0, 1, 1])
     >>> calibrated = kx.svm.calibrate(model, [0.5, 2.5], [0, 1])
-    >>> print(calibrated.predict_proba([1.5, 2.5]).round(2))
+    >>> print(np.round(calibrated.predict_proba([1.5, 2.5]).tolist(), 2))
     [[0.5  0.5 ]
      [0.33 0.67]]
     """

@@ -105,11 +105,11 @@ class Model(Record):
         return _compact(self, size, checks.valid)
 
     def _on_points(self, x: Points, output: str) -> jax.Array:
-        x, finite = check_points(self._expansion.kernel, "x", x, like=self._expansion.points)
         if self.info.status.ndim:
             raise ValueError(
                 "This is a batch of models. Use it as jax.vmap(lambda m: m.predict(x))(models)."
             )
+        x, finite = check_points(self._expansion.kernel, "x", x, like=self._expansion.points)
         values, sound = _outputs(self, x, finite, output, is_eager(self._expansion, x))
         require_finite_result("The model", sound)
         return values

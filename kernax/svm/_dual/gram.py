@@ -8,7 +8,7 @@ import jax
 
 from kernax._core.arrays import PyTree
 from kernax._core.distances import without_needless_guards
-from kernax._core.points import rows_at
+from kernax._core.points import point_size, rows_at
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense, multiply_sparse
 
@@ -41,8 +41,7 @@ class Gram(NamedTuple):
 
     def _width(self, widest: int) -> int:
         """The columns in a tile. Few waste little on padding, but long points need more reuse."""
-        numbers = max(leaf.size // len(leaf) for leaf in jax.tree.leaves(self.cols))
-        return widest if numbers > 64 or jax.default_backend() != "cpu" else 64
+        return widest if point_size(self.cols) > 64 or jax.default_backend() != "cpu" else 64
 
 
 class StoredGram(NamedTuple):

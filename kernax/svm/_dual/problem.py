@@ -83,7 +83,9 @@ class Problem(Record):
 
     def feasible(self, beta: jax.Array) -> jax.Array:
         """`beta` clipped to the box, with the first variables moved until the sums are right."""
-        beta = jnp.clip(beta, self.lower, self.upper)
+        nearly = 1 - 100 * jnp.finfo(beta.dtype).eps  # A rescaled start misses its bounds a little.
+        beta = jnp.where(beta > nearly * self.upper, self.upper, beta)
+        beta = jnp.where(beta < nearly * self.lower, self.lower, beta)
         for group, total in zip(self.groups(), self.totals, strict=False):
             missing = total - jnp.where(group, beta, 0).sum()
             bound = jnp.where(group, jnp.where(missing > 0, self.upper, self.lower), beta)

@@ -1,0 +1,95 @@
+"""Support vector machines beside LIBSVM, through scikit-learn."""
+
+import functools
+
+import numpy as np
+
+import kernax as kx
+from benchmarks import data
+from benchmarks.harness import Entry, benchmark
+
+
+def split(name, *, scale=True, rows=None):
+    arrays = data.load(name)
+    x, new = arrays["x_train"][:rows], arrays["x_test"]
+    x, new = data.range_scaled(x, new) if scale else (x.astype("f"), new.astype("f"))
+    return x, arrays["y_train"][:rows], new, arrays["y_test"]
+
+
+def magic():
+    """All of its rows are fitted, so its accuracy is on training rows."""
+    arrays = data.load("magic")
+    (x,), y = data.standardized(arrays["x"]), arrays["y"]
+    return x, y, x[::4], y[::4]
+
+
+def california():
+    arrays = data.load("california_housing")
+    held, y = np.arange(len(arrays["y"])) % 5 == 0, arrays["y"] / 1e5
+    x, new = data.standardized(arrays["x"][~held], arrays["x"][held])
+    return x, y[~held], new, y[held]
+
+
+def synthetic(n):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n + 4000, 16)).astype("f")
+    y = x[:, 0] * x[:, 1] + x[:, 2] + 0.3 * rng.normal(size=len(x)) > 0
+    return x[:n], y[:n], x[n:], y[n:]
+
+
+def contest(load, quick, machine, gamma, options):
+    """Our fit, LIBSVM's fit, the new points, and the score of predictions for them."""
+    x, y, new, expected = load()
+    if quick:
+        x, y, new, expected = x[::20], y[::20], new[::20], expected[::20]
+
+    def ours():
+        return getattr(kx.svm, machine)(kx.kernels.Gaussian.from_gamma(gamma), x, y, **options)
+
+    def peer():
+        from sklearn import svm
+
+        return getattr(svm, machine.upper())(gamma=gamma, cache_size=1000, **options).fit(x, y)
+
+    def score(predicted):
+        if machine == "svr":
+            return float(np.sqrt(np.mean((predicted - expected) ** 2)))
+        return float(np.mean(predicted == expected))
+
+    return ours, peer, new, score
+
+
+def rows(
+    name, load, gamma, *, machine="svc", speedup=None, gigabytes=None, predict=False, **options
+):
+    quality = "RMSE" if machine == "svr" else "accuracy"
+
+    @benchmark(
+        f"{machine.upper()} fit, {name}", quality=quality, speedup=speedup, gigabytes=gigabytes
+    )
+    def fit(quick):
+        ours, peer, new, score = contest(load, quick, machine, gamma, options)
+        fits = {"kernax": ours} | ({"LIBSVM": peer} if speedup else {})
+        return {
+            who: Entry(run, lambda model: score(model.predict(new))) for who, run in fits.items()
+        }
+
+    def prediction(quick):
+        ours, peer, new, score = contest(load, quick, machine, gamma, options)
+        models = {"kernax": functools.cache(ours), "LIBSVM": functools.cache(peer)}
+        return {
+            who: Entry(lambda model=model: model().predict(new), score, prepare=model)
+            for who, model in models.items()
+        }
+
+    if predict:
+        benchmark(f"{machine.upper()} predict, {name}", quality=quality, speedup=15)(prediction)
+
+
+rows("magic 19,020 × 10", magic, 0.1, C=10, speedup=4, predict=True)
+rows("a9a 20,000 × 123", lambda: split("a9a", scale=False, rows=20_000), 1 / 123, C=1, speedup=4)
+rows("letter 16,000 × 16, 26 classes", lambda: split("letter"), 4, C=16, speedup=2, predict=True)
+rows("shuttle 43,500 × 9, 7 classes", lambda: split("shuttle"), 8, C=2048, speedup=2)
+rows("California 16,512 × 8", california, 0.5, machine="svr", epsilon=0.2, speedup=2, predict=True)
+for n in (10_000, 50_000, 100_000):
+    rows(f"synthetic {n:,} × 16", functools.partial(synthetic, n), 1 / 32, gigabytes=1.5)

@@ -1,0 +1,94 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+
+import kernax as kx
+from kernax.linalg import leading_eigenpairs
+
+N = 500
+BASIS = np.linalg.qr(np.random.default_rng(0).normal(size=(N, N)))[0]
+
+
+def with_spectrum(values):
+    return (BASIS * values) @ BASIS.T
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [
+        pytest.param(0.7 ** np.arange(N), id="fast decay"),
+        pytest.param(np.linspace(1, 0, N), id="small gaps"),
+        pytest.param(np.r_[[3] * 3, [2] * 3, np.linspace(1, 0, N - 6)], id="repeated"),
+        pytest.param(np.r_[4, 3, 2, 1, np.linspace(0, -50, N - 4)], id="indefinite"),
+        pytest.param(-np.linspace(1, 9, N), id="negative"),
+        pytest.param(np.r_[5, 1, np.zeros(N - 2)], id="low rank"),
+        pytest.param(np.ones(N), id="identity"),
+        pytest.param(np.zeros(N), id="zero"),
+        pytest.param(1e-15 * 0.7 ** np.arange(N), id="tiny"),
+        pytest.param(1e15 * 0.7 ** np.arange(N), id="huge"),
+    ],
+)
+def test_finds_a_known_spectrum(spectrum):
+    matrix, size = with_spectrum(spectrum), np.abs(spectrum).max()
+    pairs = leading_eigenpairs(matrix, 4)
+    values, vectors = np.float64(pairs.eigenvalues), np.float64(pairs.eigenvectors)
+    np.testing.assert_allclose(values, spectrum[:4], atol=1e-5 * size)
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(4), atol=1e-5)
+    assert np.linalg.norm(matrix @ vectors - vectors * values, axis=0).max() <= 1.1e-4 * size
+
+
+def test_a_function_needs_no_matrix():
+    diagonal = 1 / jnp.arange(1.0, 20_001)
+    operator = Partial(lambda d, v: d[:, None] * v, diagonal)
+    pairs = leading_eigenpairs(operator, 3, size=20_000)
+    np.testing.assert_allclose(pairs.eigenvalues, [1, 1 / 2, 1 / 3], rtol=1e-5)
+    np.testing.assert_allclose(pairs.eigenvectors[:3], np.eye(3), atol=1e-3)
+
+
+def test_an_asymmetric_function_is_not_called_converged():
+    with pytest.warns(kx.ConvergenceWarning):
+        leading_eigenpairs(lambda v: jnp.cumsum(v, axis=0), 2, size=20)
+
+
+def test_two_derivatives_equal_those_of_a_dense_solve(x64):
+    noise = np.random.default_rng(1).normal(size=(N, N)) / N
+    matrix, direction = with_spectrum(0.8 ** np.arange(N)), noise + noise.T
+
+    def ours(t):
+        pairs = leading_eigenpairs(matrix + t * direction, 2)
+        return pairs.eigenvalues[1] + 100 * jnp.sum(pairs.eigenvectors[:9] ** 2)
+
+    def dense(t):
+        values, vectors = np.linalg.eigh(matrix + t * direction)
+        return values[-2] + 100 * np.sum(vectors[:9, -2:] ** 2)
+
+    first, second = jax.jit(lambda t: jax.jvp(jax.grad(ours), (t,), (1.0,)))(0.0)
+    up, here, down = dense(1e-3), dense(0), dense(-1e-3)
+    np.testing.assert_allclose(first, (up - down) / 2e-3, rtol=1e-5)
+    np.testing.assert_allclose(second, (up - 2 * here + down) / 1e-6, rtol=1e-4)
+
+
+def test_a_bad_member_of_a_batch_is_flagged():
+    matrices = np.array([np.diag([1, 2]), [[1, 2], [0, 1]], np.diag([1, np.nan])])
+    pairs = jax.vmap(lambda m: leading_eigenpairs(m, 1))(matrices)
+    np.testing.assert_allclose(pairs.eigenvalues[:, 0], [2, np.nan, np.nan])
+    assert pairs.info.converged.tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("operator", "options", "error", "cause"),
+    [
+        ([[1, 2], [0, 1]], {}, ValueError, "symmetric"),
+        (np.ones((2, 3)), {}, ValueError, "square"),
+        (np.eye(2), {"tol": 0}, ValueError, "tol must be positive"),
+        (np.eye(2), {"init": np.ones(2)}, ValueError, r"init must have shape \(2, 1\)"),
+        (lambda v: v, {}, TypeError, "size must be given"),
+        (lambda v: v[1:], {"size": 3}, ValueError, "keep the shape"),
+        (lambda v: v * np.nan, {"size": 3}, ValueError, "not finite"),
+    ],
+)
+def test_refusals(operator, options, error, cause):
+    with pytest.raises(error, match=cause):
+        leading_eigenpairs(operator, 1, **options)
