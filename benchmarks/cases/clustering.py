@@ -129,6 +129,29 @@ def ten_million_rows(quick):
     return {OURS: Entry(lambda: kx.cluster.kmeans(KEY, x, 16).inertia, mean)}
 
 
+def kmedoids_row(n, k):
+    @benchmark(f"k-medoids, letter {n:,} × 16, k = {k}, from points", quality="loss", speedup=1)
+    def build(quick):
+        x = real("letter", n // 8 if quick else n)[0]
+
+        def peer():
+            import kmedoids
+            from sklearn.metrics import pairwise_distances
+
+            # It is three times faster on a matrix in Fortran's order.
+            return kmedoids.fasterpam(pairwise_distances(x).T, k, random_state=0).loss
+
+        entries = {
+            OURS: Entry(lambda: kx.cluster.kmedoids(KEY, x, k).loss, mean),
+            "FasterPAM": Entry(peer, mean),
+        }
+        return installed(entries, {"FasterPAM": "kmedoids"})
+
+
+kmedoids_row(5000, 10)
+kmedoids_row(10_000, 100)
+
+
 def agreement(y):
     def score(labels):
         from sklearn.metrics import adjusted_rand_score

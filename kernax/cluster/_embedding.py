@@ -13,6 +13,7 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record
 from kernax._core.status import Info, nan_unless, report
+from kernax.cluster._components import null_vectors
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._kernel_graphs import LandmarkGraph
@@ -112,7 +113,7 @@ def embed(graph: Graph, k: int, limits: Limits) -> SpectralEmbedding:
     if isinstance(graph, LandmarkGraph):
         values, vectors, info = _through_landmarks(graph, factors, k, limits)
     else:
-        values, vectors, info = _lowest_pairs(graph, factors, present, linked, k, limits)
+        values, vectors, info = _lowest_pairs(graph, factors, degrees, linked, k, limits)
 
     mean_degree = jnp.where(degrees.max() > 0, degrees.sum() / present.sum(), 1)
     embedding = vectors * jax.lax.rsqrt(jnp.where(degrees > 0, degrees, mean_degree))[:, None]
@@ -132,28 +133,33 @@ _embed = compiled("k")(embed)
 
 
 def _lowest_pairs(
-    graph: Graph, factors: jax.Array, present: jax.Array, linked: jax.Array, k: int, limits: Limits
+    graph: Graph, factors: jax.Array, degrees: jax.Array, linked: jax.Array, k: int, limits: Limits
 ) -> tuple[jax.Array, jax.Array, Info]:
     # Half the Laplacian has its spectrum in [0, 1]. An isolated vertex goes to the bottom of it,
     # and one of weight 0 to the top.
-    diagonal = jnp.where(present, linked / 2, 1).astype(factors.dtype)[:, None]
+    diagonal = jnp.where(graph.weights > 0, linked / 2, 1).astype(factors.dtype)[:, None]
 
     def half_laplacian(v: jax.Array) -> jax.Array:
         return diagonal * v - factors[:, None] / 2 * graph._multiply(factors[:, None] * v)
 
     n, init, steps = len(factors), None, jnp.int32(0)
     if graph._sparse and n > _DENSE:
+        exact, enough = null_vectors(*jax.lax.stop_gradient((graph, degrees)), k)
         init, steps = lowest_subspace(
             lambda v: jax.lax.stop_gradient(half_laplacian(v)),
             n,
             k,
             tol=jax.lax.stop_gradient(limits.tol),
-            max_steps=jnp.where(limits.valid, limits.max_steps, 0),
+            max_steps=jnp.where(limits.valid & ~enough, limits.max_steps, 0),
         )
+        init = jnp.where(enough, exact, init)
     limits = limits._replace(max_steps=limits.max_steps - steps)
     pairs = solve_eigenpairs(lambda v: v - half_laplacian(v), n, k, init=init, **limits._asdict())
     info = pairs.info.replace(steps=pairs.info.steps + steps)
-    return _at_least_zero(2 - 2 * pairs.eigenvalues), pairs.eigenvectors, info
+    # 1 - μ keeps few digits of a tiny eigenvalue, and the Laplacian's own quotient keeps more.
+    vectors, rough = pairs.eigenvectors, 2 - 2 * pairs.eigenvalues
+    values = 2 * jnp.sum(vectors * half_laplacian(vectors), axis=0) / jnp.sum(vectors**2, axis=0)
+    return _with_value(rough, jax.lax.cummax(jnp.maximum(values, 0))), vectors, info
 
 
 def _through_landmarks(
@@ -162,12 +168,13 @@ def _through_landmarks(
     small = graph._small_matrix(factors)
     pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, **limits._asdict())
     vectors = graph._from_landmarks(factors, pairs.scaled(-0.5))
-    return _at_least_zero(1 - pairs.eigenvalues), vectors, pairs.info
+    values = 1 - pairs.eigenvalues
+    return _with_value(values, jnp.maximum(values, 0)), vectors, pairs.info
 
 
-def _at_least_zero(values: jax.Array) -> jax.Array:
-    """Remove the rounding that takes an eigenvalue below 0, and leave its derivative."""
-    return values - jax.lax.stop_gradient(jnp.minimum(values, 0))
+def _with_value(rough: jax.Array, value: jax.Array) -> jax.Array:
+    """`value`, with the derivative of `rough`."""
+    return jax.lax.stop_gradient(value) + (rough - jax.lax.stop_gradient(rough))
 
 
 def _gains(eigenvalues: jax.Array) -> jax.Array:

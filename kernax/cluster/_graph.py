@@ -29,7 +29,7 @@ class Graph(Record):
     _valid: Any = data()
 
     _sparse: ClassVar[bool] = False
-    """Whether a product costs O(n)."""
+    """Whether a product costs O(n), and there is an `_edge_list`."""
 
     def to_dense(self) -> jax.Array:
         """The `(n, n)` matrix W. It refuses a size that cannot fit."""
@@ -45,6 +45,10 @@ class Graph(Record):
 
     def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
         """Σ Sᵢⱼ vⱼ over the j of lower rank than i, for `(n,)` v and distinct ranks."""
+        raise NotImplementedError
+
+    def _edge_list(self) -> tuple[jax.Array, jax.Array, Any]:
+        """The two ends of each stored edge, and whether its affinity is positive."""
         raise NotImplementedError
 
     def _loops(self) -> Any:
@@ -105,6 +109,9 @@ class SparseGraph(Graph):
     values: jax.Array
 
     _sparse: ClassVar[bool] = True
+
+    def _edge_list(self) -> tuple[jax.Array, jax.Array, Any]:
+        return self.rows, self.cols, self.values > 0
 
     def _sum_by_row(self, terms: jax.Array) -> jax.Array:
         return jax.ops.segment_sum(terms, self.rows, len(self.weights))

@@ -2,7 +2,8 @@
 
 Each point keeps one bound, after Hamerly (2010): a margin by which its centre beats all others.
 Centres that move use the margin up, and only a point without any is compared with them again.
-Nothing here is differentiated.
+A point of many features keeps a margin over each centre, after Elkan (2003). Nothing here is
+differentiated.
 """
 
 from typing import Any, NamedTuple
@@ -14,10 +15,9 @@ import numpy as np
 from kernax._core.batching import batch_any
 from kernax._core.blocks import even_size
 from kernax._core.points import rows_at
-from kernax.cluster._marked import fold_marked, put
+from kernax.cluster._marked import any_marked, fold_marked, put
 from kernax.cluster._nearest import (
     distances_to,
-    nearest_labels,
     own_distances,
     pass_size,
     scan_size,
@@ -44,17 +44,36 @@ class Sums(NamedTuple):
         return self.pulls / jnp.where(self.counts > 0, self.counts, 1)[:, None]
 
 
+class Spread(NamedTuple):
+    mean: jax.Array  # (d,)
+    distances: jax.Array  # (n,), squared, to the mean
+    variance: jax.Array  # summed over the features
+
+    @property
+    def unit(self) -> jax.Array:
+        """The features' mean variance, which `tol` is relative to. It is never 0."""
+        return jnp.maximum(self.variance / len(self.mean), jnp.finfo(self.mean.dtype).tiny)
+
+
+def spread_of(x: jax.Array, weights: jax.Array) -> Spread:
+    shares = weights / weights.sum()
+    mean = shares @ x
+    distances = distances_to(x, mean)
+    # This is right to second order in the rounding of the mean.
+    return Spread(mean, distances, jnp.sum(shares * jnp.where(weights > 0, distances, 0)))
+
+
 class Solution(NamedTuple):
     centers: jax.Array
     labels: jax.Array
     steps: jax.Array
-    residual: jax.Array  # the last step's Σ ‖shift‖² over `unit`, or 0 if no label changed
+    residual: jax.Array  # the last step's Σ ‖shift‖² in units, or 0 if no label changed
     converged: jax.Array
 
 
 class _State(NamedTuple):
     solution: Solution
-    margins: jax.Array  # (n,)
+    margins: jax.Array  # (n,) or (n, k)
     summed: jax.Array  # (n,), the labels that `sums` describes; k for none
     sums: Sums
     peaks: jax.Array  # (k,), the largest counts since the sums were last taken afresh
@@ -73,14 +92,17 @@ def block_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax
 
 
 def run_lloyd(
-    x: jax.Array, weights: jax.Array, centers: jax.Array, unit: Any, tol: Any, max_steps: Any
+    x: jax.Array, weights: jax.Array, spread: Spread, centers: jax.Array, tol: Any, max_steps: Any
 ) -> Solution:
-    """Iterate until no label changes, or the centres' squared shifts sum to `tol` times `unit`.
+    """Iterate until no label changes, or the centres' squared shifts sum to `tol` units.
 
     With `max_steps` below 0 it returns at once.
     """
     (n, d), k = x.shape, len(centers)
-    skipping, counted = n > _FEW_ROWS, weights > 0
+    skipping, counted = n > min(_FEW_ROWS, scan_size(d, k)), weights > 0
+
+    # A margin for each centre wears down more slowly, and is cheap beside a long row.
+    each = skipping and d >= max(32, 2 * k)
 
     def unfinished(state: _State) -> jax.Array:
         return ~state.solution.converged & (state.solution.steps < max_steps)
@@ -90,7 +112,7 @@ def run_lloyd(
         # The first pass has no labels to sum, and only assigns. Under `vmap` a member that has
         # finished still runs, and must not make work for the others.
         started, running = steps >= 0, unfinished(state)
-        settled = started & ~jnp.any((labels != state.summed) & counted)
+        settled = started & ~any_marked((labels != state.summed) & counted)
         if skipping:
             afresh = settled | (residual > _LEAP * d)
             sums, peaks = _update_sums(x, weights, state, afresh, started & running)
@@ -100,13 +122,14 @@ def run_lloyd(
         moved, refilled = refill(x, counted, centers + sums.shifts, labels, empty)
         shifts = moved - centers
         squared = jnp.sum(shifts**2, axis=1)
+        scan = scanner(moved, spread.mean, each=each)
         if skipping:
-            margins = state.margins - rows_at(_margin_losses(jnp.sqrt(squared)), labels)
-            new_labels, margins = _rescan(x, moved, labels, margins, (margins <= 0) & running)
+            margins = _worn(state.margins, jnp.sqrt(squared), labels)
+            new_labels, margins = _rescan(scan, (x, spread.distances), k, labels, margins, running)
         else:
-            new_labels, margins = nearest_labels(x, moved), state.margins
-        settled &= ~refilled & ~jnp.any((new_labels != labels) & counted)
-        residual = jnp.where(started, jnp.where(settled, 0, squared.sum() / unit), jnp.inf)
+            new_labels, margins = scan(x, spread.distances)[0], state.margins
+        settled &= ~refilled & ~any_marked((new_labels != labels) & counted)
+        residual = jnp.where(started, jnp.where(settled, 0, squared.sum() / spread.unit), jnp.inf)
         converged = ~(residual > tol) & ~refilled  # NaN ends it too.
         sums = sums._replace(pulls=sums.pulls - sums.counts[:, None] * shifts)
         solution = Solution(moved, new_labels, steps + 1, residual, converged)
@@ -114,7 +137,7 @@ def run_lloyd(
 
     none, zeros = jnp.full(n, k, np.int32), jnp.zeros(k, x.dtype)
     solution = Solution(centers, none, jnp.int32(-1), jnp.array(jnp.inf, x.dtype), jnp.array(False))
-    margins = jnp.zeros(n if skipping else 0, x.dtype)
+    margins = jnp.zeros((n, k) if each else n if skipping else 0, x.dtype)
     start = _State(solution, margins, none, Sums(zeros, jnp.zeros((k, d), x.dtype)), zeros)
     return jax.lax.while_loop(unfinished, iterate, start).solution
 
@@ -133,17 +156,15 @@ def _update_sums(
         sums, peaks, afresh, pending = carry
         sums, peaks = jax.tree.map(lambda a: jnp.where(afresh & pending, 0, a), (sums, peaks))
 
-        def add(sums: Sums, rows: jax.Array, labels: jax.Array, sign: int) -> Sums:
-            block = rows_at(x, rows), jnp.where(rows < len(x), sign * rows_at(weights, rows), 0)
-            return jax.tree.map(jnp.add, sums, block_sums(*block, centers, rows_at(labels, rows)))
-
         def transfer(sums: Sums, rows: jax.Array) -> Sums:
-            sums = add(sums, rows, labels, 1)
-            return jax.lax.cond(
-                batch_any(~afresh),
-                lambda: add(sums, jnp.where(afresh, len(x), rows), state.summed, -1),
-                lambda: sums,
-            )
+            points, masses, joined, left = rows_at((x, weights, labels, state.summed), rows)
+
+            def add(leaving: Any, sums: Sums) -> Sums:
+                signs = jnp.where(leaving, -1 * ~afresh, 1) * (rows < len(x))
+                part = block_sums(points, signs * masses, centers, jnp.where(leaving, left, joined))
+                return jax.tree.map(jnp.add, sums, part)
+
+            return jax.lax.fori_loop(0, 1 + batch_any(~afresh), add, sums)
 
         sums = fold_marked(transfer, sums, ((labels != state.summed) | afresh) & pending, size)
         drained = pending & jnp.any(sums.counts < _DRAINED * peaks)
@@ -153,25 +174,28 @@ def _update_sums(
     return jax.lax.while_loop(lambda carry: batch_any(carry[3]), attempt, start)[:2]
 
 
-def _margin_losses(lengths: jax.Array) -> jax.Array:
-    """For each cluster, its centre's shift plus the longest shift of any other."""
+def _worn(margins: jax.Array, lengths: jax.Array, labels: jax.Array) -> jax.Array:
+    """What is left of the margins after the centres moved by `lengths`."""
+    if margins.ndim == 2:
+        return margins - lengths[None] - rows_at(lengths, labels)[:, None]
     is_longest = jnp.arange(len(lengths)) == jnp.argmax(lengths)
     others = jnp.where(is_longest, jnp.where(is_longest, 0, lengths).max(), lengths.max())
-    return lengths + others
+    return margins - rows_at(lengths + others, labels)
 
 
 def _rescan(
-    x: jax.Array, centers: jax.Array, labels: jax.Array, margins: jax.Array, mask: jax.Array
+    scan: Any, points: tuple[Any, Any], k: int, labels: jax.Array, margins: jax.Array, wanted: Any
 ) -> tuple[jax.Array, jax.Array]:
-    scan = scanner(centers)
+    n, d = points[0].shape
     # Blocks are a small share of the rows, since the last one is mostly padding.
-    size = even_size(len(x), min(scan_size(*centers.shape[::-1]), max(512, len(x) // 12)))
+    size = even_size(n, min(scan_size(d, k), max(512, n // 12)))
 
     def visit(state: tuple[Any, Any], rows: jax.Array) -> tuple[Any, Any]:
-        found = scan(rows_at(x, rows))
+        found = scan(*rows_at(points, rows))
         return put(state[0], rows, found[0]), put(state[1], rows, found[1])
 
-    return fold_marked(visit, (labels, margins), mask, size)
+    least = margins if margins.ndim == 1 else margins.min(axis=1)
+    return fold_marked(visit, (labels, margins), ~(least > 0) & wanted, size)
 
 
 def refill(

@@ -11,9 +11,9 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
 from kernax.cluster._centers import KMeans, as_model, inertia_of, report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
-from kernax.cluster._iteration import Solution, run_lloyd
+from kernax.cluster._iteration import Solution, Spread, run_lloyd, spread_of
 from kernax.cluster._restarts import best_of
-from kernax.cluster._seeders import SEEDERS, spread_of
+from kernax.cluster._seeders import SEEDERS, kmeans_plus_plus
 from kernax.kernels._inputs import Sample
 
 
@@ -110,16 +110,13 @@ def check_limits(checks: Checks, tol: ArrayLike, max_steps: int) -> tuple[Any, A
 
 
 def first_centers(
-    key: Any, x: jax.Array, weights: jax.Array, k: int, seeding: str | None, centers: Points
+    key: Any, x: jax.Array, weights: jax.Array, k: int, init: str | Points, spread: Spread
 ) -> jax.Array:
-    if seeding is None:
-        return jax.lax.stop_gradient(as_matrix(centers))
-    return SEEDERS[seeding](key, x, weights, k)
-
-
-def mean_variance(x: jax.Array, weights: jax.Array) -> jax.Array:
-    """The unit of `tol`. It is never 0."""
-    return jnp.maximum(spread_of(x, weights).variance / x.shape[1], jnp.finfo(x.dtype).tiny)
+    if not isinstance(init, str):
+        return as_matrix(init)
+    if init == "kmeans++":
+        return kmeans_plus_plus(key, x, weights, k, spread)
+    return SEEDERS[init](key, x, weights, k)
 
 
 def fit_kmeans(
@@ -136,11 +133,11 @@ def fit_kmeans(
     """`kmeans` for the cores of other functions."""
     sample = sample._replace(x=as_matrix(sample.x))
     x, weights, tol = jax.lax.stop_gradient((sample.x, sample.weights, tol))
-    unit = mean_variance(x, weights)
+    spread = spread_of(x, weights)
 
     def solve(key: Any) -> Solution:
-        start = first_centers(key, x, weights, k, seeding, centers)
-        return run_lloyd(x, weights, start, unit, tol, jnp.where(valid, max_steps, -1))
+        start = first_centers(key, x, weights, k, seeding or centers, spread)
+        return run_lloyd(x, weights, spread, start, tol, jnp.where(valid, max_steps, -1))
 
     def inertia(solution: Solution) -> jax.Array:
         return inertia_of(x, weights, solution.centers, solution.labels)

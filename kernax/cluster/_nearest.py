@@ -8,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.batching import batch_any
-from kernax._core.blocks import even_size, map_blocks, n_blocks, tile_shape
+from kernax._core.blocks import even_size, map_blocks, n_blocks, slice_rows, tile_shape
 from kernax._core.distances import sum_over_features
 from kernax._core.points import rows_at
-from kernax._core.select import near_argmax
 
 # Candidates that one pass over the points compares.
 _GROUP = 16
 # Up to this many features, differences are faster than a matrix product.
-_FEW_FEATURES = 4
+FEW_FEATURES = 4
 # A tie may go either way if the two squared distances agree to this many units in the last place.
 _TIE = 1024
 # Points that are computed again from differences at once.
@@ -78,13 +77,17 @@ def row_of(matrix: jax.Array, j: Any) -> jax.Array:
 def scan_size(d: int, k: int) -> int:
     """How many points to hold against `k` centres at once."""
     area = int(np.prod(tile_shape()))
-    return max(256, min(area // 64, area // d, area if d <= _FEW_FEATURES else 4 * area // k))
+    return max(256, min(area // 64, area // d, area if d <= FEW_FEATURES else 4 * area // k))
 
 
-def scanner(centers: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
-    """A function from a block of points to their labels and margins.
+def scanner(
+    centers: jax.Array, origin: jax.Array, *, each: bool = False
+) -> Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
+    """A function from points, and their squared distances to `origin`, to labels and margins.
 
-    A margin is a lower bound of the distance to any other centre less that to the nearest.
+    A margin is a lower bound of the distance to any other centre less that to the nearest. With
+    `each`, which needs more than a few features, there is one for each centre: `(m, k)`. The
+    origin should lie among the points.
     """
     k, d = centers.shape
     eps = jnp.finfo(centers.dtype).eps
@@ -92,7 +95,7 @@ def scanner(centers: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Ar
     def margin(found: TwoSmallest, error: Any) -> jax.Array:
         return jnp.sqrt(jnp.maximum(found.second - error, 0)) - jnp.sqrt(found.first + error)
 
-    def from_differences(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def from_differences(x: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
         features = jax.lax.optimization_barrier(x.T)
 
         def row(j: Any) -> jax.Array:
@@ -102,22 +105,26 @@ def scanner(centers: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Ar
         found = two_smallest(row, k)
         return found.place, margin(found, 4 * eps * found.second)
 
-    if d <= _FEW_FEATURES:
+    if d <= FEW_FEATURES:
         return from_differences
 
-    origin = centers.mean(axis=0, keepdims=True)
-    factors, center_norms = -2 * (centers - origin), jnp.sum((centers - origin) ** 2, axis=1)
+    # ‖x - c‖² = ‖x - o‖² - 2(c - o)·x + (c - o)·(c + o). The points need not be moved, and yet
+    # the rounding grows only with the first power of their offset.
+    factors, offset = -2 * (centers - origin[None]), jnp.linalg.norm(origin)
+    constants = jnp.sum((centers - origin[None]) * (centers + origin[None]), axis=1)
 
-    def from_product(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        moved = x - origin
-        products, norms = factors @ moved.T, squared_norms(moved)
-        found = two_smallest(
-            lambda j: jnp.abs(row_of(products, j) + row_of(center_norms, j) + norms), k
-        )
-        error = (8 + d**0.5) * eps * (norms + found.first)
-        margins = margin(found, error)
-        doubtful = (margins <= 0) & (error > _TIE * eps * found.first)
-        return _repair(x, centers, found.place, doubtful), margins
+    def from_product(x: jax.Array, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        products = factors @ x.T
+        found = two_smallest(lambda j: abs(row_of(products, j) + row_of(constants, j) + norms), k)
+        size = norms + found.first
+        error = (8 + d**0.5) * eps * (size + offset * jnp.sqrt(size))
+        doubtful = (found.second - found.first <= 2 * error) & (error > _TIE * eps * found.first)
+        labels = _repair(x, centers, found.place, doubtful)
+        if not each:
+            return labels, margin(found, error)
+        lower = jnp.maximum(products.T + constants[None] + (norms - error)[:, None], 0)
+        margins = jnp.sqrt(lower) - jnp.sqrt(found.first + 3 * error)[:, None]
+        return labels, jnp.where(labels[:, None] == jnp.arange(k)[None], jnp.inf, margins)
 
     return from_product
 
@@ -125,31 +132,36 @@ def scanner(centers: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Ar
 def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.Array) -> jax.Array:
     """`labels`, computed again from differences where the product cancelled too much."""
     size = min(_REPAIR, len(x))
+    ends = jnp.where(doubtful, jnp.arange(1, len(x) + 1, dtype=x.dtype), 0)
 
-    def repair_some(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        labels, doubtful = state
-        start = jnp.minimum(near_argmax(doubtful.astype(x.dtype)) + 1, len(x)) - size
-        rows = jnp.maximum(start, 0) + jnp.arange(size)
-        squared = sum_over_features(jnp.square, x[rows], centers)
-        exact = jnp.where(doubtful[rows], jax.lax.argmin(squared, 1, np.int32), labels[rows])
-        return labels.at[rows].set(exact), doubtful.at[rows].set(False)
+    def repair_last(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        start = jnp.maximum(state[1].astype(np.int32) - size, 0)
+        points, marks, labels = slice_rows((x, ends, state[0]), start, size)
+        exact = jax.lax.argmin(sum_over_features(jnp.square, points, centers), 1, np.int32)
+        labels = jax.lax.dynamic_update_slice(state[0], jnp.where(marks, exact, labels), [start])
+        return labels, jnp.where(ends <= start, ends, 0).max()
 
-    return jax.lax.while_loop(lambda s: batch_any(s[1]), repair_some, (labels, doubtful))[0]
+    return jax.lax.while_loop(lambda s: batch_any(s[1] > 0), repair_last, (labels, ends.max()))[0]
 
 
 def nearest_labels(x: jax.Array, centers: jax.Array) -> jax.Array:
     """`(n,)`, the index of each point's nearest centre."""
     x, centers = jax.lax.stop_gradient((x, centers))
-    scan = scanner(centers)
-    return map_blocks(lambda block: scan(block)[0], x, scan_size(*centers.shape[::-1]))
+    origin = centers.mean(axis=0)
+    scan = scanner(centers, origin)
+    return map_blocks(
+        lambda block: scan(block, squared_norms(block - origin[None]))[0],
+        x,
+        scan_size(*centers.shape[::-1]),
+    )
 
 
 def squared_norms(x: jax.Array) -> jax.Array:
     """The squared length of each row."""
-    if x.shape[1] > 4 * _FEW_FEATURES:
+    if x.shape[1] > FEW_FEATURES:
         return jnp.sum(x * x, axis=1)
     first, *rest = (x[:, f] ** 2 for f in range(x.shape[1]))  # A short sum is slow on a CPU.
-    return sum(rest, first)
+    return jax.lax.optimization_barrier(sum(rest, first))
 
 
 def own_distances(x: jax.Array, centers: jax.Array, labels: jax.Array) -> jax.Array:

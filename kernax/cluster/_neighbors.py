@@ -18,7 +18,7 @@ from kernax.cluster._graph import Graph
 from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features
 from kernax.kernels._inputs import Sample
 
-# Columns that the search first reduces to their minimum.
+# Columns that the search first reduces to their nearest.
 _GROUP = 32
 # The product's rounding may be this share of the squared distance to the last neighbour.
 _TIE = 1e-3
@@ -27,7 +27,7 @@ _TIE = 1e-3
 class NeighborGraph(Graph):
     x: jax.Array = data()
     neighbors: jax.Array = data()
-    """`(n, n_neighbors)` row numbers, nearest first."""
+    """`(n_neighbors, n)` row numbers, nearest first."""
     _candidates: jax.Array = data()
     """`(n,)`, whether a row may be a neighbour."""
     _halves: jax.Array = data()
@@ -36,22 +36,25 @@ class NeighborGraph(Graph):
     _sparse: ClassVar[bool] = True
 
     def _multiply(self, v: jax.Array) -> jax.Array:
-        chosen = _sum_rows(v, self.neighbors)
-        # Only rows of weight 0 were not finite, and those are nobody's neighbour.
-        choosers = jnp.broadcast_to(v[:, None], (*self.neighbors.shape, v.shape[1]))
-        both = chosen.at[self.neighbors].add(
-            choosers, mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        def add_choosers(total: jax.Array, column: jax.Array) -> tuple[jax.Array, None]:
+            at = total.at[column]
+            return at.add(v, mode="promise_in_bounds", wrap_negative_indices=False), None
+
+        both = jax.lax.scan(add_choosers, _sum_rows(v, self.neighbors), self.neighbors)[0]
         return self._halves[:, None] * both
 
     def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
-        earlier = ranks[self.neighbors] < ranks[:, None]
-        chosen = jnp.sum(v[self.neighbors], axis=1, where=earlier)
-        return chosen.at[self.neighbors].add(jnp.where(earlier, 0, v[:, None])) / 2
+        earlier = ranks[self.neighbors] < ranks[None]
+        chosen = jnp.sum(v[self.neighbors], axis=0, where=earlier)
+        return chosen.at[self.neighbors].add(jnp.where(earlier, 0, v[None])) / 2
+
+    def _edge_list(self) -> tuple[jax.Array, jax.Array, Any]:
+        choosers = jnp.tile(jnp.arange(len(self.x), dtype=np.int32), len(self.neighbors))
+        return choosers, self.neighbors.ravel(), True
 
     def _matrix(self) -> jax.Array:
         n = len(self.x)
-        chosen = jnp.zeros((n, n), self.x.dtype).at[jnp.arange(n)[:, None], self.neighbors].set(0.5)
+        chosen = jnp.zeros((n, n), self.x.dtype).at[jnp.arange(n)[None], self.neighbors].set(0.5)
         return chosen + chosen.T
 
     def _check_new(self, x: Points) -> tuple[Points, Any]:
@@ -65,7 +68,7 @@ class NeighborGraph(Graph):
 
     def _extend(self, x: Points, v: jax.Array) -> jax.Array:
         nobody = jnp.full(count(x), -1, np.int32)
-        m = self.neighbors.shape[1]
+        m = len(self.neighbors)
         return _sum_rows(v, _search(as_matrix(x), nobody, self.x, self._candidates, m)[0])
 
 
@@ -73,8 +76,8 @@ def _sum_rows(v: jax.Array, neighbors: jax.Array) -> jax.Array:
     def add(total: jax.Array, column: jax.Array) -> tuple[jax.Array, None]:
         return total + rows_at(v, column), None
 
-    zeros = jnp.zeros((len(neighbors), v.shape[1]), v.dtype)
-    return jax.lax.scan(add, zeros, neighbors.T, unroll=16)[0]
+    zeros = jnp.zeros((neighbors.shape[1], v.shape[1]), v.dtype)
+    return jax.lax.scan(add, zeros, neighbors, unroll=16)[0]
 
 
 def neighbor_graph(x: Points, n_neighbors: int, *, weights: ArrayLike | None = None) -> Graph:
@@ -109,7 +112,7 @@ def _neighbor_graph(sample: Sample, m: int, valid: Any) -> Graph:
 def _search(
     queries: jax.Array, selves: jax.Array, x: jax.Array, candidates: jax.Array, m: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Each query's m nearest `candidates` other than row `selves`, and the last one's distance²."""
+    """`(m, queries)` nearest `candidates` other than row `selves`, and the last distances²."""
     queries, n = jax.lax.stop_gradient(queries), len(x)
     # Rows that are no candidates, and the padding, must not drag the origin away.
     x = jnp.where(candidates[:, None], x, x[jnp.argmax(candidates)][None])
@@ -120,35 +123,39 @@ def _search(
     def band(block: tuple[Any, jax.Array]) -> tuple[jax.Array, jax.Array]:
         some, selves = block
 
-        def nearest(squared: jax.Array) -> tuple[jax.Array, jax.Array]:
-            found, values = _smallest(squared, m + 1)
+        def nearest(closeness: jax.Array) -> tuple[jax.Array, jax.Array]:
+            # If a slice merged into `top_k`, the compiler would sort whole rows instead.
+            found, values = jax.lax.optimization_barrier(_largest(closeness, m + 1))
             # Drop the query itself, or else the spare.
-            after = jnp.cumsum(found == selves[:, None], axis=1)[:, :m] > 0
-            reach = jnp.where(after[:, -1], values[:, m], values[:, m - 1])
+            own = jnp.where(found == selves[:, None], jnp.arange(m + 1)[None], m).min(axis=1)
+            after = jnp.arange(m)[None] >= own[:, None]
+            reach = -jnp.where(own < m, values[:, m], values[:, m - 1])
             return jnp.where(after, found[:, 1:], found[:, :m]), reach
 
         if some.centered is None:
-            return nearest(squared_distances(some, cols) + barred[None])
-        found, reach = nearest((cols.norms + barred)[None] - (2 * some.centered) @ cols.centered.T)
+            return nearest(-barred[None] - squared_distances(some, cols))
+        found, reach = nearest(jnp.pad(some.centered, ((0, 0), (0, 1)), constant_values=1) @ right)
         reach += some.norms
         return jax.lax.cond(
             batch_any(~(8 * jnp.finfo(x.dtype).eps * some.norms <= _TIE * reach)),
-            lambda: nearest(sum_over_features(jnp.square, some.raw, x) + barred[None]),
+            lambda: nearest(-barred[None] - sum_over_features(jnp.square, some.raw, x)),
             lambda: (found, reach),
         )
 
+    if cols.centered is not None:  # [a, 1]·[2b, -‖b‖²] orders the b as their distance to a does.
+        right = jnp.vstack([2 * cols.centered.T, -barred - cols.norms])
     found, reach = map_blocks(band, (rows, selves), max(16, 4 * int(np.prod(tile_shape())) // n))
-    return jnp.minimum(found, n - 1), reach
+    return jnp.minimum(found, n - 1).T, reach
 
 
-def _smallest(tile: jax.Array, m: int) -> tuple[jax.Array, jax.Array]:
-    """The columns and values of each row's m smallest entries, ascending."""
+def _largest(tile: jax.Array, m: int) -> tuple[jax.Array, jax.Array]:
+    """The columns and values of each row's m largest entries, descending."""
     if tile.shape[1] <= 2 * m * _GROUP:
-        values, columns = jax.lax.top_k(-tile, m)
-        return columns, -values
-    # `top_k` is slow, so give it only the m groups with the smallest minima, which hold them all.
+        values, columns = jax.lax.top_k(tile, m)
+        return columns, values
+    # `top_k` is slow, so give it only the m groups with the largest maxima, which hold them all.
     groups = tile.reshape(len(tile), -1, _GROUP)
-    best = jax.lax.top_k(-groups.min(axis=2), m)[1]
+    best = jax.lax.top_k(groups.max(axis=2), m)[1]
     entries = jnp.take_along_axis(groups, best[:, :, None], axis=1, mode="clip")
-    values, places = jax.lax.top_k(-entries.reshape(len(tile), -1), m)
-    return jnp.take_along_axis(best, places // _GROUP, axis=1) * _GROUP + places % _GROUP, -values
+    values, places = jax.lax.top_k(entries.reshape(len(tile), -1), m)
+    return jnp.take_along_axis(best, places // _GROUP, axis=1) * _GROUP + places % _GROUP, values

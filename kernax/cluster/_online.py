@@ -14,8 +14,8 @@ from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.status import Status, nan_unless, require_finite_result
 from kernax.cluster._centers import KMeans, as_model, cluster_sums, inertia_of, report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
-from kernax.cluster._iteration import Solution, Sums, refill
-from kernax.cluster._kmeans import check_init, check_limits, first_centers, mean_variance
+from kernax.cluster._iteration import Solution, Sums, refill, spread_of
+from kernax.cluster._kmeans import check_init, check_limits, first_centers
 from kernax.cluster._nearest import nearest_labels
 from kernax.cluster._sampling import draw
 from kernax.kernels._inputs import Sample
@@ -111,7 +111,7 @@ def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: 
         return (centers + rates[:, None] * gaps, counts), new
 
     def solve() -> Solution:
-        unit = mean_variance(x, weights)
+        unit = spread_of(x, weights).unit
 
         def one_pass(state: tuple[Solution, Any]) -> tuple[Solution, Any]:
             (centers, labels, steps, _, _), counts = state
@@ -212,7 +212,7 @@ def _minibatch(
         return Solution(centers, labels, steps, residual, converged), more & ~converged
 
     def solve() -> Solution:
-        start = first_centers(seed_key, x, weights, k, seeding, centers)
+        start = first_centers(seed_key, x, weights, k, seeding or centers, spread_of(x, weights))
         state = _unsolved(start, jnp.zeros(len(x), np.int32)), jnp.array(True)
         return jax.lax.while_loop(lambda state: state[1], double, state)[0]
 

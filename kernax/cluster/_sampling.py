@@ -31,14 +31,14 @@ def pick(uniforms: jax.Array, masses: jax.Array) -> jax.Array:
         children = jnp.broadcast_to(masses, (len(uniforms), n))
     else:
         groups = jnp.pad(masses, (0, -n % _FANOUT)).reshape(-1, _FANOUT)
-        parents = pick(uniforms[:, 1:], groups.sum(axis=1))
+        parents = pick(uniforms[:, 1:], groups @ jnp.ones(_FANOUT, masses.dtype))
         children = rows_at(groups, parents)
     width = children.shape[1]
     before = children @ np.triu(np.ones((width, width), masses.dtype), 1)
     target = uniforms[:, :1] * (before[:, -1:] + children[:, -1:])
     reached = (children > 0) & (before <= target)
     places = jnp.where(reached, jnp.arange(width, dtype=np.int32)[None], 0)
-    return parents * _FANOUT + places.max(axis=1)
+    return parents * _FANOUT + jax.lax.argmax(places, 1, np.int32)
 
 
 def draw(key: jax.Array, masses: jax.Array, m: int) -> jax.Array:

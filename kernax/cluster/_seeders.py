@@ -5,7 +5,7 @@ Each takes `(key, x, weights, k)`, with `(n, d)` x, and returns `(k, d)` centres
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from kernax._core.blocks import map_blocks, tile_shape
 from kernax._core.distances import prepare_vectors, squared_distances
 from kernax._core.points import rows_at
 from kernax.cluster._centers import cluster_sums
+from kernax.cluster._iteration import Spread, spread_of
 from kernax.cluster._nearest import (
     distances_to,
     nearest_labels,
@@ -26,20 +27,10 @@ from kernax.cluster._sampling import draw, draw_distinct, pick, uniforms_for
 
 # The most rounds in which one anomalous pattern may settle. Its inertia falls with each.
 _PATTERN_STEPS = 100
+# k-means++ works on a sample of this many rows, and this many more for each cluster.
+_SAMPLE = 1024, 32
 
-
-class Spread(NamedTuple):
-    mean: jax.Array  # (d,)
-    distances: jax.Array  # (n,), squared, to the mean; 0 for a row of weight 0
-    variance: jax.Array  # summed over the features
-
-
-def spread_of(x: jax.Array, weights: jax.Array) -> Spread:
-    shares = weights / weights.sum()
-    mean = shares @ x
-    distances = jnp.where(weights > 0, distances_to(x, mean), 0)
-    # Σ w ‖x - m‖² is right to second order in the rounding of m.
-    return Spread(mean, distances, jnp.sum(shares * distances))
+_Costs = Callable[[jax.Array], jax.Array]
 
 
 def first(key: Any, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
@@ -140,59 +131,56 @@ def intelligent(key: Any, x: jax.Array, weights: jax.Array, k: int) -> jax.Array
     return jax.lax.scan(take, gaps, anomalous_patterns(x, weights, k))[1]
 
 
-def kmeans_plus_plus(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
-    sample_key, key = jax.random.split(key)
-    spread, weights = spread_of(x, weights), weights / weights.sum()
-    if len(x) > 2 * (m := _sample_size(k)):
+def kmeans_plus_plus(
+    key: jax.Array, x: jax.Array, weights: jax.Array, k: int, spread: Spread | None = None
+) -> jax.Array:
+    spread = spread_of(x, weights) if spread is None else spread
+    norms, weights = jnp.where(weights > 0, spread.distances, 0), weights / weights.sum()
+    m = min(len(x), _SAMPLE[0] + _SAMPLE[1] * k)
+    # One call for all the uniforms, since each takes long to compile.
+    uniforms = uniforms_for(key, len(x), m + k * _n_trials(k))
+    if m < len(x):
         # Half of the draws favour far points, so that a small, distant cluster is not missed.
-        boosts = 1 + spread.distances / jnp.where(spread.variance > 0, spread.variance, 1)
-        rows = draw(sample_key, weights * boosts, m)
-        x, weights = rows_at(x, rows), 1 / rows_at(boosts, rows)
+        boosts = 1 + norms / jnp.where(spread.variance > 0, spread.variance, 1)
+        x, norms, weights = rows_at((x, norms, 1 / boosts), pick(uniforms[:m], weights * boosts))
     moved = jnp.where(weights[:, None] > 0, x - spread.mean[None], 0)
-    norms = squared_norms(moved)
-    # [a, 1]·[-2b, ‖b‖²] and ‖a‖² make a distance good enough to rank the candidates by.
-    columns = jax.lax.optimization_barrier(jnp.vstack([-2 * moved.T, norms[None]]))
+    # [a, 1, ‖a‖²]·[-2b, ‖b‖², 1] is a distance good enough to rank the candidates by.
+    left = jnp.column_stack([moved, jnp.ones_like(norms), norms])
+    right = jnp.vstack([-2 * moved.T, norms, jnp.ones_like(norms)])
 
     def rough(rows: jax.Array) -> jax.Array:
-        factors = jnp.pad(rows_at(moved, rows), ((0, 0), (0, 1)), constant_values=1)
-        return factors @ columns + rows_at(norms, rows)[:, None]
+        return rows_at(left, rows) @ right
 
     def exact(row: jax.Array) -> jax.Array:
         return squared_norms(x - row_of(x, row)[None])
 
-    return rows_at(x, greedy_rows(key, weights, k, rough, exact))
+    return rows_at(x, _greedy(uniforms[m:].reshape(k, _n_trials(k), -1), weights, rough, exact))
 
 
-def _sample_size(k: int) -> int:
-    return max(1024, min(128 * k, 4096 + 24 * k))
+def _n_trials(k: int) -> int:
+    return 8 if k <= 16 else 16
 
 
-def greedy_rows(
-    key: jax.Array,
-    weights: jax.Array,
-    k: int,
-    costs: Callable[[jax.Array], jax.Array],
-    exact: Callable[[jax.Array], jax.Array] | None = None,
-) -> jax.Array:
-    """k different rows by greedy k-means++.
+def greedy_rows(key: jax.Array, weights: jax.Array, k: int, costs: _Costs) -> jax.Array:
+    """k different rows by greedy k-means++, for the `(trials, n)` `costs(rows)` of serving all."""
+    return _greedy(uniforms_for(key, len(weights), k, _n_trials(k)), weights, costs, None)
 
-    `costs(rows)` is the `(trials, n)` cost of serving each point from them. If that is rough,
-    `exact(row)` gives the `(n,)` costs of the row that wins.
-    """
-    n, n_trials = len(weights), 8 if k <= 16 else 16
+
+def _greedy(uniforms: Any, weights: jax.Array, costs: _Costs, exact: _Costs | None) -> jax.Array:
+    """If the `costs` are rough, `exact(row)` gives the `(n,)` costs of the row that wins."""
 
     def take(state: tuple[Any, Any], chance: tuple[Any, Any]) -> tuple[tuple[Any, Any], jax.Array]:
         (gaps, free), (uniforms, is_first) = state, chance
         masses = free * gaps
         trials = pick(uniforms, jnp.where(is_first | ~(masses.max() > 0), free, masses))
         offers = costs(trials)
-        totals = jnp.sum(jnp.minimum(offers, gaps[None]) * weights[None], axis=1)
+        totals = jnp.minimum(offers, gaps[None]) @ weights
         best = jnp.where(is_first, 0, jnp.argmin(totals))
         offer = offers[best] if exact is None else exact(trials[best])
         return (jnp.minimum(gaps, offer), free.at[trials[best]].set(0)), trials[best]
 
     gaps = jnp.where(weights > 0, jnp.inf, 0).astype(weights.dtype)
-    chances = uniforms_for(key, n, k, n_trials), np.arange(k) == 0
+    chances = uniforms, np.arange(len(uniforms)) == 0
     rows = jax.lax.scan(take, (gaps, weights), chances)[1]
     return jnp.where(weights[rows] > 0, rows, rows[0])  # There may be fewer than k rows to take.
 

@@ -16,7 +16,8 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.status import nan_unless, require_finite_result
 from kernax.cluster._inputs import as_n_clusters, check_vectors
-from kernax.cluster._seeders import SEEDERS, anomalous_patterns, spread_of
+from kernax.cluster._iteration import spread_of
+from kernax.cluster._seeders import SEEDERS, anomalous_patterns
 from kernax.kernels._inputs import Sample
 
 # The most anomalous patterns that `seed_intelligent` returns when it chooses their number.

@@ -64,7 +64,7 @@ def lowest_subspace(
         return _State(vectors, values, residual, stalled, state.step + 1)
 
     def unfinished(state: _State) -> jax.Array:
-        target = jnp.minimum(tol / 4, (state.values[-1] - state.values[k - 1]) / 1000)
+        target = jnp.minimum(tol / 4, (state.values[-1] - state.values[k - 1]) / 100)
         return (state.residual > target) & ~state.stalled & (state.step < max_steps)
 
     values, residual = jnp.full(block, 0.1, dtype), jnp.ones((), dtype)

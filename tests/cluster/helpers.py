@@ -1,5 +1,8 @@
 """Data and slow, plain float64 answers for the clustering tests."""
 
+import math
+import re
+
 import jax
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -24,6 +27,13 @@ def rings(n, *, noise=0.05):
 def same_partition(a, b):
     a, b = np.asarray(a).tolist(), np.asarray(b).tolist()
     return len(set(zip(a, b, strict=True))) == len(set(a)) == len(set(b))
+
+
+def largest_array(function, *shape):
+    """The most entries in any array of the program for points of this shape."""
+    program = jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).as_text()
+    shapes = set(re.findall(r"tensor<((?:\d+x)+)", program))
+    return max(math.prod(map(int, shape[:-1].split("x"))) for shape in shapes)
 
 
 def plain_lloyd(x, centers, weights, max_steps=1000):

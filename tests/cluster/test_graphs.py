@@ -1,10 +1,15 @@
-import jax
 import numpy as np
 import pytest
 
 from kernax.cluster import neighbor_graph, similarity_graph, spectral
 from kernax.kernels import Gaussian
-from tests.cluster.helpers import KEY, blobs, gaussian_affinities, neighbor_affinities
+from tests.cluster.helpers import (
+    KEY,
+    blobs,
+    gaussian_affinities,
+    largest_array,
+    neighbor_affinities,
+)
 
 
 @pytest.mark.parametrize("d", [2, 9])
@@ -47,6 +52,4 @@ def test_threshold():
 )
 def test_memory_is_linear(graph):
     n = 100_000
-    program = jax.jit(lambda x: spectral(KEY, graph(x), 3).labels)
-    memory = program.lower(jax.ShapeDtypeStruct((n, 3), np.float32)).compile().memory_analysis()
-    assert memory.temp_size_in_bytes < 4000 * n
+    assert n < largest_array(lambda x: spectral(KEY, graph(x), 3).labels, n, 3) < 100 * n

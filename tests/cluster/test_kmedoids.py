@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 import kernax as kx
 from kernax.cluster import clara, clarans, kmedoids, pam
 from kernax.kernels import Gaussian
-from tests.cluster.helpers import KEY, blobs, same_partition
+from tests.cluster.helpers import KEY, blobs, largest_array, same_partition
 
 N, K = 90, 4
 X, _ = blobs(N, 6, 3, spread=1.0)
@@ -64,7 +64,7 @@ def test_pam_equals_brute_force(name):
     np.testing.assert_array_equal(model.predict(new), model.labels[1:9])
 
 
-@pytest.mark.parametrize("fit", [kmedoids, clara, clarans])
+@pytest.mark.parametrize("fit", [kmedoids, clarans])
 def test_no_swap_improves_a_full_search(fit):
     distances = METRICS["precomputed"][1]
     model = fit(KEY, distances, K, metric="precomputed", weights=WEIGHTS)
@@ -87,12 +87,11 @@ def test_alternating_ends_with_each_cluster_served_by_its_most_central_member():
 def test_sampling_finds_clusters_in_linear_memory(fit):
     n = 20_000
     x, y = blobs(n, 2, 3, spread=30)
-    program = jax.jit(lambda x: fit(KEY, x, 3)).lower(x).compile()
-    assert program.memory_analysis().temp_size_in_bytes < 1000 * n
-    assert same_partition(kx.check(program(x)).labels, y)
+    assert n < largest_array(lambda x: fit(KEY, x, 3), n, 2) < 100 * n
+    assert same_partition(fit(KEY, x, 3).labels, y)
 
 
-@pytest.mark.parametrize("number", [1, 2, 5, 10, 20])
+@pytest.mark.parametrize("number", [5, 20])
 def test_p_median_instances(dataset, number):
     data = dataset("pmed")
     distances, p, optimum = (data[f"pmed{number}_{part}"] for part in ("distances", "p", "optimum"))

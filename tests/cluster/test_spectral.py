@@ -13,6 +13,8 @@ from kernax.cluster import (
     spectral_embedding,
     suggest_n_clusters,
 )
+from kernax.cluster._components import component_roots
+from kernax.cluster._graph import as_graph
 from kernax.kernels import Gaussian
 from tests.cluster.helpers import (
     KEY,
@@ -51,11 +53,24 @@ def test_neighbor_graph_equals_a_dense_solve(data):
     np.testing.assert_array_equal(model.predict(x), model.labels)
 
 
-def test_long_paths_come_apart_although_the_gap_is_tiny():
-    lengths = [3000, 2000, 1000]  # The fourth eigenvalue is 5e-7.
-    paths = [scipy.sparse.diags([1.0, 1.0], [-1, 1], shape=(n, n)) for n in lengths]
-    model = spectral(KEY, scipy.sparse.block_diag(paths), 3)
-    assert same_partition(model.labels, np.repeat([0, 1, 2], lengths))
+@pytest.mark.parametrize("link", [0, 1e-5])
+def test_long_paths_come_apart_although_the_gap_is_tiny(link):
+    rows, edges = np.arange(3999), np.ones(3999)
+    edges[[1999, 2999]] = link  # The fourth eigenvalue is 1e-6.
+    matrix = scipy.sparse.coo_array(
+        (np.r_[edges, edges], (np.r_[rows, rows + 1], np.r_[rows + 1, rows]))
+    )
+    model = spectral(KEY, matrix, 3)
+    assert same_partition(model.labels, np.repeat([0, 1, 2], [2000, 1000, 1000]))
+    assert model.eigenvalues.max() < 1e-7
+
+
+def test_components_equal_scipys():
+    matrix = scipy.sparse.random_array((3000, 3000), density=2e-4, rng=0)
+    weights = np.arange(3000) % 9 > 0
+    roots = jax.jit(component_roots)(as_graph(matrix + matrix.T, weights))
+    kept = matrix.multiply(np.outer(weights, weights)) > 0
+    assert same_partition(roots, scipy.sparse.csgraph.connected_components(kept)[1])
 
 
 @pytest.mark.parametrize(("name", "k"), [("spiral", 3), ("jain", 2)])

@@ -45,6 +45,10 @@ def _svm(fit, value, *data, **options):
     return fit(Gaussian(value), *data, tol=tol, **options)
 
 
+def _medoid_loss(model, x):
+    return model.loss / 100, model.counts[model.predict(x)] / 100
+
+
 FITS = {
     "svc": Fit(lambda v, x, y, w: _svm(kx.svm.svc, v, x, y, weights=w), _decisions),
     "nu_svc": Fit(lambda v, x, y, w: _svm(kx.svm.nu_svc, v, x, y > 0, weights=w), _decisions),
@@ -63,5 +67,6 @@ FITS = {
         lambda v, x, y, w: kx.cluster.kmeans(jax.random.key(0), v * x, 3, weights=w, n_init=8),
         _distances,
     ),
+    "pam": Fit(lambda v, x, y, w: kx.cluster.pam(v * x, 3, weights=w), _medoid_loss),
     "spectral": Fit(_spectral, _projections, counts=False),
 }
