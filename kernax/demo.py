@@ -14,7 +14,7 @@ import numpy as np
 
 import kernax as kx
 
-LENGTHSCALES, COSTS, N_FOLDS = (0.7, 1.4, 2.8, 5.6), (0.1, 1.0, 10.0), 3
+LENGTHSCALES, COSTS, N_FOLDS = (1.0, 2.0, 4.0), (0.1, 1.0, 10.0), 3
 ARMS = [0.1] + 3 * [0.05] + 3 * [0.02] + 3 * [0.01]
 
 
@@ -90,7 +90,13 @@ def draw(path: str, accuracies: Any, y: Any, explored: Any, sweeps: dict[str, An
         # Each cluster takes the colour of its main digit, so that the panels can be compared.
         colours = np.array([np.bincount(y[labels == c], minlength=10).argmax() for c in range(10)])
         dots = axes[name].scatter(
-            *embedding.T, c=colours[labels], s=7, cmap="tab10", vmin=-0.5, vmax=9.5
+            embedding[:, 0],
+            embedding[:, 1],
+            c=colours[labels],
+            s=7,
+            cmap="tab10",
+            vmin=-0.5,
+            vmax=9.5,
         )
         title = "true digit" if name == "digit" else f"{name} cluster's main digit"
         axes[name].set(title=f"Kernel PCA, by {title}", xlabel="component 1", ylabel="component 2")

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._core.arrays import ArrayLike
 from kernax._core.batching import solve_apart
@@ -84,17 +85,13 @@ def _calibrate(
     if model._labels is not None:
         negative, positive = pairs(k)
     else:  # -1 stands for all of the other classes.
-        negative, positive = (
-            jnp.full(k, -1)[-decisions[0].size :],
-            jnp.arange(k)[-decisions[0].size :],
-        )
+        positive = np.arange(k) if k > 2 else np.array([1])
+        negative = np.full_like(positive, -1)
 
     def machine(arguments: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
         values, a, b = arguments
         counts = weights * ((labels == b) | (labels == a) | (a < 0))
-        return _fit_sigmoid(
-            jnp.where(weights > 0, values, jnp.nan_to_num(values)), labels == b, counts
-        )
+        return _fit_sigmoid(values, labels == b, counts)
 
     columns = decisions.reshape(len(labels), -1).T
     fitted, steps, residual = jax.lax.map(machine, (columns, negative, positive))

@@ -97,7 +97,7 @@ def model_fields(
 def _shift_of_origin(setting: Setting, coefficients: jax.Array, labels: Any) -> Any:
     """What recentring the kernel added to the function, which the intercept takes over."""
     kernel, working = setting.kernel, setting.gram.kernel
-    if jax.tree.structure(kernel) == jax.tree.structure(working):
+    if jax.tree.structure(kernel) == jax.tree.structure(working):  # type: ignore[operator]
         return 0
     # At the point 0 the linear parts of the original kernel vanish, so nothing cancels.
     zero = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[:1]), setting.x)

@@ -19,7 +19,7 @@ class Gram(NamedTuple):
     cols: PyTree
     diagonal: jax.Array
 
-    def among(self, indices: jax.Array) -> "Gram":
+    def among(self, indices: Any) -> "Gram":
         return Gram(self.kernel, *rows_at((self.rows, self.cols, self.diagonal), indices))
 
     def times(self, v: jax.Array, only: Any) -> jax.Array:

@@ -21,9 +21,9 @@ class Problem(Record):
     upper: jax.Array = data()
     totals: tuple[Any, ...] = data()
     """The sums of β: none, one over all variables, or one over `first` and one over the rest."""
-    first: Any = data(None)
-    epsilon: Any = data(None)
-    relative: bool = static(False)
+    first: Any = data(default=None)
+    epsilon: Any = data(default=None)
+    relative: bool = static(default=False)
     """Whether the answer is divided by half the distance between the two thresholds."""
 
     def groups(self) -> list[Any]:

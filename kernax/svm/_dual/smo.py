@@ -62,7 +62,9 @@ def _pair_step(problem: Problem, gram: jax.Array, diagonal: jax.Array, state: _S
 
     def of_leader(value: Callable[[jax.Array, Any], jax.Array]) -> jax.Array:
         values = [value(i, g) for i, g in zip(leaders, problem.groups(), strict=True)]
-        return values[0] if problem.first is None else jnp.where(problem.first, *values)
+        return (
+            values[0] if problem.first is None else jnp.where(problem.first, values[0], values[1])
+        )
 
     slopes = jnp.maximum(
         of_leader(lambda i, g: _at(jnp.where(g, rising, -jnp.inf), i)) - falling, 0
@@ -70,7 +72,11 @@ def _pair_step(problem: Problem, gram: jax.Array, diagonal: jax.Array, state: _S
     sizes = of_leader(lambda i, _: _at(diagonal, i)) + diagonal
     curvatures = _positive(sizes - 2 * of_leader(lambda i, _: _at(gram, i)), sizes)
     j = near_argmax(slopes**2 / curvatures)
-    i = leaders[0] if problem.first is None else jnp.where(_at(problem.first, j), *leaders)
+    i = (
+        leaders[0]
+        if problem.first is None
+        else jnp.where(_at(problem.first, j), leaders[0], leaders[1])
+    )
 
     ceiling, floor = _next_stop(problem, beta, i, up=True), _next_stop(problem, beta, j, up=False)
     room_up, room_down = ceiling - _at(beta, i), _at(beta, j) - floor
