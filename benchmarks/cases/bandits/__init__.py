@@ -84,7 +84,7 @@ row(
 )
 row("Exp3", ours(bandits.Exp3()), {"numba": compiled("exp3")}, horizon=10_000, speedup=1.3)
 row("a user's UCB1", ours(OwnUCB()), {"the built-in": UCB1}, horizon=10_000, speedup=0.5)
-row("UCB1", UCB1, {"Python loop": python_ucb1}, horizon=500, speedup=300)
+row("UCB1", UCB1, {"Python loop": python_ucb1}, horizon=1000, speedup=300)
 row("UCB1", UCB1, NUMBA_UCB1, horizon=1_000_000, n_runs=1)
 row("UCB1", UCB1, NUMBA_UCB1, horizon=100_000, n_runs=64)
 row("UCB1", UCB1, NUMBA_UCB1, horizon=5000, n_runs=4096)
