@@ -13,7 +13,7 @@ from kernax._core.record import Record
 from kernax._core.status import Info, report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply, usable_points
+from kernax.kernels._products import multiply, repeated_multiply, usable_points
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs
 from kernax.rkhs._function import Function
 
@@ -78,6 +78,7 @@ def _fit(
     # A trace of weight on every row keeps d/dweight well defined at 0.
     roots = jnp.sqrt(measure + 1e-24 * jax.lax.stop_gradient(measure.max()))[:, None]
     rows, cols = kernel._prepare(x, x)
+    times = repeated_multiply(kernel, rows, cols)
     pairs = solve_eigenpairs(
         lambda v: roots * multiply(kernel, rows, cols, roots * v),
         count(x),
@@ -86,6 +87,7 @@ def _fit(
         max_steps=max_steps,
         valid=valid & jnp.all(usable | (sample.weights == 0)),
         faint_rows=measure < 1e-6 * measure.max(),
+        faster=lambda v: roots * times(roots * v),
     )
     return Mercer(
         jnp.where(jnp.abs(pairs.eigenvalues) <= pairs._rounding, 0, pairs.eigenvalues),

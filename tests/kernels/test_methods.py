@@ -93,4 +93,5 @@ def test_ten_folds_of_splice_junctions(dataset):
     # The junction is in the middle, so a base counts only at its own place.
     x = k.encode_strings([list(enumerate(text)) for text in data["sequences"]])
     matrix = kx.gram(k.Normalized(k.Spectrum(1) + k.Spectrum(2)), x)
-    assert held_out_hits(k.Precomputed(matrix), np.arange(len(x)), data["y"], 2.0).mean() > 0.96
+    accuracy = held_out_hits(k.Precomputed(matrix), np.arange(len(x)), data["y"], 2.0).mean()
+    assert_allclose(accuracy, 0.966, atol=0.002)

@@ -1,6 +1,7 @@
 """What every kernel must do."""
 
 import functools
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +45,7 @@ def test_gram_is_right_symmetric_and_psd(name):
     matrix = kx.gram(CASES[name].kernel(VALUES[0]), points(name))
     assert matrix.dtype == np.float32
     assert_close(matrix, expected(name, VALUES[0]))
-    assert_close(matrix.T, np.asarray(matrix), 1e-6)
+    assert_close(np.asarray(matrix).T, np.asarray(matrix), 1e-6)
     assert kx.is_psd(matrix)
     with jax.no_tracing():
         again = kx.gram(CASES[name].kernel(VALUES[1]), points(name))
@@ -54,7 +55,7 @@ def test_gram_is_right_symmetric_and_psd(name):
 @every_kernel
 def test_pairs_equal_the_block(name):
     kernel, x = CASES[name].kernel(VALUES[0]), points(name)
-    values = jax.vmap(kernel)(kx.take(x, ROWS[:3]), kx.take(x, COLS))
+    values = jax.vmap(kernel)(*(jax.tree.map(operator.itemgetter(i), x) for i in (ROWS[:3], COLS)))
     assert_close(values, expected(name, VALUES[0])[ROWS[:3], COLS])
 
 
@@ -80,7 +81,7 @@ def test_diagonal_and_gathered_rows_under_jit_and_vmap(name):
         assert_close(block, matrix[np.ix_(rows[member], COLS)])
         assert_close(product, block)
     if jax.tree.leaves(CASES[name].kernel(1.0)):
-        assert np.isnan(results[0][2]).all()
+        assert np.isnan(np.asarray(results[0])[2]).all()
 
 
 @every_kernel

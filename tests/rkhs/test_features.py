@@ -128,11 +128,9 @@ def test_orthogonal_features_have_less_error():
     x = np.random.default_rng(0).normal(size=(20, 16)) / 8
 
     def error(orthogonal):
-        draw = jax.vmap(
-            lambda key: fourier_features(key, k.Gaussian(), x, 32, orthogonal=orthogonal)(x)
-        )
-        z = draw(jax.random.split(KEY, 100))
-        return np.mean((np.asarray(z @ z.mT) - rbf_kernel(x, gamma=0.5)) ** 2)
+        z = np.asarray(fourier_features(KEY, k.Gaussian(), x, 3200, orthogonal=orthogonal)(x))
+        frames = z.reshape(20, 100, 32).swapaxes(0, 1)  # Each is an estimate from 16 frequencies.
+        return np.mean((100 * frames @ frames.mT - rbf_kernel(x, gamma=0.5)) ** 2)
 
     assert error(True) < error(False) / 2
 
