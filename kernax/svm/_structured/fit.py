@@ -1,0 +1,146 @@
+"""The structured SVM's entry point."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import ArrayLike, PyTree, as_key, is_traced
+from kernax._core.batching import solve_apart
+from kernax._core.checks import Checks, require_choice, require_type
+from kernax._core.compile import compiled
+from kernax._core.points import Points, as_points, count, rows_at
+from kernax._core.status import Status, nan_unless, report
+from kernax._core.weights import as_weights
+from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._products import usable_points
+from kernax.rkhs._function import Function
+from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative
+from kernax.svm._structured.gram import site_gram
+from kernax.svm._structured.model import StructuredModel
+from kernax.svm._structured.problem import Problem
+from kernax.svm._structured.sites import flatten_sites, pack, within_lengths
+from kernax.svm._structured.solve import SOLVERS, Solution, solve
+from kernax.svm._structured.structure import Form, Structure, find_form
+
+
+def structured(
+    key: jax.Array,
+    kernel: Kernel,
+    x: Points,
+    y: PyTree,
+    structure: Structure,
+    *,
+    regularization: ArrayLike,
+    solver: str = "frank_wolfe",
+    weights: ArrayLike | None = None,
+    lengths: ArrayLike | None = None,
+    tol: ArrayLike = 1e-3,
+    max_steps: int = 10_000,
+) -> StructuredModel:
+    """A support vector machine whose outputs are classes, sequences, trees or a user's own.
+
+    With λ = `regularization` and the score s(x, y) = ⟨w, Φ(x, y)⟩ of `structure`, it minimises
+
+        (λ/2)‖w‖² + meanᵢ max_y [loss(yᵢ, y) + s(xᵢ, y) - s(xᵢ, yᵢ)],
+
+    where the mean is weighted by `weights`. For a `Chain` or `Tree`, x is `(n, T, ...)`, y is
+    `(n, T)`, the kernel compares single sites, and whatever lies beyond `lengths` is ignored.
+
+    `solver` is "frank_wolfe", "exponentiated_gradient", "mirror_descent", "cutting_plane" or
+    "bundle"; `key` orders the examples for the first two. Each stops once the duality gap,
+    `info.residual`, is at most `tol`, in units of the loss. A step is a pass over the examples:
+    O(N²k) for N sites with k features each, or O(Ndk) with a linear kernel. Memory is linear in
+    N, beyond a Gram matrix that is kept if it fits in 256 MB. `objective` has a first derivative
+    with respect to the kernel, x, `weights` and `regularization`; other derivatives raise.
+    See Taskar, Guestrin and Koller, Max-Margin Markov Networks, NIPS 2003.
+
+    >>> x, y = [[-1.0, 0.0, 0.0], [1.0, 0.0, 0.0]], [[0, 0, 0], [1, 1, 1]]
+    >>> model = kx.svm.structured(
+    ...     jax.random.key(0), kx.kernels.Linear(), x, y, kx.svm.Chain(2), regularization=0.1
+    ... )
+    >>> model.predict([[1.0, 0.0, 0.0, 0.0], [-1.0, 0.0, 0.0, 0.0]], lengths=[4, 2])
+    Array([[ 1,  1,  1,  1],
+           [ 0,  0, -1, -1]], dtype=int32)
+    """
+    checks, key = Checks(), as_key(key)
+    _check_structure(checks, structure, solver)
+    x, y = as_points("x", x), as_points("y", y)
+    if count(x) != count(y):
+        raise ValueError(f"y must have a row for each of x's {count(x)}, but has {count(y)}.")
+    weights = as_weights(checks, weights, count(x))
+    present = within_lengths(checks, structure, x, lengths, weights == 0)
+    if present is not None and jnp.shape(y) != present.shape:
+        raise ValueError(f"y must have shape {present.shape}, but has shape {jnp.shape(y)}.")
+    y = structure._outputs(checks, y, weights, present)
+    form, n_sites = find_form(structure, y)
+    sites, present = flatten_sites(checks, form, x, present, weights == 0)
+    if present.shape[1] != n_sites:
+        raise ValueError(f"x has {present.shape[1]} sites in each example, but y has {n_sites}.")
+    sample = check_sample(checks, kernel, sites, (present * weights[:, None]).ravel())
+    regularization = checks.scalar("regularization", regularization)
+    limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps), checks.valid
+    model, consistent = _fit(
+        key, kernel, sample, pack(present), y, structure, form, weights, regularization, limits,
+        solver,
+    )  # fmt: skip
+    if not is_traced(consistent) and not consistent:
+        raise ValueError(
+            "structured found bounds that contradict each other. "
+            f"{type(structure).__name__}.argmax must maximise score plus loss exactly, loss(y, y) "
+            "must be 0, and the kernel must be positive semidefinite."
+        )
+    report("structured", model.info)
+    return model
+
+
+def _check_structure(checks: Checks, structure: Structure, solver: str) -> None:
+    require_type("structure", structure, Structure, "kx.svm.Multiclass(3)")
+    checks.record("structure", structure)
+    require_choice("solver", solver, tuple(SOLVERS))
+    if SOLVERS[solver].needs_marginals and type(structure).log_partition is Structure.log_partition:
+        others = tuple(name for name, other in SOLVERS.items() if not other.needs_marginals)
+        raise TypeError(
+            f"The solver {solver!r} needs marginals, but {type(structure).__name__} defines no "
+            f"log_partition. Define it, or use one of {others}."
+        )
+
+
+@compiled("solver")
+def _fit(
+    key: jax.Array,
+    kernel: Kernel,
+    sample: Sample,
+    packing: tuple[jax.Array, jax.Array],
+    y: PyTree,
+    structure: Structure,
+    form: Form,
+    weights: jax.Array,
+    regularization: jax.Array,
+    limits: tuple[Any, Any, Any],
+    solver: str,
+) -> tuple[StructuredModel, jax.Array]:
+    (order, slots), (tol, max_steps, valid) = packing, limits
+    sites, usable = usable_points(kernel, sample.x, sample.weights)
+    valid &= jnp.all(usable | (sample.weights == 0))
+    sites, shares = rows_at(sites, order), weights / weights.sum()
+    # The loss is included for the sake of parameters that a user's function closes over.
+    structure, y, own_loss = refuse_derivative((structure, y, jax.vmap(structure.loss)(y, y)))
+    grounded = jnp.all(jnp.abs(own_loss) <= tol / 1000)
+
+    def run() -> Solution:
+        gram = site_gram(kernel, sites)
+        problem = Problem(gram, structure, form, y, slots, shares, regularization)
+        return solve(key, problem, SOLVERS[solver], tol, max_steps, valid & grounded)
+
+    solution = solve_apart(run)
+    value = objective(solution, kernel, sites, shares, regularization)
+    valid = solution.info.status != Status.INVALID_INPUT
+    coefficients, shared = (
+        with_unknown_derivative(nan_unless(valid, part), value) for part in solution.best.point[:2]
+    )
+    function = Function(kernel, sites, coefficients)
+    value = nan_unless(valid, value)
+    model = StructuredModel(structure, value, solution.info, function, shared, form)
+    return model, solution.consistent & grounded

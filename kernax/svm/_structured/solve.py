@@ -1,0 +1,97 @@
+"""The loop around every solver. It alone measures the gap and decides when to stop."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.status import Info, make_info
+from kernax.svm._structured import entropic, frank_wolfe, planes
+from kernax.svm._structured.problem import Certificate, Dual, Problem, select
+
+
+class Solver(NamedTuple):
+    start: Callable[[Problem], tuple[Any, Dual]]
+    step: Callable[..., tuple[Any, Dual, Dual | None]]
+    """Gives its state, the next point, and maybe another point for the lower bound alone."""
+    needs_marginals: bool = False
+
+
+SOLVERS = {
+    "frank_wolfe": Solver(frank_wolfe.start, frank_wolfe.step),
+    "exponentiated_gradient": Solver(entropic.start, entropic.exponentiated_gradient, True),
+    "mirror_descent": Solver(entropic.start, entropic.mirror_descent, True),
+    "cutting_plane": Solver(planes.start, planes.cutting_plane),
+    "bundle": Solver(planes.start, planes.proximal_bundle),
+}
+
+
+class Solution(NamedTuple):
+    best: Certificate
+    """The point with the lowest primal objective."""
+    witness: Dual
+    """The point with the highest dual objective."""
+    info: Info
+    consistent: jax.Array
+    """False if the bounds contradict each other, which no exact argmax and true kernel allow."""
+
+
+class _Search(NamedTuple):
+    state: Any
+    point: Dual
+    best: Certificate
+    witness: Dual
+    bound: jax.Array
+    steps: jax.Array
+    consistent: jax.Array
+
+
+def solve(
+    key: jax.Array, problem: Problem, solver: Solver, tol: Any, max_steps: Any, valid: Any
+) -> Solution:
+    def is_open(search: _Search) -> jax.Array:
+        return search.best.primal - search.bound > jnp.maximum(tol, search.best.rounding)
+
+    def unfinished(search: _Search) -> jax.Array:
+        return valid & search.consistent & is_open(search) & (search.steps < max_steps)
+
+    def raise_bound(search: _Search, point: Dual, value: jax.Array) -> _Search:
+        witness, bound = select(value > search.bound, (point, value), search[3:5])
+        return search._replace(witness=witness, bound=bound)
+
+    def advance(search: _Search) -> _Search:
+        last = problem.certify(search.point)
+        # A NaN takes the lead, which ends the loop and marks the result.
+        best = select(last.primal >= search.best.primal, search.best, last)
+        slack = 1000 * (last.rounding + best.rounding)
+        # The true output has violation 0, and no dual value exceeds a primal one.
+        consistent = ~(problem.shares @ jnp.minimum(last.hinges, 0) < -slack)
+        search = raise_bound(search._replace(best=best), last.point, last.dual)
+        consistent &= ~(search.bound > best.primal + slack)
+
+        step_key = jax.random.fold_in(key, search.steps + 1)
+        state, point, other = solver.step(step_key, problem, search.state, last, best)
+        if other is not None:
+            value = problem.dual_objective(other, problem.gram.multiply(other.coefficients))
+            search = raise_bound(search, other, value)
+        steps = search.steps + 1
+        return search._replace(state=state, point=point, steps=steps, consistent=consistent)
+
+    # The first turn certifies the starting point, so the oracle is compiled once and not twice.
+    state, point = solver.start(problem)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.certify, point))
+    far = jnp.full_like(point.loss, jnp.inf)
+    first = _Search(
+        state, point, blank._replace(primal=far), point, -far, jnp.int32(-1), jnp.bool_(True)
+    )
+    end = jax.lax.while_loop(unfinished, advance, first)
+    gap = end.best.primal - end.bound
+    info = make_info(
+        valid=valid & end.consistent & jnp.isfinite(gap),
+        converged=gap <= tol,
+        steps=jnp.maximum(end.steps, 0),
+        residual=jnp.maximum(gap, 0),
+        ill_conditioned=end.best.rounding > tol,
+    )
+    return Solution(end.best, end.witness, info, end.consistent)

@@ -1,0 +1,68 @@
+"""A pass over the examples, one at a time, for the block-coordinate solvers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.arrays import PyTree
+from kernax.svm._structured.problem import Certificate, Parts, Problem, row, violation, with_row
+
+
+class Block(NamedTuple):
+    """The dual as a function of one example, divided by that example's share."""
+
+    truth: PyTree
+    scores: Parts
+    gram: jax.Array
+    scale: jax.Array
+
+    def slope(self, direction: Parts) -> jax.Array:
+        return violation(direction, self.scores)
+
+    def curvature(self, direction: Parts) -> jax.Array:
+        unary = jnp.sum(direction.unary * (self.gram @ direction.unary))
+        return self.scale * (unary + jnp.sum(direction.shared**2))
+
+
+def block_gaps(problem: Problem, certificate: Certificate, parts: Parts) -> jax.Array:
+    """Each example's part of the duality gap, before weighting."""
+    return certificate.hinges - jax.vmap(violation)(parts, problem.scores(certificate))
+
+
+def sweep(
+    key: jax.Array,
+    problem: Problem,
+    certificate: Certificate,
+    state: tuple[Parts, Any],
+    update: Callable[[Block, Parts, Any], tuple[Parts, Any]],
+) -> tuple[Parts, Any]:
+    """Apply `update` to n examples' rows of `state`.
+
+    Examples are drawn in proportion to their part of the gap, as in Osokin, Alayrac, Lukasewitz,
+    Dokania and Lacoste-Julien, ICML 2016, so that those that are settled cost nothing.
+    """
+    gram, point, n = problem.gram, certificate.point, len(problem.shares)
+    gaps = problem.shares * jnp.maximum(block_gaps(problem, certificate, state[0]), 0)
+    # Evenly spaced draws miss no example whose gap is above the mean.
+    offset, shuffle = jax.random.split(key)
+    ends = jnp.cumsum(gaps)
+    draws = (jnp.arange(n) + jax.random.uniform(offset, dtype=ends.dtype)) / n * ends[-1]
+    order = jax.random.permutation(shuffle, jnp.minimum(jnp.searchsorted(ends, draws), n - 1))
+
+    def visit(step: jax.Array, carry: Any) -> Any:
+        state, old, expansion, shared = carry
+        i = order[step]
+        slots, scale = problem.slots[i], problem.shares[i] / problem.regularization
+        band, local = gram.band(slots)
+        scores = Parts(band @ expansion, shared, jnp.ones_like(scale))
+        new = update(Block(problem.truth(i), scores, local, scale), *old)
+        expansion = gram.add(expansion, slots, scale * (new[0].unary - old[0].unary))
+        shared += scale * (new[0].shared - old[0].shared)
+        # Reading the next row after the write lets XLA update the state in place.
+        state = with_row(state, i, new)
+        return state, row(state, order[jnp.minimum(step + 1, n - 1)]), expansion, shared
+
+    start = state, row(state, order[0]), gram.expansion(point.coefficients), point.shared
+    return jax.lax.fori_loop(0, n, visit, start)[0]
