@@ -13,9 +13,24 @@ import kernax as kx
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--optimized", action="store_true", help="compile every test as users do")
+
+
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, np=np, kx=kx)
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly(request):
+    """Most tests are tiny and spend their time compiling, which XLA's optimiser doubles.
+
+    Tests on real data, and those marked `optimized`, run the code that users get.
+    """
+    full = "dataset" in request.fixturenames or request.node.get_closest_marker("optimized")
+    full = full or request.config.getoption("--optimized")
+    jax.config.update("jax_disable_most_optimizations", not full)
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def as_array(name: str, value: ArrayLike) -> Any:
     if not real:
         raise TypeError(
             f"{name} must hold real numbers, but has type {value.dtype}. "
-            "Encode it as numbers first."
+            "Encode it as numbers first; kx.kernels.encode_strings takes texts as points."
         )
     return value
 

@@ -53,6 +53,7 @@ def test_decisions_on_real_and_random_data(name, dataset):
         assert -1e-5 <= ours.duality_gap / abs(ours.objective) < 2e-3
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("name", MACHINES)
 def test_decisions_in_float64_without_a_stored_matrix(name, x64):
     x, y, weights, new = random_problem(1, n=2100)
