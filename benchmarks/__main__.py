@@ -1,4 +1,4 @@
-"""Measure kernax beside its peers. A full, unfiltered run rewrites docs/performance.md."""
+"""Measure kernax beside its peers. Each full-size row is written to docs/performance.md."""
 
 import argparse
 import sys
@@ -21,19 +21,16 @@ def main():
         parser.error(f"no benchmark has {options.filter!r} in its name")
 
     print(report.HEADER, flush=True)
-    rows = []
     for benchmark in chosen:
         try:
             results = harness.measure(benchmark.name, quick=options.quick)
         except harness.Unavailable as reason:
             print(f"skipped {benchmark.name}: {reason}", file=sys.stderr)
             continue
-        rows.append(report.row(benchmark, results, targets=not options.quick))
-        print(rows[-1], flush=True)
-
-    if not options.quick and not options.filter and len(rows) == len(chosen):
-        report.publish(rows)
-        print(f"wrote {report.PAGE}")
+        row = report.row(benchmark, results, targets=not options.quick)
+        print(row, flush=True)
+        if not options.quick:
+            report.publish(row, harness.all_benchmarks())
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ OURS = "kernax"
 
 # OpenMP and BLAS threads spin for a while after their work, and would slow the next entry.
 _REST_SECONDS = 0.15
+# An entry is not repeated once its warm calls have taken this long.
+_ENOUGH_SECONDS = 4
 
 
 class Unavailable(Exception):
@@ -97,13 +99,15 @@ def measure(name, *, quick):
         workers += [_Worker(name, peer, quick) for peer in workers[0].entries if peer != OURS]
         results = {worker.entry: worker.ask("first") for worker in workers}
         # Short rows repeat more often, since they are noisier.
-        seconds, most = (0, 1) if quick else (8, 15)
+        seconds, most = (0, 1) if quick else (3, 15)
         deadline = time.perf_counter() + seconds
         for repeat in range(most):
             if repeat >= 3 and time.perf_counter() > deadline:
                 break
             for worker in workers:
-                results[worker.entry].repeats.append(worker.ask("warm"))
+                repeats = results[worker.entry].repeats
+                if sum(repeats) < _ENOUGH_SECONDS:
+                    repeats.append(worker.ask("warm"))
         return results
     finally:
         for worker in workers:

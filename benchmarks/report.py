@@ -53,15 +53,20 @@ def machine():
     return f"Measured on {hardware}, with Python {platform.python_version()}, {packages}."
 
 
-def publish(rows):
-    """Replace this back end's table, so that a run on a GPU leaves the CPU's figures alone."""
+def publish(new_row, names):
+    """Put a row into this back end's table, which keeps the rows `names` in that order."""
     backend = jax.default_backend()
     start, end = f"<!-- {backend} table -->", f"<!-- end of {backend} table -->"
     page = PAGE.read_text(encoding="utf-8")
     if start not in page:
         page += f"\n## {backend.upper()}\n\n{start}{end}\n"
-    table = "\n".join([start, machine(), "", HEADER, *rows, "", end])
-    PAGE.write_text(page.partition(start)[0] + table + page.partition(end)[2], encoding="utf-8")
+    before, _, rest = page.partition(start)
+    old, _, after = rest.partition(end)
+    # Figures from another machine or other versions do not share a table.
+    lines = [*(old.splitlines() if machine() in old else []), new_row]
+    rows = {line[2:].partition(" | ")[0]: line for line in lines}
+    table = [start, machine(), "", HEADER, *(rows[name] for name in names if name in rows), "", end]
+    PAGE.write_text(before + "\n".join(table) + after, encoding="utf-8")
 
 
 def _verdict(target, met):
