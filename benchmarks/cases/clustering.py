@@ -102,7 +102,7 @@ lloyd_row(131_072, 64, 256)
 kmeans_row("blobs 100,000 × 2", lambda: blobs(100_000, 2, 100, 20)[0], 100, 2)
 kmeans_row("shuttle 58,000 × 9", lambda: real("shuttle")[0], 8, 8)
 kmeans_row("letter 20,000 × 16", lambda: real("letter")[0], 26, 8)
-kmeans_row("blobs 40,000 × 32", lambda: blobs(40_000, 32, 1024, 1)[0], 1024, 1)
+kmeans_row("blobs 16,000 × 32", lambda: blobs(16_000, 32, 1024, 1)[0], 1024, 1)
 kmeans_row("usps 9,298 × 256", lambda: real("usps")[0], 64, 3)
 kmeans_row("blobs 10,000 × 784", lambda: blobs(10_000, 784, 40, 0.2)[0], 10, 3)
 

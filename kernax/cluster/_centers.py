@@ -76,7 +76,7 @@ def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: j
 
 
 def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
-    blocks = split_blocks((weights, labels), _SUM_ROWS, zeros=True)
+    blocks = split_blocks((weights, labels), _SUM_ROWS // 8, zeros=True)
     return sum_blocks(
         lambda b: jax.lax.optimization_barrier(jax.ops.segment_sum(b[0], b[1], k)), blocks
     )

@@ -12,7 +12,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record
-from kernax._core.status import Info, nan_unless, report
+from kernax._core.status import Info, Status, nan_unless, report
 from kernax.cluster._components import null_vectors
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import as_n_clusters
@@ -155,10 +155,15 @@ def _lowest_pairs(
         init = jnp.where(enough, exact, init)
     limits = limits._replace(max_steps=limits.max_steps - steps)
     pairs = solve_eigenpairs(lambda v: v - half_laplacian(v), n, k, init=init, **limits._asdict())
-    info = pairs.info.replace(steps=pairs.info.steps + steps)
-    # 1 - μ keeps few digits of a tiny eigenvalue, and the Laplacian's own quotient keeps more.
+    # The solver's quotient is a long sum of like terms that comes to nearly 1, so it keeps few
+    # digits of a tiny eigenvalue or residual. The Laplacian's own keeps more.
     vectors, rough = pairs.eigenvectors, 2 - 2 * pairs.eigenvalues
-    values = 2 * jnp.sum(vectors * half_laplacian(vectors), axis=0) / jnp.sum(vectors**2, axis=0)
+    images = half_laplacian(vectors)
+    values = 2 * jnp.sum(vectors * images, axis=0) / jnp.sum(vectors**2, axis=0)
+    residual = jax.lax.stop_gradient(images - vectors * values[None] / 2)
+    residual = jnp.minimum(pairs.info.residual, jnp.linalg.norm(residual, axis=0).max())
+    status = jnp.where(residual <= limits.tol, np.int32(Status.CONVERGED), pairs.info.status)
+    info = Info(status, pairs.info.steps + steps, residual)
     return _with_value(rough, jax.lax.cummax(jnp.maximum(values, 0))), vectors, info
 
 
