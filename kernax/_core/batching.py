@@ -43,9 +43,10 @@ def solve_apart(solver: Callable[[], T]) -> T:
     """
     # Tracing turns whatever the solver closes over into arguments, even within a user's kernel.
     program, shapes = jax.make_jaxpr(solver, return_shape=True)()
+    jaxpr = program.jaxpr  # `run` must not hold on to the traced constants.
 
     def run(constants: list[Any]) -> list[Any]:
-        return jax.extend.core.jaxpr_as_fun(program.replace(consts=constants))()
+        return jax.extend.core.jaxpr_as_fun(jax.extend.core.ClosedJaxpr(jaxpr, constants))()
 
     if jax.default_backend() == "cpu":
         run = jax.custom_batching.sequential_vmap(run)

@@ -77,6 +77,13 @@ def require_finite_result(name: str, finite: Any) -> None:
         )
 
 
+def require_single(info: Info) -> None:
+    if np.ndim(info.status):
+        raise ValueError(
+            "This is a batch of models. Use it as in jax.vmap(lambda m: m.predict(x))(models)."
+        )
+
+
 def report(name: str, info: Info) -> None:
     """Tell the caller of the function `name` about a concrete outcome that is not `CONVERGED`."""
     if is_traced(info.status):

@@ -11,7 +11,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import Record
-from kernax._core.status import Info, report
+from kernax._core.status import Info, report, require_single
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import multiply, repeated_multiply, usable_points
@@ -35,6 +35,7 @@ class KernelPCA(Record):
 
     def transform(self, x: Points) -> jax.Array:
         """The `(m, k)` coordinates of new points, centred with the fitted points' mean."""
+        require_single(self.info)
         return self.function.replace(kernel=self._recentered)(x) - self._offset[None]
 
 
@@ -53,7 +54,8 @@ def kernel_pca(
     It finds the leading eigenpairs (λ, v) of the centred Gram matrix, and embeds the points as
     v√λ. A step costs O(n²) kernel values, and memory is O(n · n_components) beside a cache of
     at most 256 MB. Components beyond
-    the data's rank are 0. See Schölkopf, Smola and Müller, Neural Computation 10 (1998).
+    the data's rank, or lost in the
+    first one's rounding, are 0. See Schölkopf, Smola and Müller, Neural Computation 10 (1998).
 
     Args:
         kernel: any kernel.

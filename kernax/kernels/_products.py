@@ -128,5 +128,6 @@ def usable_points(kernel: Kernel, x: Points, weights: Any) -> tuple[Points, jax.
 
     The input is invalid unless `kept | (weights == 0)` holds throughout.
     """
-    kept = jnp.isfinite(kernel._diagonal(x))
+    # Without the barrier, XLA spends seconds folding a constant diagonal of a million rows.
+    kept = jax.lax.optimization_barrier(jnp.isfinite(kernel._diagonal(x)))
     return replace_rows(kept, x, weights), kept

@@ -81,7 +81,9 @@ def leading_subspace(
         rounding = rounding_level(state.values, scale)
         residual = relative_residual(state.residuals[:, :k], state.values[:k], rounding, tol)
         # The margin is for the rounding that the images gather, which is checked afterwards.
-        return (state.step == 0) | ((residual > 0.75 * tol) & (state.step < max_steps))
+        # A start may span the wrong eigenvectors exactly, so its random columns get a few steps.
+        going = (residual > 0.75 * tol) | (state.step < _BLOCKS)
+        return (state.step == 0) | (going & (state.step < max_steps))
 
     start = _noise((n, block), 0, dtype)
     start = start if init is None else start.at[:, :k].set(init)

@@ -13,7 +13,7 @@ from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.points import Points
 from kernax._core.record import Record
-from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax.kernels._inputs import check_sample
 from kernax.svm._labels import class_totals, decode_labels, encode_labels
 from kernax.svm._models import Classifier
@@ -65,6 +65,7 @@ def calibrate(
      [0.33 0.67]]
     """
     require_type("model", model, Classifier, "kx.svm.svc(kernel, x, y)")
+    require_single(model.info)
     checks = Checks()
     x, weights, _ = check_sample(checks, model._expansion.kernel, x, weights)
     classes, labels = encode_labels(checks, y, weights, model.classes)

@@ -74,7 +74,7 @@ def weigh_classes(
             totals > 0, (totals > 0).sum() * totals, np.inf
         )
     else:
-        if isinstance(class_weights, Mapping):
+        if hasattr(class_weights, "items"):  # A dict, or a pandas Series.
             class_weights = _in_class_order(class_weights, classes)
         factors = on_host(as_real("class_weights", class_weights))
         if factors.shape != (k,):
@@ -141,7 +141,8 @@ def _in_class_order(class_weights: Mapping[Any, Any], classes: Any) -> list[Any]
         raise TypeError("class_weights must be an array in sorted order when classes is traced.")
     ordered: list[Any] = [1.0] * len(classes)
     for label, factor in class_weights.items():
-        if not np.any(classes == label):
+        matches = classes == (classes.dtype.type(label) if classes.dtype.kind == "f" else label)
+        if not matches.any():
             raise ValueError(f"class_weights names {label!r}, which is not in {classes}.")
-        ordered[int(np.argmax(classes == label))] = factor
+        ordered[int(matches.argmax())] = factor
     return ordered

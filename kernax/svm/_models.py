@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import as_size, is_traced
+from kernax._core.arrays import as_size, is_traced, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import Record, data
 from kernax._core.select import marked_first
-from kernax._core.status import Info, Status, nan_unless, require_finite_result
+from kernax._core.status import Info, Status, nan_unless, require_finite_result, require_single
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
@@ -71,6 +71,7 @@ class Model(Record):
     @property
     def w(self) -> jax.Array:
         """A linear kernel's primal weights: `(d,)`, or `(d, n_machines)`."""
+        require_single(self.info)
         if type(self._expansion.kernel) is not Linear:
             raise AttributeError(
                 f"w exists for Linear() alone, but the kernel is {self._expansion.kernel}. "
@@ -89,12 +90,8 @@ class Model(Record):
 
         A traced model needs `size`, and becomes `INVALID_INPUT` if its support is larger.
         """
-        checks, n_support = (
-            Checks(),
-            self.support.sum()
-            if is_traced(self.support)
-            else int(np.sum(np.asarray(self.support))),
-        )
+        require_single(self.info)
+        checks, n_support = Checks(), on_host(self.support).sum()
         if size is None and is_traced(n_support):
             raise TypeError("compact needs size= when the model is traced: shapes are static.")
         size = as_size("size", n_support if size is None else size, minimum=0)
@@ -105,10 +102,7 @@ class Model(Record):
         return _compact(self, size, checks.valid)
 
     def _on_points(self, x: Points, output: str) -> jax.Array:
-        if self.info.status.ndim:
-            raise ValueError(
-                "This is a batch of models. Use it as jax.vmap(lambda m: m.predict(x))(models)."
-            )
+        require_single(self.info)
         x, finite = check_points(self._expansion.kernel, "x", x, like=self._expansion.points)
         values, sound = _outputs(self, x, finite, output, is_eager(self._expansion, x))
         require_finite_result("The model", sound)

@@ -81,6 +81,7 @@ def fit_classifier(
             start *= 2 * problem.totals[0] / jnp.maximum(jnp.abs(start).sum(), 1e-30)
         machine = fit_machine(gram, problem, start, setting.limits)
         verdict = sides[1].astype(weights.dtype) - sides[0]
+        verdict *= 1 if labelled.pair_size else 1e9  # One-vs-rest compares sizes, not signs.
         return machine._replace(
             thresholds=jnp.where(sides.all(), machine.thresholds.mean(), verdict)
         )

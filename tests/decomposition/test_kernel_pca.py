@@ -85,7 +85,16 @@ def test_step_limit_warns_and_a_warm_start_saves_steps():
     model = kernel_pca(Gaussian(), x, 3)
     with pytest.warns(kx.ConvergenceWarning, match="MAX_STEPS"):
         kernel_pca(Gaussian(), x, 3, max_steps=1)
-    assert kernel_pca(Gaussian(), x, 3, init=model.embedding).info.steps < model.info.steps / 2
+    assert kernel_pca(Gaussian(), x, 3, init=model.embedding).info.steps < model.info.steps
+
+
+def test_a_warm_start_does_not_hide_a_larger_component():
+    x = np.random.default_rng(0).normal(size=(500, 3))
+    x = np.linalg.qr(x - x.mean(0))[0] * [30, 20, 10]
+    start = kernel_pca(Linear(), x, 1).embedding
+    np.testing.assert_allclose(
+        kernel_pca(Linear(), x * [1, 2, 1], 1, init=start).eigenvalues, 1600, 1e-5
+    )
 
 
 def test_refusals():

@@ -4,7 +4,9 @@ import warnings
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.svm import SVC
 
 import kernax as kx
 from kernax.kernels import Gaussian, Linear, Precomputed
@@ -43,6 +45,49 @@ def test_unscaled_features_converge_or_say_so():
             scores = signs - x @ (x.T @ beta)
             gap = scores[beta < (y == 1) - 1e-5].max() - scores[beta > (y == 1) - 1 + 1e-5].min()
             assert gap < 1e-2
+
+
+def overlapping(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 2)).astype(np.float32)
+    return x, (x[:, 0] + 0.7 * rng.normal(size=60) > 0).astype(int)
+
+
+@pytest.mark.filterwarnings("ignore:svc ended with ILL_CONDITIONED")
+@pytest.mark.parametrize("C", [10, 100])
+def test_a_tolerance_below_rounding_does_not_cycle(C):
+    for x, y in map(overlapping, range(10)):
+        model = svc(L, x.round(), y, C=C, tol=1e-5, max_steps=10**5)
+        assert model.info.steps < 10**5
+        assert model.info.residual < 1e-3
+        assert abs(model.dual_coefficients.sum()) < 1e-5 * C
+
+
+def test_a_start_with_huge_coefficients_leaves_no_trace():
+    x, y = overlapping(0)
+    start = 1e6 * (2 * y - 1) * np.random.default_rng(0).uniform(size=60)
+    model = svc(Gaussian(0.1), x, y, C=1e6, init=start)
+    expected = SVC(C=1e6, gamma=50, tol=1e-9).fit(x, y).decision_function(x)
+    np.testing.assert_allclose(model.decision_function(x), expected, atol=2e-3)
+
+
+def test_one_vs_rest_never_predicts_an_absent_class():
+    x, _ = overlapping(0)
+    y = np.digitize(x[:, 0], [-0.5, 0.5])
+    model = svc(L, x, y, C=100, classes=[0, 1, 2, 3], multiclass="one_vs_rest")
+    assert set(model.predict(overlapping(1)[0]).tolist()) == {0, 1, 2}
+
+
+def test_class_weights_go_by_label():
+    x, y = overlapping(0)
+    expected = svc(L, x, y, weights=1 + 4 * y).intercept
+    assert svc(L, x, y, class_weights=pd.Series({1: 5.0, 0: 1.0})).intercept == expected
+    assert svc(L, x, y / 10, class_weights={np.float64(0.1): 5}).intercept == expected
+
+
+def test_no_tracer_leaks():
+    with jax.checking_leaks():
+        jax.eval_shape(lambda C: svc(G, [0, 1, 2], [0, 1, 1], C=C), 1.0)
 
 
 def test_equal_points_with_opposite_labels():

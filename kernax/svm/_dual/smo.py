@@ -17,7 +17,7 @@ from kernax.svm._dual.problem import Problem
 class _State(NamedTuple):
     beta: jax.Array
     scores: jax.Array
-    gap: jax.Array  # before the last step
+    gap: jax.Array  # before the last step, or 0 if rounding left no step to take
     steps: jax.Array
 
 
@@ -80,14 +80,17 @@ def _pair_step(problem: Problem, gram: jax.Array, diagonal: jax.Array, state: _S
 
     ceiling, floor = _next_stop(problem, beta, i, up=True), _next_stop(problem, beta, j, up=False)
     room_up, room_down = ceiling - _at(beta, i), _at(beta, j) - floor
-    length = jnp.minimum(_at(slopes / curvatures, j), jnp.minimum(room_up, room_down))
+    length = _at(slopes / curvatures, j)
+    # Take a step that the larger variable can represent, or the sum of the two would drift.
+    larger = jnp.maximum(jnp.abs(_at(beta, i)), jnp.abs(_at(beta, j)))
+    length = jnp.minimum((larger + length) - larger, jnp.minimum(room_up, room_down))
     # A variable that reaches its bound is set to it, since adding the room might round past it.
     raised = jnp.where(length >= room_up, ceiling, _at(beta, i) + length)
     lowered = jnp.where(length >= room_down, floor, _at(beta, j) - length)
     places = jnp.where(length > 0, jnp.arange(len(beta)), -1)
     beta = jnp.where(places == i, raised, jnp.where(places == j, lowered, beta))
     scores = scores - length * (_at(gram, i) - _at(gram, j))
-    return _State(beta, scores, _largest(slopes), state.steps + 1)
+    return _State(beta, scores, _largest(slopes) * (length > 0), state.steps + 1)
 
 
 def _single_step(problem: Problem, gram: jax.Array, diagonal: jax.Array, state: _State) -> _State:

@@ -51,7 +51,8 @@ class _Descent(NamedTuple):
     only: Any  # `marked_first(active)`, or None without shrinking
     recent: jax.Array  # the newer half of the last working set
     steps: jax.Array
-    rounds: jax.Array
+    rounds: jax.Array  # since the last refresh
+    patience: jax.Array  # the rounds left for a gap that may be nothing but rounding
     going: jax.Array
 
 
@@ -120,6 +121,7 @@ def solve(
             recent=chosen[len(chosen) - len(state.recent) :],
             steps=state.steps + steps,
             rounds=state.rounds + 1,
+            patience=state.patience - (now.gap < 4 * now.rounding),
             # Changes in the last place alone could go on for ever.
             going=jnp.any(jnp.abs(new - old) > jnp.finfo(old.dtype).eps * jnp.abs(old)),
         )
@@ -139,7 +141,8 @@ def solve(
                 )
             return jax.lax.cond(
                 (now.gap > jnp.where(state.rounds > 0, slack, 1) * goal)
-                & (state.steps < max_steps),
+                & (state.steps < max_steps)
+                & (state.patience > 0),
                 lambda: one_round(state, now, goal),
                 lambda: state._replace(going=jnp.bool_(False)),
             )
@@ -148,6 +151,10 @@ def solve(
 
     def refresh_and_descend(carry: tuple[_Descent, jax.Array, jax.Array]) -> Any:
         last, known, scores = carry  # `scores` are those of the β `known`.
+        # Start anew if β has shrunk, since the scores and the sums carry the larger one's rounding.
+        anew = jnp.abs(known).sum() > 2 * jnp.abs(last.beta).sum()
+        last = last._replace(beta=jnp.where(anew, problem.feasible(last.beta), last.beta))
+        known, scores = jnp.where(anew, 0, known), jnp.where(anew, problem.targets, scores)
         scores = scores - matrix.times(last.beta - known, scored)
         fresh = last._replace(
             scores=scores, active=live, rounds=jnp.int32(0), going=jnp.bool_(True)
@@ -158,19 +165,20 @@ def solve(
         return end._replace(going=moved.any()), last.beta, scores
 
     first = _Descent(
-        beta=problem.feasible(start),
+        beta=start,
         scores=problem.targets,
         active=live,
         only=scored,
         recent=jnp.arange(_working_size(n) // 2 if _working_size(n) < n else 0, dtype=np.int32),
         steps=jnp.int32(0),
         rounds=jnp.int32(0),
+        patience=jnp.int32(20 + n // 16),
         going=jnp.bool_(True),
     )
     last, beta, scores = jax.lax.while_loop(
         lambda carry: carry[0].going,
         refresh_and_descend,
-        (first, jnp.zeros_like(start), problem.targets),
+        (first, jnp.full_like(start, jnp.inf), problem.targets),
     )
     now = standing(beta, scores, live)
     unit = jnp.where(live.any(), now.unit, 1)
