@@ -64,17 +64,19 @@ def solve(
         last = problem.certify(search.point)
         # A NaN takes the lead, which ends the loop and marks the result.
         best = select(last.primal >= search.best.primal, search.best, last)
-        slack = 1000 * (last.rounding + best.rounding)
-        # The true output has violation 0, and no dual value exceeds a primal one.
-        consistent = ~(problem.shares @ jnp.minimum(last.hinges, 0) < -slack)
         search = raise_bound(search._replace(best=best), last.point, last.dual)
-        consistent &= ~(search.bound > best.primal + slack)
 
         step_key = jax.random.fold_in(key, search.steps + 1)
         state, point, other = solver.step(step_key, problem, search.state, last, best)
         if other is not None:
             value = problem.dual_objective(other, problem.gram.multiply(other.coefficients))
             search = raise_bound(search, other, value)
+
+        # The true output has violation 0, and no dual value exceeds a primal one.
+        excess = jnp.maximum(
+            problem.shares @ jnp.maximum(-last.hinges, 0), search.bound - best.primal
+        )
+        consistent = ~(excess > 1000 * (last.rounding + best.rounding))
         steps = search.steps + 1
         return search._replace(state=state, point=point, steps=steps, consistent=consistent)
 
