@@ -254,9 +254,10 @@ def test_on_handwriting_a_chain_beats_letters_and_a_cubic_kernel_beats_a_linear_
 
     train, test = words(dataset("ocr_words"))
     train, test = [part[::4] for part in train], [part[::20] for part in test]
-    linear, cubic = Linear(), Polynomial(3, scale=1 / 16)
+    # Both kernels in one form, so that the chain is compiled once.
+    linear, cubic = (a * Linear() + (1 - a) * Polynomial(3, scale=1 / 16) for a in (1, 0))
     letters, chain, cubic_chain = (
         accuracy(read_words(kernel, chain, train, test, 0.1, tol=0.3), test)
-        for kernel, chain in [(linear, False), (linear, True), (cubic, True)]
+        for kernel, chain in [(Linear(), False), (linear, True), (cubic, True)]
     )
     assert 0.55 < letters < chain - 0.02 < cubic_chain - 0.04
