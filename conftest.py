@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 import pytest
 
@@ -17,6 +18,13 @@ def pytest_addoption(parser):
     parser.addoption("--optimized", action="store_true", help="compile every test as users do")
 
 
+def pytest_configure(config):
+    # These halve the time to compile. XLA aborts on a flag that it does not know.
+    if not config.getoption("--optimized") and jaxlib.__version__.startswith("0.10."):
+        quick = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ["XLA_FLAGS"] = f"{quick} {os.environ.get('XLA_FLAGS', '')}"
+
+
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, np=np, kx=kx)
@@ -26,7 +34,7 @@ def _doctest_names(doctest_namespace):
 def _compile_quickly(request):
     """Most tests are tiny and spend their time compiling, which XLA's optimiser doubles.
 
-    Tests on real data, and those marked `optimized`, run the code that users get.
+    Tests on real data, and those marked `optimized`, run for long enough to repay it.
     """
     full = "dataset" in request.fixturenames or request.node.get_closest_marker("optimized")
     full = full or request.config.getoption("--optimized")
