@@ -86,7 +86,7 @@ def rows(
         benchmark(f"{machine.upper()} predict, {name}", quality=quality, speedup=15)(prediction)
 
 
-rows("magic 19,020 × 10", magic, 0.1, C=10, speedup=4, predict=True)
+rows("magic 19,020 × 10", magic, 0.1, C=10, speedup=4)
 rows("a9a 20,000 × 123", lambda: split("a9a", scale=False, rows=20_000), 1 / 123, C=1, speedup=4)
 rows("letter 16,000 × 16, 26 classes", lambda: split("letter"), 4, C=16, speedup=2, predict=True)
 rows("shuttle 43,500 × 9, 7 classes", lambda: split("shuttle"), 8, C=2048, speedup=2)

@@ -24,10 +24,10 @@ from kernax._core.blocks import (
     tile_shape,
 )
 from kernax._core.distances import without_needless_guards
-from kernax._core.points import Points, count, point_size, rows_at
+from kernax._core.points import Points, count, rows_at
 from kernax._core.select import marked_first
 from kernax._core.weights import replace_rows
-from kernax.kernels._kernel import Kernel, is_built_in
+from kernax.kernels._kernel import Kernel
 
 
 def dense(kernel: Kernel, rows: PyTree, cols: PyTree) -> jax.Array:
@@ -103,15 +103,10 @@ def multiply_sparse(
 
 
 def repeated_multiply(kernel: Kernel, rows: PyTree, cols: PyTree) -> Callable[[Any], jax.Array]:
-    """`multiply` for a loop that is not differentiated. It keeps up to 256 MB of costly values."""
+    """`multiply` for a loop that is not differentiated. It keeps a matrix of up to 256 MB."""
     kernel, rows, cols = jax.lax.stop_gradient((kernel, rows, cols))
-    # With few features, a value is computed about as fast as it is read from memory.
-    cheap = is_built_in(kernel) and point_size(cols) <= 32
-    if (
-        cheap
-        or kernel._factors(rows, cols)
-        or count(rows) * count(cols) * float_dtype().itemsize > 2**28
-    ):
+    too_large = count(rows) * count(cols) * float_dtype().itemsize > 2**28
+    if too_large or kernel._factors(rows, cols):
         return partial(multiply, kernel, rows, cols)
     return partial(jnp.matmul, without_needless_guards(partial(dense, kernel), rows, cols))
 
