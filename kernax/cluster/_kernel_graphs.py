@@ -192,7 +192,5 @@ def _landmark_graph(key: jax.Array, kernel: Kernel, sample: Sample, m: int, vali
 
 def _vertices(kernel: Kernel, sample: Sample, valid: Any) -> tuple[Any, Any, Kernel, Points, Any]:
     x, usable = usable_points(kernel, sample.x, sample.weights)
-    # A constant diagonal would be reduced at compile time, which takes seconds for 10⁶ points.
-    usable = jax.lax.optimization_barrier(usable)
     valid &= jnp.all(usable | (sample.weights == 0))
     return sample.weights, valid, kernel, x, usable & sample.kept
