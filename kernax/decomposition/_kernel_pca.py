@@ -15,11 +15,11 @@ from kernax._core.points import Points, count
 from kernax._core.status import report
 from kernax.decomposition._components import KernelPCA
 from kernax.decomposition._sketch import centered_sketch
-from kernax.decomposition._symmetric import symmetric_multiply
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply, usable_points
+from kernax.kernels._products import dense, multiply, usable_points
 from kernax.kernels._sharded import sharded, unsharded
+from kernax.kernels._symmetric import symmetric_multiply
 from kernax.linalg._block_iteration import inner
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
@@ -102,6 +102,9 @@ def _fit(
 
         return operator
 
+    heaviest = gather_rows(mesh, cols, jnp.argmax(weights)[None])
+    column = dense(recentered, rows, heaviest)
+    level = jnp.maximum(column.min(where=weights[:, None] > 0, initial=jnp.inf), 0)
     diagonal = weights * recentered._diagonal(x)
     pairs = solve_eigenpairs(
         centered(partial(multiply, recentered, rows, cols)),
@@ -113,7 +116,7 @@ def _fit(
         init=None if init is None else roots * init,
         scale=jnp.sqrt(count(x)) * diagonal.mean() / 8,
         faint_rows=weights < 1e-6 * weights.max() if weighted else None,
-        faster=centered(symmetric_multiply(recentered, rows, cols, weights)),
+        faster=centered(symmetric_multiply(recentered, rows, cols, level)),
         sketch=centered_sketch(recentered, rows, cols, weights, k),
     )
     coefficients = as_coefficients(pairs.scaled(-0.5))

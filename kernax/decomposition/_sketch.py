@@ -9,9 +9,9 @@ from jax.scipy.linalg import solve_triangular
 from kernax._core.arrays import PyTree
 from kernax._core.points import count, rows_at
 from kernax._core.sampling import n_levels, pick
-from kernax.decomposition._symmetric import is_costly
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense
+from kernax.kernels._symmetric import is_costly
 from kernax.linalg._block_iteration import Sketch, _noise, block_size
 
 # On 8,000 rows this rank costs about one product with the Gram matrix, and saves two or three.

@@ -3,10 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.decomposition import KernelPCA
-from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
-from kernax.decomposition import _symmetric, kernel_pca
+from kernax.decomposition import kernel_pca
 from kernax.kernels import Gaussian, Linear, Precomputed
 
 SQUARE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], np.float32)
@@ -38,18 +37,6 @@ def test_a_component_that_the_sketch_lacks_is_found():
         expected = np.linalg.eigvalsh(np.diag(totals) - np.outer(totals, totals) / totals.sum())
         model = kernel_pca(Gaussian(), x, 1, weights=sizes[cluster])
         np.testing.assert_allclose(model.eigenvalues, expected[-1], rtol=1e-4)
-
-
-def test_half_of_the_tiles_give_the_product_without_a_cache(monkeypatch):
-    monkeypatch.setattr(_symmetric, "CACHE_BYTES", 0)
-    x, kernel = np.random.default_rng(0).normal(size=(2100, 2)).astype(np.float32), Gaussian()
-    x -= x.mean(0, float)
-
-    @jax.jit
-    def product(x):
-        return _symmetric.symmetric_multiply(kernel, *kernel._prepare(x, x), jnp.ones(2100))(x)
-
-    np.testing.assert_allclose(product(x), rbf_kernel(x, gamma=0.5) @ x, atol=1e-3)
 
 
 def test_components_beyond_the_rank_are_zero():
