@@ -11,9 +11,12 @@ for kernax and one for each peer:
 Each entry lives in a process of its own, so that its first call is cold and its peak memory is
 its own. The processes take turns, so that a change in the machine's speed meets them all. Import
 a peer inside its entry's `run`, or its memory counts against the others.
+
+A target that involves no peer is a `check`, which does its own measuring in a fresh process.
 """
 
 import importlib
+import importlib.util
 import multiprocessing
 import pkgutil
 import resource
@@ -21,6 +24,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +38,8 @@ OURS = "kernax"
 _REST_SECONDS = 0.15
 # An entry is not repeated once its warm calls have taken this long.
 _ENOUGH_SECONDS = 4
+# A rehearsed peer's first call counts as warm if it takes this long and compiles nothing.
+_LONG_SECONDS = 1
 
 
 class Unavailable(Exception):
@@ -50,6 +56,10 @@ class Entry:
     """Work that `run` needs and that is not timed, such as fitting a model to predict with."""
     scale: float = 1
     """The whole job's time over that of `run`, if `run` does a known part of it."""
+    needs: str | None = None
+    """A package without which this peer is left out."""
+    rehearse: bool = True
+    """Whether this peer first runs the quick size, to import, compile and start its threads."""
 
 
 @dataclass(frozen=True)
@@ -59,26 +69,37 @@ class Benchmark:
     """Takes `quick`, which asks for a size that runs in a second or so."""
     quality: str
     """What the entries' scores mean."""
-    speedup: float | dict[str, float] | None
-    """The target: the fastest peer's warm time over ours, or that of each peer named."""
+    speedup: float | dict[str, float | None] | None
+    """The target: the fastest peer's warm time over ours, or that of each peer named.
+
+    It is 1 for any peer that is not given one. None beside a peer's name exempts it.
+    """
     gigabytes: float | None
     """The target for our peak memory."""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    run: Callable[[bool], tuple[str, bool]]
+    """Takes `quick`, and gives what it measured and whether that meets the target."""
+    target: str
 
 
 @dataclass
 class Measurement:
     first: float
     gigabytes: float
-    score: float | str
     scale: float
     repeats: list[float] = field(default_factory=list)
+    score: float | str = ""
 
     @property
     def warm(self):
         return self.scale * statistics.median(self.repeats)
 
 
-_registry: dict[str, Benchmark] = {}
+_registry: dict[str, Benchmark | Check] = {}
 
 
 def benchmark(name, *, quality, speedup=None, gigabytes=None):
@@ -89,18 +110,45 @@ def benchmark(name, *, quality, speedup=None, gigabytes=None):
     return register
 
 
+def check(name, *, target):
+    def register(run):
+        _registry[name] = Check(name, run, target)
+        return run
+
+    return register
+
+
 def all_benchmarks():
-    for module in pkgutil.iter_modules(cases.__path__):
-        importlib.import_module(f"{cases.__name__}.{module.name}")
+    for module in _case_modules():
+        importlib.import_module(module)
     return dict(_registry)
 
 
+def _case_modules():
+    return [f"{cases.__name__}.{module.name}" for module in pkgutil.iter_modules(cases.__path__)]
+
+
+def fastest_peer(results):
+    return min(results.keys() - {OURS}, key=lambda name: results[name].warm, default=None)
+
+
+def run_check(name, *, quick):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_run_check, name, quick).result()
+
+
+def _run_check(name, quick):
+    return all_benchmarks()[name].run(quick)
+
+
 def measure(name, *, quick):
-    """Each entry's `Measurement`, ours first."""
+    """Each entry's `Measurement`, ours first. Only ours and the fastest peer's have a score."""
     workers = [_Worker(name, OURS, quick)]
     try:
-        workers += [_Worker(name, peer, quick) for peer in workers[0].entries if peer != OURS]
-        results = {worker.entry: worker.ask("first") for worker in workers}
+        workers += [_Worker(name, peer, quick) for peer in workers[0].receive()]
+        for worker in workers:  # They prepare side by side, and all are done before any is timed.
+            worker.receive()
+        results = {worker.entry: worker.time("first") for worker in workers}
         # Short rows repeat more often, since they are noisier.
         seconds, most = (0, 1) if quick else (3, 15)
         deadline = time.perf_counter() + seconds
@@ -110,7 +158,12 @@ def measure(name, *, quick):
             for worker in workers:
                 repeats = results[worker.entry].repeats
                 if sum(repeats) < _ENOUGH_SECONDS:
-                    repeats.append(worker.ask("warm"))
+                    repeats.append(worker.time("warm"))
+        shown = [w for w in workers if quick or w.entry in (OURS, fastest_peer(results))]
+        for worker in shown:
+            worker.send("score")
+        for worker in shown:
+            results[worker.entry].score = worker.receive()
         return results
     finally:
         for worker in workers:
@@ -119,24 +172,24 @@ def measure(name, *, quick):
 
 class _Worker:
     def __init__(self, name, entry, quick):
-        context = multiprocessing.get_context("spawn")
-        self.entry = entry
+        # Ours starts as a user's program does. A peer's start is not reported, so it is forked.
+        context = multiprocessing.get_context("spawn" if entry == OURS else "forkserver")
+        context.set_forkserver_preload(_case_modules())
+        self.entry, self._rest = entry, 0 if quick else _REST_SECONDS
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end, name, entry, quick))
         self._process.start()
         far_end.close()
-        self.entries = self._receive()
 
-    def ask(self, request):
-        time.sleep(_REST_SECONDS)
+    def time(self, request):
+        time.sleep(self._rest)
+        self.send(request)
+        return self.receive()
+
+    def send(self, request):
         self._pipe.send(request)
-        return self._receive()
 
-    def close(self):
-        self._process.terminate()
-        self._process.join()
-
-    def _receive(self):
+    def receive(self):
         try:
             reply = self._pipe.recv()
         except EOFError:
@@ -145,28 +198,47 @@ class _Worker:
             raise reply
         return reply
 
+    def close(self):
+        self._process.terminate()
+        self._process.join()
 
-def _serve(pipe, name, entry_name, quick):
+
+def _serve(pipe, name, who, quick):
+    build = all_benchmarks()[name].build
     try:
-        entries = all_benchmarks()[name].build(quick)
+        entries = build(quick)
     except Unavailable as reason:
         pipe.send(reason)
         return
-    entry = entries[entry_name]
-    if entry_name == OURS:
+    entry = entries[who]
+    if who == OURS:
+        pipe.send([peer for peer in entries if peer != OURS and _is_installed(entries[peer])])
         jax.devices()  # Starting the back end is no part of a call.
+    elif entry.rehearse and not quick:
+        small = build(True)[who]
+        small.prepare()
+        jax.block_until_ready(small.run())
     jax.block_until_ready(entry.prepare())
-    pipe.send(list(entries))
-    while request := pipe.recv():
+    compilations = []
+    jax.monitoring.register_event_duration_secs_listener(lambda e, *_, **__: compilations.append(e))
+    pipe.send("ready")
+    answer = None
+    while (request := pipe.recv()) != "score":
+        del answer
         start = time.perf_counter()
         answer = jax.block_until_ready(entry.run())
         seconds = time.perf_counter() - start
         if request == "first":
-            gigabytes = _peak_gigabytes(entry_name)
-            pipe.send(Measurement(seconds, gigabytes, entry.score(answer), entry.scale))
+            warm = who != OURS and not quick and not compilations and seconds > _LONG_SECONDS
+            pipe.send(Measurement(seconds, _peak_gigabytes(who), entry.scale, [seconds] * warm))
         else:
             pipe.send(seconds)
-        del answer
+    pipe.send(entry.score(answer))
+    pipe.recv()  # Until it is terminated, which is quicker than an orderly exit.
+
+
+def _is_installed(entry):
+    return entry.needs is None or importlib.util.find_spec(entry.needs) is not None
 
 
 def _peak_gigabytes(entry_name):

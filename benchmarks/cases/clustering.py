@@ -1,7 +1,7 @@
-"""k-means, k-medoids and spectral clustering beside scikit-learn, faiss and FasterPAM."""
+"""k-means, k-medoids and spectral clustering beside scikit-learn, faiss, ott and FasterPAM."""
 
+import functools
 import importlib
-import importlib.util
 import warnings
 
 import jax
@@ -12,12 +12,6 @@ from benchmarks import data
 from benchmarks.harness import OURS, Entry, benchmark
 
 KEY = np.zeros(2, np.uint32)
-
-
-def installed(entries, packages):
-    """`entries` without the peers whose package does not exist on this platform."""
-    missing = [name for name, package in packages.items() if not importlib.util.find_spec(package)]
-    return {name: entry for name, entry in entries.items() if name not in missing}
 
 
 def blobs(n, d, k, spread):
@@ -51,8 +45,26 @@ def scikit_learn(module="sklearn"):
     return importlib.import_module(f"{module}.cluster")
 
 
+def faiss_inertia(x, k, centers=None, **options):
+    import faiss
+
+    model = faiss.Kmeans(x.shape[1], k, min_points_per_centroid=1, **options)
+    model.train(x, init_centroids=centers)
+    return model.assign(x)[0].sum(dtype=float)
+
+
+def compile_ott(x, k):
+    from ott.tools.k_means import k_means
+
+    def fit(key, x):
+        # Its tolerance is absolute. This is the one at which scikit-learn and kernax stop.
+        return k_means(x, k, n_init=1, tol=1e-4 * x.var(axis=0).mean(), rng=key)
+
+    return jax.jit(fit).lower(KEY, x).compile()
+
+
 def lloyd_row(n, d, k):
-    @benchmark(f"Lloyd, 10 steps, {n:,} × {d}, k = {k}", quality="inertia", speedup=1)
+    @benchmark(f"Lloyd, 10 steps, {n:,} × {d}, k = {k}", quality="inertia")
     def build(quick):
         x = blobs(n // 16 if quick else n, d, 1, 0)[0]
 
@@ -60,17 +72,26 @@ def lloyd_row(n, d, k):
             with warnings.catch_warnings(action="ignore", category=kx.ConvergenceWarning):
                 return kx.cluster.lloyd(x, x[:k], max_steps=10, tol=0).inertia
 
-        def peer():
-            return scikit_learn().KMeans(k, init=x[:k], max_iter=10, tol=0).fit(x).inertia_
+        def like_scikit_learn(module):
+            return scikit_learn(module).KMeans(k, init=x[:k], max_iter=10, tol=0).fit(x).inertia_
 
-        return {OURS: Entry(ours, mean), "scikit-learn": Entry(peer, mean)}
+        def with_faiss():
+            return faiss_inertia(x, k, x[:k], niter=10, max_points_per_centroid=len(x))
+
+        return {
+            OURS: Entry(ours, mean),
+            "scikit-learn": Entry(lambda: like_scikit_learn("sklearn"), mean),
+            "intelex": Entry(lambda: like_scikit_learn("sklearnex"), mean, needs="sklearnex"),
+            "faiss": Entry(with_faiss, mean, needs="faiss"),
+        }
 
 
 def kmeans_row(name, load, k, n_seeds):
-    """Whole fits, seeding and final labels included, with every peer at its defaults."""
+    """Whole fits from one start, seeding and final labels included, at each peer's defaults."""
 
     def build(quick, max_steps, peers):
         x = load()[: 2 * k + 2500 if quick else None]
+        by_ott = functools.cache(lambda: compile_ott(x, k))
 
         def ours(seed):
             with warnings.catch_warnings(action="ignore", category=kx.ConvergenceWarning):
@@ -79,31 +100,29 @@ def kmeans_row(name, load, k, n_seeds):
         def like_scikit_learn(module):
             return lambda seed: scikit_learn(module).KMeans(k, random_state=seed).fit(x).inertia_
 
-        def with_faiss(seed):
-            import faiss
+        def entry(fit, **options):
+            return Entry(lambda: list(map(fit, range(1 if quick else n_seeds))), mean, **options)
 
-            model = faiss.Kmeans(x.shape[1], k, seed=seed, min_points_per_centroid=1)
-            model.train(x)
-            return model.assign(x)[0].sum(dtype=float)
-
-        fits = {
-            OURS: ours,
-            "scikit-learn": like_scikit_learn("sklearn"),
-            "intelex": like_scikit_learn("sklearnex"),
-            "faiss": with_faiss,
-        }
-        seeds = range(1 if quick else n_seeds)
         entries = {
-            who: Entry(lambda f=fits[who]: list(map(f, seeds)), mean) for who in (OURS, *peers)
+            OURS: entry(ours),
+            "scikit-learn": entry(like_scikit_learn("sklearn")),
+            "intelex": entry(like_scikit_learn("sklearnex"), needs="sklearnex"),
+            "faiss": entry(lambda seed: faiss_inertia(x, k, seed=seed), needs="faiss"),
+            "ott": entry(
+                lambda seed: by_ott()(np.uint32([0, seed]), x).error,
+                prepare=by_ott,
+                needs="ott",
+                rehearse=False,
+            ),
         }
-        return installed(entries, {"intelex": "sklearnex", "faiss": "faiss"})
+        return {who: entries[who] for who in (OURS, *peers)}
 
-    job = f"{name}, k = {k:,}, {n_seeds} seeds"
-    benchmark(f"k-means, {job}", quality="mean inertia", speedup=1)(
-        lambda quick: build(quick, 300, ["scikit-learn", "intelex", "faiss"])
+    job = f"{name}, k = {k:,}, {n_seeds} seed{'s' * (n_seeds > 1)}"
+    benchmark(f"k-means, {job}", quality="mean inertia")(
+        lambda quick: build(quick, 300, ["scikit-learn", "intelex", "faiss", "ott"])
     )
     # faiss does not run to convergence. Ten steps end at about its inertia, or below.
-    benchmark(f"k-means in 10 steps, {job}", quality="mean inertia", speedup=1)(
+    benchmark(f"k-means in 10 steps, {job}", quality="mean inertia")(
         lambda quick: build(quick, 10, ["faiss"])
     )
 
@@ -141,7 +160,7 @@ def ten_million_rows(quick):
 
 
 def kmedoids_row(n, k):
-    @benchmark(f"k-medoids, letter {n:,} × 16, k = {k}, from points", quality="loss", speedup=1)
+    @benchmark(f"k-medoids, letter {n:,} × 16, k = {k}, from points", quality="loss")
     def build(quick):
         x = real("letter", n // 8 if quick else n)[0]
 
@@ -152,11 +171,10 @@ def kmedoids_row(n, k):
             # It is three times faster on a matrix in Fortran's order.
             return kmedoids.fasterpam(pairwise_distances(x).T, k, random_state=0).loss
 
-        entries = {
+        return {
             OURS: Entry(lambda: kx.cluster.kmedoids(KEY, x, k).loss, mean),
-            "FasterPAM": Entry(peer, mean),
+            "FasterPAM": Entry(peer, mean, needs="kmedoids"),
         }
-        return installed(entries, {"FasterPAM": "kmedoids"})
 
 
 kmedoids_row(5000, 10)

@@ -18,11 +18,13 @@ def product_rate(operations):
 def fresh_memory(entries):
     """The time to allocate and fill a result, which the operating system maps page by page."""
     fill = jax.jit(lambda value: jax.numpy.full(entries, value))
-    return Entry(lambda: fill(1.0), lambda _: "")
+    return Entry(lambda: fill(1.0), lambda _: "", rehearse=False)
 
 
 def share_row(name, m, n, d, function, *, stored=False):
-    @benchmark(f"Limit: {name}, {m:,} × {n:,} × {d}", quality="", speedup={"product rate": 0.7})
+    shares = {"product rate": 0.7, "filling the result": None}
+
+    @benchmark(f"Limit: {name}, {m:,} × {n:,} × {d}", quality="", speedup=shares)
     def build(quick):
         rng = np.random.default_rng(0)
         x, y = (rng.standard_normal((r // 8 if quick else r, d), np.float32) for r in (m, n))
