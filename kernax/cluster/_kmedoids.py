@@ -52,9 +52,9 @@ def kmedoids(
         x: the n points.
         n_clusters: k, at most the number of rows of positive weight.
         metric: "euclidean", "sqeuclidean", "manhattan" or "cosine"; "precomputed", where x[i, j]
-            is the cost of serving i from j; a kernel, for the distance in its feature space,
-            which counts as 0 below about 3√(ε k(x, x)); or a non-negative function of a point
-            and a medoid.
+            is the cost of serving i from j; a non-negative function of a point and a medoid; or a
+            kernel, for the distance in its feature space. That counts as 0 below about
+            3√(ε k(x, x)), and the status is `ILL_CONDITIONED` if rounding may move the loss by 1%.
         weights: `(n,)` counts. A row of weight 0 is never a medoid.
         method: "swap", or "alternate" for the weaker heuristic that makes each cluster's most
             central member its medoid.

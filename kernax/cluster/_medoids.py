@@ -12,9 +12,10 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._centers import cluster_counts
 from kernax.cluster._inputs import as_n_clusters
-from kernax.cluster._metric import Metric, MetricLike, check_metric
+from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, Metric, MetricLike, check_metric
 from kernax.cluster._swaps import Search
 from kernax.kernels._inputs import Sample
 from kernax.kernels._products import dense
@@ -43,7 +44,8 @@ class KMedoids(Record):
         """
         metric, x, sound = self._metric._check_new(x, self._points)
         labels = _predict(metric, x, self._points, sound, self.info.status)
-        if not is_traced(labels) and self.info.converged and (np.asarray(labels) < 0).any():
+        fitted = self.info.status != Status.INVALID_INPUT
+        if not is_traced(labels) and fitted and (np.asarray(labels) < 0).any():
             raise ValueError(
                 f"The dissimilarities of row {np.argmin(labels)} of x must be finite and at "
                 "least 0, but are not."
@@ -127,11 +129,14 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     # A medoid stays in its own cluster, even if an earlier one is its twin.
     at_home = distances[medoids, jnp.arange(k)] <= own[medoids]
     labels = labels.at[medoids].set(jnp.where(at_home, np.arange(k, dtype="i"), labels[medoids]))
-    loss = weights @ jnp.where(labels < 0, 0, own)
-    valid = problem.valid & sound & jnp.all((labels >= 0) | (weights == 0))
-    valid &= jnp.isfinite(loss + search.residual)
+    loss = weights @ jnp.where(labels >= 0, own, jnp.where(weights > 0, jnp.nan, 0))
+    valid = problem.valid & sound & jnp.isfinite(loss + search.residual)
     info = make_info(
-        valid=valid, converged=search.converged, steps=search.steps, residual=search.residual
+        valid=valid,
+        converged=search.converged,
+        steps=search.steps,
+        residual=search.residual,
+        ill_conditioned=_is_blurred(metric, x, weights, medoids[labels], own),
     )
     counts, loss = nan_unless(valid, (cluster_counts(weights, labels, k), loss))
     labels = jnp.where(valid & problem.sample.kept, labels, -1)
@@ -139,11 +144,25 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     return KMedoids(medoids, labels, counts, loss, info, metric._without_data(), points)
 
 
+def _is_blurred(metric: Metric, x: Points, weights: Any, served_by: Any, distances: Any) -> Any:
+    """Whether rounding in the `distances` to the rows `served_by` may move the loss much."""
+    if (errors := metric._rounding(x, distances)) is None:
+        return False
+    same = [jax.vmap(jnp.all)(leaf == leaf[served_by]) for leaf in jax.tree.leaves(x)]
+    exact = jnp.stack(same).all(axis=0) | (weights == 0)  # A medoid's twin is truly at 0.
+    errors, distances = (jnp.where(exact, 0, part) for part in (errors, distances))
+    return weights @ errors > MAX_DOUBT * (weights @ distances)
+
+
 def reported(name: str, model: KMedoids) -> KMedoids:
     if not is_traced(model.info.status) and model.info.status == Status.INVALID_INPUT:
         raise ValueError(
             f"{name} met dissimilarities that are negative or not finite. Check that the metric "
-            "is defined on all of the data and does not overflow."
+            "is defined on all of the data and does not overflow, and that a kernel is positive "
+            "semidefinite."
         )
+    if not is_traced(model.info.status) and model.info.status == Status.ILL_CONDITIONED:
+        warn(f"{name} ended with ILL_CONDITIONED. {TOO_CLOSE}", ConvergenceWarning)
+        return model
     report(name, model.info)
     return model

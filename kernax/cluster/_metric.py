@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, PyTree, as_real, namespace, on_host
+from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.distances import (
+    Vectors,
     manhattan_distances,
     prepare_vectors,
     safe_sqrt,
@@ -24,11 +25,25 @@ from kernax.kernels._kernel import Kernel
 
 MetricLike: TypeAlias = str | Kernel | Callable[[Any, Any], jax.Array]
 
-_NAMES = ("euclidean", "sqeuclidean", "manhattan", "cosine", "precomputed")
+NAMES = ("euclidean", "sqeuclidean", "manhattan", "cosine", "precomputed")
+
+MAX_DOUBT = 0.01
+"""The most that rounding in a kernel's distances may move a score, or a loss as a share of it."""
+TOO_CLOSE = (
+    "The points are so close in the kernel's feature space that rounding hides their distances. "
+    "Shorten its lengthscale, rescale the data or use jax_enable_x64."
+)
 
 
 class Metric(Kernel):
     """`_block(rows, cols)` is the dissimilarity from each point in `rows` to each in `cols`."""
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        return jnp.zeros(count(x), float_dtype())
+
+    def _rounding(self, x: Points, distances: jax.Array) -> jax.Array | None:
+        """The errors in `(n,)` distances from the points to others, if they can be large."""
+        return None
 
     def _check_new(self, x: Points, like: Points) -> tuple["Metric", Points, Any]:
         """The metric to use from new points, the points, and which of them are sound."""
@@ -85,6 +100,9 @@ class _Table(Metric):
     def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
         return jnp.asarray(self.matrix).at[rows[:, None], cols[None, :]].get(mode="clip")
 
+    def _diagonal(self, x: Points) -> jax.Array:
+        return jnp.asarray(self.matrix)[x, x]
+
     def _without_data(self) -> Metric:
         return _Table(self.matrix[:0])
 
@@ -104,16 +122,28 @@ class _InFeatureSpace(Metric):
     kernel: Kernel
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
-        kernel = self.kernel
-        rows, cols = kernel._prepare(x, y)
-        return (rows, kernel._diagonal(x)), (cols, kernel._diagonal(y))
+        def is_vectors(node: Any) -> bool:
+            return isinstance(node, Vectors)
+
+        # The root would magnify the small absolute error that suits a kernel's own values.
+        rows, cols = jax.tree.map(
+            lambda node: node.replace(smooth=False) if is_vectors(node) else node,
+            self.kernel._prepare(x, y),
+            is_leaf=is_vectors,
+        )
+        return (rows, self.kernel._diagonal(x)), (cols, self.kernel._diagonal(y))
 
     def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
         norms = rows[1][:, None] + cols[1][None, :]
         squared = norms - 2 * self.kernel._block(rows[0], cols[0])
-        # Below this it is rounding, which the root would magnify.
-        squared = jnp.where(squared <= 4 * jnp.finfo(norms.dtype).eps * norms, 0, squared)
-        return safe_sqrt(squared)
+        distances = safe_sqrt(jnp.where(squared <= _noise(norms), 0, squared))
+        # Only an indefinite kernel goes this far below 0. Callers refuse a negative distance.
+        return jnp.where(squared < -1e-3 * jnp.abs(norms), -1, distances)
+
+    def _rounding(self, x: Points, distances: jax.Array) -> jax.Array:
+        # Rounding matters only between close points, and their norms are alike.
+        noise = _noise(2 * jnp.abs(self.kernel._diagonal(x)))
+        return jnp.where(noise > 0, noise / (2 * distances + jnp.sqrt(noise)), 0)
 
     def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
         return self.replace(kernel=self.kernel._recentered(x, weights))
@@ -122,11 +152,18 @@ class _InFeatureSpace(Metric):
         self.kernel._check_points(checks, name, x, ignored)
 
 
+def _noise(norms: jax.Array) -> jax.Array:
+    """The error of k(a, a) + k(b, b) - 2 k(a, b), given the sum of its first two terms."""
+    return 4 * jnp.finfo(norms.dtype).eps * norms
+
+
 class _Pairwise(Metric):
     function: Callable[[Any, Any], jax.Array]
 
     def __call__(self, a: Any, b: Any) -> jax.Array:
         return self.function(a, b)
+
+    _diagonal = Kernel._diagonal
 
 
 def check_metric(
@@ -139,9 +176,9 @@ def check_metric(
     if callable(metric) and not isinstance(metric, type):
         result = _Pairwise(metric)
         return result, check_sample(checks, result, x, weights)
-    if not isinstance(metric, str) or metric not in _NAMES:
+    if not isinstance(metric, str) or metric not in NAMES:
         raise ValueError(
-            f"metric must be one of {_NAMES}, a kernel or a function of two points, "
+            f"metric must be one of {NAMES}, a kernel or a function of two points, "
             f"but is {metric!r:.80}."
         )
     if metric == "precomputed":

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, namespace
+from kernax._core.arrays import ArrayLike, is_traced, namespace
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
 from kernax.cluster._inputs import as_codes, check_labels
-from kernax.cluster._metric import MetricLike, check_metric
+from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, MetricLike, check_metric
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import multiply
@@ -38,7 +38,8 @@ def silhouette(
         x: the n points.
         labels: `(n,)`, with at least two clusters.
         n_clusters: k, if the labels run from 0 to k - 1. Traced labels need it.
-        metric: as in `kmedoids`.
+        metric: as in `kmedoids`. If rounding in a kernel's distances may move the mean by 0.01,
+            the call raises, or gives NaN if it is traced.
         weights: `(n,)` counts.
         average: False gives each point's score, `(n,)`, which is 0 at weight 0.
 
@@ -53,13 +54,15 @@ def silhouette(
         ((sample.weights > 0) & (labels != first)).any(), "labels must name two clusters or more."
     )
     _require_pair(checks, sample.weights)
-    scores, mean = _silhouette(metric, sample, labels, checks.valid, k)
+    scores, mean, blurred = _silhouette(metric, sample, labels, checks.valid, k)
+    if not is_traced(blurred) and blurred:
+        raise ValueError(TOO_CLOSE)
     require_finite_result("silhouette", jnp.isfinite(mean))
     return mean if average else scores
 
 
 @compiled("k")
-def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) -> tuple[Any, Any]:
+def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) -> tuple[Any, ...]:
     x, weights, _ = sample
     metric, own = metric._recentered(x, weights), labels[:, None] == jnp.arange(k)[None]
     members = own * weights[:, None]
@@ -67,12 +70,18 @@ def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) ->
     rows, cols = metric._prepare(x, x)
     sums = multiply(_Masked(metric), (rows, weights), (cols, weights), members)
     others = jnp.sum(own * counts, axis=1) - 1
-    a = jnp.sum(own * sums, axis=1) / jnp.where(others > 0, others, 1)
+    itself = jnp.minimum(weights, 1) * jnp.where(weights > 0, metric._diagonal(x), 0)
+    a = (jnp.sum(own * sums, axis=1) - itself) / jnp.where(others > 0, others, 1)
     b = jnp.where(own | (counts == 0), jnp.inf, sums / jnp.where(counts > 0, counts, 1)).min(axis=1)
     larger = jnp.maximum(a, b)
     void = (others <= 0) | (larger == 0)
+    blurred: Any = False
+    if (errors := metric._rounding(x, jnp.minimum(a, b))) is not None:
+        doubts = jnp.where((others > 0) & (weights > 0) & (errors > 0), errors / larger, 0)
+        blurred = weights @ jnp.minimum(doubts, 1) > MAX_DOUBT * weights.sum()
+        valid &= ~blurred
     scores = nan_unless(valid, jnp.where(void, 0, (b - a) / jnp.where(void, 1, larger)))
-    return jnp.where(weights == 0, 0, scores), weights @ scores / weights.sum()
+    return jnp.where(weights == 0, 0, scores), weights @ scores / weights.sum(), blurred
 
 
 class _Masked(Kernel):
@@ -135,6 +144,7 @@ def normalized_mutual_information(
     """The mutual information of two labellings over the mean of their entropies, from 0 to 1.
 
     It is 1 for the same partition. The labels may be any numbers, and it takes O(n log n) time.
+    See Vinh, Epps and Bailey, JMLR 11 (2010).
 
     >>> print(f"{kx.cluster.normalized_mutual_information([0, 0, 1, 1], [7, 7, 3, 5]):.3f}")
     0.800

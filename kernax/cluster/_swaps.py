@@ -13,7 +13,8 @@ import numpy as np
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import map_blocks, n_blocks, tile_shape
 from kernax._core.points import Points, rows_at
-from kernax.cluster._nearest import TwoSmallest, row_of, two_smallest
+from kernax._core.select import at
+from kernax.cluster._nearest import TwoSmallest, two_smallest
 from kernax.kernels._kernel import Kernel
 
 
@@ -38,7 +39,8 @@ class Search(NamedTuple):
 class _State(NamedTuple):
     medoids: jax.Array
     table: jax.Array  # (k, n), from each point to each medoid
-    near: TwoSmallest  # of `table`
+    near: TwoSmallest  # of `table`, unless it has just `moved`
+    moved: jax.Array
     steps: jax.Array  # swaps made
     visits: jax.Array  # proposals scored
     idle: jax.Array  # proposals since the last swap
@@ -78,7 +80,7 @@ def stored_costs(metric: Kernel, x: Points, weights: jax.Array) -> Costs:
 
     tiles, sums = jax.lax.map(fill, jnp.arange(n_tiles))
     return costs._replace(
-        tile=lambda block: row_of(tiles, block),
+        tile=lambda block: at(tiles, block),
         to=lambda rows: tiles.at[rows // width, :, rows % width].get(mode="clip"),
         sound=jnp.isfinite(sums).all(),
     )
@@ -113,53 +115,64 @@ def swap(
     weights, k, n_tiles = costs.weights, len(medoids), len(costs.candidates)
     eager, patience = patience is not None, 1 if patience is None else patience
 
-    def nearest(table: jax.Array) -> TwoSmallest:
-        return two_smallest(lambda j: row_of(table, j), k)
-
     def best_of_block(state: _State, block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The change in the loss, the place of the medoid that leaves, and the row that enters."""
-        tile, rows = costs.tile(block), row_of(costs.candidates, block)
+        tile, rows = costs.tile(block), at(costs.candidates, block)
         first, second = state.near.first[:, None], state.near.second[:, None]
         # Any point may gain by the newcomer. Those of the medoid that leaves may also lose.
         gains = weights @ jnp.minimum(tile - first, 0)
         losses = weights[:, None] * jnp.maximum(jnp.minimum(tile, second) - first, 0)
         changes = jax.ops.segment_sum(losses, state.near.place, k) + gains[None]
         barred = (weights[rows] == 0) | jnp.any(rows[None] == state.medoids[:, None], axis=0)
-        changes = jnp.where(barred[None], jnp.inf, changes)
-        column = jnp.argmin(changes.min(axis=0))
-        return changes[:, column].min(), jnp.argmin(changes[:, column]), rows[column]
+        changes = jnp.where(barred[None], jnp.inf, changes).T.ravel()
+        best = jax.lax.argmin(changes, 0, np.int32)
+        return at(changes, best), best % k, at(rows, best // k)
 
     def iterate(state: _State) -> _State:
+        near = jax.lax.cond(state.moved, lambda: _nearest_two(state.table), lambda: state.near)
+        state = state._replace(near=near)
         if eager:
             change, leaving, entering = best_of_block(state, state.visits % n_tiles)
         else:
             offers = jax.lax.map(lambda block: best_of_block(state, block), jnp.arange(n_tiles))
             change, leaving, entering = (part[jnp.argmin(offers[0])] for part in offers)
-        # Score the winner again from the very row that would be kept, so that the loss must fall.
-        row, near = costs.to(entering[None])[0], state.near
-        saving = _share(-change, weights @ near.first)
-        wanted = saving > tol
-
-        def attempt() -> tuple[jax.Array, TwoSmallest]:
-            new = two_smallest(lambda j: jnp.where(j == leaving, row, row_of(state.table, j)), k)
-            return _share(weights @ (near.first - new.first), weights @ near.first), new
-
-        saving, new = jax.lax.cond(wanted, attempt, lambda: (saving, near))
+        # Score the winner again from the very row that would be kept, and with the second
+        # distances rounded up, so that the loss must fall.
+        row = costs.to(entering[None])[0]
+        second = near.second * (1 + 2 * k * jnp.finfo(weights.dtype).eps)
+        after = jnp.minimum(row, jnp.where(near.place == leaving, second, near.first))
+        saving = jnp.minimum(-change, weights @ (near.first - after))
+        saving = _share(saving, weights @ near.first)
         moves = (saving > tol) & (state.steps < max_steps)
+
+        def replaced(array: jax.Array, new: jax.Array) -> jax.Array:
+            new = jnp.where(moves, new, at(array, leaving))
+            return jax.lax.dynamic_update_index_in_dim(array, new, leaving, 0)
+
         return _State(
-            state.medoids.at[leaving].set(jnp.where(moves, entering, state.medoids[leaving])),
-            state.table.at[leaving].set(jnp.where(moves, row, state.table[leaving])),
-            jax.tree.map(lambda a, b: jnp.where(moves, a, b), new, near),
-            state.steps + moves,
-            state.visits + 1,
-            jnp.where(saving > tol, 0, state.idle + 1),
-            jnp.where(moves, 0, jnp.maximum(state.residual, saving)),
-            ~(saving <= tol) & ~moves,
+            medoids=replaced(state.medoids, entering),
+            table=replaced(state.table, row),
+            near=near,
+            moved=moves,
+            steps=state.steps + moves,
+            visits=state.visits + 1,
+            idle=jnp.where(moves, 0, state.idle + 1),
+            residual=jnp.where(moves, 0, jnp.maximum(state.residual, saving)),
+            stopped=~(saving <= tol) & ~moves,
         )
 
-    table, zero = costs.to(medoids), jnp.int32(0)
-    residual, stopped = jnp.zeros((), weights.dtype), jnp.asarray(max_steps < 0)
-    state = _State(medoids, table, nearest(table), zero, zero, zero, residual, stopped)
+    zero, zeros = jnp.int32(0), jnp.zeros_like(weights)
+    state = _State(
+        medoids=medoids,
+        table=costs.to(medoids),
+        near=TwoSmallest(zeros.astype(np.int32), zeros, zeros),
+        moved=jnp.array(True),
+        steps=zero,
+        visits=zero,
+        idle=zero,
+        residual=jnp.zeros((), weights.dtype),
+        stopped=jnp.asarray(max_steps < 0),
+    )
     state = jax.lax.while_loop(lambda s: (s.idle < patience) & ~s.stopped, iterate, state)
     return Search(
         state.medoids, weights @ state.near.first, state.steps, state.residual, ~state.stopped
@@ -172,8 +185,7 @@ def alternate(costs: Costs, medoids: jax.Array, tol: Any, max_steps: Any) -> Sea
 
     def iterate(state: tuple[Search, Any]) -> tuple[Search, Any]:
         medoids, _, steps, _, _ = state[0]
-        table = costs.to(medoids)
-        near = two_smallest(lambda j: row_of(table, j), k)
+        near = _nearest_two(costs.to(medoids))
         labels = near.place.at[medoids].set(jnp.arange(k, dtype=np.int32))
 
         def within(block: jax.Array) -> jax.Array:
@@ -192,6 +204,10 @@ def alternate(costs: Costs, medoids: jax.Array, tol: Any, max_steps: Any) -> Sea
     zero = jnp.zeros((), weights.dtype)
     start = Search(medoids, zero, jnp.int32(0), zero, jnp.array(False)), jnp.asarray(max_steps >= 0)
     return jax.lax.while_loop(lambda state: state[1], iterate, start)[0]
+
+
+def _nearest_two(table: jax.Array) -> TwoSmallest:
+    return two_smallest(lambda j: at(table, j), len(table))
 
 
 def _share(saving: jax.Array, loss: jax.Array) -> jax.Array:

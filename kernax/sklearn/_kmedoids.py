@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_non_negative
 from kernax import cluster
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.checks import Checks, require_choice
+from kernax.cluster._metric import NAMES
+from kernax.kernels import Kernel
 from kernax.sklearn._base import (
     Estimator,
     as_count,
@@ -23,7 +25,6 @@ from kernax.sklearn._base import (
 )
 from kernax.sklearn._layout import Layout, layout_of
 
-_METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "precomputed")
 _METHODS = ("swap", "pam", "alternate")
 
 
@@ -77,8 +78,13 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         """Choose the medoids among the rows of positive weight."""
         X, metric = self._training_data(self._unless_sparse_distances(X)), self.metric
         X, precomputed = dense(X), metric == "precomputed"
+        if isinstance(metric, Kernel):
+            raise ValueError(
+                "metric must be a dissimilarity, but a kernel's values are similarities. "
+                "kx.cluster.kmedoids takes a kernel, for the distance in its feature space."
+            )
         if not callable(metric):
-            require_choice("metric", metric, _METRICS)
+            require_choice("metric", metric, NAMES)
         if precomputed:
             require_square(X)
             check_non_negative(X, "KMedoids")

@@ -64,6 +64,23 @@ def test_pam_equals_brute_force(name):
     np.testing.assert_array_equal(model.predict(new), model.labels[1:9])
 
 
+def test_kernel_distances_that_are_lost_in_rounding_are_flagged():
+    with pytest.warns(kx.ConvergenceWarning, match="rounding hides"):
+        model = pam(1e-4 * X, K, metric=Gaussian(2.0), weights=WEIGHTS)
+    assert model.info.status == kx.Status.ILL_CONDITIONED
+    twins = pam(X[np.arange(N) % 3], K, metric=Gaussian(2.0), weights=WEIGHTS)
+    assert twins.info.converged
+    assert twins.loss == 0
+
+
+def test_kernel_distances_are_right_within_tight_clusters_far_apart():
+    x = 0.02 * X + np.float32(7) * (np.arange(N) % 2)[:, None].astype("f")
+    distances = np.sqrt(-2 * np.expm1(-cdist(x, x, "sqeuclidean") / 8))
+    model = pam(x, K, metric=Gaussian(2.0), weights=WEIGHTS)
+    best = loss_of(distances, plain_pam(distances, K, WEIGHTS), WEIGHTS)
+    np.testing.assert_allclose(model.loss, best, rtol=1e-4)
+
+
 @pytest.mark.parametrize("fit", [kmedoids, clarans])
 def test_no_swap_improves_a_full_search(fit):
     distances = METRICS["precomputed"][1]
@@ -130,6 +147,7 @@ def test_a_traced_negative_distance_spoils_its_own_member():
         ({"metric": "precomputed", "x": -np.ones((3, 3))}, "at least 0"),
         ({"metric": "l1"}, "metric must be one of"),
         ({"metric": lambda a, b: jnp.sum(a - b)}, "negative"),
+        ({"metric": kx.kernels.Precomputed(2 - np.eye(3)), "x": [0, 1, 2]}, "semidefinite"),
         ({"weights": [1, 0, 0]}, "rows of positive weight"),
         ({"init": [1, 1]}, "repeats"),
         ({"init": [1, 3]}, "from 0 to 2"),

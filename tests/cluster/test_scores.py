@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from kernax.cluster import adjusted_rand_index, normalized_mutual_information, silhouette
+from kernax.kernels import Gaussian
 from tests.cluster.helpers import blobs
 
 AGREEMENTS = pytest.mark.parametrize(
@@ -51,9 +52,19 @@ def test_silhouette_counts_weights():
     x, y = blobs(30, 2, 3)
     weights, distances = np.arange(30) % 4, cdist(x, x)
     expected = metrics.silhouette_score(x.repeat(weights, 0), y.repeat(weights))
+    distances += np.eye(30) * (weights == 1)[None]  # A row is not among the rest of its cluster.
     distances[0] = distances[:, 0] = np.nan
     actual = silhouette(distances, 10 * y, metric="precomputed", weights=weights)
     np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_silhouette_refuses_kernel_distances_that_are_lost_in_rounding():
+    x, y = blobs(30, 2, 3)
+    distances = np.sqrt(-2 * np.expm1(-cdist(x, x, "sqeuclidean") / 2))
+    expected = metrics.silhouette_score(distances, y, metric="precomputed")
+    np.testing.assert_allclose(silhouette(x, y, metric=Gaussian()), expected, rtol=1e-5)
+    with pytest.raises(ValueError, match="rounding hides"):
+        silhouette(1e-4 * x, y, metric=Gaussian())
 
 
 def test_silhouette_gradient():

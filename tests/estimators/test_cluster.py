@@ -127,6 +127,7 @@ def test_spectral_clustering_warns_of_more_parts_than_clusters():
         (ks.KMedoids(2, init=[0, N]), "init must"),
         (ks.KMedoids(metric="precomputed"), "square matrix"),
         (ks.KMedoids(metric=lambda a, b: -1), "at least 0"),
+        (ks.KMedoids(metric=kx.kernels.Gaussian()), "similarities"),
         (ks.SpectralClustering(3, n_components=4, assign_labels="discretize"), "must equal"),
         (ks.SpectralClustering(affinity="nearest_neighbors", n_neighbors=N + 1), "at most"),
         (ks.SpectralClustering(affinity=kx.kernels.Gaussian(), kernel_params={"a": 1}), "keyword"),
