@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from kernax._core.folds import folds
 from kernax._core.loading import load
 from kernax._core.parameters import constrain, unconstrain
-from kernax._core.points import concatenate, take
 from kernax._core.record import Record, data, positive, static
 from kernax._core.saving import save
 from kernax._core.standardize import Standardizer, standardize
 from kernax._core.status import Info, Status, check
+from kernax._core.subsets import concatenate, take
 from kernax._core.warn import ConvergenceWarning, PrecisionWarning
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """Sets of points: an array, or a tuple, dict or record of arrays with one leading axis."""
 
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -39,6 +38,11 @@ def as_points(name: str, value: Points, *, allow_empty: bool = False) -> Points:
     return points
 
 
+def is_encoded(part: Any) -> bool:
+    """Whether `part` is a set of strings, sets or graphs, whose numbers are hashes and padding."""
+    return hasattr(part, "_concatenate")
+
+
 def count(points: Points) -> int:
     return len(jax.tree.leaves(points)[0])
 
@@ -50,8 +54,8 @@ def point_size(points: Points) -> int:
 
 def as_matrix(points: Points) -> jax.Array:
     """The points as `(n, d)` floats, with all of each point's numbers in its row."""
-    for part in jax.tree.leaves(points, is_leaf=lambda part: hasattr(part, "_concatenate")):
-        if hasattr(part, "_concatenate"):  # Its numbers are hashes and padding.
+    for part in jax.tree.leaves(points, is_leaf=is_encoded):
+        if is_encoded(part):
             raise TypeError(
                 f"The points must be vectors here, but are encoded {type(part).__name__}. "
                 "Use a kernel that is made for them."
@@ -102,14 +106,10 @@ def require_finite_rows(checks: Checks, name: str, finite: Any, advice: str = ""
 
 
 def require_alike(name: str, points: Points, other_name: str, other: Points) -> None:
-    """Require one shape of point in both sets. Records may be padded differently."""
+    """Require one shape of point in both sets. Encoded sets may be padded differently."""
 
     def layout(tree: Points) -> Any:
-        return jax.tree.map(
-            lambda part: type(part).__name__ if isinstance(part, Record) else _point_shape(part),
-            tree,
-            is_leaf=lambda part: isinstance(part, Record),
-        )
+        return jax.tree.map(_point_shape, tree, is_leaf=lambda part: isinstance(part, Record))
 
     if layout(points) != layout(other):
         raise ValueError(
@@ -118,50 +118,12 @@ def require_alike(name: str, points: Points, other_name: str, other: Points) -> 
         )
 
 
-def take(points: Points, indices: ArrayLike) -> Points:
-    """The points at `indices`, which are row numbers or a concrete mask.
-
-    A row number outside the set raises `IndexError`. If it is traced it gives NaN instead, or
-    the most negative value in an array of integers.
-
-    >>> kx.take({"size": [1.0, 2.0, 3.0], "kind": [7, 8, 9]}, [2, 0])
-    {'kind': Array([9, 7], dtype=int32), 'size': Array([3., 1.], dtype=float32)}
-    """
-    points, indices = as_points("points", points, allow_empty=True), as_array("indices", indices)
-    if not is_traced(indices):
-        indices = np.arange(count(points))[np.asarray(indices) if indices.size else []]
-    elif not jnp.issubdtype(indices.dtype, jnp.integer):
-        raise TypeError(
-            f"Traced indices must be integers, but have type {indices.dtype}. "
-            "To fit on the rows of a traced mask, pass it as weights=."
-        )
-    return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="fill"), points)
-
-
-def concatenate(sets: Sequence[Points]) -> Points:
-    """Several sets of points as one.
-
-    >>> kx.concatenate([[1.0, 2.0], [3.0]])
-    Array([1., 2., 3.], dtype=float32)
-    """
-    sets = [as_points(f"sets[{i}]", points, allow_empty=True) for i, points in enumerate(sets)]
-    if not sets:
-        raise ValueError("sets must hold at least one set of points, but is empty.")
-    for i, points in enumerate(sets):
-        require_alike(f"sets[{i}]", points, "sets[0]", sets[0])
-
-    def join(*parts: Any) -> Any:
-        if hasattr(parts[0], "_concatenate"):  # An encoded set knows its own padding.
-            return parts[0]._concatenate(parts)
-        if isinstance(parts[0], Record):
-            return jax.tree.map(join, *parts)
-        return jnp.concatenate([leaf.reshape(len(leaf), *parts[0].shape[1:]) for leaf in parts])
-
-    return jax.tree.map(join, *sets, is_leaf=lambda part: isinstance(part, Record))
-
-
-def _point_shape(leaf: Any) -> tuple[int, ...]:
-    return leaf.shape[1:] or (1,)  # A scalar is a vector with one feature.
+def _point_shape(part: Any) -> tuple[int, ...] | str:
+    if not isinstance(part, Record):
+        return part.shape[1:] or (1,)  # A scalar is a vector with one feature.
+    if is_encoded(part):
+        return type(part).__name__
+    return f"{type(part).__name__}{list(map(_point_shape, jax.tree.leaves(part, is_encoded)))}"
 
 
 def _convert(name: str, value: Any) -> Points:

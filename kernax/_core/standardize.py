@@ -23,6 +23,7 @@ from kernax._core.points import (
     as_points,
     count,
     finite_rows,
+    is_encoded,
     require_alike,
     require_finite_rows,
 )
@@ -128,10 +129,10 @@ def _as_features(x: Points, *, exact: bool) -> Points:
 
     def is_part(node: Any) -> bool:
         spelled_out = type(node) is tuple and all(map(np.isscalar, node))
-        return spelled_out or isinstance(node, list) or hasattr(node, "_concatenate")
+        return spelled_out or isinstance(node, list) or is_encoded(node)
 
     def as_part(part: Any) -> Any:
-        if hasattr(part, "_concatenate"):
+        if is_encoded(part):
             raise TypeError(
                 f"x must hold features, but holds encoded {type(part).__name__}. "
                 "Standardise the other parts by themselves."

@@ -13,13 +13,15 @@ from kernax._core.checks import Checks
 from kernax._core.points import (
     Points,
     as_points,
-    concatenate,
     count,
     finite_rows,
+    is_encoded,
+    require_alike,
     rows_at,
     where_rows,
 )
 from kernax._core.record import data
+from kernax._core.subsets import concatenate
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._encoded import Encoded, as_list, round_up
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
@@ -120,6 +122,7 @@ class Convolution(BlockKernel):
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         (a, a_weights), (b, b_weights) = once_if_same(self._decompose, x, y)
+        require_alike("one set's parts", a, "the other's", b)
         rows, cols = self.kernel._prepare(a, b)
         rows, cols = (_group(rows, count(x)), a_weights), (_group(cols, count(y)), b_weights)
         factors = self.kernel._factors(_flatten(rows[0]), _flatten(cols[0]))
@@ -221,14 +224,10 @@ def _is_texts(items: Any) -> bool:
 def _join(parts: list[Points]) -> Points:
     # `concatenate` would compile a program with an operand for each set.
     alike = len({(jax.tree.structure(p), *_point_shapes(p)) for p in parts}) == 1
-    if alike and not any(isinstance(node, Encoded) for node in _nodes(parts[0])):
+    if alike and not any(map(is_encoded, jax.tree.leaves(parts[0], is_leaf=is_encoded))):
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
     return concatenate(parts)
 
 
 def _point_shapes(points: Points) -> list[tuple[int, ...]]:
     return [leaf.shape[1:] for leaf in jax.tree.leaves(points)]
-
-
-def _nodes(points: Points) -> list[Any]:
-    return jax.tree.leaves(points, is_leaf=lambda node: isinstance(node, Encoded))

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree, namespace
-from kernax._core.points import Points, take
+from kernax._core.points import Points
 from kernax._core.record import Record, data
+from kernax._core.subsets import take
 
 
 class Encoded(Record):

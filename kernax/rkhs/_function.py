@@ -12,9 +12,10 @@ from kernax._core.blocks import tile_shape
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
-from kernax._core.points import Points, as_points, concatenate, count, finite_rows
+from kernax._core.points import Points, as_points, count, finite_rows
 from kernax._core.record import Record, data
 from kernax._core.status import nan_unless, require_finite_result
+from kernax._core.subsets import concatenate
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel, is_built_in
 from kernax.kernels._products import multiply, multiply_sparse

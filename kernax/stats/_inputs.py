@@ -8,8 +8,9 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import ArrayLike, is_traced
 from kernax._core.checks import Checks
-from kernax._core.points import Points, as_points, concatenate, count, require_alike
+from kernax._core.points import Points, as_points, count, require_alike
 from kernax._core.status import require_finite_result
+from kernax._core.subsets import concatenate
 from kernax._core.warn import PrecisionWarning, warn
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._inputs import check_kernel

@@ -70,3 +70,11 @@ def test_concatenate_refuses_unlike_points():
 def test_a_tuple_of_tuples_is_refused_rather_than_transposed():
     with pytest.raises(TypeError, match="Use a list for rows"):
         kx.take(((0, 1), (5, 0)), [0])
+
+
+def test_records_of_unlike_shapes_are_refused():
+    class Pixels(kx.Record):
+        values: np.ndarray = kx.data()
+
+    with pytest.raises(ValueError, match=r"has shape Pixels\[\(3,\)\]"):
+        kx.gram(kx.kernels.Gaussian(), Pixels(np.ones((1, 2))), Pixels(np.ones((1, 3))))

@@ -67,6 +67,16 @@ def test_explicit_axes_need_no_mesh_argument(mesh, how):
     assert_array_equal(folds, kx.folds(KEY, Y[:8], 2))
 
 
+@pytest.mark.parametrize("how", ["eager", "jit", "set_mesh"])
+def test_points_on_explicit_axes_can_be_taken_and_joined(mesh, how):
+    x, indices = put(mesh, X[:8]), put(mesh, np.array([5, 0, 7, 7]))
+    run = jax.jit if how == "jit" else lambda function: function
+    with jax.set_mesh(mesh if how == "set_mesh" else None):
+        some, both = run(lambda x, i: (kx.take(x, i), kx.concatenate([x, X[8:11]])))(x, indices)
+    assert_array_equal(some, X[[5, 0, 7, 7]])
+    assert_array_equal(both, X[:11])
+
+
 def test_sharded_constants_stay_concrete_within_jit(mesh):
     x, y, wrong = put(mesh, X[:8]), put(mesh, Y[:8]), put(mesh, -np.ones(8))
     model = jax.eval_shape(lambda C: kx.svm.svc(KERNEL, x, y, C=C, mesh=mesh), 1.0)

@@ -23,6 +23,12 @@ def test_sets_across_tiles():
     assert_allclose(kx.gram_diagonal(kernel, x), np.diag(expected), rtol=1e-5)
 
 
+def test_sets_of_unlike_items_are_refused():
+    flat, solid = (k.encode_sets([np.ones((2, d))]) for d in (2, 3))
+    with pytest.raises(ValueError, match=r"has shape \(2,\), but .* has \(3,\)"):
+        kx.gram(k.Convolution(k.Gaussian()), flat, solid)
+
+
 def test_sets_of_words_and_of_indices():
     sentences = [["the", "cat"], [], {"that", "hat"}]
     expected = [
