@@ -77,6 +77,8 @@ class Checks:
                     self.record(label, leaf)
                 elif mark == "positive":
                     self.positive(label, as_real(label, leaf))
+                elif mark == "non_negative":
+                    self.non_negative(label, as_real(label, leaf))
                 elif mark == "parameter" and jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
                     self.each(label, leaf, lambda v: v == v, "a number")
         record._check(self, name)

@@ -10,9 +10,6 @@ from kernax._core.arrays import PyTree, as_real
 from kernax._core.checks import Checks
 from kernax._core.record import Record, assemble, marks
 
-# Fields that may be 0 but not negative, which no mark expresses.
-_NON_NEGATIVE = {("Scaled", "factor"), ("Constant", "value"), ("Polynomial", "offset")}
-
 # Stands for log 0. It is finite, so that weight decay gives no NaN, and its exponential is 0.
 _LOG_ZERO = -1000.0
 
@@ -87,17 +84,12 @@ def _free(name: str, tree: PyTree, mark: str) -> PyTree:
             return _free_leaf(name, node, mark)
         cls = type(node)
         fields = {
-            field: _free(f"{name}.{field}", getattr(node, field), _bound(cls, field, mark))
+            field: _free(f"{name}.{field}", getattr(node, field), mark)
             for field, mark in marks(cls).items()
         }
         return assemble(cls, fields)
 
     return jax.tree.map(of_node, tree, is_leaf=lambda node: isinstance(node, Record))
-
-
-def _bound(cls: type, field: str, mark: str) -> str:
-    ours = (base.__name__ for base in cls.__mro__ if base.__module__.startswith("kernax."))
-    return "non_negative" if any((name, field) in _NON_NEGATIVE for name in ours) else mark
 
 
 def _free_leaf(name: str, leaf: Any, mark: str) -> Any:

@@ -25,6 +25,11 @@ def positive(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.M
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "positive"})
 
 
+def non_negative(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
+    """`positive` for a parameter that may also be 0."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "non_negative"})
+
+
 def data(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
     """Mark a field that is no parameter. It is a leaf that keeps its type, integers included."""
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "data"})
@@ -33,7 +38,7 @@ def data(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSI
 @dataclass_transform(
     eq_default=False,
     frozen_default=True,
-    field_specifiers=(static, positive, data, dataclasses.field),
+    field_specifiers=(static, positive, non_negative, data, dataclasses.field),
 )
 class Record:
     """An immutable dataclass and a pytree. Subclass it and declare the fields.
@@ -71,7 +76,7 @@ class Record:
 
 
 def marks(cls: Any) -> dict[str, str]:
-    """Each field's mark: "static", "positive", "data" or "parameter"."""
+    """Each field's mark: "static", "positive", "non_negative", "data" or "parameter"."""
     return _marks(cls)
 
 

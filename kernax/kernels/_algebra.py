@@ -2,15 +2,15 @@
 
 import functools
 import operator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import ArrayLike, PyTree, as_size
-from kernax._core.checks import Checks, require_type
+from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.points import Points
-from kernax._core.record import static
+from kernax._core.record import non_negative, static
 from kernax.kernels._dot_product import Constant
 from kernax.kernels._kernel import BlockKernel, Kernel
 
@@ -93,11 +93,11 @@ class Product(_OfTwo):
 class Scaled(_OfOne):
     """`factor * kernel`, for a factor of at least 0."""
 
-    factor: Any
+    factor: Any = non_negative()
 
     def _check(self, checks: Checks, name: str) -> None:
         super()._check(checks, name)
-        checks.scalar(f"{name}.factor", self.factor, allow_zero=True)
+        require_scalar(f"{name}.factor", self.factor)
 
     def _combine(self, *values: jax.Array) -> jax.Array:
         return self.factor * values[0]
@@ -136,6 +136,10 @@ class _OnTuples(Combination):
     kernels: tuple[Kernel, ...]
     _operator: ClassVar[Any]
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other `kernels`."""
+        return type(self)(*changes.pop("kernels", self.kernels), **changes)
+
     def _parts(self) -> tuple[Kernel, ...]:
         return self.kernels
 
@@ -162,14 +166,23 @@ class TensorProduct(_OnTuples):
 
     _operator = operator.mul
 
-    def __init__(self, *parts: Kernel, kernels: tuple[Kernel, ...] = ()) -> None:
-        vars(self)["kernels"] = (*parts, *kernels)
+    def __init__(self, *kernels: Kernel) -> None:
+        vars(self)["kernels"] = kernels
 
 
 class DirectSum(_OnTuples):
-    """k₁(a₁, b₁) + k₂(a₂, b₂) + ..., on tuples of points."""
+    """k₁(a₁, b₁) + k₂(a₂, b₂) + ..., on tuples of points.
+
+    >>> kernel = kx.kernels.DirectSum(kx.kernels.Linear(), kx.kernels.Constant(2))
+    >>> kx.gram_diagonal(kernel, ([1, 2], [5, 5]))
+    Array([3., 6.], dtype=float32)
+    """
 
     _operator = operator.add
 
-    def __init__(self, *parts: Kernel, kernels: tuple[Kernel, ...] = ()) -> None:
-        vars(self)["kernels"] = (*parts, *kernels)
+    def __init__(self, *kernels: Kernel) -> None:
+        vars(self)["kernels"] = kernels
+
+    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+        shares = zip(self.kernels, self._share(x), strict=True)
+        return DirectSum(*(part._recentered(points, weights) for part, points in shares))

@@ -1,6 +1,5 @@
 """Kernels that depend on the dot product alone."""
 
-from dataclasses import field
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from kernax._core.arrays import as_size, float_dtype
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.points import Points, as_matrix, count
-from kernax._core.record import data, positive, static
+from kernax._core.record import data, non_negative, positive, static
 from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
 
 
@@ -53,12 +52,12 @@ class Polynomial(BlockKernel):
     """
 
     degree: int = static()
-    offset: Any = field(default=1.0, kw_only=True)
+    offset: Any = non_negative(1.0, kw_only=True)
     scale: Any = positive(1.0, kw_only=True)
 
     def _check(self, checks: Checks, name: str) -> None:
         as_size(f"{name}.degree", self.degree, minimum=0)
-        checks.scalar(f"{name}.offset", self.offset, allow_zero=True)
+        require_scalar(f"{name}.offset", self.offset)
         require_scalar(f"{name}.scale", self.scale)
 
     def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
@@ -74,10 +73,10 @@ class Polynomial(BlockKernel):
 class Constant(BlockKernel):
     """k(a, b) = value, which is at least 0, on points of any kind."""
 
-    value: Any
+    value: Any = non_negative()
 
     def _check(self, checks: Checks, name: str) -> None:
-        checks.scalar(f"{name}.value", self.value, allow_zero=True)
+        require_scalar(f"{name}.value", self.value)
 
     def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
         return ones_for(x), ones_for(y)
