@@ -81,6 +81,12 @@ class BSpline(Separable):
             raise ValueError(f"{name}.degree must be odd, but is {self.degree}.")
 
     def _scale(self, n_features: int) -> jax.Array:
+        peak, limits = sum(_bspline_pieces(self.degree)[0]), np.finfo(float_dtype())
+        if peak**n_features < float(limits.tiny / limits.eps):
+            raise ValueError(
+                f"BSpline underflows in {limits.dtype} on {n_features} features, where k(a, a) is "
+                f"{peak:.3g}^{n_features}. Use fewer, degree=1, or jax_enable_x64."
+            )
         return 1 / per_feature("lengthscale", self.lengthscale, n_features)
 
     def _factor(self, a: jax.Array, b: jax.Array, scale: jax.Array) -> jax.Array:

@@ -7,15 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import PyTree
+from kernax._core.arrays import PyTree, any_traced, is_tracing
 from kernax._core.checks import Checks
+from kernax._core.compile import compiled
 from kernax._core.points import Points, as_points, count, finite_rows, require_alike
 from kernax._core.record import data
 from kernax._core.status import nan_unless
-from kernax._core.weights import as_weights, clean_rows
+from kernax._core.weights import as_weights, clean_rows, replace_rows
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
 from kernax.kernels._products import multiply, usable_points
+from kernax.kernels._resolution import is_blurred, warn_if_blurred
 
 
 class Normalized(BlockKernel):
@@ -73,7 +75,9 @@ class Centered(BlockKernel):
 
     def _check(self, checks: Checks, name: str) -> None:
         require_kernel(f"{name}.kernel", self.kernel)
-        self._sample(checks)
+        sample = self._sample(checks)
+        if not any_traced(self) and not is_tracing():
+            warn_if_blurred("Centered", _leaves_rounding(self.kernel, *sample))
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         require_alike(name, x, "Centered.x", self.x)
@@ -112,6 +116,12 @@ class Centered(BlockKernel):
         return kernel, lambda points: mean(points) - overall / 2
 
 
+@compiled()
+def _leaves_rounding(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
+    x, _ = usable_points(kernel, x, weights)
+    return is_blurred(kernel._recentered(x, weights), x, weights)
+
+
 class Mapped(BlockKernel):
     """k(fn(a), fn(b)), or k(fn(params, a), fn(params, b)): a deep kernel.
 
@@ -144,6 +154,11 @@ class Mapped(BlockKernel):
 
     def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
         return self.kernel._factors(rows, cols)
+
+    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+        images = self._images(x)
+        images = replace_rows(finite_rows(images), images, weights)
+        return self.replace(kernel=self.kernel._recentered(images, weights))
 
     def _images(self, x: Points) -> Points:
         fn = self.fn if self.params is None else functools.partial(self.fn, self.params)

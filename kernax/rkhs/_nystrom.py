@@ -10,8 +10,9 @@ from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.blocks import map_blocks, require_room, tile_shape
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
-from kernax._core.points import Points, count, rows_at
+from kernax._core.points import Points, count, is_encoded, rows_at
 from kernax._core.record import Record, data
+from kernax._core.sampling import draw_distinct
 from kernax._core.status import Info, make_info, nan_unless, report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
@@ -20,9 +21,12 @@ from kernax.kernels._products import dense, usable_points
 from kernax.linalg._pivoted_cholesky import solve_pivoted_cholesky
 from kernax.rkhs._function import Function
 
+# A feature that is rebuilt no better than this share of its range is lost.
+_LOST = 0.03
+
 
 class NystromFeatures(Record):
-    """The result of `nystrom_features`. Call it on m points for `(m, n_features)` features."""
+    """The result of `nystrom_features`. Call it on m points for `(m, n_centers)` features."""
 
     function: Function
     """The features, as functions on the centres."""
@@ -39,22 +43,23 @@ def nystrom_features(
     key: jax.Array,
     kernel: Kernel,
     x: Points,
-    n_features: int,
+    n_centers: int,
     *,
     weights: ArrayLike | None = None,
     method: str = "pivoted",
 ) -> NystromFeatures:
     """A map z with z(a)·z(b) = k(a, C) K(C, C)⁺ k(C, b), for centres C chosen among the points.
 
-    It works for every kernel, and is exact at the centres. For m features it takes O(nm) kernel
-    values and O(nm²) time. Derivatives hold the choice of centres fixed.
+    It works for every kernel, and is exact at the centres. For m centres it takes O(nm) kernel
+    values and O(nm²) time. Derivatives hold the choice of centres fixed. A kernel such as `Linear`
+    gives `ILL_CONDITIONED` if rounding hides one feature of the points behind far larger ones.
     See Williams and Seeger, Using the Nyström Method to Speed Up Kernel Machines (2001).
 
     Args:
         key: a random key.
         kernel: any kernel.
         x: the n points.
-        n_features: the number of centres.
+        n_centers: the number of centres, and so of features.
         weights: `(n,)` counts. A row of weight 0 is never a centre.
         method: "pivoted" draws each centre where the earlier ones leave most unexplained, by
             `kx.linalg.pivoted_cholesky`, in O(nm) memory. "uniform" draws distinct rows in
@@ -68,9 +73,9 @@ def nystrom_features(
     checks = Checks()
     require_choice("method", method, ("pivoted", "uniform"))
     sample = check_sample(checks, kernel, x, weights)
-    n, m = count(sample.x), as_size("n_features", n_features)
+    n, m = count(sample.x), as_size("n_centers", n_centers)
     if m > n:
-        raise ValueError(f"n_features must be at most the {n} rows, but is {m}.")
+        raise ValueError(f"n_centers must be at most the {n} rows, but is {m}.")
     if method == "pivoted":
         require_room(f"A {n:,} × {m:,} factor", n * m, 'method="uniform" does not store one.')
     features = _fit(as_key(key), kernel, sample, m, method, checks.valid)
@@ -89,7 +94,7 @@ def _fit(
     diagonal, steps = shares * kernel._diagonal(x), jnp.int32(0)
 
     if method == "uniform":
-        centers = jax.random.choice(key, count(x), (m,), replace=False, p=shares)
+        centers = draw_distinct(key, shares, m)
         centers = jnp.where(shares[centers] > 0, centers, -1).astype(np.int32)
     else:
 
@@ -104,7 +109,7 @@ def _fit(
     indices = jnp.where(used, centers, jnp.argmax(shares))
     chosen = rows_at(cols, indices)
     matrix = dense(kernel, rows_at(rows, indices), chosen) * (used[:, None] & used[None, :])
-    root, semidefinite = inverse_root(matrix)
+    root, sound = inverse_root(matrix)
 
     def explained(some: Any) -> jax.Array:
         return jnp.sum((dense(kernel, some, chosen) @ root) ** 2, axis=1)
@@ -112,12 +117,31 @@ def _fit(
     trace = diagonal.sum()
     left = jnp.abs(trace - shares @ map_blocks(explained, rows, tile_shape()[1]))
     valid &= jnp.isfinite(left)
+    factors = kernel._factors(rows, cols)
+    # Only vectors have features that are the user's. Those of strings and graphs may well be tiny.
+    if factors and not any(map(is_encoded, jax.tree.leaves(x, is_encoded))):
+        spanned = (method == "pivoted") & ~used.all()  # The search found nothing more to explain.
+        exact = jnp.full(count(x), spanned).at[indices].set(True) & (shares > 0)
+        sound &= _keeps_features(*factors, indices, root, shares > 0, exact)
     info = make_info(
         valid=valid,
         converged=True,
-        ill_conditioned=~semidefinite,
+        ill_conditioned=~sound,
         steps=steps,
         residual=left / jnp.where(trace > 0, trace, 1),
     )
     function = Function(kernel, rows_at(x, indices), nan_unless(valid, root))
     return NystromFeatures(function, jnp.where(valid, centers, -1), info)
+
+
+def _keeps_features(
+    left: jax.Array, right: jax.Array, centers: jax.Array, root: jax.Array, live: Any, exact: Any
+) -> jax.Array:
+    """For K = left rightᵀ, whether z gives back each column of `left` on the rows `exact`."""
+    there, back = right[centers].T @ root, root.T @ left[centers]
+    errors = map_blocks(lambda some: some @ there @ back - some, left, tile_shape()[1])
+    first = left[centers[0]]
+    ranges = jnp.abs(left - first[None]).max(axis=0, where=live[:, None], initial=0)
+    constant = ranges <= 4 * jnp.finfo(left.dtype).eps * jnp.abs(first)
+    allowed = _LOST * jnp.where(constant, jnp.abs(first), ranges)
+    return jnp.all(jnp.abs(errors) <= allowed[None], where=exact[:, None])

@@ -30,6 +30,8 @@ def polynomial_features(kernel: Polynomial, x: Points) -> jax.Array:
     """
     checks = Checks()
     require_type("kernel", kernel, Polynomial, "kx.kernels.Polynomial(2)")
+    if type(kernel).__call__ is not Polynomial.__call__:
+        raise TypeError(f"kernel must be a Polynomial, but {kernel!r:.80} has its own formula.")
     check_kernel(checks, kernel)
     x, finite = check_points(kernel, "x", x)
     width = math.comb(jax.eval_shape(as_matrix, x).shape[1] + kernel.degree, kernel.degree)

@@ -1,5 +1,6 @@
 """The Hilbert-Schmidt independence criterion and its permutation test."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -49,11 +50,11 @@ def hsic(
     >>> kx.stats.hsic(linear, linear, [0.0, 2.0], [0.0, 6.0])  # The covariance, squared.
     Array(9., dtype=float32)
     """
-    checks = Checks()
+    checks, unbiased = Checks(), as_flag("unbiased", unbiased)
     sample = check_paired_sample(checks, kernel_x, kernel_y, x, y, weights)
     if unbiased:
         require_total(checks, "the sample", sample.weights, 3, "The unbiased HSIC")
-    value, *found = _hsic(kernel_x, kernel_y, sample, as_flag("unbiased", unbiased), checks.valid)
+    value, *found = _hsic(kernel_x, kernel_y, sample, unbiased, checks.valid)
     report_statistic("hsic", *found)
     return value
 
@@ -126,30 +127,26 @@ def _test(
     shares = weights / weights.sum()
     matrix = _kept_matrix(of_y, y)
 
-    def off_diagonal(orders: jax.Array, rows: Side, cols: Side) -> jax.Array:
-        def tile_of_y(i: jax.Array, j: jax.Array) -> jax.Array:
-            if matrix is None:
-                return of_y._replace(rows=rows, cols=cols).at(i, j)
-            entries = matrix.at[i[:, None], j[None, :]]
-            return entries.get(mode="promise_in_bounds", wrap_negative_indices=False)
+    def term(some: Side, others: Side, left: Any, right: Any) -> jax.Array:
+        """One tile of K meets the tiles of L that each permutation brings to its place."""
+        fixed = of_x.tile(some, others) * left[0][:, None] * right[0][None, :]
 
-        def term(some: Side, others: Side, left: Any, right: Any) -> jax.Array:
-            """One tile of K meets the tiles of L that each permutation brings to its place."""
-            fixed = of_x.tile(some, others) * left[0][:, None] * right[0][None, :]
+        def meet(tile_of_y: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
             shuffled = jax.checkpoint(
                 lambda places: jnp.sum(fixed * tile_of_y(*places), axis=1).sum(), prevent_cse=False
             )
             return jax.lax.map(shuffled, (left[1].T, right[1].T))
 
-        return sum_over_pairs(term, of_x.rows, of_x.cols, (shares, orders))
+        if matrix is not None:
+            return meet(partial(_look_up, matrix))
+        return without_needless_guards(
+            lambda rows, cols: meet(of_y._replace(rows=rows, cols=cols).at), of_y.rows, of_y.cols
+        )
 
     def statistics(numbers: jax.Array) -> jax.Array:
         orders = permutations(key, numbers, weights > 0)
         diagonal = (shares**2 * of_x.diagonal) @ of_y.diagonal[orders]
-        loop, sides = partial(off_diagonal, orders), (of_y.rows, of_y.cols)
-        return diagonal + (
-            without_needless_guards(loop, *sides) if matrix is None else loop(*sides)
-        )
+        return diagonal + sum_over_pairs(term, of_x.rows, of_x.cols, (shares, orders))
 
     values = over_permutations(statistics, n_permutations, len(weights))
     # Each matrix is rounded in proportion to its values before centring, and meets the other.
@@ -167,3 +164,8 @@ def _kept_matrix(gram: Gram, points: Points) -> jax.Array | None:
     if cheap or n * n * float_dtype().itemsize > CACHE_BYTES:
         return None
     return map_bands(lambda some: gram.tile(some, gram.cols), gram.rows, n)
+
+
+def _look_up(matrix: jax.Array, i: jax.Array, j: jax.Array) -> jax.Array:
+    entries = matrix.at[i[:, None], j[None, :]]
+    return entries.get(mode="promise_in_bounds", wrap_negative_indices=False)

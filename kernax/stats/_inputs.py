@@ -11,10 +11,10 @@ from kernax._core.checks import Checks
 from kernax._core.points import Points, as_points, count, require_alike
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
-from kernax._core.warn import PrecisionWarning, warn
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._inputs import check_kernel
 from kernax.kernels._kernel import Kernel
+from kernax.kernels._resolution import warn_if_blurred
 
 # Weights that were normalised add up to 1 only to within rounding, and must not pass for more.
 _MARGIN = 1e-3
@@ -57,12 +57,7 @@ def require_total(checks: Checks, name: str, weights: Any, bound: int, purpose: 
 def report_statistic(name: str, finite: Any, blurred: Any) -> None:
     """Tell the caller of the function `name` what its core found of a concrete kernel."""
     require_finite_result(name, finite)
-    if not is_traced(blurred) and blurred:
-        warn(
-            f"The result of {name} is mostly rounding, since its kernel barely tells the points "
-            "apart. Use a narrower kernel, standardise the points, or enable jax_enable_x64.",
-            PrecisionWarning,
-        )
+    warn_if_blurred(name, blurred)
 
 
 def check_rows(

@@ -58,8 +58,8 @@ class KernelDensity(Record):
         require_finite_rows(checks, "x", finite)
         return _log_density(self, x, finite)
 
-    def sample(self, key: jax.Array, n_samples: int) -> Points:
-        """Independent draws from p, shaped like the fitted points."""
+    def sample(self, key: jax.Array, n_samples: int = 1) -> Points:
+        """A set of `n_samples` independent draws from p, each shaped like a fitted point."""
         require_single(self.info)
         return _sample(as_key(key), self, as_size("n_samples", n_samples))
 

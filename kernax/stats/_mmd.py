@@ -12,10 +12,13 @@ from kernax._core.blocks import map_blocks, tile_shape
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.distances import without_needless_guards
-from kernax._core.points import Points, count
-from kernax._core.status import nan_unless, require_finite_result
+from kernax._core.points import Points, as_matrix, count
+from kernax._core.status import nan_unless
+from kernax.kernels._algebra import Scaled
+from kernax.kernels._dot_product import Linear
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import usable_points
+from kernax.kernels._resolution import is_blurred
 from kernax.rkhs._function import Function
 from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
 from kernax.stats._pairs import Gram, Side, lazy_gram, sum_over_pairs
@@ -90,7 +93,8 @@ def mmd_witness(
     """f = E k(·, x) - E k(·, y), which is positive where x is the denser sample.
 
     No function of its norm has a larger difference between its means over x and y. That difference
-    is ‖f‖², the biased `mmd`.
+    is ‖f‖², the biased `mmd`. For `Linear` its points are centred, which leaves f as it is. See
+    Gretton, Borgwardt, Rasch, Schölkopf and Smola, A Kernel Two-Sample Test, JMLR 13 (2012).
 
     >>> kx.stats.mmd_witness(kx.kernels.Linear(), [2.0, 4.0], [1.0])([1.0, -1.0])
     Array([ 2., -2.], dtype=float32)
@@ -99,8 +103,8 @@ def mmd_witness(
     samples = check_two_samples(
         checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=False
     )
-    points, coefficients, finite = _witness(kernel, samples, checks.valid)
-    require_finite_result("mmd_witness", finite)
+    points, coefficients, *found = _witness(kernel, samples, checks.valid)
+    report_statistic("mmd_witness", *found)
     return Function(kernel, points, coefficients)
 
 
@@ -163,12 +167,23 @@ def _linear_time_mmd(
 
 
 @compiled()
-def _witness(kernel: Kernel, samples: TwoSamples, valid: Any) -> tuple[Points, jax.Array, Any]:
+def _witness(kernel: Kernel, samples: TwoSamples, valid: Any) -> tuple[Points, Any, Any, Any]:
     points, weights, in_x = samples.pooled()
     points, usable = usable_points(kernel, points, weights)
     valid &= jnp.all(usable | (weights == 0))
+    if _is_linear(kernel):
+        # The coefficients add up to 0 but for rounding, which an offset would multiply.
+        def centered(part: jax.Array) -> jax.Array:
+            mean = jax.lax.stop_gradient(weights / weights.sum() @ as_matrix(part))
+            return part - mean.reshape(1, *part.shape[1:])
+
+        points = jax.tree.map(centered, points)
     totals = jnp.where(in_x, samples.weights_x.sum(), -samples.weights_y.sum())
-    return points, nan_unless(valid, weights / totals), valid
+    return points, nan_unless(valid, weights / totals), valid, is_blurred(kernel, points, weights)
+
+
+def _is_linear(kernel: Kernel) -> bool:
+    return _is_linear(kernel.kernel) if type(kernel) is Scaled else type(kernel) is Linear
 
 
 def _common_part(gram: Gram, samples: TwoSamples) -> jax.Array:

@@ -5,7 +5,7 @@ narrow and all other values are tiny.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,10 @@ import numpy as np
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import map_blocks, n_blocks, split_blocks, sum_blocks, tile_shape
 from kernax._core.points import Points, count, rows_at
+from kernax._core.select import at
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, usable_points
-
-# Squared distances in feature space below this many roundings of k(x, x) have two digits at most.
-_ROUNDINGS = 256
+from kernax.kernels._products import usable_points
+from kernax.kernels._resolution import reach, resolution
 
 
 class Side(NamedTuple):
@@ -38,8 +37,14 @@ class Gram(NamedTuple):
     diagonal: jax.Array
     valid: jax.Array
     """Whether the kernel is finite on all rows of positive weight."""
-    blurred: jax.Array
-    """Whether those rows differ, but by little more than the rounding of the kernel's values."""
+    reach: jax.Array
+    """The largest squared distance in feature space of those rows from one, or from their mean."""
+    resolution: jax.Array
+
+    @property
+    def blurred(self) -> jax.Array:
+        """Whether the rows differ, but by little more than the rounding of the kernel's values."""
+        return self.reach < self.resolution
 
     def tile(self, rows: Side, cols: Side) -> jax.Array:
         """The values between some rows and columns, with 0 where a row meets itself."""
@@ -75,15 +80,9 @@ def lazy_gram(kernel: Kernel, x: Points, weights: jax.Array) -> Gram:
         Side(prepared, jnp.arange(len(weights), dtype=np.int32), jnp.zeros_like(weights))
         for prepared in kernel._prepare(x, x)
     )
-    diagonal, live, one = kernel._diagonal(x), weights > 0, weights.argmax()[None]
-    column = dense(kernel, rows.prepared, rows_at(cols.prepared, one))[:, 0]
-    reach = jnp.abs(diagonal + diagonal[one] - 2 * column).max(where=live, initial=0)
-    blurred = reach < _ROUNDINGS * jnp.finfo(reach.dtype).eps * diagonal[one][0]
-    differ = [
-        (a != a[one]).reshape(len(a), -1).any(where=live[:, None]) for a in jax.tree.leaves(x)
-    ]
-    valid = jnp.all(usable | (weights == 0))
-    return Gram(kernel, rows, cols, diagonal, valid, blurred & jnp.stack(differ).any())
+    diagonal, valid = kernel._diagonal(x), jnp.all(usable | (weights == 0))
+    farthest = reach(kernel, rows.prepared, cols.prepared, diagonal, weights)
+    return Gram(kernel, rows, cols, diagonal, valid, farthest, resolution(x, diagonal, weights))
 
 
 def centered(gram: Gram, weights: jax.Array, *, unbiased: bool) -> tuple[Gram, Size]:
@@ -94,16 +93,16 @@ def centered(gram: Gram, weights: jax.Array, *, unbiased: bool) -> tuple[Gram, S
     """
     total = weights.sum()
     shares, unit = weights / total, unbiased / total
-    height, width = tile_shape()
+    side = _tile_side(len(weights))
 
     def of_tile(rows: Side, cols: Side, shares: jax.Array) -> tuple[jax.Array, ...]:
         tile = gram.tile(rows, cols)
         terms = tile * shares[None, :]
         return terms.sum(axis=1), jnp.abs(terms).sum(axis=1), (terms * tile).sum(axis=1)
 
-    blocks = split_blocks(gram.cols, width), split_blocks(shares, width, zeros=True)
+    blocks = split_blocks(gram.cols, side), split_blocks(shares, side, zeros=True)
     means, absolutes, squares = map_blocks(
-        lambda some: sum_blocks(lambda block: of_tile(some, *block), blocks), gram.rows, height
+        lambda some: sum_blocks(lambda block: of_tile(some, *block), blocks), gram.rows, side
     )
     own = (weights - unbiased) / total * gram.diagonal
     means, squares = means + own, squares + jnp.abs(own * gram.diagonal)
@@ -111,7 +110,9 @@ def centered(gram: Gram, weights: jax.Array, *, unbiased: bool) -> tuple[Gram, S
     size = Size(
         *(jnp.sum(shares * jnp.where(shares > 0, part, 0)) for part in (absolutes, squares))
     )
-    return gram.shifted(shift), size
+    gram = gram.shifted(shift)
+    # The diagonal now gives the reach, which spares compiling the column that gave it before.
+    return gram._replace(reach=jnp.abs(gram.diagonal).max(where=weights > 0, initial=0)), size
 
 
 def map_bands(function: Callable[[PyTree], PyTree], rows: PyTree, n: int) -> PyTree:
@@ -129,7 +130,7 @@ def sum_over_pairs(
     for rows whose `values` are.
     """
     n = count(values)
-    size = n_blocks(n, n_blocks(n, tile_shape()[0]) | 1)  # With an odd number, none meet twice.
+    size = _tile_side(n)
     if size >= n:
         return term(rows, cols, values, values)
     rows, cols = split_blocks(rows, size), split_blocks(cols, size)
@@ -137,17 +138,22 @@ def sum_over_pairs(
     # Round a circle, each block meets the half that follow it. A triangle would need loops of
     # varying length, which have no reverse mode.
     n_bands = count(blocks)
-    offsets = np.arange(n_bands // 2 + 1)
-    repeats = jnp.where(2 * offsets % n_bands == 0, 1.0, 2.0)
+    offsets = np.arange(n_bands // 2 + 1, dtype=np.int32)
 
     def band(own: tuple[jax.Array, PyTree, PyTree]) -> jax.Array:
         i, some, left = own
 
-        def tile(other: tuple[Any, ...]) -> jax.Array:
-            others, right, repeat = other
-            return repeat * term(some, others, left, right)
+        def tile(offset: jax.Array) -> jax.Array:
+            j = (i + offset) % n_bands
+            others, right = jax.tree.map(lambda leaf: at(leaf, j), (cols, blocks))
+            return jnp.where(2 * offset % n_bands == 0, 1, 2) * term(some, others, left, right)
 
-        return sum_blocks(tile, (*rows_at((cols, blocks), (i + offsets) % n_bands), repeats))
+        return sum_blocks(tile, offsets)
 
     bands = (jnp.arange(n_bands), rows, blocks)
     return jax.lax.map(jax.checkpoint(band, prevent_cse=False), bands).sum(axis=0)
+
+
+def _tile_side(n: int) -> int:
+    """The rows of a square tile. All passes use it, so that they share compiled routines."""
+    return n_blocks(n, n_blocks(n, tile_shape()[0]) | 1)  # With an odd number, none meet twice.

@@ -13,7 +13,6 @@ import numpy as np
 
 from kernax._core.blocks import map_blocks
 from kernax._core.record import Record
-from kernax._core.select import marked_first
 from kernax._core.status import nan_unless
 
 # Rearrangements are held this many entries at a time, but enough of them to repay a kernel's tile.
@@ -66,16 +65,16 @@ def relabelings(key: jax.Array, numbers: jax.Array, first: jax.Array, live: jax.
 
 def shuffled_first(key: jax.Array, number: Any, live: jax.Array) -> jax.Array:
     """The numbers of the `live` rows in random order, and then those of the others."""
-    order, n_live = _live_first(live)
+    order = _live_first(live)
     bits = _bits(key, number, (len(live), 2))  # 32 bits would tie among 10⁵ rows.
-    bits = jnp.where((jnp.arange(len(live)) < n_live)[:, None], bits, np.uint32(2**32 - 1))
+    bits = jnp.where(live[order][:, None], bits, np.uint32(2**32 - 1))
     return jax.lax.sort((bits[:, 0], bits[:, 1], order), num_keys=2)[2]
 
 
 def permutations(key: jax.Array, numbers: jax.Array, live: jax.Array) -> jax.Array:
     """`(n, p)` permutations that move only the `live` rows."""
     shuffles = jax.vmap(lambda i: shuffled_first(key, i, live), out_axes=1)(numbers)
-    moved = jnp.zeros_like(shuffles).at[_live_first(live)[0]].set(shuffles, unique_indices=True)
+    moved = jnp.zeros_like(shuffles).at[_live_first(live)].set(shuffles, unique_indices=True)
     return jnp.where((numbers > 0)[None, :], moved, jnp.arange(len(live), dtype=np.int32)[:, None])
 
 
@@ -94,8 +93,9 @@ def rank(statistics: jax.Array, tolerance: jax.Array, valid: Any) -> Permutation
     return nan_unless(valid, PermutationTest(statistics[0], p_value, statistics[1:]))
 
 
-def _live_first(live: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return marked_first(jax.lax.optimization_barrier(live))
+def _live_first(live: jax.Array) -> jax.Array:
+    # A sort compiles to one routine, where `marked_first` takes ten.
+    return jnp.argsort(~jax.lax.optimization_barrier(live), stable=True).astype(np.int32)
 
 
 def _bits(key: jax.Array, number: Any, shape: tuple[int, ...]) -> jax.Array:

@@ -41,6 +41,12 @@ def test_tuple_kernels_need_tuples():
         kx.gram(k.TensorProduct(k.Linear(), k.Linear()), np.ones((3, 2)))
 
 
+def test_the_kernels_of_a_tuple_kernel_can_be_replaced():
+    kernel = k.TensorProduct(k.Linear(), k.Linear())
+    assert repr(kernel.replace()) == repr(kernel)
+    assert repr(kernel.replace(kernels=[k.Constant(2)])) == repr(k.TensorProduct(k.Constant(2)))
+
+
 def test_normalized_is_zero_at_the_origin_with_a_finite_gradient():
     x, kernel = np.float32([[0, 0], [3, 4]]), k.Normalized(k.Linear())
     assert_allclose(kx.gram(kernel, x), [[0, 0], [0, 1]], rtol=1e-6)
@@ -50,6 +56,18 @@ def test_normalized_is_zero_at_the_origin_with_a_finite_gradient():
 def test_centered_survives_an_offset_and_ignores_rows_of_weight_zero():
     kernel = k.Centered(k.Linear(), [1e4, 1e4 + 2, np.nan], weights=[1, 1, 0])
     assert_allclose(kx.gram(kernel, [1e4, 1e4 + 4]), [[1, -3], [-3, 9]])
+
+
+def test_centered_survives_an_offset_within_a_map_and_a_direct_sum():
+    x, gaps = np.float32([10_000, 10_001, 10_005]), np.array([-2, -1, 3])
+    kernel = k.Centered(k.DirectSum(k.Mapped(k.Linear(), jnp.negative), k.Linear()), (x, x))
+    assert_allclose(kx.gram(kernel, (x, x)), 2 * np.outer(gaps, gaps), atol=1e-5)
+
+
+def test_centered_warns_if_only_rounding_is_left():
+    x = np.float32([10_000, 10_001, 10_005])
+    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
+        kx.gram(k.Centered(k.Polynomial(2), x), x)
 
 
 def test_centered_refuses_a_sample_on_which_the_kernel_is_undefined():

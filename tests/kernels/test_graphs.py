@@ -187,6 +187,16 @@ def test_kernels_on_one_graph():
     assert_allclose(k.diffusion(graph, 1e9, normalized=False).matrix, late, atol=2e-6)
 
 
+def test_an_eigenvalue_that_rounding_hides_warns_only_if_it_matters():
+    weak = np.diag([1, 1e-6, 1], 1) + np.diag([1, 1e-6, 1], -1)
+    expected = linalg.expm(weak - np.diag(weak.sum(1)))
+    assert_allclose(k.diffusion(weak, 1.0).matrix, expected, atol=3e-6)
+    with pytest.warns(kx.PrecisionWarning, match="weak edge"):
+        k.diffusion(weak, 1e6)
+    with pytest.warns(kx.PrecisionWarning, match="weak edge"):
+        k.laplacian_transform(weak, lambda v: jnp.where(v > 0, 1 / v, 0))
+
+
 def test_the_gradient_in_an_edge_weight_at_repeated_eigenvalues():
     edge = np.zeros((6, 6))
     edge[0, 1] = edge[1, 0] = 1

@@ -113,6 +113,11 @@ def test_the_second_derivative_of_a_subsequence():
     assert_allclose(curvature, 24 * 0.5**2 + 30 * 0.5**4, rtol=1e-6)
 
 
+def test_a_decay_that_would_underflow_is_refused():
+    with pytest.raises(ValueError, match=r"decay must be at least 0\.0189 for length 10"):
+        k.Subsequence(10, decay=0.01)("abcdefghij", "abcdefghij")
+
+
 def test_encoded_strings_index_like_an_array():
     x, kernel = encode_strings(["a", "aa", "aaa"]), k.Spectrum(1)
     assert (len(x), repr(x[1:])) == (3, "Strings[2]")

@@ -75,6 +75,11 @@ def test_bspline_of_a_high_degree_does_not_cancel():
     assert_allclose(kx.gram(k.BSpline(degree=15), [0.0], r)[0], basis(r), rtol=1e-5)
 
 
+def test_a_bspline_that_would_underflow_is_refused():
+    with pytest.raises(ValueError, match="underflows in float32 on 256 features"):
+        kx.gram(k.Normalized(k.BSpline()), np.zeros((1, 256)))
+
+
 def test_anova_takes_indices():
     matches = kx.gram(k.ANOVA(k.Precomputed(np.eye(3)), 1), [[0, 1, 2], [0, 2, 2]])
     assert matches.tolist() == [[3, 2], [2, 3]]

@@ -181,3 +181,12 @@ def test_pivots_find_small_clusters():
         nystrom_features(KEY, k.Gaussian(), x, 6, method=m) for m in ("pivoted", "uniform")
     )
     assert pivoted.info.residual < 1e-5 < 0.003 < uniform.info.residual
+
+
+@pytest.mark.parametrize("method", ["pivoted", "uniform"])
+def test_a_column_that_rounding_hides_is_flagged(method):
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    fit = jax.jit(lambda x: nystrom_features(KEY, k.Linear(), x, 5, method=method).info.status)
+    sound = [x, x * [1, 30, 1], x * [1, 1, 0], x * [1, 1, 0] + [0, 0, 1], x[:, [0, 1, 0]]]
+    flags = [fit(x) == kx.Status.ILL_CONDITIONED for x in (*sound, x * [1, 1e4, 1], x + 1e5)]
+    assert flags == [False] * 5 + [True] * 2

@@ -57,6 +57,12 @@ def test_a_linear_kernel_survives_an_offset():
     assert_allclose(mmd(Linear(), [100_000, 100_002], [100_004, 100_006]), 14, rtol=1e-6)
 
 
+def test_a_linear_witness_survives_an_offset():
+    x, y = 1_000_000 + np.arange(7), 1_000_000 + np.array([0, 1, 4])
+    witness = mmd_witness(2 * Linear(), x, y)
+    assert_allclose(witness([1.0, 1e6]), np.array([1, 1e6]) * 2 * (3 - 5 / 3), rtol=1e-6)
+
+
 def test_gradients_across_tiles_with_duplicates(x64):
     x, y = np.float64(Z[:350, :2]), np.float64(Z[349:, :2])
 
@@ -205,6 +211,10 @@ def test_a_kernel_that_cannot_resolve_the_points_warns():
         mmd(Gaussian(1e4), X, Y, **WEIGHTS)
     with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
         mmd(kx.kernels.Polynomial(2), Z[:9] + 1e4, Z[9:18] + 1e4)
+    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
+        mmd_witness(Gaussian(1e4), Z[:6, 0], Z[6:10, 0])
+    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
+        mmd_test(KEY, Gaussian(1e4), [0.0, 1.0, 2.0], [10.0, 11.0, 12.0])
 
 
 def test_too_few_rows_are_refused_within_jit():

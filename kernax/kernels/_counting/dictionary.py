@@ -58,13 +58,12 @@ def build(bag: Bag) -> Dictionary:
         places, keys, present = _entries(bag, run)
         table, first = _probe(known, keys, present, claims=places)
         new = present & (first == places)
-        numbers = known.numbers.at[jnp.where(new, places, none)].set(
-            known.size + running_sum(new) - 1, mode="drop"
-        )
+        sizes = known.size + running_sum(new)
+        numbers = known.numbers.at[jnp.where(new, places, none)].set(sizes - 1, mode="drop")
         numbers = numbers.at[jnp.where(present, places, none)].set(
             gather(numbers, first), mode="drop"
         )
-        return Dictionary(known.keys, table, numbers, known.size + new.sum(dtype=np.int32))
+        return Dictionary(known.keys, table, numbers, sizes[-1])
 
     empty = Dictionary(
         bag.keys.map(jnp.ravel),

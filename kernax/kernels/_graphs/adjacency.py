@@ -53,7 +53,7 @@ def read_vertex_labels(name: str, graph: Any, edges: Edges, labels: Any) -> Any:
     if not ordered or len(labels) != edges.n_vertices:
         raise ValueError(
             f"{name} must have a label for each of its graph's {edges.n_vertices} vertices, in "
-            f"order, but is {labels!r:.80}."
+            f"order, but is {labels!r:.80}. The graphs' classes go to a fit, as y."
         )
     return labels
 

@@ -42,11 +42,12 @@ class WeisfeilerLehman(GraphKernel, CountingKernel):
 
         def color(union: Union, keys: Hash) -> Hash:
             def refine(colors: Hash, _: None) -> tuple[Hash, Hash]:
-                messages = colors.map(lambda half: gather(half, union.targets))
+                own = scramble(colors)
+                messages = own.map(lambda half: gather(half, union.targets))
                 if union.edge_labels:
-                    messages = extend(messages, union.edge_labels)
+                    messages = scramble(Hash(*map(jnp.add, messages, union.edge_labels)))
                 # A sum of hashes is a hash of their multiset, and needs no sorting.
-                return extend(scramble(colors), scramble(messages).map(union.collect)), colors
+                return extend(own, messages.map(union.collect)), colors
 
             _, colorings = jax.lax.scan(refine, union.labels, length=n_colorings)
             return jax.tree.map(

@@ -41,6 +41,11 @@ class Subsequence(StringKernel):
         as_size(f"{name}.length", self.length)
         require_scalar(f"{name}.decay", self.decay)
         checks.each(f"{name}.decay", self.decay, lambda decay: decay <= 1, "at most 1")
+        # The largest term is decay^(2 length), and those that follow it must not underflow.
+        limits = np.finfo(float_dtype())
+        least = float(limits.tiny / limits.eps**0.5) ** (0.5 / self.length)
+        wanted = f"at least {least:.3g} for length {self.length} in {limits.dtype}"
+        checks.each(f"{name}.decay", self.decay, lambda decay: decay >= least, wanted)
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         if y._n_symbols is None or y._n_symbols**self.length > _EXPLICIT:
