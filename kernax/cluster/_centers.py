@@ -8,7 +8,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import is_traced
-from kernax._core.blocks import split_blocks, sum_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
@@ -18,12 +17,10 @@ from kernax._core.record import Record, data
 from kernax._core.status import Info, make_info, nan_unless, report, require_finite_result
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import check_centers, check_new_vectors
-from kernax.cluster._iteration import Solution, Sums, block_sums
+from kernax.cluster._iteration import Solution
 from kernax.cluster._nearest import nearest_labels, own_distances
+from kernax.cluster._sums import cluster_counts, cluster_sums
 from kernax.kernels._inputs import Sample
-
-# Sums run in blocks of this many rows, so that their rounding does not pile up.
-_SUM_ROWS = 4096
 
 
 class KMeans(Record):
@@ -79,18 +76,6 @@ def _assign(
     distances = nan_unless(sound, distances)
     finite = jnp.isfinite(distances)
     return jnp.where(finite, labels, -1), distances, finite.all()
-
-
-def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> Sums:
-    blocks = split_blocks((x, labels), _SUM_ROWS), split_blocks(weights, _SUM_ROWS, zeros=True)
-    return sum_blocks(lambda b: block_sums(b[0][0], b[1], centers, b[0][1]), blocks)
-
-
-def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
-    blocks = split_blocks((weights, labels), _SUM_ROWS // 8, zeros=True)
-    return sum_blocks(
-        lambda b: jax.lax.optimization_barrier(jax.ops.segment_sum(b[0], b[1], k)), blocks
-    )
 
 
 def inertia_of(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> Any:

@@ -6,6 +6,7 @@ A point of many features keeps a margin over each centre, after Elkan (2003). No
 differentiated.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +17,14 @@ from kernax._core.batching import batch_any
 from kernax._core.blocks import even_size
 from kernax._core.mesh import Axes, from_device
 from kernax._core.points import rows_at
-from kernax.cluster._marked import any_marked, fold_marked, put
+from kernax.cluster._marked import Marked, find_marked, fold_marked, put
 from kernax.cluster._nearest import (
     distances_to,
     own_distances,
-    pass_size,
     scan_size,
     scanner,
 )
+from kernax.cluster._sums import Sums, marked_sums, no_sums
 
 # Up to this many rows, finding the points to skip costs more than comparing them.
 _FEW_ROWS = 2048
@@ -31,18 +32,6 @@ _FEW_ROWS = 2048
 _DRAINED = 2.0**-8
 # So are all sums after the centres' squared shifts were this many times the data's variance.
 _LEAP = 100
-
-
-class Sums(NamedTuple):
-    """Sums about the centres, not about 0, which survive a large offset."""
-
-    counts: jax.Array  # (k,), Σ w
-    pulls: jax.Array  # (k, d), Σ w (x - centre)
-
-    @property
-    def shifts(self) -> jax.Array:
-        """From each centre to the mean of its points."""
-        return self.pulls / jnp.where(self.counts > 0, self.counts, 1)[:, None]
 
 
 class Spread(NamedTuple):
@@ -76,21 +65,10 @@ class Solution(NamedTuple):
 class _State(NamedTuple):
     solution: Solution
     margins: jax.Array  # (n,) or (n, k)
-    summed: jax.Array  # (n,), the labels that `sums` describes; k for none
+    summed: jax.Array  # (n,), the labels that `sums` describes
+    switched: Marked  # the points whose label is another now
     sums: Sums
     peaks: jax.Array  # (k,), the largest counts since the sums were last taken afresh
-
-
-def block_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> Sums:
-    """The `Sums` of one block of points. Labels of k are left out."""
-
-    def total(values: jax.Array) -> jax.Array:
-        zeros = jnp.zeros((len(centers), *values.shape[1:]), x.dtype)
-        return zeros.at[labels].add(values, mode="drop", wrap_negative_indices=False)
-
-    sums = Sums(total(weights), total(weights[:, None] * (x - rows_at(centers, labels))))
-    # The compiler would scatter straight into a running total, whose rounding then piles up.
-    return jax.lax.optimization_barrier(sums)
 
 
 def run_lloyd(
@@ -114,9 +92,6 @@ def run_lloyd(
     # A margin for each centre wears down more slowly, and is cheap beside a long row.
     each = skipping and d >= max(32, 2 * k)
 
-    def changed(labels: jax.Array, others: jax.Array) -> jax.Array:
-        return jax.lax.psum(1 * any_marked((labels != others) & counted), axes) > 0
-
     def unfinished(state: _State) -> jax.Array:
         return ~state.solution.converged & (state.solution.steps < max_steps)
 
@@ -125,34 +100,33 @@ def run_lloyd(
         # The first pass has no labels to sum, and only assigns. Under `vmap` a member that has
         # finished still runs, and must not make work for the others.
         started, running = steps >= 0, unfinished(state)
-        settled = started & ~changed(labels, state.summed)
-        if skipping:
-            afresh = settled | (residual > _LEAP * d)
-            sums, peaks = _update_sums(x, weights, state, afresh, started & running)
-        else:
-            sums, peaks = block_sums(x, weights, centers, labels), state.peaks
+        settled = started & (jax.lax.psum(state.switched.count, axes) == 0)
+        afresh = settled | (residual > _LEAP * d)
+        sums, peaks = _update_sums(x, weights, state, afresh, started & running)
         totals = jax.lax.psum(sums, axes)
         empty = (totals.counts <= 0) & started & running
         moved, refilled = refill(x, counted, centers + totals.shifts, labels, empty, axes)
-        shifts = moved - centers
-        squared = jnp.sum(shifts**2, axis=1)
+        squared = jnp.sum((moved - centers) ** 2, axis=1)
+        sums = sums._replace(pulls=sums.pulls - sums.counts[:, None] * (moved - centers))
+
         scan = scanner(moved, spread.mean, each=each)
         if skipping:
             margins = _worn(state.margins, jnp.sqrt(squared), labels)
             new_labels, margins = _rescan(scan, (x, spread.distances), k, labels, margins, running)
         else:
             new_labels, margins = scan(x, spread.distances)[0], state.margins
-        settled &= ~refilled & ~changed(new_labels, labels)
+        switched = find_marked((new_labels != labels) & counted)
+
+        settled &= ~refilled & (jax.lax.psum(switched.count, axes) == 0)
         residual = jnp.where(started, jnp.where(settled, 0, squared.sum() / spread.unit), jnp.inf)
         converged = ~(residual > tol) & ~refilled  # NaN ends it too.
-        sums = sums._replace(pulls=sums.pulls - sums.counts[:, None] * shifts)
         solution = Solution(moved, new_labels, steps + 1, residual, converged)
-        return _State(solution, margins, labels, sums, peaks)
+        return _State(solution, margins, labels, switched, sums, peaks)
 
-    none, zeros = jnp.full(n, k, np.int32), jnp.zeros(k, x.dtype)
+    none, sums = jnp.full(n, k, np.int32), no_sums(centers)
     solution = Solution(centers, none, jnp.int32(-1), jnp.array(jnp.inf, x.dtype), jnp.array(False))
     margins = jnp.zeros((n, k) if each else n if skipping else 0, x.dtype)
-    start = _State(solution, margins, none, Sums(zeros, jnp.zeros((k, d), x.dtype)), zeros)
+    start = _State(solution, margins, none, Marked(none, jnp.int32(0)), sums, sums.counts)
     return jax.lax.while_loop(unfinished, iterate, start).solution
 
 
@@ -164,23 +138,16 @@ def _update_sums(
     All points are visited if `afresh`, or if what has left a cluster dwarfs what remains.
     """
     centers, labels = state.solution.centers, state.solution.labels
-    size = even_size(len(x), min(pass_size(x), max(256, len(x) // 64), 4096))
+    everyone = Marked(jnp.arange(len(x), dtype=np.int32), jnp.int32(len(x)))
 
     def attempt(carry: tuple[Sums, Any, Any, Any]) -> tuple[Sums, Any, Any, Any]:
         sums, peaks, afresh, pending = carry
         sums, peaks = jax.tree.map(lambda a: jnp.where(afresh & pending, 0, a), (sums, peaks))
-
-        def transfer(sums: Sums, rows: jax.Array) -> Sums:
-            points, masses, joined, left = rows_at((x, weights, labels, state.summed), rows)
-
-            def add(leaving: Any, sums: Sums) -> Sums:
-                signs = jnp.where(leaving, -1 * ~afresh, 1) * (rows < len(x))
-                part = block_sums(points, signs * masses, centers, jnp.where(leaving, left, joined))
-                return jax.tree.map(jnp.add, sums, part)
-
-            return jax.lax.fori_loop(0, 1 + batch_any(~afresh), add, sums)
-
-        sums = fold_marked(transfer, sums, ((labels != state.summed) | afresh) & pending, size)
+        rows, count = jax.tree.map(partial(jnp.where, afresh), everyone, state.switched)
+        joined = marked_sums(x, weights, centers, labels, Marked(rows, count * pending))
+        count *= pending & ~afresh
+        left = marked_sums(x, weights, centers, state.summed, Marked(rows, count))
+        sums = jax.tree.map(lambda old, plus, minus: old + (plus - minus), sums, joined, left)
         drained = pending & jnp.any(sums.counts < _DRAINED * peaks)
         return sums, jnp.maximum(peaks, sums.counts), drained, drained
 
@@ -209,7 +176,7 @@ def _rescan(
         return put(state[0], rows, found[0]), put(state[1], rows, found[1])
 
     least = margins if margins.ndim == 1 else margins.min(axis=1)
-    return fold_marked(visit, (labels, margins), ~(least > 0) & wanted, size)
+    return fold_marked(visit, (labels, margins), find_marked(~(least > 0) & wanted), size)
 
 
 def refill(

@@ -1,7 +1,7 @@
 """Loops whose cost follows the number of marked rows, under static shapes."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,59 +9,55 @@ import numpy as np
 
 from kernax._core.batching import batch_max
 from kernax._core.blocks import n_blocks
+from kernax._core.compile import as_one_routine
+from kernax._core.select import at, marked_first
 
 T = TypeVar("T")
 
-_WORD = 32
-_PLACE_VALUES = np.kron(np.eye(16), 2.0 ** np.c_[:16]).astype(np.float32)
+# For each byte, the places of its set bits, first.
+_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
 
 
-def fold_marked(visit: Callable[[T, jax.Array], T], start: T, mask: jax.Array, size: int) -> T:
+class Marked(NamedTuple):
+    rows: jax.Array  # (n,), starts with the marked rows in order
+    count: jax.Array
+
+
+def find_marked(mask: jax.Array) -> Marked:
+    """On a CPU it cannot be batched, so call it within `solve_apart`."""
+    if jax.default_backend() != "cpu":
+        return Marked(*marked_first(mask))
+
+    # A running sum and a scatter over all rows would cost as much as the work that is skipped.
+    def list_rows(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def append_eight(i: jax.Array, found: tuple[Any, Any]) -> tuple[Any, Any]:
+            byte = jnp.sum(at(groups, i) << np.arange(8, dtype=np.int32), dtype=np.int32)
+            rows = jax.lax.dynamic_update_slice_in_dim(
+                found[0], 8 * i + at(_SET_BITS, byte), found[1], 0, allow_negative_indices=False
+            )
+            return rows, found[1] + jax.lax.population_count(byte)
+
+        start = jnp.zeros(groups.size, np.int32), np.int32(0)
+        return jax.lax.fori_loop(np.int32(0), np.int32(len(groups)), append_eight, start)
+
+    rows, count = as_one_routine(list_rows, jnp.pad(mask, (0, -len(mask) % 8)).reshape(-1, 8))
+    return Marked(rows[: len(mask)], count)
+
+
+def fold_marked(visit: Callable[[T, jax.Array], T], start: T, marked: Marked, size: int) -> T:
     """`visit(state, rows)` on the marked rows, `size` at a time.
 
     The last block is filled up with n, which a gather must clip and a scatter must drop.
     """
-    order, n_marked = _marked_rows(mask, n_blocks(len(mask), size) * size)
+    n = len(marked.rows)
 
     def visit_block(i: jax.Array, state: T) -> T:
-        return visit(state, jax.lax.dynamic_slice_in_dim(order, i * size, size))
+        first = jnp.minimum(i * size, n - size)
+        places = first + jnp.arange(size)
+        rows = jax.lax.dynamic_slice_in_dim(marked.rows, first, size, allow_negative_indices=False)
+        return visit(state, jnp.where((places >= i * size) & (places < marked.count), rows, n))
 
-    return jax.lax.fori_loop(0, n_blocks(batch_max(n_marked), size), visit_block, start)
-
-
-def _marked_rows(mask: jax.Array, length: int) -> tuple[jax.Array, jax.Array]:
-    """The marked rows in order, followed by n up to `length`, and their number.
-
-    A running sum and a scatter over all n rows would cost as much as the work that is being
-    skipped. So the mask is packed into words, and each round takes one bit from every word.
-    """
-    n = len(mask)
-    # Products pack and count the bits much faster than sums do. Half a word fits a float32.
-    bits = jnp.pad(mask, (0, -n % len(_PLACE_VALUES))).reshape(-1, len(_PLACE_VALUES))
-    halves = (bits.astype(np.float32) @ _PLACE_VALUES).astype(np.uint32).reshape(-1, 2)
-    words = halves[:, 0] | halves[:, 1] << 16
-    counts = jax.lax.population_count(words).astype(np.int32)
-    ends = _running_sum(counts) if n < 2**24 else jnp.cumsum(counts, dtype=np.int32)
-    firsts = _WORD * jnp.arange(len(words), dtype=np.int32)
-
-    def take_lowest_bit(turn: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        order, words = state
-        rows = firsts + jax.lax.population_count(~words & (words - 1)).astype(np.int32)
-        places = jnp.where(words != 0, ends - counts + turn, length)
-        return put(order, places, rows), words & (words - 1)
-
-    start = jnp.full(length, n, np.int32), words
-    return jax.lax.fori_loop(0, batch_max(counts), take_lowest_bit, start)[0], ends[-1]
-
-
-def _running_sum(counts: jax.Array, width: int = 64) -> jax.Array:
-    """`cumsum` for totals below 2²⁴, by products, which compile and run faster."""
-    n, width = len(counts), min(width, len(counts))
-    groups = jnp.pad(counts, (0, -n % width)).reshape(-1, width).astype(np.float32)
-    sums = groups @ np.triu(np.ones((width, width), np.float32))
-    if len(groups) > 1:
-        sums += (_running_sum(sums[:, -1]) - sums[:, -1])[:, None]
-    return sums.ravel()[:n].astype(counts.dtype)
+    return jax.lax.fori_loop(0, n_blocks(batch_max(marked.count), size), visit_block, start)
 
 
 def any_marked(mask: jax.Array) -> jax.Array:

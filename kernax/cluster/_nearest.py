@@ -11,6 +11,7 @@ from kernax._core.batching import batch_any
 from kernax._core.blocks import even_size, map_blocks, n_blocks, slice_rows, tile_shape
 from kernax._core.distances import sum_over_features
 from kernax._core.points import rows_at
+from kernax._core.select import at
 
 # Candidates that one pass over the points compares.
 _GROUP = 16
@@ -70,8 +71,7 @@ def two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
     return TwoSmallest((second & low_bits).astype(np.int32), state.real, real(second & ~low_bits))
 
 
-def row_of(matrix: jax.Array, j: Any) -> jax.Array:
-    return jax.lax.dynamic_index_in_dim(matrix, j, keepdims=False, allow_negative_indices=False)
+row_of = at
 
 
 def scan_size(d: int, k: int) -> int:
@@ -99,7 +99,7 @@ def scanner(
         features = jax.lax.optimization_barrier(x.T)
 
         def row(j: Any) -> jax.Array:
-            first, *rest = ((features[f] - row_of(centers, j)[f]) ** 2 for f in range(d))
+            first, *rest = ((features[f] - at(centers, j)[f]) ** 2 for f in range(d))
             return sum(rest, first)
 
         found = two_smallest(row, k)
@@ -115,7 +115,7 @@ def scanner(
 
     def from_product(x: jax.Array, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
         products = factors @ x.T
-        found = two_smallest(lambda j: abs(row_of(products, j) + row_of(constants, j) + norms), k)
+        found = two_smallest(lambda j: abs(at(products, j) + at(constants, j) + norms), k)
         size = norms + found.first
         error = (8 + d**0.5) * eps * (size + offset * jnp.sqrt(size))
         doubtful = (found.second - found.first <= 2 * error) & (error > _TIE * eps * found.first)

@@ -13,11 +13,12 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.sampling import draw
 from kernax._core.status import Status, nan_unless, require_finite_result
-from kernax.cluster._centers import KMeans, as_model, cluster_sums, inertia_of, report_clusters
+from kernax.cluster._centers import KMeans, as_model, inertia_of, report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
-from kernax.cluster._iteration import Solution, Sums, refill, spread_of
+from kernax.cluster._iteration import Solution, refill, spread_of
 from kernax.cluster._kmeans import check_init, check_limits, first_centers
 from kernax.cluster._nearest import nearest_labels
+from kernax.cluster._sums import Sums, cluster_sums
 from kernax.kernels._inputs import Sample
 
 # Mini-batches that are drawn at once, and before the first check on all of the data.

@@ -11,24 +11,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.batching import batch_any
 from kernax._core.blocks import map_blocks, tile_shape
 from kernax._core.distances import prepare_vectors, squared_distances
 from kernax._core.points import rows_at
 from kernax._core.sampling import draw, draw_distinct, pick, uniforms_for
-from kernax.cluster._centers import cluster_sums
+from kernax._core.select import at
 from kernax.cluster._iteration import Spread, spread_of
+from kernax.cluster._marked import any_marked
 from kernax.cluster._nearest import (
+    FEW_FEATURES,
     distances_to,
     nearest_labels,
     own_distances,
-    row_of,
     squared_norms,
 )
+from kernax.cluster._sums import cluster_sums
 
 # The most rounds in which one anomalous pattern may settle. Its inertia falls with each.
 _PATTERN_STEPS = 100
 # k-means++ works on a sample of this many rows, and this many more for each cluster.
 _SAMPLE = 1024, 32
+# Each of its centres is the best of this many rows.
+_TRIALS = 12
+# A squared distance from a product keeps three digits if it is this share of the squared norms.
+_CANCELLED = 2.0**-11
 
 _Costs = Callable[[jax.Array], jax.Array]
 
@@ -138,11 +145,12 @@ def kmeans_plus_plus(
     norms, weights = jnp.where(weights > 0, spread.distances, 0), weights / weights.sum()
     m = min(len(x), _SAMPLE[0] + _SAMPLE[1] * k)
     # One call for all the uniforms, since each takes long to compile.
-    uniforms = uniforms_for(key, len(x), m + k * _n_trials(k))
+    uniforms, sources = uniforms_for(key, len(x), m + k * _TRIALS), jnp.arange(m)
     if m < len(x):
         # Half of the draws favour far points, so that a small, distant cluster is not missed.
         boosts = 1 + norms / jnp.where(spread.variance > 0, spread.variance, 1)
-        x, norms, weights = rows_at((x, norms, 1 / boosts), pick(uniforms[:m], weights * boosts))
+        sources = pick(uniforms[:m], weights * boosts)
+        x, norms, weights = rows_at((x, norms, 1 / boosts), sources)
     moved = jnp.where(weights[:, None] > 0, x - spread.mean[None], 0)
     # [a, 1, ‖a‖²]·[-2b, ‖b‖², 1] is a distance good enough to rank the candidates by.
     left = jnp.column_stack([moved, jnp.ones_like(norms), norms])
@@ -151,23 +159,30 @@ def kmeans_plus_plus(
     def rough(rows: jax.Array) -> jax.Array:
         return rows_at(left, rows) @ right
 
-    def exact(row: jax.Array) -> jax.Array:
-        return squared_norms(x - row_of(x, row)[None])
+    def refine(row: jax.Array, offer: jax.Array) -> jax.Array:
+        def exact() -> jax.Array:
+            return squared_norms(x - at(x, row)[None])
 
-    return rows_at(x, _greedy(uniforms[m:].reshape(k, _n_trials(k), -1), weights, rough, exact))
+        if x.shape[1] <= FEW_FEATURES:
+            return exact()
+        is_copy = sources == at(sources, row)
+        cancelled = ~(offer > _CANCELLED * (norms + at(norms, row))) & ~is_copy
+        needed = batch_any(any_marked(cancelled))
+        return jax.lax.cond(needed, exact, lambda: jnp.where(is_copy, 0, offer))
 
-
-def _n_trials(k: int) -> int:
-    return 8 if k <= 16 else 16
+    return rows_at(x, _greedy(uniforms[m:].reshape(k, _TRIALS, -1), weights, rough, refine))
 
 
 def greedy_rows(key: jax.Array, weights: jax.Array, k: int, costs: _Costs) -> jax.Array:
     """k different rows by greedy k-means++, for the `(trials, n)` `costs(rows)` of serving all."""
-    return _greedy(uniforms_for(key, len(weights), k, _n_trials(k)), weights, costs, None)
+    uniforms = uniforms_for(key, len(weights), k, _TRIALS)
+    return _greedy(uniforms, weights, costs, lambda _, offer: offer)
 
 
-def _greedy(uniforms: Any, weights: jax.Array, costs: _Costs, exact: _Costs | None) -> jax.Array:
-    """If the `costs` are rough, `exact(row)` gives the `(n,)` costs of the row that wins."""
+def _greedy(
+    uniforms: Any, weights: jax.Array, costs: _Costs, refine: Callable[..., jax.Array]
+) -> jax.Array:
+    """The `costs` may be rough: `refine(row, its costs)` corrects those of the row that wins."""
 
     def take(state: tuple[Any, Any], chance: tuple[Any, Any]) -> tuple[tuple[Any, Any], jax.Array]:
         (gaps, free), (uniforms, is_first) = state, chance
@@ -176,7 +191,7 @@ def _greedy(uniforms: Any, weights: jax.Array, costs: _Costs, exact: _Costs | No
         offers = costs(trials)
         totals = jnp.minimum(offers, gaps[None]) @ weights
         best = jnp.where(is_first, 0, jnp.argmin(totals))
-        offer = offers[best] if exact is None else exact(trials[best])
+        offer = refine(trials[best], offers[best])
         return (jnp.minimum(gaps, offer), free.at[trials[best]].set(0)), trials[best]
 
     gaps = jnp.where(weights > 0, jnp.inf, 0).astype(weights.dtype)

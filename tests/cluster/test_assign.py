@@ -3,9 +3,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from kernax._core.batching import solve_apart
 from kernax._core.sampling import draw, pick
 from kernax.cluster import assign
-from kernax.cluster._marked import fold_marked
+from kernax.cluster._marked import find_marked, fold_marked
+from kernax.cluster._sums import marked_sums
 from tests.cluster.helpers import KEY, blobs
 
 
@@ -56,13 +58,23 @@ def test_bad_points():
         assign([1, 2], [[1, 2]])
 
 
-def test_marked_rows_are_each_visited_once():
-    masks = np.random.default_rng(0).random((4, 1003)) < np.c_[[0, 0.02, 0.5, 1]]
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_marked_rows_are_each_visited_and_summed_once(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    n, rng = 70_003, np.random.default_rng(0)  # So many that XLA would use several threads.
+    masks, labels = rng.random((4, n)) < np.c_[[0, 0.02, 0.5, 1]], rng.integers(0, 3, n, np.int32)
+    x, centers = np.float32(rng.integers(0, 9, (n, 2))), np.float32([[0, 0], [1, 2], [3, 4]])
 
-    def visits(mask):
-        return fold_marked(lambda seen, rows: seen.at[rows].add(1), 0 * mask, mask, 64)
+    def visits_and_sums(mask):
+        marked = find_marked(mask)
+        visits = fold_marked(lambda seen, rows: seen.at[rows].add(1), 0 * mask, marked, 64)
+        return visits, marked_sums(x, np.full(n, 2, np.float32), centers, labels, marked)
 
-    np.testing.assert_array_equal(jax.jit(jax.vmap(visits))(masks), masks)
+    visits, sums = jax.jit(jax.vmap(lambda mask: solve_apart(lambda: visits_and_sums(mask))))(masks)
+    np.testing.assert_array_equal(visits, masks)
+    members = 2 * masks[:, None] * (labels == np.c_[:3])
+    np.testing.assert_array_equal(sums.counts, members.sum(axis=2))
+    np.testing.assert_array_equal(sums.pulls, members @ (x - centers[labels]))
 
 
 @pytest.mark.parametrize("n", [19, 190])

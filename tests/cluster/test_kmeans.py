@@ -91,6 +91,13 @@ def test_more_clusters_than_distinct_points(x):
     assert model.inertia == 0
 
 
+def test_seeding_tells_tight_clusters_apart_far_from_the_mean():
+    x, y = blobs(N, 6, K, spread=100)
+    x[:, 0] += np.float32(1e6) * (y % 2)
+    nearest = kx.cluster.assign(seed_kmeans_plus_plus(KEY, x, K), x)[0]
+    assert sorted(y[np.asarray(nearest)]) == list(range(K))
+
+
 def test_seeding_from_a_sample_keeps_a_tiny_far_cluster():
     x, _ = blobs(7500, 2, 3, spread=10)
     x[:3] += 1000
