@@ -13,9 +13,9 @@ from kernax._core.points import Points, count, rows_at
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless, report
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.cluster._centers import cluster_counts
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, Metric, MetricLike, check_metric
+from kernax.cluster._sums import cluster_counts
 from kernax.cluster._swaps import Search
 from kernax.kernels._inputs import Sample
 from kernax.kernels._products import dense

@@ -71,9 +71,6 @@ def two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
     return TwoSmallest((second & low_bits).astype(np.int32), state.real, real(second & ~low_bits))
 
 
-row_of = at
-
-
 def scan_size(d: int, k: int) -> int:
     """How many points to hold against `k` centres at once."""
     area = int(np.prod(tile_shape()))

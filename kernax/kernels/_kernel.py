@@ -11,13 +11,10 @@ from kernax._core.arrays import ArrayLike, PyTree, as_array, float_dtype
 from kernax._core.blocks import map_blocks, tile_shape
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points, as_points, count, require_alike
+from kernax._core.points import Points, as_points, count, is_encoded, require_alike
 from kernax._core.record import Record
+from kernax._core.record_names import is_ours
 from kernax._core.status import nan_unless
-
-
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("kernax.")
 
 
 class Kernel(Record):
@@ -42,7 +39,7 @@ class Kernel(Record):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # A new formula must not inherit the block computation of the old one.
-        if "__call__" in vars(cls) and not _is_ours(cls):
+        if "__call__" in vars(cls) and not is_ours(cls):
             for hook in (
                 "_prepare",
                 "_block",
@@ -139,9 +136,6 @@ def with_float_points(
     Its results, for a set of points, must also suit `then`.
     """
 
-    def is_encoded(part: Any) -> bool:
-        return hasattr(part, "_concatenate")
-
     def is_integer(part: Any) -> bool:
         return not is_encoded(part) and part.dtype.kind == "i"
 
@@ -166,7 +160,7 @@ def is_built_in(node: Any) -> bool:
     if not isinstance(node, Record):
         parts = node if isinstance(node, tuple) else ()
         return not callable(node) and all(map(is_built_in, parts))
-    return _is_ours(type(node)) and all(map(is_built_in, vars(node).values()))
+    return is_ours(type(node)) and all(map(is_built_in, vars(node).values()))
 
 
 class BlockKernel(Kernel):
