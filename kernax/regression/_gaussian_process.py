@@ -21,7 +21,9 @@ from kernax.kernels._kernel import Kernel
 from kernax.kernels._matrix_function import spectrum_of, with_spectrum
 from kernax.linalg._cholesky import ACCURACY, factorize
 from kernax.regression._gaussian_process_posterior import (
+    Answer,
     Posterior,
+    count_blurred,
     gram_of,
     log_determinant,
     on_points,
@@ -51,7 +53,8 @@ class GaussianProcess(Record):
     def variance(self, x: Points) -> jax.Array:
         """The posterior variance of f, shaped as `predict`, in O(mn²) time.
 
-        Add `noise` for that of a new observation.
+        Add `noise` for that of a new observation. Its error is a few ε k(x, x), and a concrete call
+        warns if that may be 1% of it.
         """
         return on_points(_answer, self, x, "variance")
 
@@ -128,33 +131,34 @@ def _fit(kernel: Kernel, sample: Sample, y: jax.Array, noise: Any, valid: Any) -
 @compiled("what", "mesh")
 def _answer(
     model: GaussianProcess, x: Points, finite: Any, what: str, mesh: Mesh | None = None
-) -> tuple[jax.Array, Any]:
+) -> Answer:
     m, outputs = count(x), model.function.coefficients.shape[1:]
     sound = jnp.broadcast_to(finite & (model.info.status != Status.INVALID_INPUT), (m,))
+    n_blurred: Any = 0
     if what == "mean":
         values, _ = evaluate(model.function, x, sound, False, mesh)
     elif not m:
         values = jnp.zeros((0, 0) if what == "covariance" else (0, *outputs))
     elif what == "variance":
         values = nan_unless(sound, model._posterior().variance(x))
+        n_blurred = count_blurred(model, x, values)
         values = jnp.broadcast_to(values[:, None], (m, *outputs)) if outputs else values
     else:
         values = nan_unless(sound[:, None] & sound[None, :], model._posterior().covariance(x))
-    return values, jnp.isfinite(values).all() | ~model.info.converged
+        n_blurred = count_blurred(model, x, jnp.diag(values))
+    return Answer(values, jnp.isfinite(values).all() | ~model.info.converged, n_blurred)
 
 
 @compiled("n_samples")
-def _draw(
-    model: GaussianProcess, x: Points, finite: Any, key: jax.Array, n_samples: int
-) -> tuple[jax.Array, Any]:
-    mean, _ = _answer(model, x, finite, "mean")
+def _draw(model: GaussianProcess, x: Points, finite: Any, key: jax.Array, n_samples: int) -> Answer:
+    mean = _answer(model, x, finite, "mean").values
     normals = jax.random.normal(key, (n_samples, *mean.shape), mean.dtype)
     if not count(x):
-        return normals, True
-    covariance, _ = _answer(model, x, finite, "covariance")
+        return Answer(normals, True)
+    covariance = _answer(model, x, finite, "covariance").values
     root = _root(covariance, model.function.kernel._diagonal(x))
     draws = mean[None] + jnp.einsum("ij,sj...->si...", root, normals)
-    return draws, jnp.isfinite(draws).all() | ~model.info.converged
+    return Answer(draws, jnp.isfinite(draws).all() | ~model.info.converged)
 
 
 def _root(covariance: jax.Array, prior: jax.Array) -> jax.Array:

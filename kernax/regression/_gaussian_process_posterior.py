@@ -14,16 +14,30 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from kernax._core.arrays import is_traced
 from kernax._core.blocks import map_blocks, tile_shape
 from kernax._core.compile import exact_products
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
 from kernax._core.status import Info, require_finite_result, require_single
+from kernax._core.warn import PrecisionWarning, warn
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense
 from kernax.linalg._cholesky import ACCURACY, Factorization
 from kernax.rkhs._function import Function
+
+# A variance is the prior's less what is explained, which rounds by up to about 5ε of the prior's.
+_LEAST_SHARE = 500
+
+
+class Answer(NamedTuple):
+    """What a model says of new points."""
+
+    values: jax.Array
+    sound: Any
+    n_blurred: Any = 0
+    """How many variances among the values rounding may have moved by 1%."""
 
 
 class Posterior(NamedTuple):
@@ -89,14 +103,28 @@ def _clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:
     return jnp.where(variance < -ACCURACY * prior, jnp.nan, jnp.where(variance < 0, 0, variance))
 
 
-def on_points(core: Callable[..., Any], model: Any, x: Points, *rest: Any) -> jax.Array:
+def count_blurred(model: Any, x: Points, variances: jax.Array) -> jax.Array:
+    """The points with a variance that is lost in rounding. A failed fit has its status instead."""
+    least = _LEAST_SHARE * jnp.finfo(variances.dtype).eps * model.function.kernel._diagonal(x)
+    blurred = variances.reshape(count(x), -1) < least[:, None]
+    return jnp.sum(blurred.any(axis=1) & model.info.converged)
+
+
+def on_points(core: Callable[..., Answer], model: Any, x: Points, *rest: Any) -> jax.Array:
     """Check new points for a model, and return `core(model, x, finite, *rest)`."""
     function: Function = model.function
     info: Info = model.info
     require_single(info)
     x, finite = check_points(function.kernel, "x", x, like=function.points)
-    values, sound = core(model, x, finite, *rest)
+    values, sound, n_blurred = core(model, x, finite, *rest)
     require_finite_result("The model", sound)
+    if not is_traced(n_blurred) and n_blurred:
+        share = _LEAST_SHARE * jnp.finfo(values.dtype).eps
+        warn(
+            f"The variance at {n_blurred} of {count(x)} points is below {share:.0e} of the "
+            "prior's, so rounding may have moved it by 1% or more. Use jax_enable_x64.",
+            PrecisionWarning,
+        )
     return values
 
 

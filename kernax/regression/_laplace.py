@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_real, float_dtype
+from kernax._core.arrays import ArrayLike, float_dtype
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -17,15 +17,18 @@ from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless, report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import usable_points
 from kernax.linalg._cholesky import ACCURACY
+from kernax.linalg._eigenpairs import as_start
 from kernax.regression._gaussian_process_posterior import (
+    Answer,
     Posterior,
+    count_blurred,
     gram_of,
     log_determinant,
     on_points,
 )
 from kernax.regression._laplace_mode import Problem, find_mode
+from kernax.regression._ridge_problem import set_up
 from kernax.rkhs._function import Function, evaluate
 
 
@@ -100,24 +103,11 @@ def gaussian_process_classifier(
     if tol is None:
         tol = 1e-3 if float_dtype() == np.float32 else 1e-6
     limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
-    start = _as_start(checks, init, (n,) if n_latent == 1 else (n, n_latent))
+    init = init.function.coefficients if isinstance(init, GaussianProcessClassifier) else init
+    start = as_start(checks, init, (n,) if n_latent == 1 else (n, n_latent))
     model = _fit(kernel, sample, labels, classes, start, *limits, checks.valid)
     report("gaussian_process_classifier", model.info)
     return model
-
-
-def _as_start(checks: Checks, init: Any, shape: tuple[int, ...]) -> Any:
-    if init is None:
-        return None
-    is_model = isinstance(init, GaussianProcessClassifier)
-    start = as_real("init", init.function.coefficients if is_model else init)
-    if start.shape != shape:
-        raise ValueError(
-            f"init must have coefficients of shape {shape}, but has {start.shape}. "
-            "Start from a fit on the same rows and classes."
-        )
-    checks.finite("init", start)
-    return start.reshape(shape[0], -1).T
 
 
 @compiled()
@@ -131,11 +121,10 @@ def _fit(
     max_steps: jax.Array,
     valid: Any,
 ) -> GaussianProcessClassifier:
-    x, usable = usable_points(kernel, sample.x, sample.weights)
+    sample = sample._replace(kept=sample.kept & (labels < len(classes)))
+    x, _, weights, _, valid = set_up(kernel, sample, labels, valid, intercept=False)
     gram = gram_of(kernel, x)
-    valid &= jnp.all(usable | (sample.weights == 0)) & jnp.isfinite(gram).all()
-    # A stand-in for a point or a label has no derivative.
-    weights = jnp.where(usable & sample.kept & (labels < len(classes)), sample.weights, 0)
+    valid &= jnp.isfinite(gram).all()
 
     def against_the_rest(label: jax.Array, start: Any) -> tuple[jax.Array, ...]:
         problem = Problem(gram, jnp.where(labels == label, 1, -1).astype(gram.dtype), weights)
@@ -145,8 +134,9 @@ def _fit(
         return alpha, system.weights, system.lower, evidence, steps, residual, rounding
 
     positives = jnp.arange(int(len(classes) == 2), len(classes), dtype=np.int32)
+    starts = None if start is None else start.reshape(len(labels), -1).T
     # Not `lax.map`: within a scan, JAX forgets a custom rule after one reverse derivative.
-    results = jax.vmap(against_the_rest)(positives, start)
+    results = jax.vmap(against_the_rest)(positives, starts)
     alpha, curvatures, lower, evidence, steps, residuals, rounding = results
     converged = residuals <= tol
     info = make_info(
@@ -169,9 +159,7 @@ def _rounding(gram: jax.Array, alpha: jax.Array, weights: jax.Array) -> jax.Arra
 
 
 @compiled("what")
-def _answer(
-    model: GaussianProcessClassifier, x: Points, finite: Any, what: str
-) -> tuple[jax.Array, Any]:
+def _answer(model: GaussianProcessClassifier, x: Points, finite: Any, what: str) -> Answer:
     f, binary = model.function, len(model.classes) == 2
     mean, _ = evaluate(f, x, finite & (model.info.status != Status.INVALID_INPUT), False)
 
@@ -201,7 +189,8 @@ def _answer(
     if what == "labels":
         places = 1 * (values > 0) if binary else values.argmax(axis=1)
         values = decode_labels(model.classes, places, sound)
-    return values, sound.all() | ~model.info.converged
+    n_blurred = count_blurred(model, x, values) if what == "variance" and count(x) else 0
+    return Answer(values, sound.all() | ~model.info.converged, n_blurred)
 
 
 def _expected_sigmoid(mean: jax.Array, variance: jax.Array) -> jax.Array:

@@ -17,8 +17,7 @@ from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._inputs import Sample, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._precomputed import Precomputed
-from kernax.kernels._products import usable_points
-from kernax.regression._ridge_problem import check_regression
+from kernax.regression._ridge_problem import check_regression, set_up
 from kernax.regression._smoothing_weights import linear_prediction, local_shares
 
 
@@ -103,9 +102,7 @@ def _smoother(
 def _fit(kernel: Kernel, sample: Sample, y: jax.Array, degree: int, valid: Any) -> Smoother:
     if degree:
         as_matrix(sample.x)  # Refuses strings and graphs.
-    x, usable = usable_points(kernel, sample.x, sample.weights)
-    valid &= jnp.all(usable | (sample.weights == 0))
-    weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
+    x, y, weights, _, valid = set_up(kernel, sample, y, valid, intercept=False)
     info = make_info(valid=valid, converged=True, steps=0, residual=0.0)
     return Smoother(kernel, x, nan_unless(valid, y), weights, info, degree)
 

@@ -58,7 +58,9 @@ def test_float32_is_accurate_or_flagged():
         expected = peer(scale, lengthscale, noise, y)
         mean, spread = expected.predict(NEW, return_std=True)
         np.testing.assert_allclose(model.predict(NEW), mean, rtol=0, atol=1e-3 * np.abs(y).max())
-        np.testing.assert_allclose(model.variance(NEW), spread**2, rtol=1e-3, atol=1e-3 * noise)
+        with warnings.catch_warnings(action="ignore", category=kx.PrecisionWarning):
+            variance = model.variance(NEW)
+        np.testing.assert_allclose(variance, spread**2, rtol=1e-3, atol=1e-3 * noise)
         evidence = expected.log_marginal_likelihood_value_
         np.testing.assert_allclose(model.log_marginal_likelihood, evidence, rtol=1e-3)
     assert 10 < sum(flags) < 50
@@ -75,7 +77,18 @@ def test_samples_have_a_singular_covariance_exactly():
     assert np.diff(draws, 3).std() < 0.0004
 
 
-@pytest.mark.filterwarnings("ignore::kernax.ConvergenceWarning")
+def test_a_variance_is_within_one_percent_or_warns():
+    warned = []
+    for weight in np.logspace(0, 6, 25):
+        model = gaussian_process(Gaussian(), [0, 1], [0, 1], noise=0.01, weights=[weight, 0])
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            variance = model.variance([0])
+        warned.append([w.category for w in caught] == [kx.PrecisionWarning])
+        assert warned[-1] or abs(variance * (1 + weight / 0.01) - 1) < 0.01
+    assert 0 < sum(warned) < 20
+
+
+@pytest.mark.filterwarnings("ignore::kernax.ConvergenceWarning", "ignore::kernax.PrecisionWarning")
 @pytest.mark.parametrize("x", [np.arange(8) / 8, np.arange(8.0) * 3], ids=["close", "apart"])
 def test_variance_is_never_negative(x):
     model = gaussian_process(Gaussian(), x, np.arange(8) % 2, noise=1e-7)

@@ -108,5 +108,5 @@ def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
 def test_what_cannot_work_is_refused():
     with pytest.raises(ValueError, match="do not store the matrix"):
         gaussian_process_classifier(Gaussian(), np.zeros(10**6), np.arange(10**6) % 2)
-    with pytest.raises(ValueError, match="same rows and classes"):
+    with pytest.raises(ValueError, match="init must have shape"):
         fit(1, 1, LABELS, init=np.zeros(30))
