@@ -9,13 +9,41 @@ import jax.numpy as jnp
 Operator = Callable[[jax.Array], jax.Array]
 
 
-class _State(NamedTuple):
+class Descent(NamedTuple):
+    """Conjugate gradients on Ax = b, from 0. A step is `aim`, one product with A, and `advance`."""
+
     x: jax.Array
     residual: jax.Array  # b - Ax, by recurrence
-    direction: jax.Array  # the last one taken
+    direction: jax.Array
     energy: jax.Array  # each column's rᵀM⁻¹r when that direction was chosen
-    moving: jax.Array  # the columns that are still above their target
+    target: jax.Array  # the squared residual at which a column stops
+    moving: jax.Array  # the columns that have not
     step: jax.Array
+
+    def aim(self, precondition: Operator | None) -> "Descent":
+        guess = self.residual if precondition is None else precondition(self.residual)
+        energy = dot(self.residual, guess)
+        carried = jnp.where(self.moving, energy / self.energy, 0)
+        return self._replace(direction=guess + carried * self.direction, energy=energy)
+
+    def advance(self, image: jax.Array) -> tuple["Descent", jax.Array]:
+        """The move along `direction`, whose product with A is `image`, and its length."""
+        curvature = dot(self.direction, image)
+        moving = self.moving & (curvature > 0) & (self.energy > 0)
+        length = jnp.where(moving, self.energy / curvature, 0)
+        residual = self.residual - length * image
+        x = self.x + length * self.direction
+        moving &= dot(residual, residual) > self.target
+        return self._replace(x=x, residual=residual, moving=moving, step=self.step + 1), length
+
+    def is_running(self, max_steps: Any) -> jax.Array:
+        return self.moving.any() & (self.step < max_steps)
+
+
+def begin(b: jax.Array, target: jax.Array, step: Any = 0) -> Descent:
+    zeros, squared = jnp.zeros_like(b), dot(b, b)
+    unknown = jnp.full_like(squared, jnp.inf)
+    return Descent(zeros, b, zeros, unknown, target, squared > target, jnp.int32(step))
 
 
 def conjugate_gradients(
@@ -37,44 +65,15 @@ def conjugate_gradients(
     b = b / unit  # So that no square underflows.
     x = jnp.zeros_like(b) if start is None else jnp.where(size > 0, start / unit, 0)
     residual = b if start is None else b - operator(x)
-    x += descend(operator, residual, tol**2 * dot(b, b), max_steps, precondition)[0]
+
+    def iterate(state: Descent) -> Descent:
+        state = state.aim(precondition)
+        return state.advance(operator(state.direction))[0]
+
+    first = begin(residual, tol**2 * dot(b, b))
+    x += jax.lax.while_loop(lambda state: state.is_running(max_steps), iterate, first).x
     error = b - operator(x)
     return x * size, jnp.sqrt(dot(error, error) / jnp.where(size > 0, dot(b, b), 1))[0]
-
-
-def descend(
-    operator: Operator,
-    b: jax.Array,
-    target: jax.Array,
-    max_steps: Any,
-    precondition: Operator | None = None,
-    watch: Callable[[jax.Array, jax.Array], None] | None = None,
-) -> tuple[jax.Array, jax.Array]:
-    """Step from 0 until each column's squared residual, by recurrence, is within `target`.
-
-    Returns x and the steps. `watch` is called with the step and the squared residuals.
-    """
-
-    def iterate(state: _State) -> _State:
-        guess = state.residual if precondition is None else precondition(state.residual)
-        energy = dot(state.residual, guess)
-        carried = jnp.where(state.moving, energy / state.energy, 0)
-        direction = guess + carried * state.direction
-        image = operator(direction)
-        curvature = dot(direction, image)
-        moving = state.moving & (curvature > 0) & (energy > 0)
-        length = jnp.where(moving, energy / curvature, 0)
-        residual = state.residual - length * image
-        squared = dot(residual, residual)
-        if watch is not None:
-            watch(state.step + 1, squared)
-        x, moving = state.x + length * direction, moving & (squared > target)
-        return _State(x, residual, direction, energy, moving, state.step + 1)
-
-    zeros, squared = jnp.zeros_like(b), dot(b, b)
-    first = _State(zeros, b, zeros, jnp.full_like(squared, jnp.inf), squared > target, jnp.int32(0))
-    last = jax.lax.while_loop(lambda s: s.moving.any() & (s.step < max_steps), iterate, first)
-    return last.x, last.step
 
 
 def dot(u: jax.Array, v: jax.Array) -> jax.Array:

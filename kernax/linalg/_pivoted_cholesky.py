@@ -18,6 +18,7 @@ from kernax._core.mesh import map_shards
 from kernax._core.record import Record, data
 from kernax._core.sampling import n_levels, pick
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
+from kernax.linalg._block_iteration import _noise
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigenpairs import as_symmetric
 
@@ -155,7 +156,7 @@ class _State(NamedTuple):
 
 
 def search_pivots(
-    key: jax.Array,
+    key: jax.Array | None,
     columns: Columns,
     diagonal: jax.Array,
     rank: int,
@@ -163,7 +164,10 @@ def search_pivots(
     valid: Any,
     mesh: Mesh | None = None,
 ) -> tuple[jax.Array, jax.Array, Info]:
-    """The factor, the pivots and the outcome, without derivatives."""
+    """The factor, the pivots and the outcome, without derivatives.
+
+    A factor on which no answer depends needs no key, and then compiles sooner.
+    """
     n, eps = len(diagonal), jnp.finfo(diagonal.dtype).eps
     width = min(rank, _PROPOSALS if rank < 8 * _PROPOSALS else 2 * _PROPOSALS)
     floor, trace = 32 * eps * diagonal, diagonal.sum()
@@ -174,8 +178,14 @@ def search_pivots(
     def unfinished(state: _State) -> jax.Array:
         return valid & (state.size < rank) & (chances(state).sum() > tol * trace)
 
+    def uniforms_at(step: jax.Array) -> jax.Array:
+        shape = width, 1 + n_levels(n)
+        if key is None:
+            return jnp.abs(_noise(shape, step, diagonal.dtype))
+        return jax.random.uniform(jax.random.fold_in(key, step), shape)
+
     def extend(state: _State) -> _State:
-        uniforms = jax.random.uniform(jax.random.fold_in(key, state.step), (width, 1 + n_levels(n)))
+        uniforms = uniforms_at(state.step)
         proposed = pick(uniforms[:, 1:], chances(state))
         block = columns(proposed).T - state.rows[:, proposed].T @ state.rows
         # A proposal survives with the share of its residual that those before it have left, which

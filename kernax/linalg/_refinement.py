@@ -5,6 +5,7 @@ true one. A restart removes that drift, and shows when no more can be gained.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data, static
 from kernax._core.status import Info, make_info
-from kernax.linalg._cg import Operator, descend, dot
+from kernax.linalg._cg import Descent, Operator, begin, dot
 
 
 class Limits(Record):
@@ -70,8 +71,7 @@ def solve(
     unit = jnp.where(size > 0, size, 1)
     b = b / unit  # So that no square underflows.
     end = refine(
-        operator,
-        lambda x: b - operator(x),
+        lambda x, whole: jnp.where(whole, b, 0) - operator(x),
         jnp.zeros_like(b) if start is None else jnp.where(size > 0, start / unit, 0),
         dot(b, b),
         limits,
@@ -82,17 +82,20 @@ def solve(
 
 
 def refine(
-    operator: Operator,
-    residual_of: Operator,
+    residual_of: Callable[[jax.Array, jax.Array], jax.Array],
     start: jax.Array,
     squared_size: jax.Array,
     limits: Limits,
     *,
     residual: jax.Array | None = None,
     precondition: Operator | None = None,
-    lift: Callable[[jax.Array], jax.Array] = lambda step: step,
+    lift: Operator = lambda step: step,
 ) -> Refined:
-    """Repeat x += lift(A⁻¹ residual_of(x)), from a `start` whose `residual` may be known."""
+    """Repeat x += lift(A⁻¹r) for the true residual r, from a `start` where that may be known.
+
+    `residual_of(x, whole)` is r if `whole`, and otherwise r without its right-hand side, so that
+    at lift(v) it is -Av. Steps and restarts then share one product, which is compiled once.
+    """
     tol, max_steps = limits.tol, jnp.where(limits.valid, limits.max_steps, 0)
     squared_size = jnp.where(squared_size > 0, squared_size, 1)
     # Over a longer fall than this, the recurrence drifts from the truth.
@@ -101,31 +104,37 @@ def refine(
     def relative(squared: jax.Array) -> jax.Array:
         return jnp.sqrt(jnp.max(squared / squared_size))
 
-    def restart(state: Refined) -> Refined:
-        def watch(step: jax.Array, squared: jax.Array) -> None:
-            if limits.progress:
-                show_progress(limits.progress, steps + step, residual=relative(squared))
+    def restart(residual: jax.Array, steps: Any) -> Descent:
+        target = jnp.maximum(tol**2 * squared_size / 2, deepest * dot(residual, residual))
+        return begin(residual, target, steps)
 
-        squared, steps = dot(state.residual, state.residual), jnp.maximum(state.steps, 0)
-        target = jnp.maximum(tol**2 * squared_size / 2, deepest * squared)
-        change, taken = descend(
-            operator, state.residual, target, max_steps - steps, precondition, watch
-        )
-        x = state.x + lift(change)
-        residual = residual_of(x)
+    def turn(state: tuple[Refined, Descent]) -> tuple[Refined, Descent]:
+        last, descent = state[0], state[1].aim(precondition)
+        ended = ~descent.is_running(max_steps)
+        x = jnp.where(ended, last.x, 0) + lift(jnp.where(ended, descent.x, descent.direction))
+        residual = residual_of(x, ended)
         error = relative(dot(residual, residual))
-        return Refined(x, residual, error, ~(error < state.error / 2), steps + taken)
+        checked = Refined(x, residual, error, ~(error < last.error / 2), descent.step)
+        last, descent = jax.tree.map(
+            partial(jnp.where, ended),
+            (checked, restart(residual, descent.step)),
+            (last, descent.advance(-residual)[0]),
+        )
+        if limits.progress:
+            squared = dot(descent.residual, descent.residual)
+            show_progress(limits.progress, descent.step, residual=relative(squared))
+        return last, descent
 
-    def unfinished(state: Refined) -> jax.Array:
-        going = (state.error > tol) & ~state.stalled & (state.steps < max_steps)
-        return going | (state.steps < 0)
+    def unfinished(state: tuple[Refined, Descent]) -> jax.Array:
+        last = state[0]
+        return ((last.error > tol) & ~last.stalled & (last.steps < max_steps)) | (last.steps < 0)
 
-    # With a residual of 0 the first round takes no step, and only finds the true one.
+    # With a residual of 0 the first turn takes no step, and only finds the true one.
     residual = jnp.zeros_like(start) if residual is None else residual
     first = Refined(
         start, residual, jnp.full((), jnp.inf, start.dtype), jnp.array(False), jnp.int32(-1)
     )
-    end = jax.lax.while_loop(unfinished, restart, first)
+    end = jax.lax.while_loop(unfinished, turn, (first, restart(residual, 0)))[0]
     if limits.progress:
         close_progress(limits.progress, end.steps)
     return end

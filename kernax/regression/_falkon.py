@@ -13,12 +13,11 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import split_blocks, sum_blocks, tile_shape
+from kernax._core.blocks import map_blocks, split_blocks, sum_blocks, tile_shape
 from kernax._core.distances import without_needless_guards
 from kernax._core.mesh import axes_of, gather_rows, map_shards
 from kernax._core.points import count
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply
 from kernax.kernels._sharded import mesh_of, unsharded
 from kernax.linalg._block_iteration import _noise
 from kernax.linalg._refinement import Limits, Refined, refine
@@ -35,18 +34,34 @@ class Features(NamedTuple):
     used: jax.Array
     """`(m + 1,)`. A column that is not used is 0."""
 
-    def descent(self, beta: jax.Array, y: jax.Array | None = None) -> jax.Array:
-        """FᵀW(y - Fβ), in one pass over the rows. Without y it is -FᵀWFβ."""
-        mesh, width = mesh_of(self.kernel), count(self.centers)
-        height = max(tile_shape()[0], tile_shape()[0] * tile_shape()[1] // width)
+    @property
+    def height(self) -> int:
+        """The rows of F to hold at once."""
+        rows, columns = tile_shape()
+        return max(rows, rows * columns // count(self.centers))
+
+    def times(self, beta: jax.Array) -> jax.Array:
+        """Fβ."""
+
+        def on_share(rows: PyTree, _: None, centers: PyTree, kernel: Kernel, beta: Any) -> Any:
+            def band(some: PyTree) -> jax.Array:
+                return kernel._block_times(some, centers, beta[:-1]) + beta[-1:]
+
+            return map_blocks(band, rows, self.height), None
+
+        shared = self.centers, unsharded(self.kernel), by_row(self.used, beta)
+        return map_shards(mesh_of(self.kernel), on_share, self.rows, None, *shared)[0]
+
+    def descent(self, beta: jax.Array, y: jax.Array) -> jax.Array:
+        """FᵀW(y - Fβ), in one pass over the rows."""
+        mesh, height = mesh_of(self.kernel), self.height
 
         def on_share(rows: PyTree, own: Any, centers: PyTree, kernel: Kernel, beta: Any) -> Any:
             def loop(rows: PyTree, centers: PyTree) -> jax.Array:
                 def term(block: Any) -> jax.Array:
                     some, (weights, y) = block
                     tile = kernel._block(some, centers)
-                    misses = (0 if y is None else y) - beta[-1:] - tile @ beta[:-1]
-                    misses = by_row(weights, misses)
+                    misses = by_row(weights, y - beta[-1:] - tile @ beta[:-1])
                     return jnp.concatenate([(misses.T @ tile).T, misses.sum(0, keepdims=True)])
 
                 blocks = split_blocks(rows, height), split_blocks(own, height, zeros=True)
@@ -90,21 +105,17 @@ def solve(
     limits: Limits,
     start: jax.Array,
     squared_size: jax.Array,
-    *,
-    y: jax.Array | None = None,
+    y: jax.Array,
     b: Any = 0,
 ) -> Refined:
     """Solve (FᵀWF + ridge·P)β = FᵀWy + b. The error is that of the fitted values."""
 
-    def operator(v: jax.Array) -> jax.Array:
-        beta = factors.lift(v)
-        return -factors.whiten(features.descent(beta), beta)
-
-    def residual_of(beta: jax.Array) -> jax.Array:
+    def residual_of(beta: jax.Array, whole: jax.Array) -> jax.Array:
         # y - Fβ comes first: whitening would magnify the rounding of FᵀWy by itself.
-        return factors.whiten(features.descent(beta, y) + b, beta)
+        gradient = features.descent(beta, jnp.where(whole, y, 0)) + jnp.where(whole, b, 0)
+        return factors.whiten(gradient, beta)
 
-    end = refine(operator, residual_of, start, squared_size, limits, lift=factors.lift)
+    end = refine(residual_of, start, squared_size, limits, lift=factors.lift)
     # What rounding leaves of the residual lies mostly where centres cancel, and moves nothing.
     size = jnp.sqrt(jnp.where(squared_size > 0, squared_size, 1))[0]
     return end._replace(error=jnp.max(factors.effect(end.residual) / size))
@@ -123,8 +134,8 @@ def least_jitter(gram: jax.Array) -> jax.Array:
 
 def precondition(
     features: Features, y: jax.Array, penalty: jax.Array, ridges: jax.Array
-) -> tuple[Preconditioner, jax.Array]:
-    """The factors, and the solution on the sample of rows that they come from."""
+) -> tuple[Preconditioner, Features, jax.Array]:
+    """The factors, the sample of rows that they come from, and the solution on that sample."""
     kernel, mesh = unsharded(features.kernel), mesh_of(features.kernel)
     inner = _cholesky(jnp.pad(penalty, (0, 1)).at[-1, -1].set(1))
     n, m = len(y), len(penalty)
@@ -138,16 +149,17 @@ def precondition(
 
     def term(block: Any) -> tuple[jax.Array, jax.Array]:
         some, (weights, y) = block
-        tile = jnp.pad(dense(kernel, some, features.centers), ((0, 0), (0, 1)), constant_values=1)
+        tile = jnp.pad(kernel._block(some, features.centers), ((0, 0), (0, 1)), constant_values=1)
         roots = jnp.sqrt(weights)
         z = _forward(inner, (roots[:, None] * tile * features.used[None, :]).T)
         return z @ z.T, z @ by_row(roots, y)
 
-    height = 2 * tile_shape()[1]
+    height = 2 * features.height
     blocks = split_blocks(rows, height), split_blocks((weights, y), height, zeros=True)
     matrix, moments = sum_blocks(term, blocks)
     factors = Preconditioner(inner, _factor(matrix, ridges), ridges)
-    return factors, factors.lift(_forward(factors.outer, moments))
+    sample = features._replace(kernel=kernel, rows=rows, weights=weights)
+    return factors, sample, factors.lift(_forward(factors.outer, moments))
 
 
 def _sample(
@@ -159,11 +171,11 @@ def _sample(
     sketched, under the matrix that the centres alone suggest. See Duffield, Lund and Thorup,
     Priority Sampling for Estimation of Arbitrary Subset Sums (2007).
     """
-    kernel, rows, centers, weights, used = features
+    weights, used = features.weights, features.used
     rough = _factor(weights.sum() / used.sum() * inner.T @ inner, ridges)
     sketch = 3**0.5 * _noise((len(inner), 8), 0, inner.dtype)
-    sketch = by_row(used, Preconditioner(inner, rough, ridges).lift(sketch))[:-1]
-    leverages = jnp.fmin(weights * jnp.mean(multiply(kernel, rows, centers, sketch) ** 2, 1), 1)
+    sketch = Preconditioner(inner, rough, ridges).lift(sketch).at[-1].set(0)
+    leverages = jnp.fmin(weights * jnp.mean(features.times(sketch) ** 2, axis=1), 1)
     masses = jnp.where(weights > 0, leverages + weights / weights.sum() * leverages.sum() / 4, 0)
     masses += 1e-3 * weights / weights.sum()  # The intercept has some on every row.
     races = jnp.abs(_noise(masses.shape, 1, masses.dtype)) + 1e-9

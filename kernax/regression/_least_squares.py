@@ -93,13 +93,13 @@ def least_squares(
     y, kept_targets = check_targets(checks, y, weights)
     ridge = checks.scalar("ridge", ridge, allow_zero=True)
     sample = Sample(x, weights, kept & kept_targets)
-    model = _fit(sample, y, ridge, checks.valid, intercept, mesh)
+    model = fit_linear(sample, y, ridge, checks.valid, intercept, mesh)
     report("least_squares", model.info)
     return model
 
 
 @compiled("intercept", "mesh")
-def _fit(
+def fit_linear(
     sample: Sample, y: jax.Array, ridge: jax.Array, valid: Any, intercept: bool, mesh: Mesh | None
 ) -> LeastSquares:
     x, outputs, y = as_matrix(sample.x), y.shape[1:], y.reshape(len(y), -1)

@@ -1,10 +1,12 @@
 """Kernel ridge regression on a few centres, for millions of rows."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
 from kernax._core.batching import solve_apart
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
@@ -13,7 +15,9 @@ from kernax._core.implicit import implicit_solution
 from kernax._core.mesh import gather_rows, takes_mesh
 from kernax._core.points import Points, where_rows
 from kernax._core.sampling import draw_distinct
-from kernax._core.status import Info, Status, report
+from kernax._core.status import Info, Status, make_info, report
+from kernax._core.warn import ConvergenceWarning, warn
+from kernax.kernels._affine import as_affine
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense
@@ -25,11 +29,14 @@ from kernax.linalg._eigenpairs import as_start
 from kernax.linalg._refinement import Limits
 from kernax.linalg._weighted import by_row
 from kernax.regression._falkon import Features, Preconditioner, least_jitter, precondition, solve
+from kernax.regression._least_squares import fit_linear
 from kernax.regression._ridge_model import KernelRidge, make_model
 from kernax.regression._ridge_problem import check_regression, set_up
 
 # What the jitter hides is lost as what the centres miss is, so more is allowed than for rounding.
 _MOST_BIAS = 1e-2
+# Its effect to first order misses the directions that it has damped most, by about this factor.
+_SHORTFALL = 5
 
 
 @takes_mesh
@@ -53,8 +60,11 @@ def nystrom_ridge(
 
     A step is one pass over the rows, in O(nm) time. Memory is O(n + m²), and the model holds only
     its centres. Their Gram matrix gets a jitter at the level of rounding, so they may repeat. If
-    that moves the fit by more than 1% of max |y|, the status is `ILL_CONDITIONED`. Derivatives
+    that may move a fitted value by 1% of max |y|, the status is `ILL_CONDITIONED`. Derivatives
     hold the choice of centres fixed. See Rudi, Carratino and Rosasco, FALKON (2017).
+
+    A linear kernel with at most m features gets a centre on each axis, and is solved exactly as in
+    `least_squares`, so its features need no scaling.
 
     Args:
         key: a random key.
@@ -90,10 +100,57 @@ def nystrom_ridge(
         require_type("init", init, KernelRidge, "an earlier result")
         start = as_start(checks, init.coefficients, (m, *y.shape[1:])), init.intercept
     limits = as_limits(checks, "nystrom_ridge", tol, max_steps, progress)
-    floor = ACCURACY if tol is None else 0.0
-    model = _fit(as_key(key), kernel, sample, y, ridge, start, limits, floor, m, intercept, mesh)
-    report("nystrom_ridge", model.info)
+    key, form = as_key(key), as_affine(kernel, sample.x)
+    crowded: Any = False
+    if form and form.n_features <= m:
+        model = _fit_on_axes(kernel, sample, y, ridge, checks.valid, m, intercept, mesh)
+    else:
+        floor = ACCURACY if tol is None else 0.0
+        model, crowded = _fit(
+            key, kernel, sample, y, ridge, start, limits, floor, m, intercept, mesh
+        )
+    if is_traced(crowded) or not crowded:
+        report("nystrom_ridge", model.info)
+    else:
+        warn(
+            "nystrom_ridge ended with ILL_CONDITIONED: the centres are too alike for the "
+            "precision, so the fit may be off by 1% of max |y| or more, most of all at outlying "
+            "rows. Use fewer centres, a narrower kernel, jax_enable_x64 or kernel_ridge.",
+            ConvergenceWarning,
+        )
     return model
+
+
+@compiled("m", "intercept", "mesh")
+def _fit_on_axes(
+    kernel: Kernel,
+    sample: Sample,
+    y: jax.Array,
+    ridge: jax.Array,
+    valid: Any,
+    m: int,
+    intercept: bool,
+    mesh: Mesh | None,
+) -> KernelRidge:
+    """Centres that span the kernel's whole space, and in which no function cancels."""
+    form, used = as_affine(kernel, sample.x), sample.weights[:, None] > 0
+    assert form is not None
+    features, centers = form.features(sample.x), form.axes(sample.x, sample.weights, m)
+    linear = fit_linear(sample._replace(x=features), y, ridge, valid, intercept, mesh)
+    w = linear.coefficients.reshape(form.n_features, -1)
+    # Predictions are summed from the origin, however far from it the rows are.
+    terms = jnp.max(jnp.abs(features) @ jnp.abs(w), axis=0, where=used, initial=0)
+    sizes = jnp.max(jnp.abs(y).reshape(len(y), -1), axis=0, where=used, initial=0)
+    rounding = jnp.finfo(w.dtype).eps * jnp.max(terms / jnp.where(sizes > 0, sizes, 1))
+    info = make_info(
+        valid=linear.info.status != Status.INVALID_INPUT,
+        converged=True,
+        ill_conditioned=~linear.info.converged | (rounding > ACCURACY),
+        steps=0,
+        residual=jnp.maximum(linear.info.residual, rounding),
+    )
+    beta = form.coefficients(w, centers).reshape(m, *y.shape[1:])
+    return make_model(kernel, kernel, centers, beta, linear.intercept, info)
 
 
 @compiled("m", "intercept", "mesh")
@@ -109,7 +166,8 @@ def _fit(
     m: int,
     intercept: bool,
     mesh: Mesh | None,
-) -> KernelRidge:
+) -> tuple[KernelRidge, jax.Array]:
+    """The model, and whether the jitter alone kept it from converging."""
     working = sharded(kernel, mesh)
     x, y, weights, level, valid = set_up(working, sample, y, limits.valid, intercept)
     indices = draw_distinct(key, jax.lax.stop_gradient(weights), m)
@@ -124,25 +182,28 @@ def _fit(
     features = Features(working, *kernel._prepare(x, centers), weights, jnp.append(used, intercept))
     ridges = jnp.append(jnp.full(m, ridge), 0 if intercept else 1)
 
-    def find() -> tuple[jax.Array, Preconditioner, Info]:
+    def find() -> tuple[jax.Array, Preconditioner, Info, jax.Array]:
         targets = by_row(weights > 0, y)
         size = jnp.abs(targets).max(axis=0, keepdims=True)
         unit = jnp.where(size > 0, size, 1)  # So that no square underflows.
         targets /= unit
-        factors, first = precondition(features, targets, penalty, ridges)
+        factors, probes, first = precondition(features, targets, penalty, ridges)
         if start is not None:
             first = jnp.concatenate([start[0], (start[1] - level)[None]])
             first = by_row(features.used, jnp.where(size > 0, first / unit, 0))
         squared = dot(by_row(weights, targets), targets)
-        end = solve(features, factors, limits, first, squared, y=targets)
-        bias = factors.effect(factors.whiten(by_row(ridges * jnp.append(jitter, 0), end.x))).max()
-        info, bias = end.info(limits, floor), bias / jnp.sqrt(weights.sum())
+        end = solve(features, factors, limits, first, squared, targets)
+        # What the jitter does to β, to first order. It shows most at the rows of high leverage.
+        bias = factors.lift(factors.whiten(by_row(ridges * jnp.append(jitter, 0), end.x)))
+        bias = jnp.abs(by_row(probes.weights > 0, probes.times(bias))).max()
+        info = end.info(limits, floor)
+        crowded = info.converged & (_SHORTFALL * bias > _MOST_BIAS)
         # Factors that are not finite come from an indefinite kernel, or from rounding.
-        unsound = ~jnp.isfinite(factors.outer[-1, -1]) | (info.converged & (bias > _MOST_BIAS))
+        unsound = ~jnp.isfinite(factors.outer[-1, -1]) | crowded
         status = jnp.where(limits.valid & unsound, Status.ILL_CONDITIONED, info.status)
-        return end.x * unit, factors, info.replace(status=status.astype(info.status.dtype))
+        return end.x * unit, factors, info.replace(status=status.astype(info.status.dtype)), crowded
 
-    beta, factors, info = solve_apart(find)
+    beta, factors, info, crowded = solve_apart(find)
 
     def gradient(beta: jax.Array) -> jax.Array:
         penalized = jnp.concatenate([penalty @ beta[:-1], beta[-1:]])
@@ -151,10 +212,10 @@ def _fit(
     def solve_tangent(_: Operator, b: jax.Array) -> jax.Array:
         size = jnp.abs(factors.whiten(b)).max(axis=0, keepdims=True)
         b /= jnp.where(size > 0, size, 1)
-        first = factors.whiten(b)
-        end = solve(features, factors, limits.for_derivative(), 0 * b, dot(first, first), b=b)
+        first, none = factors.whiten(b), jnp.zeros_like(y)
+        end = solve(features, factors, limits.for_derivative(), 0 * b, dot(first, first), none, b)
         return size * end.or_nan()
 
     beta = implicit_solution(gradient, beta, solve_tangent)
     beta = by_row(features.used, beta)
-    return make_model(kernel, kernel, centers, beta[:-1], level + beta[-1], info)
+    return make_model(kernel, kernel, centers, beta[:-1], level + beta[-1], info), crowded

@@ -14,14 +14,13 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import float_dtype
 from kernax._core.batching import solve_apart
-from kernax._core.blocks import CACHE_BYTES, split_blocks, tile_shape
-from kernax._core.distances import Vectors, without_needless_guards
+from kernax._core.blocks import CACHE_BYTES
 from kernax._core.mesh import gather_rows
-from kernax._core.points import count, rows_at
 from kernax._core.status import Info
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply, repeated_multiply
+from kernax.kernels._products import dense, multiply
 from kernax.kernels._sharded import mesh_of
+from kernax.kernels._symmetric import symmetric_multiply
 from kernax.linalg._cg import Operator
 from kernax.linalg._cholesky import ACCURACY
 from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots
@@ -67,52 +66,18 @@ def iterate(
             kernel, rows, cols, roots, diagonal, ridge, rank, limits, intercept
         )
         first = None if start is None else by_row(jnp.where(roots > 0, 1 / roots, 0), start)
-        operator, b = symmetric(_repeated_multiply(kernel, rows, cols)), by_row(roots, problem.y)
+        operator, b = symmetric(symmetric_multiply(kernel, rows, cols)), by_row(roots, problem.y)
         end = solve(operator, b, limits, precondition=inverse, start=first)
         return by_row(roots, end.x), inverse, end.info(limits, floor)
 
     alpha, inverse, info = solve_apart(find)
 
     def solve_symmetric(c: jax.Array) -> jax.Array:
-        operator = symmetric(_repeated_multiply(kernel, rows, cols))
+        operator = symmetric(symmetric_multiply(kernel, rows, cols))
         return solve(operator, c, limits.for_derivative(), precondition=inverse).or_nan()
 
     system = WeightedSystem(adjusted(times), diagonal, problem.weights, ridge, solve_symmetric)
     return system.differentiable(problem.y, alpha), times, info
-
-
-def _repeated_multiply(kernel: Kernel, rows: Any, cols: Any) -> Operator:
-    """`repeated_multiply`, which here computes only the upper half of a matrix that is not kept."""
-    kept = count(rows) ** 2 * float_dtype().itemsize <= CACHE_BYTES
-    if kept or mesh_of(kernel) is not None or kernel._factors(rows, cols):
-        return repeated_multiply(kernel, rows, cols)
-    # Points far from the rest need guarded distances. Sorted last, they slow only their own tiles.
-    parts = jax.tree.leaves(rows, is_leaf=lambda part: isinstance(part, Vectors))
-    norms = [part.norms for part in parts if getattr(part, "norms", None) is not None]
-    order = jnp.argsort(sum(norms)) if norms else jnp.arange(count(rows))
-    (rows, cols), places = rows_at((rows, cols), order), jnp.argsort(order)
-    return lambda v: _half_multiply(kernel, rows, cols, v[order])[places]
-
-
-def _half_multiply(kernel: Kernel, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
-    """K @ v for a symmetric K, where each tile serves its mirror image too."""
-    size = tile_shape()[1]
-    rows, cols = split_blocks((rows, cols), size)
-    parts = split_blocks(v, size, zeros=True)
-
-    def add_band(i: jax.Array, total: jax.Array) -> jax.Array:
-        def add_tile(j: jax.Array, total: jax.Array) -> jax.Array:
-            def products(some: Any, others: Any) -> tuple[jax.Array, jax.Array]:
-                tile = kernel._block(some, others)
-                return tile @ parts[j], (jnp.where(i == j, 0, parts[i]).T @ tile).T
-
-            own, mirrored = without_needless_guards(products, rows_at(rows, i), rows_at(cols, j))
-            return total.at[i].add(own).at[j].add(mirrored)
-
-        return jax.lax.fori_loop(i, len(parts), add_tile, total)
-
-    total = jax.lax.fori_loop(0, len(parts), add_band, jnp.zeros_like(parts))
-    return total.reshape(-1, *v.shape[1:])[: len(v)]
 
 
 def _sufficient_residual(problem: Problem, diagonal: jax.Array, ridge: jax.Array) -> jax.Array:
@@ -144,11 +109,9 @@ def _preconditioner(
 
     diagonal = roots**2 * diagonal
     trace = diagonal.sum()
-    # The key changes the steps that are taken, but not the answer. A trace below the ridge that
-    # is left out cannot slow them.
+    # What is left out of the trace cannot slow the steps once it is below the ridge.
     enough = ridge / jnp.where(trace > 0, trace, 1)
-    key = jax.random.key(0)
-    factor = search_pivots(key, columns, diagonal, rank, enough, limits.valid, mesh_of(kernel))[0]
+    factor = search_pivots(None, columns, diagonal, rank, enough, limits.valid, mesh_of(kernel))[0]
     if intercept:
         factor -= jnp.outer(roots, roots @ factor / (roots @ roots))
     return low_rank_inverse(factor.T, ridge)

@@ -48,8 +48,8 @@ class KernelRidge(Record):
 def _predict(model: KernelRidge, x: Points, finite: Any, mesh: Mesh | None) -> tuple[Any, Any]:
     function = model.function.replace(kernel=model._recentered)
     values, sound = evaluate(function, x, finite, skip_zeros=False, mesh=mesh)
-    # A failed fit has been reported already, and predicts NaN.
-    return values + model._offset[None], sound | ~jnp.isfinite(model.coefficients).all()
+    # A failed fit has its status, and what it predicts is no fault of the kernel.
+    return values + model._offset[None], sound | ~model.info.converged
 
 
 def make_model(

@@ -15,7 +15,7 @@ from kernax.risk._losses import (
     ZeroOne,
 )
 from kernax.risk._minimize import minimize
-from kernax.risk._models import Classifier, Model, Regressor
+from kernax.risk._models import Classifier, Regressor
 from kernax.risk._risks import bayes_risk, bayes_rule, empirical_risk
 
 __all__ = [
@@ -28,7 +28,6 @@ __all__ = [
     "Logistic",
     "Loss",
     "MarginLoss",
-    "Model",
     "Pinball",
     "Regressor",
     "Softmax",

@@ -10,18 +10,20 @@ import jax.numpy as jnp
 from kernax._core.implicit import implicit_solution
 from kernax.kernels._products import multiply
 from kernax.risk._problem import Problem, Solution, apply, yielding
-from kernax.risk._system import Gram, newton_system
+from kernax.risk._system import Gram, newton_system, sketch
 
 
-def differentiable(gram: Gram, problem: Problem, solution: Solution, sound: jax.Array) -> jax.Array:
-    """α and z, stacked, as functions of the Gram matrix and the problem. Unless `sound`, their
-    derivatives are NaN.
+def differentiable(
+    gram: Gram, problem: Problem, solution: Solution, sound: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """α and the objective, as functions of the Gram matrix and the problem.
+
+    Unless `sound`, their derivatives are NaN.
     """
     constant, used, costs = jax.lax.stop_gradient, problem.rows.used, problem.costs
     eps = jnp.finfo(costs.dtype).eps
-    # A row of weight 0 has a slope too, which is what the derivative for its weight needs.
-    tame = used | jnp.isfinite(constant(problem.rows.values(solution.z)))[:, None]
-    rows, z = problem.rows._replace(used=tame), jnp.where(tame, solution.z, 0)
+    rows = problem.rows.where_finite(solution.z)
+    tame, z = rows.used, jnp.where(rows.used, solution.z, 0)
     fixed = constant(gram)
     rigid = 1 / (8 * eps if eps > 1e-10 else 1e3 * eps) / fixed.sizes(used)
     sides = None
@@ -47,11 +49,12 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution, sound: jax.
         if sides is not None:
             stiffness = jnp.where(sides.kink[:, :, None], rigid[:, :, None], stiffness)
         times, give = fixed.multiplier(), fixed.give(used)
-        system, yields = newton_system(fixed, times, stiffness), yielding(stiffness, give)
+        system = newton_system(fixed, times, stiffness, sketch(fixed, stiffness))
+        yields = yielding(stiffness, give)
         # As in Newton's step, start where each row's own condition already holds.
         move = apply(yields, apply(stiffness, b[0]) - b[1])
         reduced = system.reduce(jnp.where(used, give * move - times(move), 0))
-        x = system.solve(reduced, eps**0.7, 1000)
+        x = system.solve(reduced, eps**0.7, 1000)[0]
         alpha = move + system.expand(x)
         moved = apply(yields, times(alpha) - b[0] - give * (alpha + b[1]))
 
@@ -61,4 +64,12 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution, sound: jax.
         return jnp.where(sound & solved & convex, jnp.stack([alpha, moved]), jnp.nan)
 
     # One array, since JAX cannot transpose a solve for a pair of which one half is constant.
-    return implicit_solution(conditions, jnp.stack([solution.alpha, solution.z]), solve)
+    alpha, moving = implicit_solution(conditions, jnp.stack([solution.alpha, solution.z]), solve)
+
+    def objective(f: jax.Array) -> jax.Array:
+        f = jnp.where(tame, f, 0)
+        return jnp.vdot(alpha, f) / 2 + costs[:, 0] @ rows.values(f)
+
+    # Its derivative is taken at z, which is on the right side of each kink.
+    at_z = objective(moving)
+    return alpha, constant(objective(solution.f)) + (at_z - constant(at_z))

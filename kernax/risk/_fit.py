@@ -1,6 +1,7 @@
 """The compiled core of `minimize`: one problem for each output that stands alone."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,23 +11,28 @@ import numpy as np
 from kernax._core.batching import solve_apart
 from kernax._core.compile import compiled
 from kernax._core.implicit import is_differentiated
-from kernax._core.points import rows_at
+from kernax._core.points import Points, rows_at
 from kernax._core.status import Status, make_info, nan_unless
+from kernax.kernels._affine import Affine, as_affine
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import usable_points
 from kernax.risk._derivative import differentiable
-from kernax.risk._losses import is_named, is_smooth
+from kernax.risk._losses import Softmax, is_named, is_smooth
 from kernax.risk._models import Classifier, Model, Regressor
-from kernax.risk._newton import NEAR, solve_newton
+from kernax.risk._newton import solve_newton
 from kernax.risk._optimizer import Optimizer, solve_with
+from kernax.risk._primal import MOST_UNKNOWNS, Primal
 from kernax.risk._problem import Problem, Solution
 from kernax.risk._rows import Rows
+from kernax.risk._stopping import NEAR, Goal
 from kernax.risk._system import Gram
 from kernax.risk._targets import Targets, entries
 from kernax.rkhs._function import Function
 
 NEWTON_STEPS = 500
+
+Solver = Callable[[Problem, jax.Array], Solution]
 
 
 class Limits(NamedTuple):
@@ -43,6 +49,18 @@ class Verdict(NamedTuple):
     minimizable: Any
 
 
+def primal_form(
+    kernel: Kernel, x: Points, targets: Targets, optimizer: Optimizer | None
+) -> Affine | None:
+    """The kernel's features, if the fit is to find their weights instead of α."""
+    form = as_affine(kernel, x)
+    if form is None or optimizer is not None or not is_smooth(targets.loss):
+        return None
+    together = targets.shape[1] if isinstance(targets.loss, Softmax) else 1
+    few = form.n_features < len(x) and form.n_features * together <= MOST_UNKNOWNS
+    return form if few else None
+
+
 @compiled()
 def fit(
     kernel: Kernel,
@@ -57,49 +75,52 @@ def fit(
     gram = Gram(kernel, *kernel._prepare(x, x), kernel._diagonal(x))
     weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
     costs = (weights / weights.sum() / (2 * regularization))[:, None]
-    used, n = costs > 0, len(costs)
-    at_zero = entries(targets.loss, targets.y, jnp.zeros_like(start))
+    used = costs > 0
+    at_zero = entries(targets.loss, targets.y, jnp.zeros(targets.shape, start.dtype))
     finite, separate = jnp.isfinite(at_zero).all(where=used), _is_separate(targets, used)
     valid = limits.valid & jnp.all(usable | (sample.weights == 0)) & jnp.isfinite(costs).all()
     valid &= finite & separate
-    starts = jnp.where(used, start.reshape(n, -1), 0).reshape(n, at_zero.shape[1], -1)
-    probe = kernel._block(*rows_at((gram.rows, gram.cols), jnp.arange(1)))
-    differentiated = is_differentiated((probe, costs, at_zero))
+    # A derivative needs the right rows at their kinks, which the usual tolerance may miss.
+    tight = jnp.minimum(limits.tol / 10, 1e-5 if start.dtype == np.float32 else 1e-9)
+    goal = Goal(tight, limits.tol, jnp.where(valid, limits.max_steps, 0))
+    starts = start.reshape(len(start), -1)
+    shape = len(costs), at_zero.shape[1], starts.shape[1] // at_zero.shape[1]
+    starts = jnp.where(used, starts, 0) if len(start) == len(costs) else starts
 
     def problem_of(output: Any) -> Problem:
-        return Problem(_rows(targets, used, output, starts.shape), costs, starts.shape[2])
+        return Problem(_rows(targets, used, output, shape), costs, shape[2])
+
+    if form := primal_form(kernel, x, targets, optimizer):
+        points, primal = form.axes(x, weights, form.n_features), Primal(form.features(x))
+        starts = form.features(x if len(start) == len(x) else points).T @ starts
+        attach = primal.differentiable
+
+        def make_solver() -> Solver:
+            return partial(primal.solve, goal=goal)
+    else:
+        probe = kernel._block(*rows_at((gram.rows, gram.cols), jnp.arange(1)))
+        differentiated = is_differentiated((probe, costs, at_zero))
+        points, attach = x, partial(differentiable, gram)
+        make_solver = partial(_dual_solver, gram, optimizer, goal, differentiated)
 
     def solve_all() -> Any:
-        times, max_steps = gram.multiplier(), jnp.where(valid, limits.max_steps, 0)
-        # A derivative needs the right rows at their kinks, which the usual tolerance may miss.
-        tight = jnp.minimum(limits.tol / 10, 1e-5 if start.dtype == np.float32 else 1e-9)
+        solver = make_solver()
 
         def solve(output: Any, start: jax.Array) -> tuple[Solution, Any]:
             problem = problem_of(output)
-            if optimizer is None:
-                aim = jnp.where(differentiated, tight, limits.tol / 10)
-                found = solve_newton(gram, times, problem, start, aim, limits.tol, max_steps)
-            else:
-                rough = solve_with(optimizer, gram, times, problem, start, limits.tol, max_steps)
-                found = jax.lax.cond(
-                    differentiated & rough.converged,
-                    lambda: solve_newton(
-                        gram, times, problem, rough.alpha, tight, 1e-3, NEWTON_STEPS
-                    )._replace(steps=rough.steps),
-                    lambda: rough,
-                )
+            found = solver(problem, start)
             return found, _is_convex(targets, problem, found)
 
-        return _each_output(solve, starts.swapaxes(0, 1))
+        return _each_output(solve, starts.reshape(-1, *shape[1:]).swapaxes(0, 1))
 
     def finish(output: Any, solution: Solution) -> tuple[jax.Array, jax.Array]:
-        problem = problem_of(output)
         close = solution.converged | ((optimizer is None) & (solution.residual <= NEAR))
-        alpha, z = differentiable(gram, problem, solution, close)
-        return alpha, _objective(problem, solution, alpha, z)
+        return attach(problem_of(output), solution, close)
 
     solutions, convex = solve_apart(solve_all)
     alpha, objectives = _each_output(finish, solutions)
+    alpha = alpha.swapaxes(0, 1).reshape(len(points), -1)
+    alpha = form.coefficients(alpha, points) if form else alpha
     # An optimiser may take a loss that is not convex, unless it has no slope to follow.
     minimizable = jnp.all(convex | ((optimizer is not None) & solutions.beta.any(axis=(1, 2))))
     failed = ~solutions.converged
@@ -113,15 +134,37 @@ def fit(
     coefficients, objective, gap = nan_unless(
         info.status != Status.INVALID_INPUT,
         (
-            alpha.swapaxes(0, 1).reshape(start.shape),
+            alpha.reshape(-1, *start.shape[1:]),
             2 * regularization * objectives.sum(),
             jnp.where(convex, 2 * regularization * solutions.gap, jnp.nan).sum(),
         ),
     )
-    function = Function(kernel, x, coefficients)
+    function = Function(kernel, points, coefficients)
     fields = function, targets.loss, objective, jax.lax.stop_gradient(gap), info
     model = Regressor(*fields) if targets.classes is None else Classifier(*fields, targets.classes)
     return model, Verdict(finite, separate, minimizable)
+
+
+def _dual_solver(
+    gram: Gram, optimizer: Optimizer | None, goal: Goal, differentiated: jax.Array
+) -> Solver:
+    """The search for α, which runs on to `goal.aim` only if it is `differentiated`."""
+    times = gram.multiplier()
+
+    def solve(problem: Problem, start: jax.Array) -> Solution:
+        if optimizer is None:
+            aim = jnp.where(differentiated, goal.aim, goal.tol / 10)
+            return solve_newton(gram, times, problem, start, goal._replace(aim=aim))
+        rough = solve_with(optimizer, gram, times, problem, start, goal.tol, goal.max_steps)
+
+        def polish() -> Solution:
+            further = Goal(goal.aim, 1e-3, NEWTON_STEPS)
+            found = solve_newton(gram, times, problem, rough.alpha, further)
+            return found._replace(steps=rough.steps)
+
+        return jax.lax.cond(differentiated & rough.converged, polish, lambda: rough)
+
+    return solve
 
 
 def _each_output(function: Callable[[Any, Any], Any], batch: Any) -> Any:
@@ -146,18 +189,6 @@ def _rows(targets: Targets, used: jax.Array, output: Any, shape: tuple[int, ...]
         return entries(loss, y, jnp.broadcast_to(f, y.shape))[:, output]
 
     return Rows(jax.jit(values), used, smooth=is_smooth(loss) or n_outputs > 1)
-
-
-def _objective(problem: Problem, solution: Solution, alpha: jax.Array, z: jax.Array) -> jax.Array:
-    """The objective at f. Its derivative is taken at z, which is on the right side of each kink."""
-
-    def at(f: jax.Array) -> jax.Array:
-        tame = problem.rows.used | jnp.isfinite(problem.rows.values(solution.z))[:, None]
-        f = jnp.where(tame, f, 0)
-        return jnp.vdot(alpha, f) / 2 + problem.costs[:, 0] @ problem.rows.values(f)
-
-    smooth = at(z)
-    return jax.lax.stop_gradient(at(solution.f)) + (smooth - jax.lax.stop_gradient(smooth))
 
 
 def _is_separate(targets: Targets, used: jax.Array) -> Any:

@@ -49,21 +49,33 @@ class ZeroOne(Loss):
 
 
 class Squared(Loss):
-    """(y - f)², whose Bayes rule is the conditional mean."""
+    """(y - f)², whose Bayes rule is the conditional mean.
+
+    >>> kx.risk.Squared()([4, 0], [1, 2])
+    Array([9., 4.], dtype=float32)
+    """
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
         return _residual(y, f) ** 2
 
 
 class Absolute(Loss):
-    """|y - f|, whose Bayes rule is the conditional median."""
+    """|y - f|, whose Bayes rule is the conditional median.
+
+    >>> kx.risk.Absolute()([4, 0], [1, 2])
+    Array([3., 2.], dtype=float32)
+    """
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
         return jnp.abs(_residual(y, f))
 
 
 class EpsilonInsensitive(Loss):
-    """max(0, |y - f| - ε), the loss of support vector regression."""
+    """max(0, |y - f| - ε), the loss of support vector regression.
+
+    >>> kx.risk.EpsilonInsensitive(2.5)([4, 0], [1, 2])
+    Array([0.5, 0. ], dtype=float32)
+    """
 
     epsilon: Any = 0.1
 
@@ -75,7 +87,11 @@ class EpsilonInsensitive(Loss):
 
 
 class Huber(Loss):
-    """r²/2 for r = |y - f| up to δ, and δ(r - δ/2) beyond. See Huber, Ann. Math. Stat. (1964)."""
+    """r²/2 for r = |y - f| up to δ, and δ(r - δ/2) beyond. See Huber, Ann. Math. Stat. (1964).
+
+    >>> kx.risk.Huber(2.0)([4, 0], [1, 1])
+    Array([4. , 0.5], dtype=float32)
+    """
 
     delta: Any = positive(1.0)
 
@@ -110,21 +126,33 @@ class Pinball(Loss):
 
 
 class Hinge(MarginLoss):
-    """max(0, 1 - yf), the loss of the support vector classifier."""
+    """max(0, 1 - yf), the loss of the support vector classifier.
+
+    >>> kx.risk.Hinge()([1, -1], [2, 2])
+    Array([0., 3.], dtype=float32)
+    """
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
         return jnp.maximum(1 - _margin(y, f), 0)
 
 
 class Logistic(MarginLoss):
-    """log(1 + exp(-yf)), whose Bayes rule is the log-odds. With more classes it is `Softmax`."""
+    """log(1 + exp(-yf)), whose Bayes rule is the log-odds. With more classes it is `Softmax`.
+
+    >>> print(f"{kx.risk.Logistic()(1, 0):.3f}")
+    0.693
+    """
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
         return jax.nn.softplus(-_margin(y, f))
 
 
 class Exponential(MarginLoss):
-    """exp(-yf), the loss of AdaBoost, whose Bayes rule is half the log-odds."""
+    """exp(-yf), the loss of AdaBoost, whose Bayes rule is half the log-odds.
+
+    >>> kx.risk.Exponential()([1, -1], [0, 0])
+    Array([1., 1.], dtype=float32)
+    """
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
         return jnp.exp(-_margin(y, f))

@@ -11,9 +11,9 @@ from kernax._core.status import Info, Status, report
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._inputs import check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit
+from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
 from kernax.risk._losses import LossLike, ZeroOne, as_loss
-from kernax.risk._models import Model
+from kernax.risk._models import Classifier, Model, Regressor
 from kernax.risk._optimizer import as_optimizer
 from kernax.risk._targets import Targets, as_targets, is_joint
 
@@ -30,7 +30,7 @@ def minimize(
     classes: ArrayLike | None = None,
     tol: ArrayLike = 1e-3,
     max_steps: int | None = None,
-    init: Model | ArrayLike | None = None,
+    init: Classifier | Regressor | ArrayLike | None = None,
 ) -> Any:
     """Minimise Σ wᵢ loss(yᵢ, f(xᵢ)) / Σ wᵢ + regularization · ‖f‖² over the kernel's space.
 
@@ -38,6 +38,9 @@ def minimize(
     augmented Lagrangian if the loss may have kinks. Each step takes some products with the Gram
     matrix, in O(n²) time, and a preconditioner of rank O(√n). See Schölkopf, Herbrich and Smola,
     COLT (2001), and Li, Sun and Toh, SIAM J. Optim. 28 (2018).
+
+    With a linear kernel on d < n features and a smooth named loss, it finds the features' weights
+    instead, at O(nd²) a step. They need no scaling, and `function` has a point on each axis.
 
     Args:
         kernel: any kernel.
@@ -73,23 +76,25 @@ def minimize(
     targets, kept = as_targets(checks, loss, y, sample.weights, classes)
     sample = sample._replace(kept=sample.kept & kept)
     regularization = checks.scalar("regularization", regularization)
-    start, tol = _as_start(checks, init, targets.shape), checks.scalar("tol", tol)
+    optimizer, tol = as_optimizer(optimizer), checks.scalar("tol", tol)
+    form = primal_form(kernel, sample.x, targets, optimizer)
+    start = _as_start(checks, init, targets.shape, form.n_features if form else len(targets.y))
     default = NEWTON_STEPS if optimizer is None else 10_000
     max_steps = checks.step_limit("max_steps", default if max_steps is None else max_steps)
     limits = Limits(tol, max_steps, checks.valid)
-    model, verdict = fit(
-        kernel, sample, targets, regularization, as_optimizer(optimizer), start, limits
-    )
+    model, verdict = fit(kernel, sample, targets, regularization, optimizer, start, limits)
     _require(verdict)
     _report(model.info, targets)
     return model
 
 
-def _as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, ...]) -> Any:
+def _as_start(checks: Checks, init: Any, on_rows: tuple[int, ...], n_points: int) -> Any:
+    """Coefficients on the model's own points, or on the rows."""
+    shape = n_points, *on_rows[1:]
     if init is None:
         return np.zeros(shape, float_dtype())
     start = as_real("init", init.function.coefficients if isinstance(init, Model) else init)
-    if start.shape != shape:
+    if start.shape not in (shape, on_rows):
         raise ValueError(
             f"init must be a model fitted to the same rows, or its coefficients of shape {shape}, "
             f"but has shape {start.shape}."

@@ -89,4 +89,5 @@ def _outputs(
     model: Model, x: Points, finite: Any, output: str, skip_zeros: bool
 ) -> tuple[jax.Array, Any]:
     values, sound = evaluate(model.function, x, finite, skip_zeros)
-    return model._finish(values, output), sound
+    # A failed fit has its status, and what it predicts is no fault of the kernel.
+    return model._finish(values, output), sound | ~model.info.converged

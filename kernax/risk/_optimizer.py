@@ -151,7 +151,7 @@ def _whitening(gram: Gram, stiffness: jax.Array, unit: jax.Array) -> tuple[int, 
     """
     n, scales = len(stiffness), jnp.sqrt(stiffness)
     rank = min(n, max(256, rank_for(n, 1)))
-    factor = scales * gram.factor(stiffness[:, 0] * gram.diagonal, rank)
+    factor = scales * gram.factor(stiffness[:, 0] * gram.diagonal, rank).T
     vectors, singular, _ = jnp.linalg.svd(factor, full_matrices=False)
     values = singular[:, None] ** 2
     left_out = jnp.sum(stiffness[:, 0] * gram.diagonal) - values.sum()

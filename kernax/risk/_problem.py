@@ -57,6 +57,10 @@ class Problem(NamedTuple):
         """Each row's cℓ, `(n, 1)`."""
         return self.costs * jnp.where(self.rows.used, self.rows.values(f)[:, None], 0)
 
+    def smooth_response(self, f: jax.Array) -> Response:
+        stiffness = self.costs[:, :, None] * self.rows.curvatures(f)
+        return Response(f, -self.costs * self.rows.slopes(f), stiffness, False)
+
     def respond(self, f: jax.Array, center: jax.Array, give: jax.Array) -> Response:
         """The z that minimises cℓ(z) + (z - f + give · center)² / (2 give): the proximal map.
 
@@ -64,8 +68,7 @@ class Problem(NamedTuple):
         """
         costs, rows = self.costs, self.rows
         if rows.smooth:
-            stiffness = costs[:, :, None] * rows.curvatures(f)
-            return Response(f, -costs * rows.slopes(f), stiffness, False)
+            return self.smooth_response(f)
         z = crossing(lambda z: (z - f) + give * (costs * rows.slopes(z) + center), f)
         z = jnp.where(jnp.abs(z) <= 16 * jnp.finfo(z.dtype).tiny, 0, z)  # So that 0 can be exact.
         sides = rows.sides(z)

@@ -28,6 +28,11 @@ class Rows(NamedTuple):
     smooth: bool
     """If not, k is 1."""
 
+    def where_finite(self, z: jax.Array) -> "Rows":
+        """With the rows of weight 0 that do not overflow at z, whose weights need their slopes."""
+        finite = jnp.isfinite(jax.lax.stop_gradient(self.values(z)))
+        return self._replace(used=self.used | finite[:, None])
+
     def slopes(self, f: jax.Array) -> jax.Array:
         return jnp.where(self.used, jax.grad(lambda f: self.values(f).sum())(f), 0)
 

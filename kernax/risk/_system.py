@@ -11,15 +11,16 @@ from jax.scipy.linalg import solve_triangular
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import CACHE_BYTES, split_blocks
 from kernax._core.points import rows_at
-from kernax._core.sampling import draw_distinct
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense, repeated_multiply
-from kernax.linalg._cg import Operator, descend
+from kernax.linalg._block_iteration import _noise
+from kernax.linalg._cg import Descent, Operator, begin
 from kernax.risk._problem import apply
 
 # Up to this many unknowns, a Cholesky factor of the whole system is the cheapest preconditioner.
 _FEW_UNKNOWNS = 512
-# A stored matrix is kept in bands this wide, whose short sums round several times less.
+# A stored matrix is kept whole, in bands this wide. Their short sums round several times less than
+# long ones, or than those down the columns of a mirrored tile.
 _BAND = 512
 
 
@@ -64,18 +65,17 @@ class Gram(NamedTuple):
         return self.sizes(used) * jnp.sqrt(used.sum(dtype=self.diagonal.dtype))
 
     def factor(self, masses: jax.Array, rank: int) -> jax.Array:
-        """Nyström's `(n, rank)` F, with FFᵀ near K in the rows that have `masses`.
-
-        It is one product and one triangular solve, so each step can afford its own.
-        """
-        # The centres change the speed alone, so any key will do.
-        centers = draw_distinct(jax.random.key(0), masses, rank)
-        block = dense(self.kernel, self.rows, rows_at(self.cols, centers))
-        block = jnp.where((masses > 0)[:, None] & (masses[centers] > 0)[None, :], block, 0)
-        square = block[centers]
+        """Nyström's `(rank, n)` F, with FᵀF near K in the rows that have `masses`."""
+        # The centres change the speed alone, so hashed numbers will do to draw them.
+        races = jnp.abs(_noise(masses.shape, 0, masses.dtype)) + 1e-9
+        centers = jax.lax.top_k(masses / races, rank)[1]
+        block = dense(self.kernel, rows_at(self.rows, centers), self.cols)
+        block = jnp.where((masses[centers] > 0)[:, None] & (masses > 0)[None, :], block, 0)
+        square = block[:, centers]
         jitter = (rank + 8) * jnp.finfo(square.dtype).eps * jnp.diag(square)
         lower = _cholesky(square + jnp.diag(jnp.where(jitter > 0, jitter, 1)))
-        return solve_triangular(lower, block.T, lower=True).T
+        # A solve with the whole block would cost as much again in changes of layout.
+        return solve_triangular(lower, jnp.eye(rank, dtype=lower.dtype), lower=True) @ block
 
 
 def rank_for(n: int, k: int) -> int:
@@ -101,49 +101,83 @@ class System(NamedTuple):
     def product(self, x: jax.Array) -> jax.Array:
         return x + self.reduce(self.times(self.expand(x)))
 
-    def solve(self, b: jax.Array, tol: Any, max_steps: int) -> jax.Array:
+    def solve(self, b: jax.Array, tol: Any, max_steps: int) -> tuple[jax.Array, ...]:
+        """x by conjugate gradients, KSx, which their products add up to, and their steps."""
         size = jnp.maximum(jnp.abs(b).max(), jnp.finfo(b.dtype).tiny)
-        target = tol**2 * jnp.vdot(b / size, b / size)
-        return size * descend(self.product, b / size, target, max_steps, self.precondition)[0]
+
+        def iterate(state: tuple[Descent, jax.Array]) -> tuple[Descent, jax.Array]:
+            descent = state[0].aim(self.precondition)
+            pushed = self.times(self.expand(descent.direction))
+            descent, length = descent.advance(descent.direction + self.reduce(pushed))
+            return descent, state[1] + length[:, None] * pushed
+
+        first = begin(b / size, tol**2 * jnp.vdot(b / size, b / size))
+        last, pushed = jax.lax.while_loop(
+            lambda state: state[0].is_running(max_steps),
+            iterate,
+            (first, jnp.zeros(self.roots.shape[:2], b.dtype)),
+        )
+        return size * last.x, size * pushed, last.step
 
 
-def newton_system(gram: Gram, times: Operator, stiffness: jax.Array) -> System:
+def no_sketch(like: jax.Array) -> jax.Array | None:
+    """Zeros in the shape of a `sketch`, for `(n, k)` unknowns."""
+    n, k = like.shape
+    return None if n * k <= _FEW_UNKNOWNS else jnp.zeros((rank_for(n, k), n), like.dtype)
+
+
+def sketch(gram: Gram, stiffness: jax.Array) -> jax.Array | None:
+    """A factor of K that suits the stiff rows, unless the system is too small to need one."""
+    n, k, _ = stiffness.shape
+    if n * k <= _FEW_UNKNOWNS:
+        return None
+    masses = jnp.maximum(jnp.trace(stiffness, axis1=1, axis2=2), 0) * gram.diagonal
+    return gram.factor(masses, rank_for(n, k))
+
+
+def newton_system(
+    gram: Gram, times: Operator, stiffness: jax.Array, factor: jax.Array | None
+) -> System:
+    """The system, preconditioned by the `factor` from a `sketch` for this or a like stiffness."""
     roots = _square_roots(stiffness)
     n, k, _ = roots.shape
     squares = jnp.sum(roots**2, axis=1)
     diagonal = squares * gram.diagonal[:, None]
     # A factorisation rounds by about this much, and must stay positive definite.
     margin = 1 + 2 * jnp.finfo(roots.dtype).eps * (8 + jnp.minimum(diagonal, 1).sum()) * diagonal
-    if n * k > _FEW_UNKNOWNS:
-        return System(times, roots, _low_rank_inverse(gram, roots, margin))
+    if factor is not None:
+        return System(times, roots, _low_rank_inverse(gram, factor, roots, margin))
     matrix = dense(gram.kernel, gram.rows, gram.cols)
     blocks = jnp.einsum("iac,jad->icjd", roots, roots)
     matrix = jnp.where(blocks != 0, blocks * matrix[:, None, :, None], 0).reshape(n * k, n * k)
     return System(times, roots, _inverse(matrix + jnp.diag(margin.ravel())))
 
 
-def _low_rank_inverse(gram: Gram, roots: jax.Array, margin: jax.Array) -> Operator:
-    """Woodbury's inverse of the system, with K as a low rank plus a diagonal.
-
-    The centres are drawn anew for each D, since at a kink it is 0 in most rows.
-    """
+def _low_rank_inverse(
+    gram: Gram, factor: jax.Array, roots: jax.Array, margin: jax.Array
+) -> Operator:
+    """Woodbury's inverse of the system, with K as a low rank plus a diagonal."""
     n, k, _ = roots.shape
     squares = jnp.sum(roots**2, axis=1)
-    factor = gram.factor(squares.sum(axis=1) * gram.diagonal, rank_for(n, k))
-    left_out = jnp.maximum(gram.diagonal - jnp.sum(factor**2, axis=1), 0)
+    left_out = jnp.maximum(gram.diagonal - jnp.sum(factor**2, axis=0), 0)
     diagonal = margin + left_out[:, None] * squares
-    weights = jnp.einsum("iac,ibc->abi", roots / diagonal[:, None, :], roots).reshape(k * k, n)
-    blocks = jax.lax.map(lambda w: factor.T @ (w[:, None] * factor), weights)
-    size = k * factor.shape[1]
-    core = blocks.reshape(k, k, *blocks.shape[1:]).swapaxes(1, 2).reshape(size, size)
-    solve_core = _inverse(core + jnp.eye(size, dtype=core.dtype))
+    weights = jnp.einsum("iac,ibc->iab", roots / diagonal[:, None, :], roots)
+    core = weighted_products(factor, weights)
+    solve_core = _inverse(core + jnp.eye(len(core), dtype=core.dtype))
 
     def precondition(b: jax.Array) -> jax.Array:
         x = b.reshape(n, k) / diagonal
-        inner = solve_core((apply(roots, x).T @ factor).ravel()).reshape(k, -1)
-        return (x - apply(roots.swapaxes(1, 2), factor @ inner.T) / diagonal).ravel()
+        inner = solve_core((factor @ apply(roots, x)).T.ravel()).reshape(k, -1)
+        return (x - apply(roots.swapaxes(1, 2), (inner @ factor).T) / diagonal).ravel()
 
     return precondition
+
+
+def weighted_products(factor: jax.Array, weights: jax.Array) -> jax.Array:
+    """Σ Wᵢ ⊗ fᵢfᵢᵀ over the columns of an `(r, n)` factor and `(n, k, k)` weights."""
+    r, (n, k, _) = len(factor), weights.shape
+    blocks = jax.lax.map(lambda w: (factor * w[None]) @ factor.T, weights.reshape(n, -1).T)
+    return blocks.reshape(k, k, r, r).swapaxes(1, 2).reshape(k * r, k * r)
 
 
 def _cholesky(matrix: jax.Array) -> jax.Array:

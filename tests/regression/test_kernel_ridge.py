@@ -81,7 +81,10 @@ def test_no_ridge_interpolates_unless_the_system_is_singular():
     assert_allclose(fit([0.0, 1, 2], [1, 1, 1]).predict([0.0, 1, 2]), [0, 1, 4], atol=1e-5)
     assert_allclose(fit([0.0, 1, 1], [1, 1, 0]).predict([0.0, 1, 1]), [0, 1, 1], atol=1e-5)
     with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
-        fit([0.0, 1, 1], [1, 1, 1])
+        failed = fit([0.0, 1, 1], [1, 1, 1])
+    # Huge coefficients overflow, which is the fit's fault and not the kernel's.
+    huge = failed.function.replace(coefficients=np.full(3, 3e38))
+    assert not np.isfinite(failed.replace(function=huge).predict([0.0, 1, 1])).any()
 
 
 def test_the_intercept_is_not_the_mean_and_a_removed_row_changes_nothing():

@@ -9,7 +9,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
 
 import kernax as kx
-from kernax.kernels import Gaussian
+from kernax.kernels import Gaussian, Linear
 from kernax.regression import nystrom_ridge
 
 KEY, N, M = jax.random.key(0), 900, 20  # More rows than the preconditioner samples.
@@ -66,6 +66,26 @@ def test_equal_centres_give_kernel_ridge_and_a_ridge_below_rounding_is_flagged()
     assert_allclose(model.predict([1]), 1.245973, rtol=1e-4)
     with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
         nystrom_ridge(KEY, Gaussian(), np.arange(4) / 16, [0, 1, 0, 1], 4, ridge=1e-7)
+
+
+def test_crowded_centres_are_flagged_where_only_outlying_rows_are_off():
+    """The jitter moves the fit by under 1% of max |y| in root mean square, but by more at a row."""
+    with pytest.warns(kx.ConvergenceWarning, match="centres are too alike"):
+        model = fit(3.0, x=X * [1, 1, 0], ridge=1.0)
+    features = Nystroem(gamma=0.5 / 9, n_components=M).fit(model.function.points.astype(float))
+    features = features.transform(X * [1, 1, 0])
+    misses = model.predict(X * [1, 1, 0]) - Ridge(1).fit(features, Y, WEIGHTS).predict(features)
+    misses = np.abs(misses[WEIGHTS > 0, 0]) / np.abs(Y[:, 0]).max()
+    assert np.sqrt(np.mean(misses**2)) < 0.01 < misses.max()
+
+
+def test_a_linear_kernel_needs_no_scaling():
+    x = np.float32((X + 100) * [1e-2, 1, 1e5])
+    model = nystrom_ridge(KEY, Linear(), x, Y, M, ridge=0.1, intercept=True, weights=WEIGHTS)
+    expected = Ridge(0.1, solver="svd").fit(x.astype(float), Y, WEIGHTS)
+    assert_allclose(model.predict(x), expected.predict(x.astype(float)), atol=1e-4, rtol=0)
+    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+        nystrom_ridge(KEY, Linear(), np.float32(X + 1e5), Y, M, ridge=0.1, intercept=True)
 
 
 @pytest.mark.slow

@@ -179,12 +179,33 @@ def test_features_beyond_the_precision_are_not_blamed_on_the_step_limit():
     x = np.random.default_rng(0).normal(size=(300, 4))
     with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
         risk.minimize(
-            Linear(),
+            Linear() ** 1,  # Not known to be linear, so it is solved on the rows.
             x + 1000,
             x[:, 0] + np.sin(9 * x[:, 1]) > 0,
             loss="logistic",
             regularization=1e-4,
         )
+
+
+def test_a_linear_kernel_needs_no_scaling_for_values_or_gradients():
+    z = np.random.default_rng(0).normal(size=(N, 3))
+    x = np.float32(z * [1e-2, 1, 1e5] + [0, 100, 0])
+    labels = np.digitize(z.sum(axis=1) + Y, [-1, 1])
+
+    def ours(constant):
+        model = risk.minimize(2 * Linear() + constant, x, labels, loss="logistic", **options)
+        return model.predict_log_proba(x)[0, 0], model
+
+    def peer(constant):
+        # The largest feature is as good as unpenalised at a scale that the peer can take.
+        features = np.c_[2**0.5 * x.astype(float) / [1, 1, 1e3], np.full(N, constant**0.5)]
+        model = LogisticRegression(C=100, fit_intercept=False, solver="newton-cholesky", tol=1e-9)
+        return model.fit(features, labels).predict_log_proba(features)
+
+    options = {"regularization": 1 / (200 * N)}
+    slope, model = jax.jit(jax.grad(ours, has_aux=True))(10.0)
+    assert_close(kx.check(model).predict_proba(x), np.exp(peer(10)), 1e-4)
+    assert_close(slope, (peer(10.1) - peer(9.9))[0, 0] / 0.2, 0.01)
 
 
 def test_a_joint_loss_with_kinks_is_told_what_to_do():

@@ -1,0 +1,47 @@
+"""How much of Newton's step to take."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from kernax.risk._problem import Response, apply
+
+
+class _Bracket(NamedTuple):
+    low: jax.Array
+    high: jax.Array
+    step: jax.Array  # the last one tried
+    beta: jax.Array
+    found: jax.Array
+    tries: jax.Array
+
+
+def line_search(
+    beta_at: Callable[[jax.Array], jax.Array], here: Response, change: jax.Array, own: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A step of at most 1 at which the objective has nearly stopped falling, and the β there.
+
+    The whole step adds `change` to f, and has the squared norm `own` in the kernel's space. The
+    search reads slopes, since values cancel long before Newton's method is done. The first slope is
+    the quadratic model's, so that an inexact direction still gets its whole step where that holds.
+    """
+    fall = own + jnp.vdot(change, apply(here.stiffness, change))
+    noise = 4 * jnp.finfo(change.dtype).eps * jnp.max(jnp.abs(here.z), where=change != 0, initial=0)
+    too_small = (jnp.abs(change).max() <= noise) | (fall <= 0)
+
+    def attempt(bracket: _Bracket) -> _Bracket:
+        low, high = bracket.low, bracket.high
+        step = jnp.where(bracket.tries == 0, 1, jnp.where(low > 0, (low + high) / 2, high / 4))
+        beta = beta_at(step)
+        slope = step * own - jnp.vdot(change, beta - here.beta) - fall
+        short = slope < 0
+        found = (jnp.abs(slope) <= fall / 10) | (short & (step == 1)) | too_small
+        low, high = jnp.where(short, step, low), jnp.where(short, high, step)
+        return _Bracket(low, high, step, beta, found, bracket.tries + 1)
+
+    zero = jnp.zeros_like(own)
+    first = _Bracket(zero, zero + 1, zero, here.beta, jnp.bool(False), jnp.int32(0))
+    last = jax.lax.while_loop(lambda b: ~b.found & (b.tries < 30), attempt, first)
+    return jnp.where(last.found, last.step, last.low), last.beta

@@ -1,0 +1,110 @@
+"""Newton's method on the weights w of f = Φw, for a kernel with few features and a smooth loss.
+
+It minimises ½‖w‖² + Σ cᵢ ℓᵢ(φᵢ·w), and does not depend on the features' scales or offsets.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from kernax._core.implicit import implicit_solution
+from kernax.risk._line_search import line_search
+from kernax.risk._problem import Problem, Solution
+from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled
+from kernax.risk._system import weighted_products
+
+MOST_UNKNOWNS = 1024
+"""Beyond this, factorising the Hessian costs more than conjugate gradients on the rows do."""
+
+# A far row's f may sit near its own rounding for many steps, and these steps are cheap.
+_PATIENCE = 30
+
+
+class Primal(NamedTuple):
+    """The `(n, p)` features Φ. Several outputs in one problem are the scores of softmax."""
+
+    features: jax.Array
+
+    def solve(self, problem: Problem, start: jax.Array, goal: Goal) -> Solution:
+        """The best iterate, with w as `alpha`. The residual is what one more step would do to f."""
+        features, used, eps = self.features, problem.rows.used, jnp.finfo(start.dtype).eps
+        goal = goal._replace(patience=_PATIENCE)
+        (slope, length), sizes = problem.units(), jnp.sum(features**2, axis=1, keepdims=True)
+
+        def beta_at(f: jax.Array) -> jax.Array:
+            return -problem.costs * problem.rows.slopes(f)
+
+        def iterate(state: tuple[jax.Array, Progress]) -> tuple[jax.Array, Progress]:
+            w, progress = state
+            f = features @ w
+            here = problem.smooth_response(f)
+            direction, damped = self._divide(here.stiffness, features.T @ here.beta - w)
+            change = jnp.where(used, features @ direction, 0)
+
+            counts = jnp.abs(here.beta) + eps * slope * problem.costs  # An exact fit has no β.
+            least = jnp.minimum(length, uncancelled(here.beta, sizes) / 100)
+            errors = [jnp.abs(change) / (1 - damped), eps * (jnp.abs(features) @ jnp.abs(w))]
+            residual, rounding = relative(errors, f, counts, least, used)
+
+            def gap_at(z: jax.Array) -> jax.Array:
+                beta = beta_at(z)
+                return jnp.sum((w - features.T @ beta) ** 2) / 2 + problem.misfit(f, z, beta)
+
+            gap = jnp.fmin(gap_at(f), gap_at(f + change))
+            found = progress.best._replace(
+                alpha=w, f=f, z=f, beta=here.beta, gap=gap, residual=residual
+            )
+            progress = progress.after(found, rounding, rounding, goal, smooth=True)
+            own = jnp.vdot(direction, direction)
+            step, _ = line_search(lambda s: beta_at(f + s * change), here, change, own)
+            done = progress.done | jnp.isnan(own)
+            return _balanced(w + step * direction), progress._replace(done=done)
+
+        first = _balanced(start), no_progress(start, problem.zeros)
+        return jax.lax.while_loop(lambda state: ~state[1].done, iterate, first)[1].best
+
+    def differentiable(
+        self, problem: Problem, solution: Solution, sound: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """w and the objective, whose derivatives are NaN unless `sound`."""
+        rows, costs = problem.rows.where_finite(solution.f), problem.costs
+
+        def values(w: jax.Array) -> jax.Array:
+            return jnp.where(rows.used, self.features @ w, 0)
+
+        def gradient(w: jax.Array) -> jax.Array:
+            return w + self.features.T @ (costs * rows.slopes(values(w)))
+
+        def solve(_: object, b: jax.Array) -> jax.Array:
+            stiffness = problem.smooth_response(solution.f).stiffness
+            fixed, stiffness = jax.lax.stop_gradient((self, stiffness))
+            x, damped = fixed._divide(stiffness, b)
+            return jnp.where(sound & (damped <= 0.01), x, jnp.nan)
+
+        w = implicit_solution(gradient, solution.alpha, solve)
+        return w, jnp.vdot(w, w) / 2 + costs[:, 0] @ rows.values(values(w))
+
+    def _divide(self, stiffness: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """(I + ΦᵀDΦ)⁻¹b, and the share of it that was lost in keeping that matrix regular."""
+        (p, k), identity = b.shape, jnp.eye(len(b), dtype=b.dtype)
+        # QR does not square the condition number. With one output, RᵀR is the whole Hessian.
+        masses = jnp.trace(stiffness, axis1=1, axis2=2)[:, None]
+        upper = jnp.linalg.qr(jnp.vstack([jnp.sqrt(masses) * self.features, identity]), mode="r")
+        whiten = solve_triangular(upper, identity)
+        b = whiten.T @ _balanced(b)
+        if k == 1:
+            return whiten @ b, jnp.zeros((), b.dtype)
+        hessian = weighted_products((self.features @ whiten).T, stiffness)
+        hessian += jnp.kron(jnp.eye(k, dtype=b.dtype), whiten.T @ whiten)
+        jitter = jnp.finfo(b.dtype).eps * (32 + 4 * (p * k) ** 0.5) * jnp.diag(hessian)
+        b = b.T.ravel()
+        x = cho_solve((jnp.linalg.cholesky(hessian + jnp.diag(jitter)), True), b)
+        damped = jnp.where(x @ b > 0, x @ (jitter * x) / (x @ b), 0)
+        return _balanced(whiten @ x.reshape(k, p).T), jnp.minimum(damped, 0.999)
+
+
+def _balanced(w: jax.Array) -> jax.Array:
+    """Softmax ignores what all scores share, so at the solution that is 0."""
+    return w if w.shape[1] == 1 else w - w.mean(axis=1, keepdims=True)

@@ -1,0 +1,76 @@
+"""How near an iterate of Newton's method is to the solution, and when to stop."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from kernax.risk._problem import Solution, no_solution, norm
+
+NEAR = 0.01
+"""The residual within which an iterate is near the solution, whatever `tol` is."""
+
+# After this many steps, an f that is lost in its rounding is the problem's fault, not the start's.
+_SETTLED = 100
+
+
+class Goal(NamedTuple):
+    """The residual must be within `tol`, and runs on to `aim` as far as rounding lets it."""
+
+    aim: Any
+    tol: Any
+    max_steps: Any
+    patience: int = 4
+    """Steps without progress, near the level of rounding, after which none is expected."""
+
+    def is_near(self, residual: jax.Array) -> jax.Array:
+        return residual <= jnp.maximum(self.tol, NEAR)
+
+
+class Progress(NamedTuple):
+    best: Solution
+    stalled: jax.Array
+    done: jax.Array
+
+    def after(
+        self, found: Solution, rounding: jax.Array, noise: jax.Array, goal: Goal, smooth: bool
+    ) -> "Progress":
+        """With one more iterate. `rounding` is that of its residual, and `noise` that of its f."""
+        residual, steps = found.residual, self.best.steps + 1
+        found = found._replace(converged=(residual <= goal.tol) & (rounding <= goal.tol))
+        gained = (residual < 0.7 * self.best.residual) | (residual > 100 * rounding)
+        stalled = jnp.where(gained, 0, self.stalled + 1)
+        # Far from the solution, the latest iterate is the best.
+        better = (residual <= self.best.residual) | ~goal.is_near(self.best.residual)
+        best = self.best.replaced_if(better, found)._replace(steps=steps)
+        summing = max(2, len(found.f) ** 0.5 / 10)  # A long sum rounds more than its terms do.
+        done = residual <= jnp.clip(summing * rounding, goal.aim, goal.tol)
+        done |= stalled >= jnp.where(best.converged & smooth, 1, goal.patience)
+        done |= (steps >= _SETTLED) & ~goal.is_near(residual) & (noise > NEAR)
+        return Progress(best, stalled, done | (steps >= goal.max_steps) | jnp.isnan(noise))
+
+
+def no_progress(alpha: jax.Array, f: jax.Array) -> Progress:
+    best = no_solution(f)._replace(alpha=jnp.full_like(alpha, jnp.nan))
+    return Progress(best, jnp.int32(0), jnp.bool(False))
+
+
+def uncancelled(beta: jax.Array, sizes: jax.Array) -> jax.Array:
+    """`(n, 1)`: the size of Kβ if its terms had random signs, for K's diagonal `sizes`."""
+    return jnp.sqrt(sizes / beta.shape[1]) * norm(jnp.sqrt(sizes) * beta)
+
+
+def relative(
+    errors: list[jax.Array], f: jax.Array, beta: jax.Array, least: jax.Array, used: jax.Array
+) -> jax.Array:
+    """The largest of each of the `errors`, relative to how much f varies, or to `least`."""
+    # Rows count by their coefficients, so that a distant, idle one loosens no other's tolerance.
+    shares = jnp.abs(beta) / jnp.maximum(jnp.abs(beta).sum(), jnp.finfo(f.dtype).tiny)
+    mean = jnp.sum(shares * f, where=used)
+    spread = jnp.abs(f - mean)
+    # The floor is for an f that is constant, or that cancels to 0.
+    floor = jnp.maximum(jnp.abs(mean) / 30, least)
+    scale = spread + jnp.maximum(jnp.sum(shares * spread, where=used), floor)
+    stack = jnp.stack(errors)
+    ratios = jnp.where(used[None] & (stack != 0), stack / scale[None], 0)
+    return jnp.where(jnp.isnan(ratios), jnp.inf, ratios).max(axis=(1, 2))
