@@ -10,15 +10,8 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.record import static
+from kernax.bandits._checks import require_rows
 from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
-
-
-def require_rows(name: str, table: ArrayLike, horizon: int | None) -> None:
-    if horizon is not None and len(table) < horizon:
-        raise ValueError(
-            f"{name} has {len(table)} rows, but the horizon is {horizon}. "
-            "Give one row for each step, or shorten the horizon."
-        )
 
 
 def row_at(table: ArrayLike, step: jax.Array) -> jax.Array:

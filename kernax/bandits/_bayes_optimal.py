@@ -18,8 +18,8 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.record import data, positive, static
 from kernax._core.status import nan_unless
+from kernax.bandits._checks import require_per_arm
 from kernax.bandits._interface import Problem
-from kernax.bandits._stochastic import require_per_arm
 from kernax.bandits._thompson import BetaPosterior, Trials
 
 _MOST_ARMS = 8  # The optimal arms of a state are the bits of one byte.

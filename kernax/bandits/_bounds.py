@@ -8,10 +8,14 @@ import jax.numpy as jnp
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.checks import Checks, require_type
 from kernax._core.status import nan_unless
-from kernax.bandits._averages import within_open_unit
-from kernax.bandits._exponential import Exp3S, Exp4, Randomized
+from kernax.bandits._adversaries import RewardTable
+from kernax.bandits._checks import within_open_unit, within_unit
+from kernax.bandits._exponential import Exp4
 from kernax.bandits._interface import Environment, Policy
-from kernax.bandits._stochastic import Stochastic
+from kernax.bandits._mixtures import Exp3S
+from kernax.bandits._randomized import Randomized
+from kernax.bandits._stochastic import Stochastic, is_stochastic
+from kernax.bandits._wrappers import Delayed
 
 
 def lai_robbins_constant(environment: Environment) -> jax.Array:
@@ -27,7 +31,7 @@ def lai_robbins_constant(environment: Environment) -> jax.Array:
     >>> print(f"{kx.bandits.lai_robbins_constant(kx.bandits.Gaussian([0.0, 0.5])):.3f}")
     4.000
     """
-    if not isinstance(environment, Stochastic):
+    if not is_stochastic(environment):
         raise TypeError(
             "environment must be Bernoulli, Gaussian, Beta, Exponential or Poisson, "
             f"but is {environment!r:.80}."
@@ -75,8 +79,12 @@ def regret_bound(
     within_open_unit(checks, "delta", delta)
     problem = environment.problem(as_size("horizon", horizon))
     policy.init(problem)  # Refuses what is outside the policy's assumptions.
+    if problem.budget is not None or (isinstance(environment, Delayed) and environment.delay):
+        raise ValueError(f"The bound of {type(policy).__name__} holds under no budget or delay.")
+    if isinstance(environment, RewardTable):
+        within_unit(checks, "environment.rewards", environment.rewards[:horizon])
     # Stochastic arms have one best arm. Elsewhere the best arm of a step may change at every step.
-    switches = 0 if isinstance(environment, Stochastic) else problem.switches
+    switches = 0 if is_stochastic(environment) else problem.switches
     allowed = policy.switches if isinstance(policy, Exp3S) else 0
     advised = problem.context_kind == "advice"
     if switches is None or switches > allowed or advised != isinstance(policy, Exp4):

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.record import positive
-from kernax.bandits._averages import Averages, Builtin, if_valid, supported
+from kernax.bandits._averages import Averages, Averaging
+from kernax.bandits._builtin import Builtin, if_valid, supported
 from kernax.bandits._identify import Identifier
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import random_argmax, uniform
@@ -18,7 +19,7 @@ class _Turn(NamedTuple):
     arm: jax.Array  # The next to be pulled.
 
 
-class RoundRobin(Identifier, Builtin):
+class RoundRobin(Identifier, Averaging):
     """Pulls the arms in turn until the budget is spent, and recommends the best sample mean.
 
     Madani, Lizotte and Greiner (2004), The budgeted multi-armed bandit problem.
@@ -34,10 +35,6 @@ class RoundRobin(Identifier, Builtin):
 
     def select(self, key: jax.Array, state: _Turn, context: PyTree) -> tuple[jax.Array, _Turn]:
         return state.arm, state._replace(arm=(state.arm + 1) % len(state.arms.pulls))
-
-    @if_valid
-    def update(self, state: _Turn, feedback: Feedback) -> _Turn:
-        return state._replace(arms=state.arms.add(feedback.arm, feedback.reward))
 
     def recommend(self, key: jax.Array, state: _Turn) -> jax.Array:
         return state.arms.recommend(key)
@@ -86,7 +83,7 @@ class _Priced(NamedTuple):
     costs: jax.Array  # (n_arms,)
 
 
-class CostUCB(Builtin):
+class CostUCB(Averaging):
     """Plays the arm with the largest (m + scale √(2 log t / n)) / cost: `UCB1` per unit of cost.
 
     The costs are the problem's, as `Budgeted` declares them. Its regret is logarithmic in the
@@ -110,7 +107,3 @@ class CostUCB(Builtin):
         arms = state.arms
         limits = arms.means + self.scale * jnp.sqrt(2 * arms.log_steps / arms.counts)
         return arms.best(key, limits / state.costs), state
-
-    @if_valid
-    def update(self, state: _Priced, feedback: Feedback) -> _Priced:
-        return state._replace(arms=state.arms.add(feedback.arm, feedback.reward))

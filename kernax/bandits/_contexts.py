@@ -1,7 +1,7 @@
 """Environments that show a context before each choice."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +13,11 @@ from kernax._core.compile import exact_products
 from kernax._core.labels import as_column
 from kernax._core.points import Points, as_points, count, finite_rows, require_finite_rows, rows_at
 from kernax._core.record import data, positive
-from kernax.bandits._adversaries import require_rows, row_at
+from kernax.bandits._adversaries import row_at
+from kernax.bandits._checks import require_distributions, require_rows
 from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
 from kernax.bandits._random import bits, fold_in, normal
 from kernax.bandits._wrappers import Wrapper
-
-
-def require_distributions(checks: Checks, name: str, rows: Any) -> None:
-    checks.non_negative(name, rows)
-    totals = on_host(rows).sum(axis=-1)
-    checks.each(f"{name}.sum(-1)", totals, lambda t: abs(t - 1) < 1e-4, "1, as in a distribution")
 
 
 class Linear(Environment):

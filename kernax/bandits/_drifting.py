@@ -13,11 +13,13 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, PyTree, as_size
 from kernax._core.checks import Checks
 from kernax._core.record import positive, static
-from kernax.bandits._averages import Averages, Builtin, if_valid, within_open_unit
+from kernax.bandits._averages import Averages
+from kernax.bandits._builtin import Builtin, if_valid
+from kernax.bandits._checks import within_open_unit
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._queue import Queue
 from kernax.bandits._random import random_argmax
-from kernax.bandits._sums import Sum
+from kernax.bandits._sums import Sum, add_at
 
 
 class _Window(NamedTuple):
@@ -43,8 +45,7 @@ class SlidingWindowUCB(Builtin):
 
     def init(self, problem: Problem) -> _Window:
         queue = Queue.of_zeros(as_size("window", self.window), (jnp.int32(0), jnp.zeros(())))
-        # Always compensated, since what is subtracted must cancel what was added.
-        return _Window(Averages.empty(problem.replace(horizon=None)), queue)
+        return _Window(Averages.empty(problem), queue)
 
     def select(self, key: jax.Array, state: _Window, context: PyTree) -> tuple[jax.Array, _Window]:
         arms = state.arms
@@ -56,7 +57,7 @@ class SlidingWindowUCB(Builtin):
         entry = jnp.asarray(feedback.arm + 1, np.int32), jnp.asarray(feedback.reward, float)
         queue, (old_arm, old_reward) = state.queue.push(self.window, entry)
         arms = state.arms.add(feedback.arm, feedback.reward)
-        pulls = arms.pulls - (jnp.arange(len(arms.pulls)) == old_arm - 1)
+        pulls = add_at(arms.pulls, old_arm - 1, -1)
         rewards = arms.rewards.add_at(old_arm - 1, -old_reward)
         return _Window(Averages(pulls, rewards, jnp.minimum(arms.steps, self.window)), queue)
 
@@ -87,7 +88,7 @@ class DiscountedUCB(Builtin):
         within_open_unit(checks, f"{name}.discount", self.discount)
 
     def init(self, problem: Problem) -> _Faded:
-        zeros = Sum.zeros(problem.n_arms, terms=problem.horizon)
+        zeros = Sum.zeros(problem.n_arms)
         return _Faded(zeros, zeros)
 
     def select(self, key: jax.Array, state: _Faded, context: PyTree) -> tuple[jax.Array, _Faded]:

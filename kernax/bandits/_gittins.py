@@ -19,7 +19,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.record import data, positive, static
 from kernax._core.status import nan_unless
-from kernax.bandits._averages import as_discount
+from kernax.bandits._checks import as_discount
 from kernax.bandits._thompson import BetaPosterior, Trials
 
 _REACH = 7  # A look-ahead of this many times 1 / (1 - γ) pulls leaves an error below 1e-5.

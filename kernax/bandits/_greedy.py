@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.record import positive
-from kernax.bandits._averages import Averages, Averaging, Builtin, if_valid, within_unit
-from kernax.bandits._interface import Feedback, Problem
+from kernax.bandits._averages import Averages, Averaging
+from kernax.bandits._checks import within_unit
+from kernax.bandits._interface import Problem
 from kernax.bandits._random import draw, random_argmax, uniform
 
 Schedule = ArrayLike | Callable[[jax.Array], ArrayLike]
@@ -78,7 +79,7 @@ class _Commitment(NamedTuple):
     arm: jax.Array  # -1 while it explores.
 
 
-class ExploreThenCommit(Builtin):
+class ExploreThenCommit(Averaging):
     """Plays every arm `pulls` times, and then for ever the one with the best sample mean.
 
     For 1-subgaussian rewards the regret is at most Σ Δ (pulls + T exp(-pulls Δ²/4)) over the gaps.
@@ -102,17 +103,13 @@ class ExploreThenCommit(Builtin):
         arm = jnp.where(state.arm < 0, arm, state.arm)
         return arm, state._replace(arm=jnp.where(exploring, -1, arm))
 
-    @if_valid
-    def update(self, state: _Commitment, feedback: Feedback) -> _Commitment:
-        return state._replace(arms=state.arms.add(feedback.arm, feedback.reward))
-
 
 class _Forced(NamedTuple):
     arms: Averages
     step: jax.Array  # Choices so far, which run ahead of the feedback under a delay.
 
 
-class ForcedExploration(Builtin):
+class ForcedExploration(Averaging):
     """Plays the best sample mean, except at ever rarer steps set aside for each arm.
 
     For K arms, arm a is forced at the steps K j² + a, for j = 0, 1, 2, ... These have density 0, so
@@ -132,7 +129,3 @@ class ForcedExploration(Builtin):
         forced = jnp.round(jnp.sqrt(lap.astype(float))).astype(lap.dtype) ** 2 == lap
         arm = jnp.where(forced, turn, state.arms.best(key, state.arms.means))
         return arm, state._replace(step=state.step + 1)
-
-    @if_valid
-    def update(self, state: _Forced, feedback: Feedback) -> _Forced:
-        return state._replace(arms=state.arms.add(feedback.arm, feedback.reward))

@@ -6,31 +6,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced
-from kernax._core.checks import Checks, require_scalar, require_type
+from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced, on_host
+from kernax._core.checks import Checks, as_flag, require_scalar, require_type
+from kernax._core.mesh import takes_mesh
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.bandits._blocks import map_runs, per_run_bytes
-from kernax.bandits._interface import Environment, Policy, Problem, on_device
+from kernax.bandits._interface import Environment, Policy
 from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
-from kernax.bandits._round import (
-    LAST_STEP,
-    NOT_FINITE,
-    EnvironmentLike,
-    Keys,
-    Players,
-    Stream,
-    choose,
-    play,
-    seat,
-    set_up,
-)
+from kernax.bandits._round import Keys, Players, Stream, choose, play, seat
+from kernax.bandits._setup import LAST_STEP, EnvironmentLike, facing, raise_if_invalid, set_up
 from kernax.bandits._sums import Sum
 
 _DEFAULT_LIMIT = 1e7
+_STEPS = 1000  # A guess at the length of a run, which decides how many cores are worth waking.
 
 
 class Identifier(Policy):
@@ -89,6 +82,7 @@ class Identification(Record):
     info: Info
 
 
+@takes_mesh
 def identify(
     key: jax.Array,
     method: Identifier,
@@ -97,6 +91,7 @@ def identify(
     n_runs: int = 1,
     max_pulls: ArrayLike | None = None,
     first_run: int = 0,
+    mesh: Mesh | None = None,
     progress: bool = False,
 ) -> Identification:
     """Let `method` pull the arms of `environment` until it stops, in `n_runs` independent runs.
@@ -112,7 +107,7 @@ def identify(
     >>> found.arm.tolist(), found.pulls.tolist()
     ([1, 1, 1], [61280.0, 61280.0, 61280.0])
     """
-    checks = Checks()
+    checks, progress = Checks(), as_flag("progress", progress)
     require_type("method", method, Identifier, "kx.bandits.LUCB(0.1, 0.05)")
     checks.record("method", method)
     setup = set_up(checks, as_key(key), environment, None, n_runs, first_run)
@@ -125,19 +120,18 @@ def identify(
 
     shared = _Shared(setup.experiment, method, setup.shared, limit, checks.valid)
     runs = setup.runs, setup.instances
-    size = per_run_bytes(_begin, bool(progress), shared, runs)
-    result = _assemble(*map_runs(_identify_block, bool(progress), shared, runs, size), checks.valid)
+    size = per_run_bytes(_begin, progress, shared, runs)
+    found = map_runs(_identify_block, progress, shared, runs, size=size, steps=_STEPS, mesh=mesh)
+    result = _assemble(*found, checks.valid)
     if progress:
         close_progress("identify", result.info.status)
-    if not is_traced(status := result.info.status):
-        if int(status) == Status.INVALID_INPUT:
-            raise ValueError(NOT_FINITE.format("identify"))
-        if int(status) == Status.MAX_STEPS:
-            warn(
-                f"{np.sum(~np.asarray(result.stopped))} of {n_runs} runs of identify reached "
-                f"max_pulls = {float(limit):g} before they stopped. Raise it, or ask for less.",
-                ConvergenceWarning,
-            )
+    raise_if_invalid("identify", result.info)
+    if not is_traced(result.info.status) and int(result.info.status) == Status.MAX_STEPS:
+        warn(
+            f"{np.sum(~on_host(result.stopped))} of {n_runs} runs of identify reached "
+            f"max_pulls = {float(limit):g} before they stopped. Raise it, or ask for less.",
+            ConvergenceWarning,
+        )
     return result
 
 
@@ -147,10 +141,6 @@ class _Shared(NamedTuple):
     environment: Any  # None if each run has its own.
     limit: Any
     valid: Any
-
-    def facing(self, instance: Environment | None) -> tuple[Environment, Problem]:
-        environment = self.environment if instance is None else instance
-        return environment, on_device(environment.problem(None))
 
 
 class _Search(NamedTuple):
@@ -163,7 +153,8 @@ class _Search(NamedTuple):
 
 def _begin(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
     def one_run(words: jax.Array, instance: Environment | None) -> _Search:
-        players = seat(shared.method, *shared.facing(instance), Keys(shared.experiment, words, 0))
+        environment, problem = facing(shared.environment, instance, None)
+        players = seat(shared.method, environment, problem, Keys(shared.experiment, words, 0))
         stopped = jnp.asarray(shared.method.stopped(players.policy), bool)
         return _Search(players, Sum.zeros(), shared.valid & ~stopped, stopped, jnp.array(True))
 
@@ -171,12 +162,11 @@ def _begin(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
 
 
 def _advance(shared: _Shared, keys: Keys, search: _Search, instance: Environment | None) -> _Search:
-    method, (environment, problem) = shared.method, shared.facing(instance)
+    method, (environment, problem) = shared.method, facing(shared.environment, instance, None)
     leap = method._leap(keys(Stream.REWARD), search.players.policy, environment)
     if leap is None:
         players, last = play(method, environment, problem, keys, search.players)
-        arrived = True if last.feedback.valid is None else last.feedback.valid
-        sound = jnp.isfinite(jnp.where(arrived, last.feedback.reward, 0))
+        sound = jnp.isfinite(jnp.where(last.arrived, last.feedback.reward, 0))
         sound &= (last.arm >= 0) & (last.arm < problem.n_arms)
         pulls, spent = search.pulls.add(last.played * 1.0), ~jnp.asarray(last.played)
     else:
@@ -212,7 +202,8 @@ def _identify_block(progress: bool, shared: _Shared, block: PyTree, _place: jax.
     _, search = lax.while_loop(lambda s: s[1].live.any() & (s[0] < LAST_STEP), one_step, start)
     search = from_lanes(search, width)
     arms = jax.vmap(conclude)(search.players.policy, block[0])
-    n_arms = shared.facing(jax.tree.map(lambda leaf: leaf[0], block[1]))[1].n_arms
+    first = jax.tree.map(lambda leaf: leaf[0], block[1])
+    n_arms = facing(shared.environment, first, None)[1].n_arms
     sound = search.sound & (arms >= 0) & (arms < n_arms)
     return arms, search.pulls.value, search.stopped, sound
 

@@ -13,7 +13,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import exact_products
 from kernax._core.points import Points, rows_at, where_rows
 from kernax._core.record import positive
-from kernax.bandits._averages import Builtin, if_valid
+from kernax.bandits._builtin import Builtin, if_valid
 from kernax.bandits._interface import Feedback, Problem, context_of
 from kernax.bandits._linear import as_context, is_per_arm
 from kernax.bandits._random import random_argmax

@@ -4,7 +4,7 @@
 along a handful of arms and gathers visit the runs one by one. This module reads the jaxpr of one
 run's step and evaluates it with a run in each vector lane, which is several times as fast on a
 CPU. Users' policies gain as much as the built-in ones. A primitive without a rule here goes
-through `jax.vmap`, so the rules affect only speed.
+through `jax.vmap`, so the rules affect only speed. A single run has no axis of runs at all.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,15 +16,16 @@ from jax import lax
 from jax.extend.core import Literal
 
 from kernax._core.arrays import PyTree
-from kernax.bandits._rewrites import SMALL, rewrite
+from kernax.bandits._rewrites import SMALL, is_small, rewrite
 
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     """abs add and ceil clamp convert_element_type cos div eq erf erf_inv exp exp2 expm1 floor ge gt
     integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt
     select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square sub tanh
     xor""".split()  # noqa: SIM905
 )
 _COSTLY = frozenset(["cos", "erf", "erf_inv", "exp", "expm1", "log", "log1p", "pow", "sin", "tanh"])
+_MOVES = frozenset(["broadcast_in_dim", "reshape", "squeeze", "transpose"])
 
 # A reduction with more than this fused into it is too long to unroll, and so is not vectorised.
 _DEEP = 20
@@ -43,11 +44,19 @@ def _run_axis(size: int) -> int:
 
 def to_lanes(tree: PyTree) -> PyTree:
     """Move the runs from the leading axis of each leaf to where `over_runs` wants them."""
-    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, _run_axis(a.size // len(a))), tree)
+
+    def move(array: jax.Array) -> jax.Array:
+        width = len(array)
+        return array[0] if width == 1 else jnp.moveaxis(array, 0, _run_axis(array.size // width))
+
+    return jax.tree.map(move, tree)
 
 
 def from_lanes(tree: PyTree, width: int) -> PyTree:
-    return jax.tree.map(lambda a: jnp.moveaxis(a, _run_axis(a.size // width), 0), tree)
+    def move(array: jax.Array) -> jax.Array:
+        return array[None] if width == 1 else jnp.moveaxis(array, _run_axis(array.size // width), 0)
+
+    return jax.tree.map(move, tree)
 
 
 def over_runs(function: Callable[..., PyTree], width: int, step: jax.Array, *args: Any) -> PyTree:
@@ -58,11 +67,14 @@ def over_runs(function: Callable[..., PyTree], width: int, step: jax.Array, *arg
 
     def one_run(array: jax.Array) -> jax.ShapeDtypeStruct:
         shape = array.shape[:-1] if _run_axis(array.size // width) else array.shape[1:]
-        return jax.ShapeDtypeStruct(shape, array.dtype)
+        return jax.ShapeDtypeStruct(array.shape if width == 1 else shape, array.dtype)
 
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*jax.tree.map(one_run, args))
-    lanes = _Lanes(width, step)
-    results = lanes.evaluate_all(jaxpr, [_Batch(leaf) for leaf in jax.tree.leaves(args)])
+    lanes, leaves = _Lanes(width, step), jax.tree.leaves(args)
+    if width == 1:
+        results = list(map(jnp.asarray, lanes.evaluate(jaxpr, leaves)))
+    else:
+        results = lanes.evaluate_all(jaxpr, list(map(_Batch, leaves)))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
@@ -103,10 +115,13 @@ class _Lanes:
 
     def apply(self, eqn: Any, operands: list[Any]) -> list[Any]:
         name, batched = eqn.primitive.name, [isinstance(x, _Batch) for x in operands]
-        if not any(batched):
-            return _bind(eqn, *operands)
         if name == "jit":
             return self.evaluate(eqn.params["jaxpr"], operands)
+        if function := rewrite(eqn, batched):
+            avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
+            return self.evaluate(jax.make_jaxpr(function)(*avals), operands)
+        if not any(batched):
+            return _bind(eqn, *operands)
         if name == "optimization_barrier":
             return self.barrier(operands)
         if name == "cond" and not batched[0]:
@@ -115,15 +130,12 @@ class _Lanes:
                 for branch in eqn.params["branches"]
             ]
             return list(map(_Batch, lax.switch(operands[0], branches)))
-        if all(var.aval.size <= SMALL for var in [*eqn.invars, *eqn.outvars]):
-            if function := rewrite(eqn, batched):
-                avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
-                return self.evaluate(jax.make_jaxpr(function)(*avals), operands)
+        if is_small(eqn):
             depth = max(x.depth for x in operands if isinstance(x, _Batch))
             if name == "reduce" and depth > _DEEP:
                 operands = self.barrier(operands)
             if results := self.apply_in_lanes(eqn, operands):
-                depth += _DEEP if name in _COSTLY else name in _ELEMENTWISE
+                depth += _DEEP if name in _COSTLY else name in ELEMENTWISE
                 return [_Batch(array, 0 if name == "reduce" else depth) for array in results]
         axes = [
             _run_axis(v.aval.size) if b else None for v, b in zip(eqn.invars, batched, strict=True)
@@ -139,13 +151,7 @@ class _Lanes:
     def apply_in_lanes(self, eqn: Any, operands: list[Any]) -> list[jax.Array] | None:
         """The primitives for which `jax.vmap` would move the runs to the front."""
         name = eqn.primitive.name
-        if name not in _ELEMENTWISE | {
-            "broadcast_in_dim",
-            "reshape",
-            "squeeze",
-            "transpose",
-            "reduce",
-        }:
+        if name not in ELEMENTWISE | _MOVES | {"reduce"}:
             return None
         shape = (*eqn.outvars[0].aval.shape, self.width)
         if name == "reduce":
@@ -155,18 +161,15 @@ class _Lanes:
             terms = map(self.spread, operands[:count], (var.aval for var in eqn.invars))
             return _bind(eqn, *terms, *operands[count:])
         arrays = [self.spread(x, var.aval) for x, var in zip(operands, eqn.invars, strict=True)]
-        if name in _ELEMENTWISE:
+        if name in ELEMENTWISE:
             return _bind(eqn, *(jnp.broadcast_to(array, shape) for array in arrays))
         if name == "transpose":
             return [arrays[0].transpose(*eqn.params["permutation"], len(shape) - 1)]
         if name == "broadcast_in_dim":
             axes = (*eqn.params["broadcast_dimensions"], len(shape) - 1)
             return [lax.broadcast_in_dim(arrays[0], shape, axes)]
-        return (
-            None
-            if eqn.params.get("dimensions") and name == "reshape"
-            else [arrays[0].reshape(shape)]
-        )
+        transposes = name == "reshape" and eqn.params.get("dimensions")
+        return None if transposes else [arrays[0].reshape(shape)]
 
     def barrier(self, operands: list[Any]) -> list[Any]:
         """Make XLA store these values instead of computing them again inside each consumer.
@@ -176,7 +179,7 @@ class _Lanes:
         """
         chosen = [i for i, x in enumerate(operands) if isinstance(x, _Batch) and _is_plain(x.array)]
         arrays = [operands[i].array for i in chosen]
-        if arrays and jax.default_backend() == "cpu" and self.width > 1:
+        if arrays and jax.default_backend() == "cpu":
             arrays = lax.cond(
                 self.step >= 0,
                 lambda: arrays,

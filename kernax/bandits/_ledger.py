@@ -8,7 +8,7 @@ import numpy as np
 
 from kernax.bandits._interface import Problem
 from kernax.bandits._round import Round
-from kernax.bandits._sums import Sum
+from kernax.bandits._sums import Sum, add_at
 
 PAGE = 256
 """Steps are summed plainly within a page, and the pages with compensation."""
@@ -63,8 +63,7 @@ def enter(ledger: Ledger, problem: Problem, last: Round, means: jax.Array, weigh
     else:
         gap = means.max() - means[arm]
     figures["regret"] = jnp.where((arm >= 0) & (arm < problem.n_arms), gap, jnp.nan)
-    arrived = True if feedback.valid is None else feedback.valid
-    figures["reward"] = jnp.where(arrived, feedback.reward, 0)
+    figures["reward"] = jnp.where(last.arrived, feedback.reward, 0)
     if weight is not None:
         figures["discounted_reward"] = weight * figures["reward"]
     # A NaN regret is kept even when the pull was not affordable, so that it is reported.
@@ -72,7 +71,7 @@ def enter(ledger: Ledger, problem: Problem, last: Round, means: jax.Array, weigh
         name: ledger.page[name] + jnp.where(last.played | jnp.isnan(figure), figure, 0)
         for name, figure in figures.items()
     }
-    pulls = ledger.pulls + ((jnp.arange(problem.n_arms) == arm) & last.played)
+    pulls = add_at(ledger.pulls, arm, jnp.asarray(last.played, np.int32))
     return Ledger(pulls, page, ledger.earlier, leaders)
 
 

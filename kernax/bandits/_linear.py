@@ -11,10 +11,10 @@ from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.compile import exact_products
 from kernax._core.record import positive
-from kernax.bandits._averages import Builtin, if_valid
+from kernax.bandits._builtin import Builtin, if_valid
 from kernax.bandits._interface import Feedback, Policy, Problem, context_of
 from kernax.bandits._random import normal, random_argmax
-from kernax.bandits._sums import Sum
+from kernax.bandits._sums import Sum, is_short
 
 
 def is_per_arm(policy: Policy, problem: Problem) -> bool:
@@ -58,9 +58,9 @@ class _Linear(Builtin):
         models = () if is_per_arm(self, problem) else (problem.n_arms,)
         size = sum(map(np.size, jax.tree.leaves(problem.context)))
         size = size if models else size // problem.n_arms
-        root = Sum.zeros((*models, size, size), terms=problem.horizon)
+        root = Sum.zeros((*models, size, size), plain=is_short(problem.horizon))
         identity = jnp.broadcast_to(jnp.eye(size), root.rounded.shape)
-        coefficients = Sum.zeros((*models, size), terms=problem.horizon)
+        coefficients = Sum.zeros((*models, size))
         return _Ridge(coefficients, root.add(identity / jnp.sqrt(ridge)))
 
     @if_valid

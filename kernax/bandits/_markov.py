@@ -1,27 +1,21 @@
 """Arms that are Markov chains, and move only when they are played."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from kernax._core.arrays import ArrayLike, PyTree, as_real
-from kernax._core.blocks import require_room
+from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
-from kernax._core.compile import compiled, exact_products
 from kernax._core.record import data
-from kernax._core.status import nan_unless
-from kernax.bandits._averages import Builtin, as_discount
-from kernax.bandits._contexts import require_distributions
+from kernax.bandits._builtin import Builtin
+from kernax.bandits._checks import require_distributions, require_per_arm
 from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
 from kernax.bandits._random import draw, random_argmax
-from kernax.bandits._stochastic import require_per_arm
 
 
-def _check_chains(checks: Checks, transitions: Any, rewards: Any, *, one: bool = False) -> None:
+def check_chains(checks: Checks, transitions: Any, rewards: Any, *, one: bool = False) -> None:
     shape = np.shape(rewards)
     if not (1 if one else 2) <= len(shape) <= 2 or np.shape(transitions) != (*shape, shape[-1]):
         raise ValueError(
@@ -63,7 +57,7 @@ class Markov(Environment):
         return len(self.rewards)
 
     def _check(self, checks: Checks, name: str) -> None:
-        _check_chains(checks, self.transitions, self.rewards)
+        check_chains(checks, self.transitions, self.rewards)
         require_per_arm(f"{name}.start", self.start, self.n_arms)
         n = self.rewards.shape[1]
         wanted = f"a state from 0 to {n - 1}"
@@ -123,103 +117,3 @@ class IndexPolicy(Builtin):
 
     def update(self, state: None, feedback: Feedback) -> None:
         return None
-
-
-def gittins_index(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """The index of each state s: the largest E Σ γᵗ rₜ / E Σ γᵗ, over t < τ, of any stopping time.
-
-    It is in reward per step. `transitions` is `(n, n)` and `rewards` `(n,)`, or both have a leading
-    axis of arms. It is exact, in O(n³) time for each arm.
-
-    Gittins (1979), Bandit processes and dynamic allocation indices; Sonin (2008), A generalized
-    Gittins index for a Markov chain and its recursive calculation.
-
-    >>> kx.bandits.gittins_index([[0, 1], [0, 1]], [0, 1], 0.5).tolist()
-    [0.5, 1.0]
-    """
-    checks = Checks()
-    transitions, rewards = as_real("transitions", transitions), as_real("rewards", rewards)
-    _check_chains(checks, transitions, rewards, one=True)
-    return _gittins_index(transitions, rewards, as_discount(checks, discount), checks.valid)
-
-
-class _Censored(NamedTuple):
-    """A chain in which a move runs on through the states whose index is already known."""
-
-    moves: jax.Array  # Discounted probabilities of where it ends.
-    rewards: jax.Array  # Discounted reward of one move,
-    times: jax.Array  # and its discounted length.
-    open: jax.Array
-
-
-@compiled()
-def _gittins_index(transitions: Any, rewards: Any, discount: Any, valid: Any) -> jax.Array:
-    def remove_best(chain: _Censored, _: None) -> tuple[_Censored, Any]:
-        rates = chain.rewards / chain.times
-        best = jnp.argmax(jnp.where(chain.open, rates, -jnp.inf))
-        onward = chain.moves[best].at[best].set(0)
-        # The divisor is 1 - moves[best, best], found without subtracting.
-        visits = chain.moves[:, best] / ((1 - discount) * chain.times[best] + onward.sum())
-        return _Censored(
-            (chain.moves + jnp.outer(visits, onward)).at[:, best].set(0),
-            chain.rewards + visits * chain.rewards[best],
-            chain.times + visits * chain.times[best],
-            chain.open.at[best].set(False),
-        ), (best, rates[best])
-
-    def one_arm(transitions: jax.Array, rewards: jax.Array) -> jax.Array:
-        ones = jnp.ones_like(rewards)
-        chain = _Censored(discount * transitions, rewards, ones, ones > 0)
-        _, (states, indices) = lax.scan(remove_best, chain, length=len(rewards))
-        return ones.at[states].set(indices)
-
-    solve = one_arm if rewards.ndim == 1 else jax.vmap(one_arm)
-    return nan_unless(valid, solve(transitions, rewards))
-
-
-def optimal_value(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """The greatest E Σ γᵗ rₜ, from t = 0, that any policy earns on `Markov(transitions, rewards)`.
-
-    The result has one axis for each arm, indexed by its first state. This is dynamic programming on
-    all n^n_arms joint states, so it suits small cases. It is exact up to rounding, which grows as
-    1 / (1 - γ).
-
-    >>> stay = [[1, 0], [0, 1]]
-    >>> values = kx.bandits.optimal_value([stay, stay], [[0, 3], [1, 2]], 0.5)
-    >>> np.round(values.tolist(), 4).tolist()
-    [[2.0, 4.0], [6.0, 6.0]]
-    """
-    checks = Checks()
-    transitions, rewards = as_real("transitions", transitions), as_real("rewards", rewards)
-    _check_chains(checks, transitions, rewards)
-    n_arms, n = rewards.shape
-    instead = "IndexPolicy with gittins_index is optimal at any size."
-    require_room(f"A programme on {n}^{n_arms} states", (n_arms + 2) * n**n_arms, instead)
-    return _optimal_value(transitions, rewards, as_discount(checks, discount), checks.valid)
-
-
-@compiled()
-def _optimal_value(transitions: Any, rewards: Any, discount: Any, valid: Any) -> jax.Array:
-    n_arms, n = rewards.shape
-    # Each sweep shrinks the error by γ, so this many are sure to reach the rounding error.
-    sweeps = jnp.log(jnp.finfo(rewards.dtype).eps) / jnp.log(lax.stop_gradient(discount))
-    sweeps = jnp.where(valid, jnp.minimum(sweeps + 1, 2.0**30), 0).astype(np.int32)
-
-    def playing(arm: int, values: jax.Array) -> jax.Array:
-        future = jnp.einsum("st,atb->asb", transitions[arm], values.reshape(n**arm, n, -1))
-        return (rewards[arm][None, :, None] + discount * future).reshape(values.shape)
-
-    @exact_products
-    def residual(values: jax.Array) -> jax.Array:
-        # Not `max`, whose derivative looks for the maximum again and can miss it by a rounding.
-        choices = jnp.stack([playing(arm, values) for arm in range(n_arms)])
-        return values - jnp.take_along_axis(choices, choices.argmax(axis=0)[None], axis=0)[0]
-
-    def iterate(function: Callable[[jax.Array], jax.Array], target: jax.Array) -> jax.Array:
-        return lax.fori_loop(0, sweeps, lambda _, x: x - (function(x) - target), target)
-
-    def solve_tangent(linear: Callable[[jax.Array], jax.Array], target: jax.Array) -> jax.Array:
-        return lax.custom_linear_solve(linear, target, iterate, iterate)
-
-    values = lax.custom_root(residual, jnp.zeros((n,) * n_arms), iterate, solve_tangent)
-    return nan_unless(valid, values)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._core.select import at
 from kernax.bandits._folds import Terms, argmax_by_rank, fold, highest, lowest
 from kernax.bandits._threefry import unrolled
 
@@ -54,10 +55,18 @@ def _gather(eqn: Any) -> Rewrite:
     return _take_row(eqn) if one_row and leading and not fills else None
 
 
-def _scatter(eqn: Any) -> Rewrite:
+def _scatter(eqn: Any, *, batched: bool = True) -> Rewrite:
+    operation = _SCATTERS[eqn.primitive.name]
+    clip = eqn.params["mode"] == lax.GatherScatterMode.CLIP
+
+    def in_place(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
+        index = index.reshape(()).astype(np.int32)
+        old, inside = at(array, index), (index >= 0) & (index < len(array))
+        new = jnp.where(inside | clip, operation(old, row), old)
+        return lax.dynamic_update_index_in_dim(array, new, index, 0, allow_negative_indices=False)
+
     def put(array: jax.Array, index: jax.Array, row: jax.Array) -> jax.Array:
-        chosen = _is_row(array, index, clip=eqn.params["mode"] == lax.GatherScatterMode.CLIP)
-        operation, rows = _SCATTERS[eqn.primitive.name], jnp.broadcast_to(row, array.shape)
+        chosen, rows = _is_row(array, index, clip=clip), jnp.broadcast_to(row, array.shape)
         if operation is jnp.add:  # The general form becomes a masked store, four times as slow.
             return array + jnp.where(chosen, rows, jnp.zeros((), array.dtype))
         return jnp.where(chosen, operation(array, rows), array)
@@ -66,7 +75,9 @@ def _scatter(eqn: Any) -> Rewrite:
     axes = eqn.params["dimension_numbers"]
     leading = axes.scatter_dims_to_operand_dims == axes.inserted_window_dims == (0,)
     applies = eqn.primitive.name == "scatter" and eqn.params["update_jaxpr"] is not None
-    return put if leading and index == (1,) and row == array[1:] and not applies else None
+    if leading and index == (1,) and row == array[1:] and not applies:
+        return put if batched else in_place
+    return None
 
 
 def _arg_extreme(eqn: Any) -> Rewrite:
@@ -132,13 +143,21 @@ _RULES: dict[str, Callable[[Any], Rewrite]] = {
 }
 
 
+def is_small(eqn: Any) -> bool:
+    return all(var.aval.size <= SMALL for var in [*eqn.invars, *eqn.outvars])
+
+
 def rewrite(eqn: Any, batched: list[bool]) -> Rewrite:
     """A faster equivalent of `eqn`, whose operands differ between runs where `batched` says so."""
-    name, aval = eqn.primitive.name, eqn.invars[0].aval
-    if name not in _RULES or aval.size == 0:
-        return unrolled(eqn)
-    if not (jnp.issubdtype(aval.dtype, jnp.floating) or jnp.issubdtype(aval.dtype, jnp.integer)):
+    name = eqn.primitive.name
+    if name not in _RULES:
+        return unrolled(eqn) if name.startswith("random_") and is_small(eqn) else None
+    aval = eqn.invars[0].aval
+    numbers = jnp.issubdtype(aval.dtype, jnp.floating) or jnp.issubdtype(aval.dtype, jnp.integer)
+    if aval.size == 0 or not numbers:
         return None
+    if name in _SCATTERS and not any(batched):
+        return _scatter(eqn, batched=False)
     if name in ("dynamic_slice", "gather") and not (batched[0] and batched[1]):
         return None  # A shared table, or a shared index, is quick to look up as it is.
-    return _RULES[name](eqn)
+    return _RULES[name](eqn) if is_small(eqn) else None

@@ -1,7 +1,6 @@
-"""One round of play in one run, and the set-up that `simulate` and `identify` share."""
+"""One round of play in one run."""
 
 import enum
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,19 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._core.arrays import PyTree, as_size, is_traced, on_host
-from kernax._core.checks import Checks, require_type
+from kernax._core.arrays import PyTree
 from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback
-from kernax.bandits._random import as_threefry, derive, key_words
+from kernax.bandits._random import as_threefry, derive
 from kernax.bandits._sums import Sum
-
-LAST_STEP = 2**31 - 1024  # Counts are int32, with room for the loops' arithmetic.
-
-NOT_FINITE = (
-    "{} met a reward that is not finite, or an arm outside 0 to n_arms - 1. A built-in policy "
-    "plays arm -1 once its scores are NaN, which they are after a reward outside the range that it "
-    "assumes (most often [0, 1]). Rescale the rewards, or choose a policy for their family."
-)
 
 
 class Stream(enum.IntEnum):
@@ -34,9 +24,6 @@ class Stream(enum.IntEnum):
     POLICY = 4
     REWARD = 5
     ANSWER = 6
-
-
-EnvironmentLike = Environment | Callable[[jax.Array], Environment]
 
 
 class Keys(NamedTuple):
@@ -54,68 +41,6 @@ class Keys(NamedTuple):
         return as_threefry(self.run ^ derive(self.experiment, self.step, stream))
 
 
-class Setup(NamedTuple):
-    """An experiment's checked input."""
-
-    experiment: jax.Array  # The words of the user's key.
-    runs: jax.Array  # (n_runs, 2): the words of each run.
-    shared: Environment | None  # The environment of every run, or else
-    instances: Environment | None  # one for each, stacked.
-    n_arms: int
-
-
-def _run_words(key: jax.Array, runs: Any) -> tuple[Any, Any]:
-    """The words of the experiment, and of each run."""
-    seed = on_host(key_words(key))
-    experiment = derive(seed, 0) ^ derive(seed[::-1], 1)  # So that close seeds are unrelated.
-    return experiment, derive(experiment, runs, Stream.RUN)
-
-
-@jax.jit
-def _instance_keys(experiment: jax.Array, runs: jax.Array) -> jax.Array:
-    return jax.vmap(lambda run: Keys(experiment, run, 0)(Stream.INSTANCE))(runs)
-
-
-def set_up(
-    checks: Checks,
-    key: jax.Array,
-    environment: EnvironmentLike,
-    horizon: int | None,
-    n_runs: int,
-    first_run: Any,
-) -> Setup:
-    """Check an environment, or draw and check one for each run."""
-    n_runs = as_size("n_runs", n_runs)
-    if not is_traced(first_run) and as_size("first_run", first_run, minimum=0) + n_runs > LAST_STEP:
-        raise ValueError(f"first_run + n_runs must be below 2³¹, but first_run is {first_run}.")
-    numbers = checks.step_limit("first_run", first_run) + np.arange(n_runs, dtype=np.int32)
-    experiment, runs = _run_words(key, numbers)
-    sizes = []
-
-    def check(checks: Checks, instance: Any) -> None:
-        require_type("environment", instance, Environment, "kx.bandits.Bernoulli([0.1, 0.2])")
-        checks.record("environment", instance)
-        problem = instance.problem(horizon)
-        checks.record("problem", problem.replace(context=None))
-        sizes.append(problem.n_arms)
-
-    if isinstance(environment, Environment | type) or not callable(environment):
-        check(checks, environment)
-        return Setup(experiment, runs, environment, None, *sizes)  # type: ignore[arg-type]
-
-    def draw(key: jax.Array) -> tuple[Environment, Any]:
-        instance, own = environment(key), Checks()
-        check(own, instance)
-        return instance, own.valid
-
-    keys = _instance_keys(experiment, runs)
-    instances, valid = jax.vmap(draw)(keys)
-    if not is_traced(valid) and not np.all(valid):
-        draw(keys[np.argmin(valid)])  # Concrete this time, so it raises with the cause.
-    checks.require(valid, "environment drew an instance that is not valid.")
-    return Setup(experiment, runs, None, instances, *sizes)
-
-
 class Players(NamedTuple):
     """What one run carries from round to round."""
 
@@ -130,6 +55,11 @@ class Round(NamedTuple):
     context: PyTree
     feedback: Feedback
     played: Any  # False once the budget has run out. The players are then unchanged.
+
+    @property
+    def arrived(self) -> Any:
+        """Whether a reward came at this step."""
+        return True if self.feedback.valid is None else self.feedback.valid
 
 
 def seat(policy: Policy, environment: Environment, problem: Problem, keys: Keys) -> Players:
@@ -169,12 +99,12 @@ def play(
         return after, Round(arm, context, feedback, True)
 
     spent = players.spent.add(problem.costs[arm] if feedback.cost is None else feedback.cost)
-    played = players.solvent & affordable(spent.value, problem.budget)
+    played = players.solvent & _affordable(spent.value, problem.budget)
     after = choose(played, after._replace(spent=spent), players)
     return after._replace(solvent=played), Round(arm, context, feedback, played)
 
 
-def affordable(cost: jax.Array, budget: jax.Array) -> jax.Array:
+def _affordable(cost: jax.Array, budget: jax.Array) -> jax.Array:
     """Ten pulls at 0.1 fit a budget of 1, although 0.1 is rounded up."""
     return ~(cost > budget * (1 + 2 * jnp.finfo(cost.dtype).eps))
 

@@ -33,9 +33,8 @@ def _quantile_series() -> list[list[float]]:
     x = np.where(z < 0, special.gammaincinv(shape, tail), special.gammainccinv(shape, tail))
     powers = [(i, j) for i, degree in enumerate(_DEGREES) for j in range(degree + 1)][1:]
     basis = np.stack([shape**-i * (z * root) ** j for i, j in powers], axis=1)
-    basis *= (weight := (np.exp(-(z**2) / 2) + 0.01) / root)[
-        :, None
-    ]  # Errors count where the mass is.
+    weight = (np.exp(-(z**2) / 2) + 0.01) / root  # Errors count where the mass is.
+    basis *= weight[:, None]
     sizes = np.linalg.norm(basis, axis=0)
     fitted = np.linalg.lstsq(basis / sizes, np.log(x / shape) * weight)[0] / sizes
     rows = np.split(np.append(0.0, fitted), np.cumsum(np.add(_DEGREES, 1))[:-1])

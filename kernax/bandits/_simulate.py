@@ -1,35 +1,23 @@
-"""The simulator."""
+"""The simulator: its checks, and its result."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, PyTree, as_array, as_key, as_size, is_traced, on_host
-from kernax._core.batching import batch_any
 from kernax._core.blocks import require_room
-from kernax._core.checks import Checks, require_type
+from kernax._core.checks import Checks, as_flag, require_type
 from kernax._core.mesh import takes_mesh
-from kernax._core.progress import close_progress, show_progress
+from kernax._core.progress import close_progress
 from kernax._core.status import Status, make_info, nan_unless
 from kernax.bandits._blocks import map_runs, per_run_bytes
-from kernax.bandits._interface import Environment, Policy, Problem, on_device
-from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
-from kernax.bandits._ledger import PAGE, Ledger, enter, open_ledger
+from kernax.bandits._interface import Policy
 from kernax.bandits._results import History, Simulation
-from kernax.bandits._round import (
-    LAST_STEP,
-    NOT_FINITE,
-    EnvironmentLike,
-    Keys,
-    Players,
-    play,
-    seat,
-    set_up,
-)
+from kernax.bandits._setup import LAST_STEP, EnvironmentLike, raise_if_invalid, set_up
+from kernax.bandits._timeline import Options, Shared, begin, play_block
 
 
 @takes_mesh
@@ -78,7 +66,7 @@ def simulate(
     >>> runs.regret.shape, runs.pulls.sum(axis=1).tolist()
     ((8, 100), [500, 500, 500, 500, 500, 500, 500, 500])
     """
-    checks = Checks()
+    checks, record, progress = Checks(), as_flag("record", record), as_flag("progress", progress)
     horizon = as_size("horizon", horizon)
     if horizon > LAST_STEP:
         raise ValueError(f"horizon must be at most {LAST_STEP}, but is {horizon}.")
@@ -86,7 +74,7 @@ def simulate(
     checks.record("policy", policy)
     setup = set_up(checks, as_key(key), environment, horizon, n_runs, first_run)
     times = _as_times(checks, checkpoints, horizon)
-    kept = 2 * len(setup.runs) * (len(times) + horizon * bool(record))
+    kept = 2 * len(setup.runs) * (len(times) + horizon * record)
     require_room("The result", kept, "Keep fewer steps, or split the runs with first_run=.")
     if discount is not None:
         discount = checks.scalar("discount", discount)
@@ -100,18 +88,17 @@ def simulate(
         _check_resumable(checks, init, setup.runs, times, stop, discount, record)
         start, saved = init.info.steps, init._paused["state"]
 
-    options = _Options(horizon, bool(record), bool(progress), pause=until is not None)
-    shared = _Shared(
+    options = Options(horizon, record, progress, pause=until is not None)
+    shared = Shared(
         setup.experiment, policy, setup.shared, times, start, stop, discount, checks.valid
     )
     runs = setup.runs, setup.instances, saved
-    size = per_run_bytes(_begin, options, shared, runs)
-    played = map_runs(_simulate_block, options, shared, runs, size, mesh)
+    size = per_run_bytes(begin, options, shared, runs)
+    played = map_runs(play_block, options, shared, runs, size=size, steps=horizon, mesh=mesh)
     result = _assemble(played, shared._replace(policy=None, environment=None), setup.runs, init)
     if progress:
         close_progress("simulate", result.info.status)
-    if not is_traced(result.info.status) and int(result.info.status) == Status.INVALID_INPUT:
-        raise ValueError(NOT_FINITE.format("simulate"))
+    raise_if_invalid("simulate", result.info)
     return result
 
 
@@ -151,116 +138,13 @@ def _check_resumable(
     same(init.times[..., -1], times[-1], "horizon")
     same(init.times, times, "set of checkpoints")
     same(init._paused["discount"], discount, "discount")
-    same(init.history is not None, bool(record), "value of record")
+    same(init.history is not None, record, "value of record")
     checks.require(on_host(init.info.status) == Status.CONVERGED, "init had invalid input.")
     checks.require(on_host(init.info.steps) <= stop, "until must not be before the end of init.")
 
 
-class _Options(NamedTuple):
-    horizon: int
-    record: bool
-    progress: bool
-    pause: bool
-
-
-class _Shared(NamedTuple):
-    experiment: jax.Array
-    policy: Any
-    environment: Any  # None if each run has its own.
-    times: jax.Array
-    start: Any
-    stop: Any
-    discount: Any
-    valid: Any
-
-    def facing(self, instance: Environment | None, horizon: int) -> tuple[Environment, Problem]:
-        environment = self.environment if instance is None else instance
-        return environment, on_device(environment.problem(horizon))
-
-
-class _Loop(NamedTuple):
-    step: jax.Array
-    state: tuple[Players, Ledger]
-    history: tuple[jax.Array, jax.Array] | None  # Arms and rewards, (horizon, width).
-
-
-def _begin(options: _Options, shared: _Shared, block: PyTree) -> tuple[Players, Ledger]:
-    def one_run(words: jax.Array, instance: Environment | None) -> tuple[Players, Ledger]:
-        environment, problem = shared.facing(instance, options.horizon)
-        players = seat(shared.policy, environment, problem, Keys(shared.experiment, words, 0))
-        return players, open_ledger(problem, discounted=shared.discount is not None)
-
-    return jax.vmap(one_run)(*block[:2])
-
-
-def _simulate_block(options: _Options, shared: _Shared, block: PyTree, place: jax.Array) -> PyTree:
-    """Play a block of runs from `shared.start` to `shared.stop`."""
-    words, instances, saved = block
-    width, policy, horizon = len(words), shared.policy, options.horizon
-    stop = jnp.where(batch_any(shared.valid), shared.stop, 0)
-
-    state = _begin(options, shared, block)
-    state = to_lanes(state if saved is None else _restore(state, saved))
-    fixed = to_lanes((words, instances))
-
-    def one_step(loop: _Loop) -> _Loop:
-        def one_run(state: Any, words: jax.Array, instance: Environment | None) -> Any:
-            (before, ledger), keys = state, Keys(shared.experiment, words, loop.step)
-            environment, problem = shared.facing(instance, horizon)
-            after, last = play(policy, environment, problem, keys, before)
-            means = environment.expected_rewards(before.environment, last.context)
-            weight = None if shared.discount is None else shared.discount ** (1.0 * loop.step)
-            state = after, enter(ledger, problem, last, means, weight)
-            if not options.record:
-                return state, None
-            arrived = last.played & (True if last.feedback.valid is None else last.feedback.valid)
-            reward = jnp.where(arrived, last.feedback.reward, jnp.nan)
-            return state, (jnp.where(last.played, last.arm, -1), reward)
-
-        state, row = over_runs(one_run, width, loop.step, loop.state, *fixed)
-        history = jax.tree.map(lambda rows, new: rows.at[loop.step].set(new), loop.history, row)
-        return _Loop(loop.step + 1, state, history)
-
-    def to_checkpoint(loop: _Loop, time: jax.Array) -> tuple[_Loop, PyTree]:
-        end = jnp.minimum(time, stop)
-
-        def one_page(loop: _Loop) -> _Loop:
-            # Pages end at fixed steps, so the checkpoints do not change the order of the sums.
-            first, last = loop.step, jnp.minimum(end, (loop.step // PAGE + 1) * PAGE)
-            loop = lax.while_loop(lambda loop: loop.step < last, one_step, loop)
-            if options.progress:
-                _show(first, last, place, horizon)
-            players, ledger = loop.state
-            return loop._replace(state=(players, ledger.turn_page(last % PAGE == 0)))
-
-        loop = lax.while_loop(lambda loop: loop.step < end, one_page, loop)
-        return loop, loop.state[1].totals
-
-    blank = jnp.full((horizon, width), -1, np.int32), jnp.full((horizon, width), jnp.nan, float)
-    loop = _Loop(jnp.asarray(shared.start), state, blank if options.record else None)
-    loop, curves = lax.scan(to_checkpoint, loop, shared.times)
-    state = from_lanes(loop.state, width)
-    curves, history = jax.tree.map(jnp.transpose, (curves, loop.history))
-    return curves, state[1].pulls, history, jax.tree.leaves(state) if options.pause else None
-
-
-def _restore(fresh: PyTree, saved: list[jax.Array]) -> PyTree:
-    leaves, structure = jax.tree.flatten(fresh)
-    if [(a.shape, a.dtype) for a in leaves] != [(a.shape, a.dtype) for a in saved]:
-        raise ValueError("init was made with another kind of policy or environment.")
-    return jax.tree.unflatten(structure, saved)
-
-
-def _show(first: jax.Array, last: jax.Array, place: jax.Array, horizon: int) -> None:
-    """Report about a hundred times in each block, as the mean number of steps of the runs."""
-    stride = max(1, horizon // 100)
-    done = jnp.round((place[0] * float(horizon) + last) / place[1])
-    due = (last // stride > first // stride) | (last == horizon)
-    lax.cond(due, lambda: show_progress("simulate", done, total=horizon), lambda: None)
-
-
 @jax.jit
-def _assemble(played: PyTree, shared: _Shared, runs: jax.Array, init: Any) -> Simulation:
+def _assemble(played: PyTree, shared: Shared, runs: jax.Array, init: Any) -> Simulation:
     curves, pulls, history, state = played
     valid = shared.valid
     for curve in curves.values():  # NaN stays in a running sum.

@@ -1,6 +1,6 @@
 """Environments whose arms pay independent draws from fixed distributions."""
 
-from typing import Any, ClassVar
+from typing import ClassVar, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,9 @@ from kernax._core.arrays import ArrayLike, PyTree, warn_if_unresolved
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.record import positive
 from kernax.bandits import _random, _samplers
+from kernax.bandits._checks import require_per_arm, within_open_unit, within_unit
 from kernax.bandits._families import divergence, excess
 from kernax.bandits._interface import Environment, Feedback, Problem
-
-
-def require_per_arm(name: str, value: Any, n_arms: int) -> None:
-    if np.shape(value) not in ((), (n_arms,)):
-        raise ValueError(
-            f"{name} must be one number or one for each of the {n_arms} arms, "
-            f"but has shape {np.shape(value)}."
-        )
 
 
 class Stochastic(Environment):
@@ -68,6 +61,14 @@ class Stochastic(Environment):
         return divergence(self._family, jnp.asarray(self.means, float), mean)
 
 
+def is_stochastic(environment: Environment) -> TypeGuard[Stochastic]:
+    """Whether the rewards follow a built-in family. A subclass may have changed that."""
+    return isinstance(environment, Stochastic) and all(
+        getattr(type(environment), method) is getattr(Stochastic, method)
+        for method in ("step", "expected_rewards")
+    )
+
+
 class Bernoulli(Stochastic):
     """Arm a pays 1 with probability `means[a]`, and otherwise 0.
 
@@ -78,7 +79,7 @@ class Bernoulli(Stochastic):
     _family = "bernoulli"
 
     def _check(self, checks: Checks, name: str) -> None:
-        checks.each(f"{name}.means", self.means, lambda p: (p >= 0) & (p <= 1), "within [0, 1]")
+        within_unit(checks, f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         return (_random.uniform(key, arm) < mean).astype(float)
@@ -130,7 +131,7 @@ class Beta(Stochastic):
     _family = "bounded"
 
     def _check(self, checks: Checks, name: str) -> None:
-        checks.each(f"{name}.means", self.means, lambda p: (p > 0) & (p < 1), "within (0, 1)")
+        within_open_unit(checks, f"{name}.means", self.means)
         require_scalar(f"{name}.concentration", self.concentration)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:

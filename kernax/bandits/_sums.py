@@ -4,11 +4,20 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._core.arrays import ArrayLike
 
-# Up to this many terms a plain float32 sum is off by 0.1% at the very worst.
-_SHORT = 2**17
+
+def is_short(terms: int | None) -> bool:
+    """Whether a plain float32 sum of so many terms is off by 0.1% at the very worst."""
+    return terms is not None and terms <= 2**17
+
+
+def add_at(array: jax.Array, index: ArrayLike, term: ArrayLike) -> jax.Array:
+    """Add `term` to one row of `array`, or to none if `index` is negative or too large."""
+    row = array.at[jnp.asarray(index).astype(np.int32)]
+    return row.add(term, mode="drop", wrap_negative_indices=False)
 
 
 class Sum(NamedTuple):
@@ -18,9 +27,7 @@ class Sum(NamedTuple):
     lost: jax.Array | None  # What rounding has dropped. None where it is not worth keeping.
 
     @classmethod
-    def zeros(cls, shape: int | tuple[int, ...] = (), *, terms: int | None = None) -> Self:
-        """An empty sum, which is plain if it is known to get few `terms`."""
-        plain = terms is not None and terms <= _SHORT
+    def zeros(cls, shape: int | tuple[int, ...] = (), *, plain: bool = False) -> Self:
         return cls(jnp.zeros(shape), None if plain else jnp.zeros(shape))
 
     @property
@@ -35,5 +42,6 @@ class Sum(NamedTuple):
         return Sum(rounded, term - (rounded - self.rounded))
 
     def add_at(self, index: ArrayLike, term: ArrayLike) -> "Sum":
-        rows = jax.lax.broadcasted_iota(int, self.rounded.shape, 0)
-        return self.add(jnp.where(rows == index, jnp.asarray(term)[None], 0))
+        if self.lost is None:
+            return Sum(add_at(self.rounded, index, term), None)
+        return self.add(add_at(jnp.zeros_like(self.rounded), index, term))

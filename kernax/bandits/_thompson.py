@@ -10,11 +10,12 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.record import positive
-from kernax.bandits._averages import Averages, Builtin, if_valid, supported
+from kernax.bandits._averages import Averages, Averaging
+from kernax.bandits._builtin import Builtin, if_valid, supported
+from kernax.bandits._checks import require_per_arm
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import normal, random_argmax, uniform
 from kernax.bandits._samplers import logit_beta
-from kernax.bandits._stochastic import require_per_arm
 
 _COIN_SALT = 4
 
@@ -97,7 +98,7 @@ class _Normal(NamedTuple):
     noise: jax.Array  # The standard deviation of a reward.
 
 
-class GaussianThompson(Builtin):
+class GaussianThompson(Averaging):
     """Thompson sampling for Gaussian rewards, with N(prior_mean, prior_scale²) priors on the means.
 
     After n pulls with sum s an arm's posterior has precision p = 1/prior_scale² + n/σ² and mean
@@ -132,7 +133,3 @@ class GaussianThompson(Builtin):
         means = (prior_pulls * self.prior_mean + arms.rewards.value) / pulls
         draws = means + noise / jnp.sqrt(pulls) * normal(key, jnp.arange(len(pulls)))
         return random_argmax(key, draws), state
-
-    @if_valid
-    def update(self, state: _Normal, feedback: Feedback) -> _Normal:
-        return state._replace(arms=state.arms.add(feedback.arm, feedback.reward))

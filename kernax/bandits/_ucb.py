@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks, require_choice
 from kernax._core.record import Record, data, positive, static
-from kernax.bandits._averages import Averages, Averaging, Builtin, if_valid, supported
+from kernax.bandits._averages import Averages, Averaging
+from kernax.bandits._builtin import Builtin, if_valid, supported
 from kernax.bandits._families import divergence, upper_limit
 from kernax.bandits._interface import FAMILIES, Feedback, Problem
 from kernax.bandits._sums import Sum
@@ -40,7 +41,12 @@ class UCB1(Averaging):
         return state.best(key, state.means + bonus), state
 
 
-class MOSS(Builtin):
+class _Allotted(NamedTuple):
+    arms: Averages
+    share: jax.Array  # T / K
+
+
+class MOSS(Averaging):
     """Plays the arm with the largest m + scale √(log₊(T / (K n)) / n), for K arms and horizon T.
 
     With `scale=1` and rewards in [0, 1], its regret is at most 49 √(K T) whatever the means are.
@@ -53,18 +59,16 @@ class MOSS(Builtin):
 
     scale: ArrayLike = positive(default=1.0)
 
-    def init(self, problem: Problem) -> tuple[Averages, jax.Array]:
-        return Averages.empty(problem), jnp.array(self._require_horizon(problem) / problem.n_arms)
+    def init(self, problem: Problem) -> _Allotted:
+        share = self._require_horizon(problem) / problem.n_arms
+        return _Allotted(Averages.empty(problem), jnp.array(share))
 
-    def select(self, key: jax.Array, state: PyTree, context: PyTree) -> tuple[jax.Array, PyTree]:
-        arms, share = state
-        bonus = jnp.sqrt(jnp.maximum(jnp.log(share / arms.counts), 0) / arms.counts)
+    def select(
+        self, key: jax.Array, state: _Allotted, context: PyTree
+    ) -> tuple[jax.Array, _Allotted]:
+        arms = state.arms
+        bonus = jnp.sqrt(jnp.maximum(jnp.log(state.share / arms.counts), 0) / arms.counts)
         return arms.best(key, arms.means + self.scale * bonus), state
-
-    @if_valid
-    def update(self, state: PyTree, feedback: Feedback) -> PyTree:
-        arms, share = state
-        return arms.add(feedback.arm, feedback.reward), share
 
 
 class _Moments(NamedTuple):
@@ -89,7 +93,8 @@ class UCBV(Builtin):
 
     def init(self, problem: Problem) -> _Moments:
         self._require_bounded(problem)
-        return _Moments(Averages.empty(problem), Sum.zeros(problem.n_arms, terms=problem.horizon))
+        arms = Averages.empty(problem)
+        return _Moments(arms, squares=jax.tree.map(jnp.zeros_like, arms.rewards))
 
     def select(
         self, key: jax.Array, state: _Moments, context: PyTree

@@ -9,9 +9,10 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, PyTree, as_size, on_host
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.record import data, positive, static
+from kernax.bandits._checks import require_per_arm
 from kernax.bandits._interface import Environment, Feedback, Problem, as_feedback, on_device
 from kernax.bandits._queue import Queue
-from kernax.bandits._stochastic import Stochastic, require_per_arm
+from kernax.bandits._stochastic import Stochastic
 
 
 class Wrapper(Environment):

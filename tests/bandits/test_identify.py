@@ -13,7 +13,7 @@ from scipy import optimize, stats
 
 import kernax as kx
 from kernax import bandits as b
-from kernax.bandits._confidence import refine_ratios
+from kernax.bandits._track_and_stop import refine_ratios
 from tests.bandits.plain import bernoulli_kl
 
 KEY, RUNS, DELTA, EPSILON = jax.random.key(0), 1000, 0.1, 0.15
@@ -267,3 +267,18 @@ def test_a_sweep_equals_separate_calls_and_flags_only_its_bad_members(capsys):
 def test_bad_input_is_refused(method, environment, message):
     with pytest.raises((ValueError, TypeError), match=message):
         b.identify(KEY, method, environment)
+
+
+def test_rounds_are_not_drawn_at_once_from_arms_that_a_subclass_has_changed():
+    class Swapped(b.Bernoulli):
+        def step(self, key, state, context, arm):
+            return 1 - self.means[arm], state
+
+    assert b.identify(KEY, b.SuccessiveHalving(4), Swapped([0, 1])).arm.tolist() == [0]
+
+
+def test_runs_are_the_same_on_a_mesh(mesh):
+    def search(**options):
+        return b.identify(KEY, b.LUCB(0.3, 0.2), b.Bernoulli([0.2, 0.7]), n_runs=6, **options)
+
+    np.testing.assert_array_equal(search(mesh=mesh).pulls, search().pulls)

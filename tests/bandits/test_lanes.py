@@ -1,5 +1,7 @@
 """Batching with the runs last must agree with `jax.vmap`, whatever a user's policy does."""
 
+from functools import partial
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -8,8 +10,7 @@ import pytest
 from jax import lax
 
 from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
-
-WIDTH = 7
+from kernax.bandits._routine import try_as_routine
 
 
 def indexing(x, i):
@@ -51,17 +52,31 @@ def branching(x, i):
 
 
 @pytest.mark.parametrize(
-    ("function", "length"), [(indexing, 5), (reducing, 5), (reducing, 107), (branching, 5)]
+    ("function", "length", "width"),
+    [(indexing, 5, 7), (indexing, 5, 1), (reducing, 5, 7), (reducing, 107, 7), (branching, 5, 7)],
 )
-def test_agrees_with_vmap(function, length):
-    x = np.random.default_rng(0).integers(-2, 3, (WIDTH, length)).astype(np.float32)
+def test_agrees_with_vmap(function, length, width):
+    x = np.random.default_rng(0).integers(-2, 3, (7, length)).astype(np.float32)
     x[1, 2], x[1, 4], x[1, 0], x[2, 1], x[3] = np.nan, np.nan, np.inf, np.inf, -np.inf
     i = np.int32([0, 1, 4, 5, -1, -9, 2])
 
     @jax.jit
     def in_lanes(x, i, step):
-        return from_lanes(over_runs(function, WIDTH, step, *to_lanes((x, i))), WIDTH)
+        return from_lanes(over_runs(function, width, step, *to_lanes((x, i))), width)
 
-    found, expected = in_lanes(x, i, 0), jax.jit(jax.vmap(function))(x, i)
+    blocks = [in_lanes(x[at : at + width], i[at : at + width], 0) for at in range(0, 7, width)]
+    found = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    expected = jax.jit(jax.vmap(function))(x, i)
     chex.assert_trees_all_equal_shapes_and_dtypes(found, expected)
     chex.assert_trees_all_close(found, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("sorts", [False, True])
+def test_a_routine_keeps_every_bit_and_is_used_only_where_it_can_be(sorts, x64):
+    def function(shared, _unused):
+        return jnp.sort(shared[0]) if sorts else shared[0], shared[1:]
+
+    shared = np.int32([-1, 2**31 - 1]), np.array([1 / 3, np.nan]), np.eye(2) > 0, np.uint32(2**31)
+    program = jax.jit(partial(try_as_routine, function))
+    assert ("xla_cpu_small_call" in program.lower(shared, 0.0).as_text()) != sorts
+    np.testing.assert_equal(jax.device_get(program(shared, 0.0)), (shared[0], shared[1:]))

@@ -8,7 +8,8 @@ from scipy import special, stats
 
 from kernax import bandits
 from kernax.bandits import _random, _samplers
-from kernax.bandits._round import Keys, Stream, _run_words
+from kernax.bandits._round import Keys, Stream
+from kernax.bandits._setup import _run_words
 
 KEY = jax.random.key(0)
 N = 100_000

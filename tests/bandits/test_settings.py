@@ -61,6 +61,19 @@ def test_regret_bounds_are_those_of_the_papers(policy, expected):
     np.testing.assert_allclose(found, expected, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("environment", "message"),
+    [
+        (b.RewardTable(3 * np.eye(2)), r"within \[0, 1\]"),
+        (b.Budgeted(b.RewardTable(np.eye(2)), [1, 2], 5), "no budget or delay"),
+        (b.Delayed(b.RewardTable(np.eye(2)), 1), "no budget or delay"),
+    ],
+)
+def test_no_bound_is_given_outside_its_assumptions(environment, message):
+    with pytest.raises(ValueError, match=message):
+        b.regret_bound(b.Exp3(), environment, horizon=2)
+
+
 def test_an_adversary_sees_the_past_plays_and_exp3ix_withstands_it():
     def spite(key, pulls, last_arm):
         return 0.7 * (jnp.arange(3) != last_arm) + 0.3 * (pulls < pulls.max())

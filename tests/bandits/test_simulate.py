@@ -12,6 +12,7 @@ from scipy import stats
 import kernax as kx
 from kernax import bandits as b
 from kernax.bandits import _blocks
+from tests.files.write_version1 import FOLDER, sweep
 
 KEY = jax.random.key(0)
 MEANS = np.array([0.3, 0.6, 0.5])
@@ -89,6 +90,13 @@ def test_resuming_gives_the_uninterrupted_result():
     assert np.all(np.sum(first.pulls, axis=1) == 100)
     copied = jax.tree.map(np.array, run(init=first, until=300))  # As if it had been saved.
     chex.assert_trees_all_equal(run(init=copied), whole())
+
+
+def test_a_result_saved_in_version_1_resumes():
+    paused, ended = (kx.load(FOLDER / f"bandits.{name}.npz") for name in ("Simulation", "Summary"))
+    resumed = sweep(until=4, record=True, init=paused)
+    chex.assert_trees_all_equal(resumed, sweep(until=4, record=True))
+    np.testing.assert_allclose(resumed.regret.mean(axis=0), ended.mean, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -247,6 +255,26 @@ def test_a_policys_own_sums_do_not_stall():
     assert state.pulls.tolist() == state.rewards.value.tolist() == [2**24 + 1000, 2**24]
 
 
+@pytest.mark.parametrize(
+    ("policy", "estimate"),
+    [
+        (b.UCB1(), lambda state: state.means),
+        (b.DiscountedUCB(0.99999), lambda state: state.rewards.value / state.pulls.value),
+        (b.LinUCB(ridge=1e-6), lambda state: state.coefficients.value),
+    ],
+    ids=["UCB1", "DiscountedUCB", "LinUCB"],
+)
+def test_an_offset_in_the_rewards_does_not_bias_a_policys_estimate(policy, estimate):
+    def update(state, reward):
+        return policy.update(state, b.Feedback(0, reward, context=np.ones(1))), None
+
+    rewards = np.repeat(np.float32([1000.25, 1000.75]), 50_000)
+    weights = getattr(policy, "discount", 1.0) ** np.arange(len(rewards))[::-1]
+    state = policy.init(b.Problem(1, len(rewards), family="gaussian", context=np.ones(1)))
+    found = estimate(jax.lax.scan(update, state, rewards)[0])
+    np.testing.assert_allclose(found.item(), np.average(rewards, weights=weights), 0, 2e-3)
+
+
 @pytest.mark.parametrize("policy", [b.Exp3(), b.Hedge()], ids=repr)
 def test_weights_stay_finite(policy):
     runs = b.simulate(KEY, policy, b.Bernoulli([0, 1, 0]), horizon=10**5, n_runs=16, until=10**5)
@@ -300,6 +328,7 @@ class Unmarked(b.Environment):
         ({"checkpoints": [5, 2]}, "increasing order"),
         ({"discount": 1.5}, "discount must be at most 1"),
         ({"first_run": -1}, "first_run must be at least 0"),
+        ({"record": "no"}, "record must be True or False"),
         ({"key": 0}, "key must be one random key"),
         ({"policy": Always(0.5)}, "must return one integer arm"),
         ({"policy": Unpaired(0)}, r"must return a pair \(arm, state\)"),
