@@ -56,7 +56,7 @@ def python_ucb1(means, horizon, n_runs):
     return pulls @ (means.max() - means)
 
 
-def row(name, simulate, peers, *, horizon, n_arms=10, n_runs=1024, speedup=None):
+def row(name, simulate, peers, *, horizon, n_arms=10, n_runs=1024, speedup=1):
     def build(quick):
         sizes = np.resize(MEANS, n_arms), max(200, horizon // 20) if quick else horizon, n_runs
         return {
@@ -80,7 +80,6 @@ row(
     THOMPSON,
     {"numba threads, Generator.beta": compiled("thompson_in_threads")},
     horizon=2000,
-    speedup=1,
 )
 row("Exp3", ours(bandits.Exp3()), {"numba": compiled("exp3")}, horizon=10_000, speedup=1.3)
 row("a user's UCB1", ours(OwnUCB()), {"the built-in": UCB1}, horizon=10_000, speedup=0.5)
