@@ -109,12 +109,10 @@ def _blocks(
     rows = np.minimum(np.arange(count * width), n_runs - 1).reshape(count, width)
     places = np.stack([np.arange(count), np.full(count, count)], axis=1)
 
-    def play(shared: PyTree, own: tuple[PyTree, jax.Array]) -> PyTree:
-        return block(options, shared, *own)
-
     def one(item: tuple[jax.Array, jax.Array]) -> PyTree:
-        own = jax.tree.map(lambda leaf: leaf[item[0]], runs), item[1]
-        return try_as_routine(play, shared, own) if routine else play(shared, own)
+        play = partial(block, options)
+        inputs = shared, jax.tree.map(lambda leaf: leaf[item[0]], runs), item[1]
+        return try_as_routine(play, *inputs) if routine else play(*inputs)
 
     results = jax.lax.map(one, (rows, places))
     return jax.tree.map(lambda a: a.reshape(count * width, *a.shape[2:])[:n_runs], results)

@@ -3,13 +3,11 @@
 A step is a dozen tiny kernels. With few runs, dispatching them takes longer than their work.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
 from kernax._core.arrays import PyTree
@@ -25,29 +23,19 @@ _INLINE = ELEMENTWISE | frozenset(
     while""".split()  # noqa: SIM905
 )
 _INLINE_IF_SMALL = frozenset(["argmax", "argmin", "reduce_max", "reduce_min", "reduce_sum"])
-_PACKABLE = (np.bool_, np.int32, np.uint32, np.float32, np.int64, np.float64)
-_MOST_ENTRIES = 2**20  # Of the input and the output, which are copied.
 
 
-def try_as_routine(function: Callable[..., PyTree], shared: PyTree, own: PyTree) -> PyTree:
-    """`function(shared, own)`, for a program that XLA is told not to divide among threads.
+def try_as_routine(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """`function(*arguments)`, for a program that XLA is told not to divide among threads.
 
     It cannot compile a routine of which it has divided a kernel. So this is not for a caller's
     program, whose options we cannot set.
     """
-    program, shapes = jax.make_jaxpr(function, return_shape=True)(shared, own)
-    first, second = jax.tree.leaves(shared), jax.tree.leaves(own)
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     edges = [*program.in_avals, *program.out_avals]
-    fits = sum(edge.size for edge in edges) <= _MOST_ENTRIES
-
-    def on_words(table: jax.Array, words: jax.Array) -> jax.Array:
-        results = jaxpr_as_fun(program)(*_unpack(table, first), *_unpack(words, second))
-        return _pack([*results, table[0], words[0]])  # XLA aborts if an argument goes unused.
-
-    if fits and all(edge.dtype in _PACKABLE for edge in edges) and _is_inline(program):
-        results = _unpack(as_one_routine(on_words, _pack(first), _pack(second)), program.out_avals)
-    else:
-        results = jaxpr_as_fun(program)(*first, *second)
+    keys = any(jnp.issubdtype(edge.dtype, jax.dtypes.extended) for edge in edges)
+    run, leaves = jaxpr_as_fun(program), jax.tree.leaves(arguments)
+    results = as_one_routine(run, *leaves) if _is_inline(program) and not keys else run(*leaves)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
@@ -59,19 +47,3 @@ def _is_inline(program: Any) -> bool:
         return eqn.primitive.name in _INLINE and all(map(_is_inline, inner))
 
     return all(map(allowed, program.eqns))
-
-
-def _pack(arrays: Sequence[jax.Array]) -> jax.Array:
-    """The bits of `arrays` as 32-bit words. As floats, counts and keys would be rounded."""
-    arrays = [a.astype(np.uint32) if a.dtype == bool else a for a in map(jnp.ravel, arrays)]
-    return jnp.concatenate([a.view(np.uint32) for a in arrays])
-
-
-def _unpack(words: jax.Array, like: Sequence[Any]) -> list[jax.Array]:
-    arrays, start = [], 0
-    for array in like:
-        end = start + array.size * max(1, array.dtype.itemsize // 4)
-        part, start = lax.slice_in_dim(words, start, end), end
-        part = part != 0 if array.dtype == bool else part.view(array.dtype)
-        arrays.append(part.reshape(array.shape))
-    return arrays
