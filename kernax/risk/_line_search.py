@@ -19,9 +19,13 @@ class _Bracket(NamedTuple):
 
 
 def line_search(
-    beta_at: Callable[[jax.Array], jax.Array], here: Response, change: jax.Array, own: jax.Array
+    beta_at: Callable[[jax.Array], jax.Array],
+    here: Response,
+    change: jax.Array,
+    own: jax.Array,
+    longest: float = 1,
 ) -> tuple[jax.Array, jax.Array]:
-    """A step of at most 1 at which the objective has nearly stopped falling, and the β there.
+    """A step of at most `longest` at which the objective has nearly stopped falling, and β there.
 
     The whole step adds `change` to f, and has the squared norm `own` in the kernel's space. The
     search reads slopes, since values cancel long before Newton's method is done. The first slope is
@@ -37,11 +41,11 @@ def line_search(
         beta = beta_at(step)
         slope = step * own - jnp.vdot(change, beta - here.beta) - fall
         short = slope < 0
-        found = (jnp.abs(slope) <= fall / 10) | (short & (step == 1)) | too_small
+        found = (jnp.abs(slope) <= fall / 10) | (short & (step >= jnp.maximum(1, 0.8 * longest))) | too_small
         low, high = jnp.where(short, step, low), jnp.where(short, high, step)
         return _Bracket(low, high, step, beta, found, bracket.tries + 1)
 
     zero = jnp.zeros_like(own)
-    first = _Bracket(zero, zero + 1, zero, here.beta, jnp.bool(False), jnp.int32(0))
+    first = _Bracket(zero, zero + longest, zero, here.beta, jnp.bool(False), jnp.int32(0))
     last = jax.lax.while_loop(lambda b: ~b.found & (b.tries < 30), attempt, first)
     return jnp.where(last.found, last.step, last.low), last.beta

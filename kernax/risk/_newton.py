@@ -18,6 +18,8 @@ from kernax.risk._system import Gram, newton_system, no_sketch, sketch
 
 # Kinks sharpen by this factor at a time. From 0.1 to 0.4 it makes little difference.
 _SHARPENING = 0.25
+# A loss that flattens out makes the first steps too short, so they may be stretched this far.
+_LONGEST = 2
 # A solve of more steps than this repays a new sketch.
 _SLOW_SOLVE = 8
 # The share of its residual that a solve may leave. Kinks need more care, as steps may cross them.
@@ -101,6 +103,7 @@ def solve_newton(
                 here,
                 change,
                 jnp.vdot(change, direction),
+                _LONGEST if smooth else 1,
             )
             moved = state._replace(alpha=alpha + step * direction, f=f + step * whole)
             if smooth:
