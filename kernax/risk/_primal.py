@@ -3,17 +3,19 @@
 It minimises ½‖w‖² + Σ cᵢ ℓᵢ(φᵢ·w), and does not depend on the features' scales or offsets.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import solve_triangular
 
 from kernax._core.implicit import implicit_solution
+from kernax.linalg._cg import conjugate_gradients
 from kernax.risk._line_search import line_search
-from kernax.risk._problem import Problem, Solution
+from kernax.risk._problem import Problem, Solution, apply
 from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled
-from kernax.risk._system import weighted_products
+from kernax.risk._system import square_roots, weighted_products
 
 MOST_UNKNOWNS = 1024
 """Beyond this, factorising the Hessian costs more than conjugate gradients on the rows do."""
@@ -40,12 +42,12 @@ class Primal(NamedTuple):
             w, progress = state
             f = features @ w
             here = problem.smooth_response(f)
-            direction, damped = self._divide(here.stiffness, features.T @ here.beta - w)
+            direction, unsolved = self._divide(here.stiffness, features.T @ here.beta - w)
             change = jnp.where(used, features @ direction, 0)
 
             counts = jnp.abs(here.beta) + eps * slope * problem.costs  # An exact fit has no β.
             least = jnp.minimum(length, uncancelled(here.beta, sizes) / 100)
-            errors = [jnp.abs(change) / (1 - damped), eps * (jnp.abs(features) @ jnp.abs(w))]
+            errors = [jnp.abs(change) / (1 - unsolved), eps * (jnp.abs(features) @ jnp.abs(w))]
             residual, rounding = relative(errors, f, counts, least, used)
 
             def gap_at(z: jax.Array) -> jax.Array:
@@ -80,15 +82,17 @@ class Primal(NamedTuple):
         def solve(_: object, b: jax.Array) -> jax.Array:
             stiffness = problem.smooth_response(solution.f).stiffness
             fixed, stiffness = jax.lax.stop_gradient((self, stiffness))
-            x, damped = fixed._divide(stiffness, b)
-            return jnp.where(sound & (damped <= 0.01), x, jnp.nan)
+            x, unsolved = fixed._divide(stiffness, b)
+            return jnp.where(sound & (unsolved <= 0.01), x, jnp.nan)
 
         w = implicit_solution(gradient, solution.alpha, solve)
         return w, jnp.vdot(w, w) / 2 + costs[:, 0] @ rows.values(values(w))
 
     def _divide(self, stiffness: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """(I + ΦᵀDΦ)⁻¹b, and the share of it that was lost in keeping that matrix regular."""
+        """(I + ΦᵀDΦ)⁻¹b, and the share of b that is left unsolved."""
         (p, k), identity = b.shape, jnp.eye(len(b), dtype=b.dtype)
+        roots = square_roots(stiffness)  # A confident row's block may round to an indefinite one.
+        stiffness = jnp.sum(roots[:, :, None] * roots[:, None], axis=3)
         # QR does not square the condition number. With one output, RᵀR is the whole Hessian.
         masses = jnp.trace(stiffness, axis1=1, axis2=2)[:, None]
         upper = jnp.linalg.qr(jnp.vstack([jnp.sqrt(masses) * self.features, identity]), mode="r")
@@ -96,13 +100,21 @@ class Primal(NamedTuple):
         b = whiten.T @ _balanced(b)
         if k == 1:
             return whiten @ b, jnp.zeros((), b.dtype)
-        hessian = weighted_products((self.features @ whiten).T, stiffness)
-        hessian += jnp.kron(jnp.eye(k, dtype=b.dtype), whiten.T @ whiten)
+        z, prior = self.features @ whiten, whiten.T @ whiten
+        hessian = weighted_products(z.T, stiffness) + jnp.kron(jnp.eye(k, dtype=b.dtype), prior)
         jitter = jnp.finfo(b.dtype).eps * (32 + 4 * (p * k) ** 0.5) * jnp.diag(hessian)
-        b = b.T.ravel()
-        x = cho_solve((jnp.linalg.cholesky(hessian + jnp.diag(jitter)), True), b)
-        damped = jnp.where(x @ b > 0, x @ (jitter * x) / (x @ b), 0)
-        return _balanced(whiten @ x.reshape(k, p).T), jnp.minimum(damped, 0.999)
+        divide = partial(solve_triangular, jnp.linalg.cholesky(hessian + jnp.diag(jitter)), lower=True)
+
+        def lift(u: jax.Array) -> jax.Array:
+            return divide(u, trans="T").reshape(k, p).T
+
+        def product(u: jax.Array) -> jax.Array:
+            pull = apply(roots, apply(roots.swapaxes(1, 2), z @ lift(u)))
+            return divide((z.T @ pull + prior @ lift(u)).T.ravel())
+
+        # The jitter hides the directions in which classes are well apart. Products do not.
+        u, unsolved = conjugate_gradients(product, divide(b.T.ravel()), tol=1e-3, max_steps=50)
+        return _balanced(whiten @ lift(u)), jnp.minimum(unsolved, 0.999)
 
 
 def _balanced(w: jax.Array) -> jax.Array:

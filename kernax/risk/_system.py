@@ -139,7 +139,7 @@ def newton_system(
     gram: Gram, times: Operator, stiffness: jax.Array, factor: jax.Array | None
 ) -> System:
     """The system, preconditioned by the `factor` from a `sketch` for this or a like stiffness."""
-    roots = _square_roots(stiffness)
+    roots = square_roots(stiffness)
     n, k, _ = roots.shape
     squares = jnp.sum(roots**2, axis=1)
     diagonal = squares * gram.diagonal[:, None]
@@ -192,7 +192,7 @@ def _inverse(matrix: jax.Array) -> Operator:
     return lambda b: solve(solve(b), trans=1)
 
 
-def _square_roots(blocks: jax.Array) -> jax.Array:
+def square_roots(blocks: jax.Array) -> jax.Array:
     """Cholesky's factors of `(n, k, k)` blocks that may be singular, as softmax's are."""
     k = blocks.shape[1]
     if k == 1:
