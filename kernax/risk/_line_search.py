@@ -41,7 +41,11 @@ def line_search(
         beta = beta_at(step)
         slope = step * own - jnp.vdot(change, beta - here.beta) - fall
         short = slope < 0
-        found = (jnp.abs(slope) <= fall / 10) | (short & (step >= jnp.maximum(1, 0.8 * longest))) | too_small
+        found = (
+            (jnp.abs(slope) <= fall / 10)
+            | (short & (step >= jnp.maximum(1, 0.8 * longest)))
+            | too_small
+        )
         low, high = jnp.where(short, step, low), jnp.where(short, high, step)
         return _Bracket(low, high, step, beta, found, bracket.tries + 1)
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from kernax._core.implicit import implicit_solution
+from kernax.linalg._block_iteration import _noise
 from kernax.linalg._cg import conjugate_gradients
 from kernax.risk._line_search import line_search
 from kernax.risk._problem import Problem, Solution, apply
@@ -42,12 +43,16 @@ class Primal(NamedTuple):
             w, progress = state
             f = features @ w
             here = problem.smooth_response(f)
-            direction, unsolved = self._divide(here.stiffness, features.T @ here.beta - w)
+            # The gradient rounds too. A sample of that error shows how far it could move f.
+            error = eps * jnp.sqrt(features.T**2 @ here.beta**2) * _noise(w.shape, 0, w.dtype)
+            pulls = jnp.stack([features.T @ here.beta - w, error])
+            (direction, blur), unsolved = jax.vmap(partial(self._divide, here.stiffness))(pulls)
             change = jnp.where(used, features @ direction, 0)
 
             counts = jnp.abs(here.beta) + eps * slope * problem.costs  # An exact fit has no β.
             least = jnp.minimum(length, uncancelled(here.beta, sizes) / 100)
-            errors = [jnp.abs(change) / (1 - unsolved), eps * (jnp.abs(features) @ jnp.abs(w))]
+            blur = jnp.abs(features @ blur) + eps * (jnp.abs(features) @ jnp.abs(w))
+            errors = [jnp.abs(change) / (1 - unsolved[0]), blur]
             residual, rounding = relative(errors, f, counts, least, used)
 
             def gap_at(z: jax.Array) -> jax.Array:
@@ -103,7 +108,9 @@ class Primal(NamedTuple):
         z, prior = self.features @ whiten, whiten.T @ whiten
         hessian = weighted_products(z.T, stiffness) + jnp.kron(jnp.eye(k, dtype=b.dtype), prior)
         jitter = jnp.finfo(b.dtype).eps * (32 + 4 * (p * k) ** 0.5) * jnp.diag(hessian)
-        divide = partial(solve_triangular, jnp.linalg.cholesky(hessian + jnp.diag(jitter)), lower=True)
+        divide = partial(
+            solve_triangular, jnp.linalg.cholesky(hessian + jnp.diag(jitter)), lower=True
+        )
 
         def lift(u: jax.Array) -> jax.Array:
             return divide(u, trans="T").reshape(k, p).T
