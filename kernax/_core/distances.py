@@ -68,9 +68,10 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
     if a.centered is None:
         return from_differences()
     if a.raw is None:
-        # One product gives the whole distance: [a, ‖a‖², 1]·[-2b, 1, ‖b‖²].
-        left = jnp.column_stack([a.centered, a.norms, jnp.ones_like(a.norms)])
-        return left @ jnp.column_stack([-2 * b.centered, jnp.ones_like(b.norms), b.norms]).T
+        # One product gives the whole distance: [‖a‖², 1, a]·[1, ‖b‖², -2b]. With the norms first,
+        # it rounds alike when a and b swap.
+        left = jnp.column_stack([a.norms, jnp.ones_like(a.norms), a.centered])
+        return left @ jnp.column_stack([jnp.ones_like(b.norms), b.norms, -2 * b.centered]).T
     norms = a.norms[:, None] + b.norms[None, :]
     product = norms - 2 * (a.centered @ b.centered.T)
     sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)

@@ -17,7 +17,7 @@ from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply
+from kernax.kernels._products import multiply, whole_matrix
 from kernax.kernels._sharded import sharded
 
 
@@ -135,7 +135,7 @@ def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> t
     if not count(x) or not count(y):
         return jnp.zeros((count(x), count(y)), float_dtype()), True
     with jax.default_matmul_precision(precision):
-        matrix = dense(kernel, *kernel._prepare(x, y))
+        matrix = whole_matrix(kernel, *kernel._prepare(x, y))
     for axis, mask in enumerate(sound):
         if mask is not None:
             matrix = nan_unless(jnp.expand_dims(jnp.atleast_1d(mask), 1 - axis), matrix)

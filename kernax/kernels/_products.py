@@ -52,6 +52,11 @@ def dense(kernel: Kernel, rows: PyTree, cols: PyTree) -> jax.Array:
     return map_blocks(band, rows, max(16, height * width // min(count(cols), 16 * width)))
 
 
+def whole_matrix(kernel: Kernel, rows: PyTree, cols: PyTree) -> jax.Array:
+    """`dense`, for a matrix that is large enough to repay compiling a second, faster form."""
+    return without_needless_guards(partial(dense, kernel), rows, cols)
+
+
 def multiply(kernel: Kernel, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:
     """K @ v for `(n,)` or `(n, k)` v, in memory linear in m and n."""
     if factors := kernel._factors(rows, cols):
@@ -61,7 +66,7 @@ def multiply(kernel: Kernel, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Ar
             mesh, lambda r, c, v, k: multiply(k, r, c, v), rows, cols, v, unsharded(kernel)
         )
     height, width = tile_shape()
-    width //= v.ndim  # A tile that meets several columns is stored, and must stay in cache.
+    height, width = 4 * height, width // 2  # Tall tiles pack their columns less often.
     area = height * width  # A tile keeps it when one side is short.
     height, width = max(height, area // count(cols)), max(width, area // count(rows))
 
@@ -134,7 +139,7 @@ def repeated_multiply(kernel: Kernel, rows: PyTree, cols: PyTree) -> Callable[[A
     too_large = count(rows) * count(cols) * float_dtype().itemsize > CACHE_BYTES
     if too_large or mesh_of(kernel) is not None or kernel._factors(rows, cols):
         return partial(multiply, kernel, rows, cols)
-    return partial(jnp.matmul, without_needless_guards(partial(dense, kernel), rows, cols))
+    return partial(jnp.matmul, whole_matrix(kernel, rows, cols))
 
 
 def usable_points(kernel: Kernel, x: Points, weights: Any) -> tuple[Points, jax.Array]:
