@@ -21,8 +21,14 @@ def fresh_memory(entries):
     return Entry(lambda: fill(1.0), lambda _: "", rehearse=False)
 
 
+def bare_product(x, y):
+    """XLA's own product of the points, which has the same arithmetic and the same result to map."""
+    product = jax.jit(lambda x, y: x @ y.T)
+    return Entry(lambda: product(x, y), lambda _: "", rehearse=False)
+
+
 def share_row(name, m, n, d, function, *, stored=False):
-    shares = {"product rate": 0.7, "filling the result": None}
+    shares = {"product rate": 0.7, "filling the result": None, "bare x @ y.T": None}
 
     @benchmark(f"Limit: {name}, {m:,} × {n:,} × {d}", quality="", speedup=shares)
     def build(quick):
@@ -31,7 +37,9 @@ def share_row(name, m, n, d, function, *, stored=False):
         kernel = kx.kernels.Gaussian.from_gamma(1 / d)
         x, y = jax.device_put((x, y))
         limits = {"product rate": product_rate(2 * x.size * len(y))}
-        limits |= {"filling the result": fresh_memory(len(x) * len(y))} if stored else {}
+        if stored:
+            limits["filling the result"] = fresh_memory(len(x) * len(y))
+            limits["bare x @ y.T"] = bare_product(x, y)
         return {OURS: Entry(lambda: function(kernel, x, y), lambda _: "")} | limits
 
 

@@ -100,7 +100,7 @@ def run_lloyd(
         # The first pass has no labels to sum, and only assigns. Under `vmap` a member that has
         # finished still runs, and must not make work for the others.
         started, running = steps >= 0, unfinished(state)
-        settled = started & (jax.lax.psum(state.switched.count, axes) == 0)
+        settled = started & (jax.lax.psum(state.switched.size, axes) == 0)
         afresh = settled | (residual > _LEAP * d)
         sums, peaks = _update_sums(x, weights, state, afresh, started & running)
         totals = jax.lax.psum(sums, axes)
@@ -117,7 +117,7 @@ def run_lloyd(
             new_labels, margins = scan(x, spread.distances)[0], state.margins
         switched = find_marked((new_labels != labels) & counted)
 
-        settled &= ~refilled & (jax.lax.psum(switched.count, axes) == 0)
+        settled &= ~refilled & (jax.lax.psum(switched.size, axes) == 0)
         residual = jnp.where(started, jnp.where(settled, 0, squared.sum() / spread.unit), jnp.inf)
         converged = ~(residual > tol) & ~refilled  # NaN ends it too.
         solution = Solution(moved, new_labels, steps + 1, residual, converged)

@@ -20,7 +20,7 @@ _SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stabl
 
 class Marked(NamedTuple):
     rows: jax.Array  # (n,), starts with the marked rows in order
-    count: jax.Array
+    size: jax.Array  # their number
 
 
 def find_marked(mask: jax.Array) -> Marked:
@@ -55,9 +55,9 @@ def fold_marked(visit: Callable[[T, jax.Array], T], start: T, marked: Marked, si
         first = jnp.minimum(i * size, n - size)
         places = first + jnp.arange(size)
         rows = jax.lax.dynamic_slice_in_dim(marked.rows, first, size, allow_negative_indices=False)
-        return visit(state, jnp.where((places >= i * size) & (places < marked.count), rows, n))
+        return visit(state, jnp.where((places >= i * size) & (places < marked.size), rows, n))
 
-    return jax.lax.fori_loop(0, n_blocks(batch_max(marked.count), size), visit_block, start)
+    return jax.lax.fori_loop(0, n_blocks(batch_max(marked.size), size), visit_block, start)
 
 
 def any_marked(mask: jax.Array) -> jax.Array:

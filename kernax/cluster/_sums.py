@@ -86,9 +86,9 @@ def _row_by_row(
         return jax.tree.map(add, sums, Sums(weight, weight * (at(x, row) - at(centers, label))))
 
     def add_block(i: jax.Array, sums: Sums) -> Sums:
-        end = jnp.minimum((i + 1) * _SUM_ROWS, marked.count)
+        end = jnp.minimum((i + 1) * _SUM_ROWS, marked.size)
         part = jax.lax.fori_loop(i * _SUM_ROWS, end, add_row, no_sums(centers))
         return jax.tree.map(jnp.add, sums, part)
 
-    blocks = n_blocks(marked.count, _SUM_ROWS)
+    blocks = n_blocks(marked.size, _SUM_ROWS)
     return jax.lax.fori_loop(np.int32(0), blocks, add_block, no_sums(centers))
