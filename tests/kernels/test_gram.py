@@ -152,3 +152,8 @@ def test_is_psd():
     assert kx.is_psd(matrices[1], tol=1e-3)
     assert kx.is_psd(np.zeros((2, 2)))
     assert not jax.jit(kx.is_psd)(np.full((2, 2), np.nan, np.float32))
+
+
+def test_a_large_gram_matrix_is_exactly_symmetric():
+    matrix = np.asarray(kx.gram(k.Gaussian(), sample(12)[0]))
+    np.testing.assert_array_equal(matrix, matrix.T)
