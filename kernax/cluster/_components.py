@@ -9,6 +9,7 @@ import numpy as np
 from kernax._core.points import rows_at
 from kernax.cluster._graph import Graph
 from kernax.cluster._marked import any_marked
+from kernax.linalg._block_iteration import unit_columns
 
 
 def component_roots(graph: Graph) -> jax.Array:
@@ -34,4 +35,5 @@ def null_vectors(graph: Graph, degrees: jax.Array, k: int) -> tuple[jax.Array, j
     sizes = jax.ops.segment_sum(graph.weights, roots, len(roots))
     heaviest = jax.lax.top_k(sizes, k)[1]
     entries = jnp.where(degrees > 0, jnp.sqrt(degrees), 1)
-    return (roots[:, None] == heaviest[None]) * entries[:, None], jnp.sum(sizes > 0) >= k
+    vectors = (roots[:, None] == heaviest[None]) * entries[:, None]
+    return unit_columns(vectors), jnp.sum(sizes > 0) >= k

@@ -13,9 +13,10 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, nan_unless, report, require_finite_result
-from kernax.cluster._embedding import Limits, check_spectrum, embed, warn_if_scattered
+from kernax.cluster._embedding import check_spectrum, embed, warn_if_scattered
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import check_labels
+from kernax.cluster._laplacian_pairs import Limits
 
 
 def laplacian(

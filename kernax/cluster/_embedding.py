@@ -1,29 +1,23 @@
 """The lowest eigenvectors of a graph's normalised Laplacian."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, float_dtype, is_traced, on_host
-from kernax._core.batching import batch_any
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
 from kernax._core.record import Record
-from kernax._core.status import Info, Status, nan_unless, report
+from kernax._core.status import Info, nan_unless, report
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.cluster._components import null_vectors
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._kernel_graphs import LandmarkGraph
-from kernax.linalg._block_iteration import _DENSE
-from kernax.linalg._chebyshev import lowest_subspace
-from kernax.linalg._eigenpairs import solve_eigenpairs
-
-# The eigenvectors cannot resolve a vertex whose degree is below this share of the mean.
-_FAINT = 1e-4
+from kernax.cluster._laplacian_pairs import Limits, Vertices, gains, lowest_pairs, through_landmarks
 
 
 class SpectralEmbedding(Record):
@@ -46,12 +40,6 @@ class SpectralEmbedding(Record):
         return _transform(self, *self._graph._check_new(x))
 
 
-class Limits(NamedTuple):
-    tol: Any
-    max_steps: Any
-    valid: Any
-
-
 def spectral_embedding(
     graph: Graph | ArrayLike,
     n_components: int,
@@ -63,14 +51,16 @@ def spectral_embedding(
     """Laplacian eigenmaps: the eigenvectors of I - D⁻¹W with the smallest eigenvalues.
 
     The first is constant if the graph is connected. There is one eigenvalue 0 for each component,
-    and an isolated vertex is one. Memory is O(n · n_components) beside the graph. See Belkin and
-    Niyogi, Neural Computation 15 (2003).
+    and an isolated vertex is one. A step takes one product with the graph, or up to 2,000 with a
+    sparse one, and memory is O(n · n_components) beside the graph. See Belkin and Niyogi,
+    Neural Computation 15 (2003).
 
     Args:
         graph: a `Graph`, or a symmetric, non-negative matrix, dense or SciPy sparse.
         n_components: how many eigenpairs to find.
         weights: `(n,)` factors for each vertex's edges. A vertex of weight 0 is embedded as a new
-            point is, and the derivative with respect to that weight is NaN.
+            point is. The derivative with respect to that weight is NaN if an eigenvalue reaches 1,
+            since any positive weight would add an eigenvalue there.
         tol: the largest residual of an eigenpair to accept: by default 1e-5, or 1e-9 in float64.
         max_steps: the most steps of the eigensolver.
 
@@ -115,91 +105,22 @@ def warn_if_scattered(name: str, n_pieces: Any, k: int) -> None:
 
 def embed(graph: Graph, k: int, limits: Limits) -> tuple[SpectralEmbedding, jax.Array]:
     """`spectral_embedding` for other cores, and a lower bound on the number of components."""
-    weights, strengths = graph.weights, graph._strengths()
-    present, linked = weights > 0, ~(strengths <= 0)
-    degrees, strengths = weights * strengths, jnp.where(linked, strengths, 1)
-    # D^(-½) W D^(-½) is S with its rows and columns scaled by these.
-    factors = jnp.sqrt(weights) * jnp.where(linked, jax.lax.rsqrt(strengths), 0)
-    limits = limits._replace(valid=limits.valid & graph._valid & jnp.isfinite(degrees.sum()))
-    if isinstance(graph, LandmarkGraph):
-        values, vectors, info = _through_landmarks(graph, factors, k, limits)
-    else:
-        values, vectors, info = _lowest_pairs(graph, factors, degrees, linked, k, limits)
-
+    strengths = graph._strengths()
+    present, linked, degrees = graph.weights > 0, ~(strengths <= 0), graph.weights * strengths
     mean_degree = jnp.where(degrees.max() > 0, degrees.sum() / present.sum(), 1)
-    embedding = vectors * jax.lax.rsqrt(jnp.where(degrees > 0, degrees, mean_degree))[:, None]
-    embedding = jnp.where(present[:, None], embedding, 0)
-    # Where the degree is tiny, so is the eigenvector's entry, and it has few correct digits.
-    faint = linked & (degrees < _FAINT * mean_degree)
-
-    def from_neighbors() -> jax.Array:
-        means = graph._multiply(factors[:, None] * vectors) / strengths[:, None]
-        return jnp.where(faint[:, None], means * _gains(values)[None], embedding)
-
-    embedding = jax.lax.cond(batch_any(faint), from_neighbors, lambda: embedding)
+    vertices = Vertices(present, linked, jnp.where(linked, strengths, 1), degrees, mean_degree)
+    limits = limits._replace(valid=limits.valid & graph._valid & jnp.isfinite(degrees.sum()))
     n_pieces = jnp.sum(present & ~linked) + jnp.any(present & linked)
-    if isinstance(graph, LandmarkGraph):  # A point that reaches no landmark joins no cluster.
-        n_pieces = jnp.minimum(n_pieces, 1)
+    if isinstance(graph, LandmarkGraph):
+        values, embedding, info = through_landmarks(graph, vertices, k, limits)
+        n_pieces = jnp.minimum(n_pieces, 1)  # A point that reaches no landmark joins no cluster.
+    else:
+        values, embedding, info = lowest_pairs(graph, vertices, k, limits)
+    values -= jax.lax.stop_gradient(jnp.minimum(values, 0))
     return SpectralEmbedding(values, embedding, info, graph, mean_degree * present.sum()), n_pieces
 
 
 _embed = compiled("k")(embed)
-
-
-def _lowest_pairs(
-    graph: Graph, factors: jax.Array, degrees: jax.Array, linked: jax.Array, k: int, limits: Limits
-) -> tuple[jax.Array, jax.Array, Info]:
-    # Half the Laplacian has its spectrum in [0, 1]. An isolated vertex goes to the bottom of it,
-    # and one of weight 0 to the top.
-    diagonal = jnp.where(graph.weights > 0, linked / 2, 1).astype(factors.dtype)[:, None]
-
-    def half_laplacian(v: jax.Array) -> jax.Array:
-        return diagonal * v - factors[:, None] / 2 * graph._multiply(factors[:, None] * v)
-
-    n, init, steps = len(factors), None, jnp.int32(0)
-    if graph._sparse and n > _DENSE:
-        exact, enough = null_vectors(*jax.lax.stop_gradient((graph, degrees)), k)
-        init, steps = lowest_subspace(
-            lambda v: jax.lax.stop_gradient(half_laplacian(v)),
-            n,
-            k,
-            tol=jax.lax.stop_gradient(limits.tol),
-            max_steps=jnp.where(limits.valid & ~enough, limits.max_steps, 0),
-        )
-        init = jnp.where(enough, exact, init)
-    limits = limits._replace(max_steps=limits.max_steps - steps)
-    pairs = solve_eigenpairs(lambda v: v - half_laplacian(v), n, k, init=init, **limits._asdict())
-    # The solver's quotient is a long sum of like terms that comes to nearly 1, so it keeps few
-    # digits of a tiny eigenvalue or residual. The Laplacian's own keeps more.
-    vectors, rough = pairs.eigenvectors, 2 - 2 * pairs.eigenvalues
-    images = half_laplacian(vectors)
-    values = 2 * jnp.sum(vectors * images, axis=0) / jnp.sum(vectors**2, axis=0)
-    residual = jax.lax.stop_gradient(images - vectors * values[None] / 2)
-    residual = jnp.minimum(pairs.info.residual, jnp.linalg.norm(residual, axis=0).max())
-    status = jnp.where(residual <= limits.tol, np.int32(Status.CONVERGED), pairs.info.status)
-    info = Info(status, pairs.info.steps + steps, residual)
-    return _with_value(rough, jax.lax.cummax(jnp.maximum(values, 0))), vectors, info
-
-
-def _through_landmarks(
-    graph: LandmarkGraph, factors: jax.Array, k: int, limits: Limits
-) -> tuple[jax.Array, jax.Array, Info]:
-    small = graph._small_matrix(factors)
-    pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, **limits._asdict())
-    vectors = graph._from_landmarks(factors, pairs.scaled(-0.5))
-    values = 1 - pairs.eigenvalues
-    return _with_value(values, jnp.maximum(values, 0)), vectors, pairs.info
-
-
-def _with_value(rough: jax.Array, value: jax.Array) -> jax.Array:
-    """`value`, with the derivative of `rough`."""
-    return jax.lax.stop_gradient(value) + (rough - jax.lax.stop_gradient(rough))
-
-
-def _gains(eigenvalues: jax.Array) -> jax.Array:
-    """1 / (1 - λ), or 0 where a vertex's neighbours say nothing about it."""
-    silent = jnp.abs(1 - eigenvalues) < 1e-4
-    return jnp.where(silent, 0, 1 / jnp.where(silent, 1, 1 - eigenvalues))
 
 
 def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:
@@ -210,7 +131,17 @@ def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:
     columns = jnp.pad(result.embedding, ((0, 0), (0, 1)), constant_values=1)
     sums = graph._extend(x, graph.weights[:, None] * columns)
     means = sums[:, :k] / jnp.where(sums[:, k:] > 0, sums[:, k:], 1)
-    return nan_unless(jnp.reshape(sound, (-1, 1)), means * _gains(result.eigenvalues)[None])
+    coupling = with_derivative_of(lambda: _coupling(result), jnp.zeros((k, k), means.dtype))
+    coordinates = means @ gains(jnp.diag(result.eigenvalues) + coupling)
+    return nan_unless(jnp.reshape(sound, (-1, 1)), coordinates)
+
+
+def _coupling(result: SpectralEmbedding) -> jax.Array:
+    """fᵢᵀ(D - W)fⱼ for i ≠ j. It is 0, but between equal eigenvalues its derivative is not."""
+    graph, f = result._graph, result.embedding
+    sums = graph._multiply(graph.weights[:, None] * jnp.pad(f, ((0, 0), (0, 1)), constant_values=1))
+    matrix = (graph.weights[:, None] * f).T @ (sums[:, -1:] * f - sums[:, :-1])
+    return matrix - jnp.diag(jnp.diag(matrix))
 
 
 _transform = compiled()(extend)

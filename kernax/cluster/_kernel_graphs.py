@@ -156,9 +156,9 @@ def _similarity_graph(kernel: Kernel, sample: Sample, threshold: Any, valid: Any
 
 
 def landmark_graph(
-    key: jax.Array, kernel: Kernel, x: Points, n_landmarks: int, *, weights: ArrayLike | None = None
+    key: jax.Array, kernel: Kernel, x: Points, n_centers: int, *, weights: ArrayLike | None = None
 ) -> Graph:
-    """A graph of rank m, in which points are joined through m landmarks drawn from them.
+    """A graph of rank m, which joins the points through m = `n_centers` landmarks among them.
 
     S = CΛ⁻¹Cᵀ, where C holds the positive kernel values between points and landmarks and Λ is the
     diagonal of C's weighted column sums. That is Nyström's approximation with the landmarks' own
@@ -174,7 +174,7 @@ def landmark_graph(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    m = as_n_clusters(n_landmarks, count(sample.x), "n_landmarks")
+    m = as_n_clusters(n_centers, count(sample.x), "n_centers")
     return _landmark_graph(as_key(key), kernel, sample, m, checks.valid)
 
 
@@ -193,4 +193,5 @@ def _landmark_graph(key: jax.Array, kernel: Kernel, sample: Sample, m: int, vali
 def _vertices(kernel: Kernel, sample: Sample, valid: Any) -> tuple[Any, Any, Kernel, Points, Any]:
     x, usable = usable_points(kernel, sample.x, sample.weights)
     valid &= jnp.all(usable | (sample.weights == 0))
-    return sample.weights, valid, kernel, x, usable & sample.kept
+    kept = usable & sample.kept
+    return sample.weights * kept, valid, kernel, x, kept  # A stand-in has no derivative.

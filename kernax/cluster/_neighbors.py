@@ -106,7 +106,7 @@ def _neighbor_graph(sample: Sample, m: int, valid: Any) -> Graph:
     neighbors, reach = _search(x, jnp.arange(len(x), dtype=np.int32), x, candidates, m)
     valid &= jnp.all(jnp.isfinite(reach) | ~candidates)
     halves = jnp.broadcast_to(sample.kept / 2, len(x)).astype(x.dtype)
-    return NeighborGraph(sample.weights, valid, x, neighbors, candidates, halves)
+    return NeighborGraph(sample.weights * sample.kept, valid, x, neighbors, candidates, halves)
 
 
 def _search(

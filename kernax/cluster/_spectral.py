@@ -14,7 +14,6 @@ from kernax._core.record import Record, data
 from kernax._core.status import Info, Status
 from kernax.cluster._centers import report_clusters
 from kernax.cluster._embedding import (
-    Limits,
     SpectralEmbedding,
     check_spectrum,
     embed,
@@ -24,6 +23,7 @@ from kernax.cluster._embedding import (
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._kernel_graphs import LandmarkGraph
 from kernax.cluster._kmeans import fit_kmeans
+from kernax.cluster._laplacian_pairs import Limits
 from kernax.cluster._nearest import nearest_labels
 from kernax.kernels._inputs import Sample
 
@@ -66,8 +66,8 @@ def spectral(
     """k-means on the k lowest eigenvectors of I - D^(-½) W D^(-½), with rows of length 1.
 
     A graph of k components gives exactly those, and an isolated vertex is a component. With more
-    than k, none is split, and it warns if isolated vertices are the cause. See Ng, Jordan and
-    Weiss, NeurIPS 2001.
+    than k, none is split, and it warns if isolated vertices are the cause. It costs one
+    `spectral_embedding`, then O(nk²) a step. See Ng, Jordan and Weiss, NeurIPS 2001.
 
     Args:
         key: a random key, for k-means.

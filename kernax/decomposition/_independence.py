@@ -19,7 +19,7 @@ _MAX_SWEEPS = 10
 
 class Contrast(NamedTuple):
     lengthscale: Any
-    regularization: Any
+    ridge: Any
 
     def __call__(self, sources: jax.Array, shares: jax.Array) -> jax.Array:
         """The dependence among `(n, k)` sources, whose rows have `shares` that sum to 1."""
@@ -32,13 +32,13 @@ class Contrast(NamedTuple):
         size = 4 * tile_shape()[1]
         blocks = split_blocks(sources, size), split_blocks(shares, size, zeros=True)
         mean, second = sum_blocks(moments, blocks)
-        joint = second - jnp.outer(mean, mean) + self.regularization * jnp.eye(k * rank)
+        joint = second - jnp.outer(mean, mean) + self.ridge * jnp.eye(k * rank)
         own = jnp.einsum("iaib->iab", joint.reshape(k, rank, k, rank))
         return jnp.sum(jnp.log(_pivots(own).ravel() / _pivots(joint)))
 
     def rounding(self, k: int) -> jax.Array:
         """About the error of the contrast of k sources."""
-        return k * jnp.finfo(self.regularization.dtype).eps * (1 + 1 / self.regularization)
+        return k * jnp.finfo(self.ridge.dtype).eps * (1 + 1 / self.ridge)
 
     def _features(self, sources: jax.Array) -> jax.Array:
         # Bending the tails onto the grid keeps outliers in sight, and changes no independence.

@@ -62,7 +62,7 @@ def kernel_ica(
     *,
     weights: ArrayLike | None = None,
     lengthscale: ArrayLike = 1.0,
-    regularization: ArrayLike = 2e-3,
+    ridge: ArrayLike = 2e-3,
     tol: ArrayLike | None = None,
     max_steps: int = 500,
 ) -> KernelICA:
@@ -84,7 +84,7 @@ def kernel_ica(
             principal components. More than the rank of x gives `ILL_CONDITIONED` and NaN.
         weights: `(n,)` counts.
         lengthscale: of the kernel, on sources of variance 1.
-        regularization: κ.
+        ridge: κ, which is added to the diagonal of C. Since C is a mean, it need not grow with n.
         tol: about the largest error to accept in the square root of the contrast: by default 1e-4,
             or 1e-9 in float64.
         max_steps: the most gradients to take.
@@ -103,9 +103,7 @@ def kernel_ica(
     k = as_size("n_components", d if n_components is None else n_components)
     if k > d:
         raise ValueError(f"n_components must be at most the {d} features, but is {k}.")
-    contrast = Contrast(
-        checks.scalar("lengthscale", lengthscale), checks.scalar("regularization", regularization)
-    )
+    contrast = Contrast(checks.scalar("lengthscale", lengthscale), checks.scalar("ridge", ridge))
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), x, weights, k, contrast, tol, max_steps, checks.valid)
     status = model.info.status

@@ -14,14 +14,15 @@ from kernax._core.mesh import gather_rows, takes_mesh
 from kernax._core.points import Points, count
 from kernax._core.status import report
 from kernax.decomposition._components import KernelPCA
-from kernax.decomposition._sketch import centered_sketch
+from kernax.decomposition._sketch import centered_sketch, choose_columns
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense, multiply, usable_points
 from kernax.kernels._sharded import sharded, unsharded
-from kernax.kernels._symmetric import symmetric_multiply
+from kernax.kernels._symmetric import is_cheap, is_costly, symmetric_multiply
 from kernax.linalg._block_iteration import inner
 from kernax.linalg._cg import Operator
+from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
 from kernax.rkhs._function import Function
 
@@ -88,8 +89,7 @@ def _fit(
     recentered = sharded(kernel, mesh)._recentered(x, weights)
     rows, cols = recentered._prepare(x, x)
     shares = weights / weights.sum()
-    # A trace of weight on every row keeps its coordinates, and d/dweight, well defined at 0.
-    roots = jnp.sqrt(weights + 1e-24 * jax.lax.stop_gradient(weights.max()))[:, None]
+    roots = weight_roots(weights)[:, None]
 
     def as_coefficients(v: jax.Array) -> jax.Array:
         """The coefficients of Σ √wᵢ vᵢ (φᵢ - mean)."""
@@ -102,9 +102,10 @@ def _fit(
 
         return operator
 
-    heaviest = gather_rows(mesh, cols, jnp.argmax(weights)[None])
-    column = dense(recentered, rows, heaviest)
-    level = jnp.maximum(column.min(where=weights[:, None] > 0, initial=jnp.inf), 0)
+    # The first column serves also for the level that all entries share, and for the offset.
+    chosen = choose_columns(weights, k, is_costly(recentered, rows, cols))
+    columns = dense(recentered, rows, gather_rows(mesh, cols, chosen))
+    level = jnp.maximum(columns[:, 0].min(where=weights > 0, initial=jnp.inf), 0)
     diagonal = weights * recentered._diagonal(x)
     pairs = solve_eigenpairs(
         centered(partial(multiply, recentered, rows, cols)),
@@ -116,18 +117,17 @@ def _fit(
         init=None if init is None else roots * init,
         scale=jnp.sqrt(count(x)) * diagonal.mean() / 8,
         faint_rows=weights < 1e-6 * weights.max() if weighted else None,
-        faster=centered(symmetric_multiply(recentered, rows, cols, level)),
-        sketch=centered_sketch(recentered, rows, cols, weights, k),
+        faster=centered(symmetric_multiply(recentered, rows, cols, level, keep=not is_cheap(rows))),
+        sketch=centered_sketch(columns, chosen, weights, k),
     )
     coefficients = as_coefficients(pairs.scaled(-0.5))
     if weighted:  # Dividing by a tiny root would ruin d/dweight, so project as for new points.
         values = multiply(recentered, rows, cols, coefficients)
         offset = inner(shares[:, None], values)[0]
         embedding = (values - offset[None]) * (usable & sample.kept)[:, None]
-    else:  # The axes' values at one point, less its coordinates, are their values at the mean.
+    else:  # The axes' values at point 0, less its coordinates, are their values at the mean.
         embedding = pairs.scaled(0.5)
-        first = gather_rows(mesh, rows, jnp.arange(1))
-        offset = multiply(recentered, first, cols, coefficients)[0] - embedding[0]
+        offset = inner(columns[:, :1], coefficients)[0] - embedding[0]
     eigenvalues, axes = pairs._resolved_eigenvalues(), Function(kernel, x, coefficients)
     return KernelPCA(
         eigenvalues, embedding, axes, pairs.info, unsharded(recentered), shares, offset

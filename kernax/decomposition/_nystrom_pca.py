@@ -146,5 +146,5 @@ def _choose_features(
         x, weights = rows_at(x, draw(pool_key, weights, _POOL * m)), jnp.ones(_POOL * m)
     features = nystrom_features(pivot_key, kernel, x, m, weights=weights)
     function = features.function
-    means = multiply(kernel, *kernel._prepare(function.points, x), weights / weights.sum())
+    means = weights / weights.sum() @ dense(kernel, *kernel._prepare(x, function.points))
     return function, jax.lax.stop_gradient(means @ function.coefficients), features.info

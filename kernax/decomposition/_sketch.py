@@ -1,40 +1,73 @@
-"""A Nyström approximation of the centred Gram matrix, which speeds up the search for its pairs."""
+"""A Nyström approximation of the centred Gram matrix, which speeds up the search for its pairs.
+
+It factorises only small blocks. A larger call to LAPACK wakes OpenBLAS's threads, which then spin
+through the next products, and that costs more than the whole sketch.
+"""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
-from kernax._core.arrays import PyTree
-from kernax._core.points import count, rows_at
+from kernax._core.points import rows_at
 from kernax._core.sampling import n_levels, pick
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense
-from kernax.kernels._symmetric import is_costly
-from kernax.linalg._block_iteration import Sketch, _noise, block_size
+from kernax.linalg._block_iteration import Sketch, _noise, block_size, orthonormalize
 
 # On 8,000 rows this rank costs about one product with the Gram matrix, and saves two or three.
 _RANK = 256
+_BLOCK = 32
+
+
+def choose_columns(weights: jax.Array, k: int, costly: bool) -> jax.Array:
+    """The heaviest row, then as many others as repay a sketch that helps to find k pairs."""
+    heaviest = jnp.argmax(weights)[None]
+    if not costly or 4 * block_size(k) > _RANK:
+        return heaviest
+    uniforms = _noise((_RANK - 1, n_levels(len(weights))), 0, weights.dtype) / 2 + 0.5
+    return jnp.concatenate([heaviest, pick(uniforms, jax.lax.stop_gradient(weights))])
 
 
 def centered_sketch(
-    kernel: Kernel, rows: PyTree, cols: PyTree, weights: jax.Array, k: int
+    columns: jax.Array, chosen: jax.Array, weights: jax.Array, k: int
 ) -> Sketch | None:
-    """A sketch of √W K̃ √W that helps to find k pairs, or None if none would repay its cost."""
-    if not is_costly(kernel, rows, cols) or 4 * block_size(k) > _RANK:
+    """A sketch of √W K̃ √W from the `chosen` columns of K, if there are enough."""
+    if len(chosen) < _RANK:
         return None
-    inputs: Any = jax.lax.stop_gradient((kernel, rows, cols, weights))
-    kernel, rows, cols, weights = inputs
-    uniforms = _noise((_RANK, n_levels(count(rows))), 0, weights.dtype) / 2 + 0.5
-    chosen = pick(uniforms, weights)
-    columns = dense(kernel, rows, rows_at(cols, chosen))
-    square = columns[chosen]
+    columns, weights = jax.lax.stop_gradient((columns, weights))
+    square = rows_at(columns, chosen)
     columns = jnp.sqrt(weights)[:, None] * (columns - (weights / weights.sum() @ columns)[None])
     # The product below squares the condition number, so this shift is far above the rounding.
     shift = jnp.finfo(square.dtype).eps ** 0.7 * jnp.trace(square)
-    lower = jnp.linalg.cholesky(square + shift * jnp.eye(_RANK))
-    inverse = solve_triangular(lower, jnp.eye(_RANK), lower=True)
-    values, rotation = jnp.linalg.eigh(-inverse @ (columns.T @ columns) @ inverse.T)
-    sound = jnp.isfinite(values).all()  # An indefinite kernel gets no help.
-    return Sketch(columns, jnp.where(sound, inverse.T @ rotation, 0), jnp.where(sound, -values, 0))
+    whitener = _whitener(square + shift * jnp.eye(_RANK))
+    scatter = whitener.T @ (columns.T @ columns) @ whitener
+    values, vectors = _rough_eigenpairs(scatter, 3 * block_size(k))
+    # The other eigenvalues are small beside the wanted ones, so one number serves for them all.
+    mixing = whitener @ jnp.hstack([vectors, jnp.eye(_RANK) - vectors @ vectors.T])
+    values = jnp.concatenate([values, jnp.full(_RANK, values[-1] / 2)])
+    sound = jnp.isfinite(values.sum())  # An indefinite kernel gets no help.
+    return Sketch(columns, jnp.where(sound, mixing, 0), jnp.where(sound, values, 0))
+
+
+def _whitener(square: jax.Array) -> jax.Array:
+    """A T with TᵀST = I, by Gram-Schmidt on blocks."""
+
+    def finish_block(i: jax.Array, basis: jax.Array) -> jax.Array:
+        block = jax.lax.dynamic_slice_in_dim(basis, i * _BLOCK, _BLOCK, 1)
+        values, rotation = jnp.linalg.eigh(block.T @ square @ block, symmetrize_input=False)
+        block = block @ rotation * jax.lax.rsqrt(values)[None]
+        later = jnp.arange(_RANK)[None] >= (i + 1) * _BLOCK
+        basis -= block @ (block.T @ square @ basis * later)
+        return jax.lax.dynamic_update_slice_in_dim(basis, block, i * _BLOCK, 1)
+
+    return jax.lax.fori_loop(0, _RANK // _BLOCK, finish_block, jnp.eye(_RANK))
+
+
+def _rough_eigenpairs(matrix: jax.Array, m: int) -> tuple[jax.Array, jax.Array]:
+    """About the m leading pairs of a semidefinite matrix, by a few steps of subspace iteration."""
+
+    def step(i: jax.Array, pairs: Any) -> tuple[jax.Array, jax.Array]:
+        basis = orthonormalize(matrix @ pairs[1], i)
+        values, rotation = jnp.linalg.eigh(-basis.T @ matrix @ basis, symmetrize_input=False)
+        return -values, basis @ rotation
+
+    return jax.lax.fori_loop(0, 3, step, (jnp.zeros(m), jnp.eye(_RANK, m)))

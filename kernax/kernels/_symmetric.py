@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.blocks import CACHE_BYTES, n_blocks, split_blocks, tile_shape
+from kernax._core.blocks import CACHE_BYTES, even_size, split_blocks, tile_shape
 from kernax._core.distances import Vectors, without_needless_guards
 from kernax._core.points import count, rows_at
+from kernax._core.select import at
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import repeated_multiply
 from kernax.kernels._sharded import mesh_of
@@ -26,78 +27,58 @@ def is_costly(kernel: Kernel, rows: PyTree, cols: PyTree) -> bool:
     return large and mesh_of(kernel) is None and not kernel._factors(rows, cols)
 
 
-def symmetric_multiply(kernel: Kernel, rows: PyTree, cols: PyTree, level: Any = 0.0) -> Operator:
+def is_cheap(rows: PyTree) -> bool:
+    """Whether a few products are faster if they compute each tile again than if they keep it."""
+    return isinstance(rows, Vectors) and rows.smooth and rows.n_features <= 16
+
+
+def symmetric_multiply(
+    kernel: Kernel, rows: PyTree, cols: PyTree, level: Any = 0.0, *, keep: bool = True
+) -> Operator:
     """v ↦ Kv for `(n,)` or `(n, k)` v, in a loop that is not differentiated.
 
-    It keeps the tiles if they fit in 256 MB. If v's columns sum to 0, `level` may be a number that
-    all entries share, which would round differently in each block of rows and look like structure.
+    It may `keep` the tiles if they fit in 256 MB. If v's columns sum to 0, `level` may be a number
+    that all entries share, which would round differently in each tile and look like structure.
     """
     if not is_costly(kernel, rows, cols):
         return repeated_multiply(kernel, rows, cols)
     kernel, rows, cols, level = jax.lax.stop_gradient((kernel, rows, cols, level))
-    size = tile_shape()[0]
-    entries = count(rows) * (count(rows) + size) // 2
-    fits = entries * float_dtype().itemsize <= CACHE_BYTES
-    return (_kept if fits else _afresh)(kernel, rows, cols, level)
-
-
-def _kept(kernel: Kernel, rows: PyTree, cols: PyTree, level: Any) -> Operator:
-    n, size = count(rows), tile_shape()[0]
-    above, beside = _upper_half(n_blocks(n, size))
-
-    def fill(rows: PyTree, cols: PyTree) -> jax.Array:
-        rows, cols = split_blocks((rows, cols), size)
-
-        def tile(place: Any) -> jax.Array:
-            return kernel._block(rows_at(rows, place[0]), rows_at(cols, place[1])) - level
-
-        return jax.lax.map(tile, (above, beside))
-
-    tiles = without_needless_guards(fill, rows, cols)
-
-    def times(v: jax.Array) -> jax.Array:
-        parts = split_blocks(v.reshape(n, -1), size, zeros=True)
-        owners = np.eye(len(parts), dtype=v.dtype)
-        mirrors = owners[:, beside] * (above != beside)[None]
-        # With the thin factor on the left, a CPU reads the tiles twice as fast.
-        reflected = jnp.einsum("tij,tik->tkj", tiles, parts[above])
-        total = jnp.tensordot(owners[:, above], tiles @ parts[beside], 1)
-        total += jnp.tensordot(mirrors, reflected, 1).swapaxes(1, 2)
-        return total.reshape(-1, *v.shape[1:])[:n]
-
-    return times
-
-
-def _afresh(kernel: Kernel, rows: PyTree, cols: PyTree, level: Any) -> Operator:
-    n, size = count(rows), tile_shape()[1]
     order = _far_points_last(rows)
-    (rows, cols), places = split_blocks(rows_at((rows, cols), order), size), jnp.argsort(order)
+    n, size = count(rows), tile_shape()[1]
+    positions = jnp.zeros_like(order).at[order].set(jnp.arange(n, dtype=order.dtype))
+    rows, cols = split_blocks(rows_at((rows, cols), order), size)
+    places = np.array(np.triu_indices(count(rows)), np.int32).T
+
+    def compute(place: jax.Array) -> jax.Array:
+        def block(some: PyTree, others: PyTree) -> jax.Array:
+            return kernel._block(some, others) - level
+
+        return without_needless_guards(block, rows_at(rows, place[0]), rows_at(cols, place[1]))
+
+    fits = len(places) * even_size(n, size) ** 2 * float_dtype().itemsize <= CACHE_BYTES
+    kept = jax.lax.map(compute, places) if keep and fits else None
 
     def times(v: jax.Array) -> jax.Array:
-        parts = split_blocks(v[order], size, zeros=True)
+        parts = split_blocks(rows_at(v.reshape(n, -1), order), size, zeros=True)
+        # The mirror images take v on their left, since a CPU is slow to read a tile by columns.
+        lying = parts.swapaxes(1, 2)
 
-        def add_band(i: jax.Array, total: jax.Array) -> jax.Array:
-            def add_tile(j: jax.Array, total: jax.Array) -> jax.Array:
-                def products(some: PyTree, others: PyTree) -> tuple[jax.Array, jax.Array]:
-                    tile = kernel._block(some, others) - level
-                    return tile @ parts[j], (jnp.where(i == j, 0, parts[i]).T @ tile).T
+        def add(sums: Any, visit: Any) -> tuple[Any, None]:
+            (i, j), tile = visit[0], compute(visit[0]) if kept is None else visit[1]
+            own, mirrored = tile @ at(parts, j), jnp.where(i == j, 0, at(lying, i)) @ tile
+            return (_add_at(sums[0], i, own), _add_at(sums[1], j, mirrored)), None
 
-                own, mirrored = without_needless_guards(
-                    products, rows_at(rows, i), rows_at(cols, j)
-                )
-                return total.at[i].add(own).at[j].add(mirrored)
-
-            return jax.lax.fori_loop(i, len(parts), add_tile, total)
-
-        total = jax.lax.fori_loop(0, len(parts), add_band, jnp.zeros_like(parts))
-        return total.reshape(-1, *v.shape[1:])[:n][places]
+        zeros = jnp.zeros_like(parts), jnp.zeros_like(lying)
+        own, mirrored = jax.lax.scan(add, zeros, (places, kept))[0]
+        total = (own + mirrored.swapaxes(1, 2)).reshape(-1, *v.shape[1:])
+        return rows_at(total, positions)
 
     return times
 
 
-def _upper_half(n: int) -> tuple[np.ndarray, np.ndarray]:
-    above, beside = np.triu_indices(n)
-    return above.astype(np.int32), beside.astype(np.int32)
+def _add_at(sums: jax.Array, i: jax.Array, term: jax.Array) -> jax.Array:
+    update = at(sums, i) + term
+    return jax.lax.dynamic_update_index_in_dim(sums, update, i, 0, allow_negative_indices=False)
 
 
 def _far_points_last(rows: PyTree) -> jax.Array:

@@ -10,14 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.batching import batch_any
 from kernax._core.blocks import n_blocks
 from kernax.linalg._cg import Operator
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
 _BLOCKS = 4
 # Up to this size one dense eigendecomposition is faster than iterating.
-_DENSE = 384
+DENSE_SIZE = 384
 
 
 class _State(NamedTuple):
@@ -26,7 +25,10 @@ class _State(NamedTuple):
     values: jax.Array  # (m,), the Ritz values, descending
     rotation: jax.Array  # (m, m), the Ritz vectors in terms of `basis`
     residuals: jax.Array  # (n, block), of the leading Ritz pairs
+    size: jax.Array  # the largest |Ritz value| so far
     step: jax.Array
+    settled: jax.Array  # whether the residuals are small enough, or the steps are used up
+    trusted: jax.Array  # whether `images` has gathered little rounding
 
 
 def inner(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -36,7 +38,7 @@ def inner(a: jax.Array, b: jax.Array) -> jax.Array:
     step: at 10⁵ rows it is off by 1e-3 in float32.
     """
     n = len(a)
-    if n <= _DENSE:
+    if n <= DENSE_SIZE:
         return a.T @ b
     parts = 2 ** (n.bit_length() // 2)  # Devices usually divide a power of two.
     a, b = (jnp.pad(v, ((0, -n % parts), (0, 0))).reshape(parts, -1, v.shape[1]) for v in (a, b))
@@ -62,18 +64,18 @@ class Subspace(NamedTuple):
 
 
 class Sketch(NamedTuple):
-    """A ≈ ZZᵀ for Z = `columns @ mixing`, whose columns are orthogonal. It changes no answer."""
+    """A ≈ ZZᵀ for Z = `columns @ mixing`. It changes no answer."""
 
     columns: jax.Array  # (n, r)
-    mixing: jax.Array  # (r, r)
-    values: jax.Array  # (r,), the squared norms of Z's columns, descending
+    mixing: jax.Array  # (r, m)
+    values: jax.Array  # (m,), descending: each column of Z is about an eigenvector for its value
 
     def start(self, noise: jax.Array) -> jax.Array:
         """Its leading eigenvectors, each with as much noise again.
 
         Less noise would save a step, but an eigenvector that the sketch lacks might go unseen.
         """
-        return _unit(self.columns @ self.mixing[:, : noise.shape[1]]) + _unit(noise)
+        return unit_columns(self.columns @ self.mixing[:, : noise.shape[1]]) + unit_columns(noise)
 
     def precondition(self, residuals: jax.Array, values: jax.Array) -> jax.Array:
         """θ(θ - ZZᵀ)⁻¹r for each Ritz pair, kept positive by leaving out Z's leading columns."""
@@ -95,15 +97,15 @@ def leading_subspace(
     *,
     tol: Any,
     max_steps: Any,
-    scale: Any,
-    init: Any,
+    scale: Any = 0.0,
+    init: Any = None,
     sketch: Sketch | None = None,
 ) -> Subspace:
     block, dtype = block_size(k), jnp.result_type(tol)
     # With a preconditioner, the second block of Ritz vectors costs more than it saves: at 64
     # columns `eigh` also wakes OpenBLAS's threads, which then spin through the next product.
     width = (_BLOCKS if sketch is None else _BLOCKS - 1) * block
-    if n <= max(_DENSE, 2 * width):
+    if n <= max(DENSE_SIZE, 2 * width):
         matrix = operator(jnp.eye(n, dtype=dtype))
         values, vectors = jnp.linalg.eigh(-matrix)
         return Subspace(vectors[:, :k], matrix @ vectors[:, :k], abs(values).max(), jnp.int32(0))
@@ -114,11 +116,17 @@ def leading_subspace(
         keep = jnp.where(state.step * block < width, state.rotation[:, : width - block], keep)
         # One Newton step towards orthonormality, or its rounding errors would add up.
         keep = 1.5 * keep - 0.5 * keep @ (keep.T @ inner(state.basis, state.basis) @ keep)
-        basis, images = state.basis @ keep, state.images @ keep
-        new = state.residuals
+        basis, images, new = state.basis @ keep, state.images @ keep, state.residuals
         if sketch is not None:
-            new = jnp.where(state.step > 0, sketch.precondition(new, state.values[:block]), new)
-        new = _orthonormal_beside(basis, new, state.step + 1)
+            # The start's noise halves the first Ritz values. The sketch's are nearer the truth.
+            values = state.values[:block]
+            lift = jnp.where(state.step == 1, jnp.maximum(sketch.values[:block] - values, 0), 0)
+            better = sketch.precondition(new - lift[None] * basis[:, :block], values + lift)
+            new = jnp.where(state.step > 0, better, new)
+        # A last turn starts again from the Ritz vectors alone, to check them by a true product.
+        new = jnp.where(state.settled, basis[:, :block], new)
+        basis, images = jnp.where(state.settled, 0, basis), jnp.where(state.settled, 0, images)
+        new = orthonormalize(new, state.step + 1, beside=basis)
         basis, images = jnp.hstack([basis, new]), jnp.hstack([images, operator(new)])
 
         # In the first steps some columns are still 0, and must rank last.
@@ -128,48 +136,48 @@ def leading_subspace(
         values = jnp.where(jnp.arange(width) < width - empty.sum(), -values, 0)
         leading = rotation[:, :block]
         residuals = images @ leading - basis @ (leading * values[None, :block])
-        return _State(basis, images, values, rotation, residuals, state.step + 1)
 
-    def unfinished(state: _State) -> jax.Array:
-        rounding = rounding_level(state.values, scale)
-        residual = relative_residual(state.residuals[:, :k], state.values[:k], rounding, tol)
-        # The margin is for the rounding that the images gather, which is checked afterwards.
+        size = jnp.maximum(state.size, jnp.abs(values).max())
+        residual = relative_residual(residuals[:, :k], values[:k], rounding_level(size, scale), tol)
+        step = state.step + ~state.settled
+        # The margin is for the rounding that the images gather.
         # A start may span the wrong eigenvectors exactly, so its random columns get a few steps.
-        going = (residual > 0.75 * tol) | (state.step < _BLOCKS)
-        return (state.step == 0) | (going & (state.step < max_steps))
+        going = ((residual > 0.75 * tol) | (step < _BLOCKS)) & (step < max_steps)
+        settled, trusted = state.settled | ~going, state.settled | (step <= 8)
+        return _State(basis, images, values, rotation, residuals, size, step, settled, trusted)
 
     start = _noise((n, block), 0, dtype)
     start = start if sketch is None else sketch.start(start)
     start = start if init is None else start.at[:, :k].set(init)
-    zeros = jnp.zeros((n, width), dtype)
-    state = _State(zeros, zeros, zeros[0], jnp.eye(width, dtype=dtype), start, jnp.int32(0))
-    state = jax.lax.while_loop(unfinished, iterate, state)
+    zeros, identity = jnp.zeros((n, width), dtype), jnp.eye(width, dtype=dtype)
+    no = jnp.array(False)
+    state = _State(zeros, zeros, zeros[0], identity, start, zeros[0, 0], jnp.int32(0), no, no)
+    state = jax.lax.while_loop(lambda s: ~(s.settled & s.trusted), iterate, state)
     vectors, images = state.basis @ state.rotation[:, :k], state.images @ state.rotation[:, :k]
-    # The images are sums of true products, and each step adds a little rounding to them.
-    images = jax.lax.cond(batch_any(state.step > 8), operator, lambda _: images, vectors)
-    return Subspace(vectors, images, jnp.abs(state.values).max(), state.step)
+    return Subspace(vectors, images, state.size, state.step)
 
 
-def _orthonormal_beside(basis: jax.Array, vectors: jax.Array, seed: jax.Array) -> jax.Array:
-    """An orthonormal basis of what `vectors` add to `basis`, filled up with noise."""
-    eps = jnp.finfo(basis.dtype).eps
-    vectors = _unit(vectors) + eps / len(basis) ** 0.5 * _noise(vectors.shape, seed, basis.dtype)
+def orthonormalize(vectors: jax.Array, seed: Any, *, beside: jax.Array | None = None) -> jax.Array:
+    """An orthonormal basis of what `vectors` add to the basis `beside`, filled up with noise."""
+    eps = jnp.finfo(dtype := vectors.dtype).eps
+    vectors = unit_columns(vectors) + eps / len(vectors) ** 0.5 * _noise(vectors.shape, seed, dtype)
 
     # Stathopoulos and Wu's SVQB (2002). Unlike a QR it is made of products, which shard.
     def sweep(state: tuple[jax.Array, Any, Any]) -> tuple[jax.Array, Any, Any]:
         vectors, _, sweeps = state
-        vectors -= basis @ inner(basis, vectors)
+        if beside is not None:
+            vectors -= beside @ inner(beside, vectors)
         squares, rotation = jnp.linalg.eigh(inner(vectors, vectors))
         floor = jnp.maximum(eps * squares[-1], eps**2)
         error = jnp.abs(squares - 1).max()
         return vectors @ (rotation / jnp.sqrt(jnp.maximum(squares, floor))[None]), error, sweeps + 1
 
     # A sweep that met nearly orthonormal vectors has left them so to rounding.
-    start = vectors, jnp.ones((), basis.dtype), 0
+    start = vectors, jnp.ones((), dtype), 0
     return jax.lax.while_loop(lambda s: (s[1] > 0.5) & (s[2] < 8), sweep, start)[0]
 
 
-def _unit(vectors: jax.Array) -> jax.Array:
+def unit_columns(vectors: jax.Array) -> jax.Array:
     """Each column with norm 1, or 0. No square overflows."""
     sizes = jnp.abs(vectors).max(axis=0, keepdims=True)
     vectors /= jnp.where(sizes > 0, sizes, 1)

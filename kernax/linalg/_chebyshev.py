@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax.linalg._block_iteration import _noise, block_size
+from kernax.linalg._block_iteration import _noise, block_size, inner, orthonormalize
 from kernax.linalg._cg import Operator
 
 # One filter raises the lowest vector by about e to this power over the highest in the block.
 # Much more, and float32 would lose the latter.
 _GROWTH = 7.0
 _MAX_DEGREE = 2000
+# The recurrence magnifies rounding at the ends of its interval, so that ends beyond the spectrum.
+_TOP = 1.05
 
 
 class _State(NamedTuple):
@@ -37,30 +39,33 @@ def lowest_subspace(
     dtype, block = jnp.result_type(tol), min(n, block_size(k))
     eps = jnp.finfo(dtype).eps
 
-    def filtered(vectors: jax.Array, cutoff: jax.Array) -> jax.Array:
-        """Apply the Chebyshev polynomial that stays within ±1 on [cutoff, 1]."""
-        cutoff = jnp.clip(cutoff, (_GROWTH / 2 / _MAX_DEGREE) ** 2, 0.5)
-        degree = _GROWTH / 2 / jnp.arctanh(jnp.sqrt(cutoff))
+    def filtered(vectors: jax.Array, cutoff: jax.Array, degree: jax.Array) -> jax.Array:
+        """Apply the Chebyshev polynomial that stays within ±1 from `cutoff` to `_TOP`."""
 
         def recur(older: jax.Array, old: jax.Array) -> jax.Array:
-            return 2 * old - older + 4 / (1 - cutoff) * (cutoff * old - operator(old))
+            return 2 * old - older + 4 / (_TOP - cutoff) * (cutoff * old - operator(old))
 
-        def two_degrees(_: Any, pair: tuple[Any, Any]) -> tuple[Any, Any]:
-            newer = recur(*pair)  # Two at a time, so that the pair is updated in place.
+        def two_degrees(i: Any, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+            # Two at a time, so that the pair is updated in place. T₁ is half of the recurrence.
+            newer = recur(*pair) * jnp.where(i == 0, 0.5, 1)
             return newer, recur(pair[1], newer)
 
-        # Starting from two equal terms gives the polynomials of the third kind, which grow alike.
         rounds = jnp.ceil(degree / 2).astype(int)
-        return jax.lax.fori_loop(0, rounds, two_degrees, (vectors, vectors))[1]
+        return jax.lax.fori_loop(0, rounds, two_degrees, (jnp.zeros_like(vectors), vectors))[1]
 
     def iterate(state: _State) -> _State:
-        basis = jnp.linalg.qr(filtered(state.vectors, state.values[-1]))[0]
+        # With the cutoff a little above the block, it gains even if all its eigenvalues are equal.
+        cutoff = jnp.clip(1.02 * state.values[-1], (_GROWTH / 2 / _MAX_DEGREE) ** 2, 1)
+        degree = _GROWTH / 2 / jnp.arctanh(jnp.sqrt(cutoff / _TOP))
+        basis = orthonormalize(filtered(state.vectors, cutoff, degree), state.step + 1)
         images = operator(basis)
-        values, rotation = jnp.linalg.eigh(basis.T @ images)
+        values, rotation = jnp.linalg.eigh(inner(basis, images))
         vectors = basis @ rotation
         residuals = images @ rotation[:, :k] - vectors[:, :k] * values[None, :k]
         residual = jnp.linalg.norm(residuals, axis=0).max()
-        stalled = (residual > state.residual / 2) & (state.residual < 32 * eps)
+        rounding = eps * jnp.maximum(32, 4 * jnp.sqrt(degree))
+        falling = state.values[k - 1] - values[k - 1] > jnp.abs(values[-1]) / 100
+        stalled = (residual > state.residual / 2) & (state.residual < rounding) & ~falling
         return _State(vectors, values, residual, stalled, state.step + 1)
 
     def unfinished(state: _State) -> jax.Array:
@@ -68,6 +73,7 @@ def lowest_subspace(
         return (state.residual > target) & ~state.stalled & (state.step < max_steps)
 
     values, residual = jnp.full(block, 0.1, dtype), jnp.ones((), dtype)
-    start = _State(_noise((n, block), 0, dtype), values, residual, jnp.array(False), jnp.int32(0))
+    vectors = _noise((n, block), 0, dtype) * (3 / n) ** 0.5
+    start = _State(vectors, values, residual, jnp.array(False), jnp.int32(0))
     state = jax.lax.while_loop(unfinished, iterate, start)
     return state.vectors[:, :k], state.step

@@ -15,8 +15,19 @@ from kernax.linalg._block_iteration import inner
 from kernax.linalg._cg import Operator, conjugate_gradients
 
 
-def differentiable_subspace(operator: Operator, vectors: jax.Array, rounding: Any) -> jax.Array:
-    """`vectors`, orthonormal leading eigenvectors, with the derivative of the space they span."""
+def weight_roots(weights: jax.Array) -> jax.Array:
+    """√w, with a trace of weight on every row, so that one of weight 0 has a first derivative."""
+    return jnp.sqrt(weights + 1e-24 * jax.lax.stop_gradient(weights.max()))
+
+
+def differentiable_subspace(
+    operator: Operator, vectors: jax.Array, rounding: Any, faint_rows: jax.Array | None = None
+) -> jax.Array:
+    """`vectors`, orthonormal leading eigenvectors, with the derivative of the space they span.
+
+    The `faint_rows` are those that `weight_roots` scale down so far that they need relative
+    accuracy, in `vectors` too.
+    """
     eps = jnp.finfo(vectors.dtype).eps
 
     def outside(v: jax.Array) -> jax.Array:
@@ -38,10 +49,21 @@ def differentiable_subspace(operator: Operator, vectors: jax.Array, rounding: An
             v = outside(v)
             return outside(linearized(v)) + rounding / 32 * v
 
-        x, error = conjugate_gradients(shifted, outside(outside(b)), tol=eps**0.7, max_steps=5000)
-        negligible = jnp.linalg.norm(outside(b), axis=0) <= 32 * eps * jnp.linalg.norm(b, axis=0)
-        x = jnp.where(negligible[None], 0, jnp.where((error < 0.01)[None], x, jnp.nan))
-        return x + b - outside(b)
+        def improve(x: jax.Array, rows: jax.Array) -> tuple[jax.Array, None]:
+            left = outside(b) if faint_rows is None else outside(b) - shifted(x)
+            left = outside(rows[:, None] * left)
+            step, error = conjugate_gradients(shifted, left, tol=eps**0.7, max_steps=5000)
+            floor = 32 * eps * jnp.abs(rows[:, None] * b).max(axis=0)
+            negligible = jnp.abs(left).max(axis=0) <= floor
+            step = jnp.where((error < 0.01)[None], step, jnp.nan)
+            return x + jnp.where(negligible[None], 0, step), None
+
+        # In b the faint rows dwarf the others, or in reverse mode are dwarfed by them. One solve
+        # would leave the smaller part without a correct digit.
+        turns = jnp.ones((1, len(b)), bool)
+        if faint_rows is not None:
+            turns = jnp.stack([faint_rows, ~faint_rows, faint_rows])
+        return jax.lax.scan(improve, jnp.zeros_like(b), turns)[0] + b - outside(b)
 
     v = implicit_solution(invariance, vectors, solve)
     return 1.5 * v - 0.5 * v @ inner(v, v)  # Keeps it orthonormal in higher derivatives too.

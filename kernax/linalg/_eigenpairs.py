@@ -12,7 +12,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
 from kernax._core.record import Record, data
-from kernax._core.status import Info, make_info, nan_unless, report
+from kernax._core.status import Info, Status, make_info, nan_unless, report
 from kernax.linalg._block_iteration import (
     Sketch,
     inner,
@@ -70,7 +70,8 @@ def leading_eigenpairs(
 
     A step costs one product with a block of a few more than `n_components` columns, and memory
     is linear in n. Repeated eigenvalues are found. Derivatives are implicit, and hold at
-    repeated eigenvalues, to first order, for whatever does not depend on the basis.
+    repeated eigenvalues, to first order, for whatever does not depend on the basis. The method is
+    GD+k: see Stathopoulos, SIAM Journal on Scientific Computing 29 (2007).
 
     Args:
         operator: an `(n, n)` matrix, or a function from an `(n, b)` block to A times it. A new
@@ -132,8 +133,8 @@ def solve_eigenpairs(
 ) -> Eigenpairs:
     """`leading_eigenpairs` for the cores of other functions.
 
-    `scale` is the size of what cancels within the operator, if that exceeds its own. The
-    `faint_rows` are those that it scales down so far that they need relative accuracy. `faster`
+    `scale` is the size of what cancels within the operator, if that exceeds its own. With
+    `faint_rows`, as in `differentiable_subspace`, the eigenvectors of eigenvalue 0 are 0. `faster`
     is the same operator in a form that need not be differentiable, and `sketch` approximates it.
     """
     operator, constant = jax.jit(operator), jax.lax.stop_gradient  # One trace for each width.
@@ -151,10 +152,13 @@ def solve_eigenpairs(
     rounding = rounding_level(size, scale)
     if faint_rows is not None:
         values = jnp.sum(vectors * images, axis=0, keepdims=True)
-        powered = jnp.where(jnp.abs(values) > rounding, images / values, 0)
-        vectors = jnp.where(faint_rows[:, None], powered, vectors)
+        powered = jnp.where(faint_rows[:, None], images / values, vectors)
+        # A null vector may lie on those rows, and is of no use. Only its residual is kept.
+        resolved = jnp.abs(values) > rounding
+        images = jnp.where(resolved, images, images - values * vectors)
+        vectors = jnp.where(resolved, powered, 0)
 
-    vectors = differentiable_subspace(operator, constant(vectors), rounding)
+    vectors = differentiable_subspace(operator, constant(vectors), rounding, faint_rows)
     images = with_derivative_of(lambda: operator(vectors), images)
     rotation, matrix = small_eigenpairs(inner(vectors, images), rounding)
     values = jnp.diag(matrix)
@@ -163,15 +167,20 @@ def solve_eigenpairs(
     coupling = (matrix - jnp.diag(values)) * signs[:, None] * signs[None, :]
 
     residual = relative_residual(images - vectors * values[None], values, rounding, tol)
-    valid = valid & jnp.isfinite(residual)
-    info = make_info(
-        valid=valid,
+    info = eigen_info(residual, steps, tol=tol, max_steps=max_steps, valid=valid)
+    valid = info.status != Status.INVALID_INPUT
+    return Eigenpairs(*nan_unless(valid, (values, vectors)), info, coupling, rounding)
+
+
+def eigen_info(residual: Any, steps: Any, *, tol: Any, max_steps: Any, valid: Any) -> Info:
+    """The outcome of a search. If it stopped early and yet fails the check, rounding is why."""
+    return make_info(
+        valid=valid & jnp.isfinite(residual),
         converged=residual <= tol,
         ill_conditioned=(residual > tol) & (steps < max_steps),
         steps=steps,
         residual=residual,
     )
-    return Eigenpairs(*nan_unless(valid, (values, vectors)), info, coupling, rounding)
 
 
 def largest_entry_signs(vectors: jax.Array) -> jax.Array:

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
@@ -134,6 +135,49 @@ def test_gradient_through_the_filter_equals_first_order_perturbation():
     f, g = vectors[:, 1:2], vectors[:, 1:2].T
     expected = (affinities * ((f - g) ** 2 - values[1] * (f**2 + g**2))) @ weights
     np.testing.assert_allclose(gradient, expected, atol=1e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("derivative", [jax.jacfwd, pytest.param(jax.grad, marks=pytest.mark.slow)])
+def test_derivative_at_weight_zero(derivative):
+    affinities = gaussian_affinities(np.random.default_rng(0).normal(size=(40, 2)) * [2, 1], 2.0)
+
+    def exact(first):
+        w = np.r_[first, 0, np.ones(38)]
+        edges = (w[:, None] * affinities * w)[w > 0][:, w > 0]
+        values, vectors = scipy.linalg.eigh(np.diag(edges.sum(1)) - edges, np.diag(edges.sum(1)))
+        means = (affinities * w)[:, w > 0] @ vectors[:, :3] / (affinities @ w)[:, None]
+        return values[1] + 100 * np.sum((means[:6] / (1 - values[:3])) ** 2)
+
+    def found(first):
+        result = spectral_embedding(affinities, 3, weights=jnp.r_[first, 0, np.ones(38)])
+        return result.eigenvalues[1] + 100 * jnp.sum(result.embedding[:6] ** 2)
+
+    expected = (exact(1e-6) - exact(0)) / 1e-6
+    np.testing.assert_allclose(jax.jit(derivative(found))(0.0), expected, rtol=1e-3)
+
+
+def test_new_points_have_a_derivative_at_a_double_eigenvalue():
+    ring, rng = np.roll(np.eye(8), 1, 0) + np.roll(np.eye(8), -1, 0), np.random.default_rng(0)
+    change, new = ring * np.outer(*2 * [rng.normal(size=8)]), rng.uniform(size=8) ** 4
+
+    def exact(t):
+        edges = ring + t * change
+        values, vectors = scipy.linalg.eigh(np.diag(edges.sum(1)) - edges, np.diag(edges.sum(1)))
+        return np.sum((new @ vectors[:, :3] / new.sum() / (1 - values[:3])) ** 2)
+
+    def found(t):
+        return jnp.sum(spectral_embedding(ring + t * change, 3).transform(new[None]) ** 2)
+
+    expected = (exact(1e-4) - exact(-1e-4)) / 2e-4
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(found))(0.0), expected, rtol=1e-3)
+
+
+def test_a_sparse_graph_without_small_eigenvalues():
+    star = scipy.sparse.coo_array(
+        (np.ones(399), (np.zeros(399, int), np.arange(1, 400))), (400, 400)
+    )
+    result = spectral_embedding(star + star.T, 2, weights=np.arange(400) < 300)
+    np.testing.assert_allclose(kx.check(result).eigenvalues, [0, 1], atol=1e-5)
 
 
 def test_landmark_graph_equals_a_dense_solve():

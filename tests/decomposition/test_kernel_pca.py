@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.decomposition import KernelPCA
+from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
 from kernax.decomposition import kernel_pca
@@ -85,6 +86,30 @@ def test_rows_of_weight_zero_are_new_points_with_a_derivative(x64):
     np.testing.assert_allclose(fit(0.0).embedding[0], fit(0.0).transform(x[:1])[0], atol=1e-8)
     expected = (4 * loss(1e-3) - loss(2e-3) - 3 * loss(0.0)) / 2e-3
     np.testing.assert_allclose(jax.grad(loss)(0.0), expected, rtol=1e-4)
+
+
+def test_forward_derivative_at_weight_zero():
+    x = np.random.default_rng(0).normal(size=(40, 2)) * [2, 1]
+    gram, weights = rbf_kernel(x, gamma=1 / 8), 1.0 * (np.arange(40) > 2)
+
+    def exact(w):
+        means = gram @ w / w.sum()
+        centered = (gram - means[:, None] - means + means @ w / w.sum()) * np.sqrt(w)
+        values, vectors = np.linalg.eigh(np.sqrt(w)[:, None] * centered)
+        return np.sum((centered @ vectors[:, -2:])[:6] ** 2 / values[-2:])
+
+    def found(w):
+        return jnp.sum(kernel_pca(Gaussian(2.0), x, 2, weights=w).embedding[:6] ** 2)
+
+    expected = (exact(weights + 1e-6 * np.eye(40)[0]) - exact(weights)) / 1e-6
+    np.testing.assert_allclose(jax.jvp(found, (weights,), (np.eye(40)[0],))[1], expected, rtol=1e-3)
+
+
+def test_components_beyond_the_rank_of_a_fold_converge(x64):
+    x, fold = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 3 > 0
+    model = kx.check(kernel_pca(Linear(), x, 5, weights=fold))
+    expected = np.linalg.svd(x[fold] - x[fold].mean(0), compute_uv=False) ** 2
+    np.testing.assert_allclose(model.eigenvalues, [*expected, 0, 0, 0], rtol=1e-9)
 
 
 def test_precomputed_with_new_rows_and_padding():

@@ -31,7 +31,7 @@ FITS = {
     "kernel_cca": Fit(_kernel_cca, lambda model, x: (model.correlations, model.transform(x) ** 2)),
     "kernel_ica": Fit(
         lambda v, x, y, w: kx.decomposition.kernel_ica(
-            jax.random.key(0), x, weights=w, lengthscale=v, regularization=0.02
+            jax.random.key(0), x, weights=w, lengthscale=v, ridge=0.02
         ),
         lambda model, x: model.transform(x),
     ),
