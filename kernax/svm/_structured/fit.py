@@ -56,8 +56,8 @@ def structured(
     O(N²k) for N sites with k features each, or O(Ndk) with a linear kernel. Memory is linear in
     N, beyond a Gram matrix that is kept if it fits in 256 MB. `objective` has a first derivative
     with respect to the kernel, x, `weights` and `regularization`; other derivatives raise.
-    `progress` shows a bar.
-    See Taskar, Guestrin and Koller, Max-Margin Markov Networks, NIPS 2003.
+    `progress` shows a bar. There is no warm start. See Taskar, Guestrin and Koller, Max-Margin
+    Markov Networks, NIPS 2003.
 
     >>> x, y = [[-1.0, 0.0, 0.0], [1.0, 0.0, 0.0]], [[0, 0, 0], [1, 1, 1]]
     >>> model = kx.svm.structured(

@@ -1,5 +1,6 @@
 """The built-in structures, whose duals are the marginals of nodes and edges."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -87,7 +88,7 @@ class Multiclass(Graphical):
     """
 
     n_classes: int = static()
-    cost: ArrayLike | None = None
+    cost: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         as_size("n_classes", self.n_classes, minimum=2)
@@ -209,7 +210,7 @@ class Chain(Forest):
     Array([0, 0, 0], dtype=int32)
     """
 
-    cost: ArrayLike | None = None
+    cost: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
 
     def _labels(self) -> tuple[int, Any]:
         return self.n_states, self.cost
@@ -230,7 +231,7 @@ class Tree(Forest):
     """
 
     parents: tuple[int, ...] = static()
-    cost: ArrayLike | None = None
+    cost: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
