@@ -71,9 +71,13 @@ def fit_classifier(
 ) -> Classifier:
     setting = set_up(kernel, sample, limits, recenter=formulation.intercept)
     labels, weights, k = labelled.labels, sample.weights, len(labelled.classes)
-    start = jnp.zeros(labelled.coefficient_shape) if start is None else start
+    if start is None and formulation.nu is not None:  # It must be made feasible, like any other.
+        start = jnp.zeros(labelled.coefficient_shape)
 
-    def binary(gram: Gram, positive: jax.Array, weights: jax.Array, start: jax.Array) -> Machine:
+    def start_at(*index: Any) -> jax.Array | None:
+        return None if start is None else start[index]
+
+    def binary(gram: Gram, positive: jax.Array, weights: jax.Array, start: Any) -> Machine:
         # A class that is absent, as from a fold, loses to every class that is present.
         sides = jnp.stack([jnp.any(side & (weights > 0)) for side in (~positive, positive)])
         problem = formulation.problem(positive, weights * sides.all())
@@ -90,7 +94,7 @@ def fit_classifier(
         machine = binary(setting.gram, labels == 1, weights, start)
     elif not labelled.pair_size:
         machine = jax.lax.map(
-            lambda c: binary(setting.gram, labels == c, weights, start[:, c]), jnp.arange(k)
+            lambda c: binary(setting.gram, labels == c, weights, start_at(..., c)), jnp.arange(k)
         )
         machine = machine._replace(coefficients=machine.coefficients.T, slacks=machine.slacks.T)
     else:
@@ -104,7 +108,7 @@ def fit_classifier(
             used = ~positive | (places < ends[b])
             rows, opponents = rows_at(order, places), jnp.where(positive, a, b)
             machine = binary(
-                setting.gram.among(rows), positive, weights[rows] * used, start[rows, opponents]
+                setting.gram.among(rows), positive, weights[rows] * used, start_at(rows, opponents)
             )
             entries = jnp.stack([machine.coefficients, machine.slacks], axis=1)
             tables = tables.at[jnp.where(used, rows, len(labels)), opponents].set(

@@ -109,7 +109,6 @@ def _fit_svr(
     setting, box = set_up(kernel, sample, limits, recenter=intercept), C * sample.weights
     level = _level(y, sample.weights) if intercept else 0
     problem = Problem(y - level, -box, box, (jnp.zeros(()),) if intercept else (), epsilon=epsilon)
-    start = jnp.zeros_like(y) if start is None else start
     machine = fit_machine(setting.gram, problem, start, setting.limits)
     fields = model_fields(setting, machine, level + machine.thresholds[0])
     return Regressor(**fields, epsilon=nan_unless(setting.limits.valid, epsilon))

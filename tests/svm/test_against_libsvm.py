@@ -56,10 +56,21 @@ def test_decisions_on_real_and_random_data(name, dataset):
 @pytest.mark.optimized
 @pytest.mark.parametrize("name", MACHINES)
 @pytest.mark.slow(unless=["svc"])
-def test_decisions_in_float64_without_a_stored_matrix(name, x64):
-    x, y, weights, new = random_problem(1, n=2100)
+def test_decisions_in_float64_when_solved_in_parts(name, x64):
+    x, y, weights, new = random_problem(1, n=4200)
+    x[::100] = 30 + x[::100] / 2  # Far enough out to need guarded distances.
     ours, theirs = both(name, x, y, weights, 0.5, tol=1e-8)
+    new = np.concatenate([new, x[::100]])
     np.testing.assert_allclose(ours.decision_function(new), theirs(new), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", MACHINES)
+@pytest.mark.slow
+def test_decisions_when_rows_are_computed_as_needed(name):
+    x, y, weights, new = random_problem(1)
+    x, new = (np.tile(points, 11) for points in (x, new))  # Long points.
+    ours, theirs = both(name, x, y, weights, 0.03)
+    np.testing.assert_allclose(ours.decision_function(new), theirs(new), atol=1e-2)
 
 
 def test_svmguide1(dataset):

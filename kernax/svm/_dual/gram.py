@@ -1,7 +1,5 @@
-"""The solver's two views of a Gram matrix: computed on demand, or stored if it is small."""
+"""A Gram matrix whose entries are computed on demand."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,29 +7,16 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.arrays import PyTree
-from kernax._core.compile import as_one_routine
-from kernax._core.distances import without_needless_guards
+from kernax._core.blocks import n_blocks, slice_rows
+from kernax._core.distances import Vectors, without_needless_guards
 from kernax._core.mesh import gather_rows
-from kernax._core.points import point_size
-from kernax._core.select import at
+from kernax._core.points import point_size, rows_at
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply_sparse
+from kernax.kernels._products import multiply_sparse
 from kernax.kernels._sharded import mesh_of
 
-
-class Block(NamedTuple):
-    """The Gram matrix of a working set: `matrix`, or its rows and columns `chosen`."""
-
-    matrix: jax.Array
-    chosen: jax.Array | None
-    diagonal: jax.Array
-
-    def row(self, i: jax.Array) -> jax.Array:
-        if self.chosen is None:
-            return at(self.matrix, i)
-        # Most rows are never asked for, so gathering them all beforehand costs more.
-        places = self.matrix.at[at(self.chosen, i), self.chosen]
-        return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
+# The columns that share a decision on whether distances need guards.
+_GROUP = 256
 
 
 class Gram(NamedTuple):
@@ -44,61 +29,41 @@ class Gram(NamedTuple):
     def mesh(self) -> Mesh | None:
         return mesh_of(self.kernel)
 
+    @property
+    def has_long_points(self) -> bool:
+        return point_size(self.cols) > 64
+
     def among(self, indices: Any) -> "Gram":
         return Gram(
             self.kernel, *gather_rows(self.mesh, (self.rows, self.cols, self.diagonal), indices)
         )
 
+    def band(self, indices: Any) -> jax.Array:
+        """The rows at `indices`."""
+        some = rows_at(self.rows, indices)
+        if self.has_long_points:  # The guards cost little beside such a product.
+            return self.kernel._block(some, self.cols)
+        return without_needless_guards(self.kernel._block, some, self.cols)
+
     def times(self, v: jax.Array, only: Any) -> jax.Array:
         """K @ v, in at least the rows `only`, at the cost of v's non-zero entries."""
-        return multiply_sparse(
-            self.kernel, self.rows, self.cols, v, width=self._width(256), only=only
-        )
+        # Narrow tiles waste little on padding, but long points need more reuse.
+        width = 256 if self.has_long_points or jax.default_backend() != "cpu" else 64
+        return multiply_sparse(self.kernel, self.rows, self.cols, v, width=width, only=only)
 
-    def columns(self, chosen: jax.Array) -> tuple[Block, Callable[..., jax.Array]]:
-        """The square block of the `chosen` columns, and `times` for them."""
-        rows, cols = gather_rows(self.mesh, (self.rows, self.cols), chosen)
-        times = partial(multiply_sparse, self.kernel, self.rows, cols, width=self._width(128))
-        block = self.kernel._block(rows, cols)
-        return Block(block, None, jnp.diagonal(block)), times
+    def times_part(self, part: "Gram", v: jax.Array, only: Any) -> jax.Array:
+        """`times` for a v that has entries for the points of `part` alone."""
+        norms = part.cols.norms if isinstance(part.cols, Vectors) else None
+        if norms is None or jax.default_backend() != "cpu":
+            return self._replace(cols=part.cols).times(v, only)
+        # Points far from the rest need guarded distances. In the last group, they slow it alone.
+        order = jnp.argsort(jnp.where(v != 0, jnp.nan_to_num(norms), jnp.inf))
+        order = jnp.where(v[order] != 0, order, -1)
 
-    def stored(self) -> "StoredGram":
-        return StoredGram(
-            without_needless_guards(partial(dense, self.kernel), self.rows, self.cols)
-        )
+        def add_group(i: jax.Array, total: jax.Array) -> jax.Array:
+            group = slice_rows(order, i * _GROUP, _GROUP)
+            columns = self._replace(cols=rows_at(part.cols, jnp.where(group < 0, group[0], group)))
+            return total + columns.times(jnp.where(group < 0, 0, rows_at(v, group)), only)
 
-    def _width(self, widest: int) -> int:
-        """The columns in a tile. Few waste little on padding, but long points need more reuse."""
-        return widest if point_size(self.cols) > 64 or jax.default_backend() != "cpu" else 64
-
-
-class StoredGram(NamedTuple):
-    matrix: jax.Array
-    chosen: jax.Array | None = None
-    """The columns that `times` multiplies by, if not all."""
-
-    def times(self, v: jax.Array, only: Any) -> jax.Array:
-        """Rows stand in for the columns, since they are contiguous."""
-        chosen = jnp.arange(len(v)) if self.chosen is None else self.chosen
-        if jax.default_backend() == "cpu":
-            return as_one_routine(_sum_of_rows, self.matrix, chosen, v)
-        return v @ (self.matrix if self.chosen is None else self.matrix[chosen])
-
-    def columns(self, chosen: jax.Array) -> tuple[Block, Callable[..., jax.Array]]:
-        if len(chosen) == len(self.matrix):  # They are all of the variables, in order.
-            return Block(self.matrix, None, jnp.diagonal(self.matrix)), self.times
-        chosen = jnp.minimum(chosen, len(self.matrix) - 1)
-        block = Block(self.matrix, chosen, self.matrix[chosen, chosen])
-        return block, StoredGram(self.matrix, chosen).times
-
-
-def _sum_of_rows(matrix: jax.Array, chosen: jax.Array, v: jax.Array) -> jax.Array:
-    """`v @ matrix[chosen]`, reading only the rows whose factor is not 0."""
-
-    def add_row(j: jax.Array, total: jax.Array) -> jax.Array:
-        factor = at(v, j)
-        return jax.lax.cond(
-            factor != 0, lambda: total + factor * at(matrix, at(chosen, j)), lambda: total
-        )
-
-    return jax.lax.fori_loop(0, len(v), add_row, jnp.zeros(len(matrix), v.dtype))
+        n_groups = n_blocks(jnp.sum(v != 0), _GROUP)
+        return jax.lax.fori_loop(0, n_groups, add_group, jnp.zeros_like(self.diagonal))

@@ -35,10 +35,10 @@ class Machine(NamedTuple):
     info: Info
 
 
-def fit_machine(gram: Gram, problem: Problem, start: jax.Array, limits: Limits) -> Machine:
+def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Machine:
     # A derivative needs the right set of free variables, which the usual tolerance often misses.
-    probe = gram.columns(jnp.arange(1))[0].matrix
-    tight = jnp.minimum(limits.tol, 1e-5 if start.dtype == np.float32 else 1e-8)
+    probe = gram.among(np.arange(1)).band(np.arange(1))
+    tight = jnp.minimum(limits.tol, 1e-5 if problem.targets.dtype == np.float32 else 1e-8)
     differentiated = is_differentiated((probe, problem))
     tol = jnp.where(differentiated, tight, limits.tol)
     max_steps = jnp.where(limits.valid, limits.max_steps, 0)

@@ -47,16 +47,18 @@ class Problem(Record):
         return jnp.where(beta > self.lower + slack, scores, jnp.inf)
 
     def extremes(self, rising: jax.Array, falling: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Each group's largest gain and smallest loss. Their difference is LIBSVM's criterion."""
+        """Each group's largest gain and smallest loss."""
         top = jnp.stack([jnp.where(group, rising, -jnp.inf).max() for group in self.groups()])
         bottom = jnp.stack([jnp.where(group, falling, jnp.inf).min() for group in self.groups()])
-        return (top, bottom) if self.totals else (jnp.maximum(top, 0), jnp.minimum(bottom, 0))
+        return top, bottom
 
-    def midpoints(self, top: jax.Array, bottom: jax.Array) -> jax.Array:
-        """The thresholds halfway between the extremes, or at the one that is finite."""
-        ends = jnp.stack([top, bottom])
-        finite = jnp.isfinite(ends) & bool(self.totals)
-        return jnp.where(finite, ends, 0).sum(axis=0) / jnp.maximum(finite.sum(axis=0), 1)
+    def gap_and_midpoints(self, top: jax.Array, bottom: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """LIBSVM's criterion, and thresholds halfway between the extremes or at the finite one."""
+        if not self.totals:
+            return (jnp.maximum(top, 0) - jnp.minimum(bottom, 0))[0], jnp.zeros_like(top)
+        high, low = (jnp.where(jnp.isfinite(end), end, 0) for end in (top, bottom))
+        both = jnp.isfinite(top) & jnp.isfinite(bottom)
+        return jnp.maximum(top - bottom, 0).max(), (high + low) / (1 + both)
 
     def free(self, beta: jax.Array) -> jax.Array:
         """The variables strictly inside their box, and not at the kink."""
@@ -70,12 +72,12 @@ class Problem(Record):
             self.rising(beta, scores, _drift(beta)),
             self.falling(beta, scores, _drift(beta)),
         )
-        middle = self.midpoints(*self.extremes(rising, falling))
+        middle = self.gap_and_midpoints(*self.extremes(rising, falling))[1]
         if not self.totals:
             return middle
         free = jnp.stack([self.free(beta) & group for group in self.groups()])
         shifts = jnp.where(free, rising[None] - middle[:, None], 0)
-        return middle + shifts.sum(axis=1) / jnp.maximum(free.sum(axis=1), 1)
+        return middle + shifts.sum(axis=1) / jnp.maximum(free.sum(axis=1, dtype=beta.dtype), 1)
 
     def unit(self, thresholds: jax.Array) -> Any:
         """What the answer is divided by."""
@@ -94,6 +96,11 @@ class Problem(Record):
             wanted = jnp.where(wanted > _drift(beta), wanted, 0)
             beta = jnp.where(wanted >= room, bound, beta + jnp.sign(missing) * wanted)
         return beta
+
+    def with_fixed(self, fixed: jax.Array, beta: jax.Array) -> "Problem":
+        """The problem in which the variables `fixed` cannot leave `beta`."""
+        lower, upper = (jnp.where(fixed, beta, bound) for bound in (self.lower, self.upper))
+        return self.replace(lower=lower, upper=upper)
 
     def rows(self, take: Any) -> "Problem":
         """The problem with `take` applied to everything that has one entry a variable."""

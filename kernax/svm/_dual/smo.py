@@ -9,10 +9,35 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.compile import as_one_routine
 from kernax._core.select import at, near_argmax
-from kernax.svm._dual.gram import Block
 from kernax.svm._dual.problem import Problem
+
+
+class Block(NamedTuple):
+    """The Gram matrix of a working set: `matrix`, or its rows and columns `chosen`."""
+
+    matrix: jax.Array
+    diagonal: jax.Array
+    chosen: jax.Array | None = None
+
+    def row(self, i: jax.Array) -> jax.Array:
+        if self.chosen is None:
+            return at(self.matrix, i)
+        # Most rows are never asked for, so gathering them all beforehand costs more.
+        return entries(at(self.matrix, at(self.chosen, i)), self.chosen)
+
+
+class Iterate(NamedTuple):
+    beta: jax.Array
+    scores: jax.Array
+    steps: jax.Array
+
+
+class Stop(NamedTuple):
+    """A solver stops when its gap is within `gap`, or its count of steps has reached `steps`."""
+
+    gap: jax.Array
+    steps: jax.Array
 
 
 class _State(NamedTuple):
@@ -22,30 +47,24 @@ class _State(NamedTuple):
     steps: jax.Array
 
 
-def smo(
-    problem: Problem,
-    gram: Block,
-    beta: jax.Array,
-    scores: jax.Array,
-    target: jax.Array,
-    max_steps: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
-    """Move β until the gap is below `target`. Returns it, and the number of steps.
+def smo(problem: Problem, gram: Block, start: Iterate, stop: Stop) -> Iterate:
+    """Move β until `stop`.
 
     The scores must have their thresholds near 0, so that `near_argmax` can tell them apart.
     """
     step = _pair_step if problem.totals else _single_step
+    end = jax.lax.while_loop(
+        lambda state: (state.gap > stop.gap) & (state.steps < stop.steps),
+        lambda state: step(problem, gram, state),
+        _State(start.beta, start.scores, jnp.full((), jnp.inf, start.beta.dtype), start.steps),
+    )
+    return Iterate(end.beta, end.scores, end.steps)
 
-    def loop(matrix: jax.Array, rest: Any, problem: Problem, start: _State, limits: Any) -> _State:
-        return jax.lax.while_loop(
-            lambda state: (state.gap > limits[0]) & (state.steps < limits[1]),
-            lambda state: step(problem, Block(matrix, *rest), state),
-            start,
-        )
 
-    start = _State(beta, scores, jnp.full((), jnp.inf, beta.dtype), jnp.int32(0))
-    end = as_one_routine(loop, gram.matrix, gram[1:], problem, start, (target, max_steps))
-    return end.beta, end.steps
+def entries(values: jax.Array, indices: jax.Array) -> jax.Array:
+    """`values[indices]` for indices that are known to be in range."""
+    places = jnp.asarray(values).at[indices]
+    return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:

@@ -1,8 +1,8 @@
-"""Two-level SMO, in memory linear in n.
+"""The loop around SMO, in memory linear in n. It alone decides that a problem is solved.
 
-Each round solves the problem on a small working set, then brings the scores of the other
-variables up to date with one product. Variables that are settled at a bound are shrunk away, and
-their scores lapse. So the solver stops only on scores that it has computed afresh.
+There are three levels. A large problem is solved a part at a time (`parts`), a part or a smaller
+problem a working set at a time (`working_sets`), and a working set a pair at a time (`smo`). The
+scores that the inner levels keep are thrown away: here they come from a product with β's change.
 """
 
 from typing import Any, NamedTuple
@@ -11,21 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.blocks import n_blocks
-from kernax._core.mesh import on_every_device
-from kernax._core.points import rows_at
 from kernax._core.progress import show_progress
-from kernax._core.select import marked_first, pack, packed_index
+from kernax._core.select import marked_first
+from kernax.svm._dual.cache import RowCache
 from kernax.svm._dual.gram import Gram
+from kernax.svm._dual.parts import solve_part
 from kernax.svm._dual.problem import Problem
-from kernax.svm._dual.smo import smo
+from kernax.svm._dual.sizes import sizes
+from kernax.svm._dual.smo import Iterate, Stop
+from kernax.svm._dual.working_sets import descend
 
-# A round cuts its working set's gap to this share of the whole gap. With a stored matrix a new
-# round is cheaper than the steps that it saves.
-_ROUND_SHARE, _STORED_ROUND_SHARE = 0.1, 0.5
-_ROUNDS_PER_SHRINK = 4
-# Up to this many variables the Gram matrix takes 16 MB, and is stored. Nothing is then shrunk.
-_SMALL = 2048
+# A round that cannot see all variables, or does not yet know its goal, only cuts the gap to a share
+# of itself. The fewer the support vectors, the cheaper are the steps beside a new round.
+_SHARES = 0.01, 0.2
+# A small problem is divided only so that no device of a mesh holds all of its points.
+_SMALL_PART = 256
 
 
 class Solution(NamedTuple):
@@ -36,24 +36,11 @@ class Solution(NamedTuple):
     steps: jax.Array
 
 
-class _Standing(NamedTuple):
-    rising: jax.Array  # relative to the thresholds; -∞ for shrunk variables
-    falling: jax.Array
-    thresholds: jax.Array  # of each variable
-    gap: jax.Array
-    reach: jax.Array  # half of the gap in each variable's group
-    unit: jax.Array
-    rounding: jax.Array
-
-
-class _Descent(NamedTuple):
-    beta: jax.Array
-    scores: jax.Array  # up to date where `active`
-    active: jax.Array
-    only: Any  # `marked_first(active)`, or None without shrinking
-    recent: jax.Array  # the newer half of the last working set
-    steps: jax.Array
-    rounds: jax.Array  # since the last refresh
+class _Search(NamedTuple):
+    found: Solution
+    iterate: Iterate  # one round further
+    cache: RowCache
+    peak: jax.Array  # the largest size of the terms that have gone into the scores
     patience: jax.Array  # the rounds left for a gap that may be nothing but rounding
     going: jax.Array
 
@@ -61,7 +48,7 @@ class _Descent(NamedTuple):
 def solve(
     gram: Gram,
     problem: Problem,
-    start: jax.Array,
+    start: jax.Array | None,
     *,
     tol: Any,
     max_steps: Any,
@@ -70,147 +57,91 @@ def solve(
 ) -> Solution:
     """Solve to LIBSVM's criterion `tol`, or as far as rounding and `max_steps` allow.
 
-    A variable whose box is a point may be left without its score, unless `score_all`.
+    `start` is None if β = 0 is feasible and will do. A variable whose box is a point may be left
+    without its score, unless `score_all`.
     """
-    n = len(start)
-    live = problem.lower < problem.upper
-    shrinks = n > _SMALL or gram.mesh is not None
-    matrix = gram if shrinks else gram.stored()
-    share = _ROUND_SHARE if shrinks else _STORED_ROUND_SHARE
-    scored = marked_first(live | score_all) if shrinks else None
-    sizes = jnp.abs(gram.diagonal) * jnp.where(live, jnp.abs(gram.diagonal), 0).max()
+    given, dtype = len(problem.targets), problem.targets.dtype
+    whole = gram.mesh is None and given <= sizes().whole
+    if whole and given > sizes().single:
+        gram, problem, start = _in_whole_stripes(gram, problem, start)
+    n, live, eps = len(problem.targets), problem.lower < problem.upper, jnp.finfo(dtype).eps
+    cache, scored = _room_for(gram, whole), None if whole else marked_first(live | score_all)
+    size, zero = len(cache.matrix), jnp.zeros((), dtype)
+    squares = jnp.abs(gram.diagonal) * jnp.where(live, jnp.abs(gram.diagonal), 0).max()
 
-    def standing(beta: jax.Array, scores: jax.Array, active: Any) -> _Standing:
-        rising = jnp.where(active, problem.rising(beta, scores), -jnp.inf)
-        falling = jnp.where(active, problem.falling(beta, scores), jnp.inf)
-        top, bottom = problem.extremes(rising, falling)
-        middle = problem.midpoints(top, bottom)
-        # Each term of Kβ is rounded by itself, so their errors add in quadrature.
-        terms = jnp.sqrt(jnp.sum(beta**2 * sizes)) + 4 * jnp.abs(middle).max()
-        thresholds = problem.per_row(middle)
-        return _Standing(
-            rising - thresholds,
-            falling - thresholds,
-            thresholds,
-            gap=jnp.maximum(top - bottom, 0).max(),
-            reach=problem.per_row(jnp.maximum(top - middle, middle - bottom)),
-            unit=jnp.clip(problem.unit(middle), 0, 1),
-            rounding=jnp.finfo(beta.dtype).eps * terms,
-        )
+    def terms(beta: jax.Array) -> jax.Array:
+        """Each term of Kβ is rounded by itself, so their errors add in quadrature."""
+        return jnp.sqrt(beta**2 @ squares)
 
-    def one_round(state: _Descent, now: _Standing, goal: jax.Array) -> _Descent:
-        chosen, distinct = _working_set(now, state.recent)
-        old = rows_at(state.beta, chosen)
-        part = problem.rows(lambda values: rows_at(values, chosen))
-        moves = distinct & rows_at(state.active, chosen)
-        part = part.replace(
-            lower=jnp.where(moves, part.lower, old), upper=jnp.where(moves, part.upper, old)
-        )
-        block, times = matrix.columns(chosen)
-        scores = rows_at(state.scores - now.thresholds, chosen)
-        target = jnp.maximum(goal / 2, share * now.gap * (len(chosen) < n))
-        most = jnp.minimum(max_steps - state.steps, 32 * len(chosen) + 1024)
-        new, steps = on_every_device(gram.mesh, smo, part, block, old, scores, target, most)
-        change = times(new - old, only=state.only)
+    def one_round(state: _Search) -> _Search:
+        (beta, scores, steps), cache = state.iterate, state.cache
+        extremes = problem.extremes(problem.rising(beta, scores), problem.falling(beta, scores))
+        gap, middle = problem.gap_and_midpoints(*extremes)
+        peak = jnp.maximum(state.peak, terms(beta))
+        rounding = eps * (peak + 4 * jnp.abs(middle).max())
+        unit = jnp.clip(problem.unit(middle), 0, 1)
+        goal = jnp.maximum(tol * unit, rounding / 4)
         if progress:
-            show_progress(progress, state.steps + steps, gap=now.gap)
-        return state._replace(
-            beta=state.beta.at[jnp.where(moves, chosen, n)].set(new, mode="drop"),
-            scores=state.scores - change,
-            recent=chosen[len(chosen) - len(state.recent) :],
-            steps=state.steps + steps,
-            rounds=state.rounds + 1,
-            patience=state.patience - (now.gap < 4 * now.rounding),
-            # Changes in the last place alone could go on for ever.
-            going=jnp.any(jnp.abs(new - old) > jnp.finfo(old.dtype).eps * jnp.abs(old)),
-        )
+            show_progress(progress, steps, gap=gap)
 
-    def descend(state: _Descent, slack: jax.Array) -> _Descent:
-        """Run rounds until the active variables are within `slack` times the tolerance."""
-
-        def advance(state: _Descent) -> _Descent:
-            now = standing(state.beta, state.scores, state.active)
-            goal = jnp.maximum(tol * now.unit, now.rounding / 4)
-            if shrinks:
-                unsettled = (now.rising >= -now.reach) | (now.falling <= now.reach)
-                state = jax.lax.cond(
-                    state.rounds % _ROUNDS_PER_SHRINK == 0,
-                    lambda: state._replace(active=unsettled, only=marked_first(unsettled)),
-                    lambda: state,
-                )
-            return jax.lax.cond(
-                (now.gap > jnp.where(state.rounds > 0, slack, 1) * goal)
-                & (state.steps < max_steps)
-                & (state.patience > 0),
-                lambda: one_round(state, now, goal),
-                lambda: state._replace(going=jnp.bool_(False)),
+        is_open = (gap > goal) & (steps < max_steps) & (state.patience > 0)
+        share = jnp.clip(_SHARES[1] * jnp.sum(beta != 0, dtype=dtype) / size, *_SHARES)
+        enough = share * gap if problem.relative or not whole else 0
+        stop = Stop(jnp.maximum(0.9 * goal, enough), jnp.where(is_open, max_steps, steps))
+        if whole:
+            centred = state.iterate._replace(scores=scores - problem.per_row(middle))
+            cache, end = descend(gram, cache, problem, centred, stop)
+            end = end._replace(scores=scores - cache.times(end.beta - beta))
+        else:
+            cache, end = jax.lax.cond(
+                is_open,
+                lambda: solve_part(gram, cache, problem, state.iterate, stop, scored),
+                lambda: (cache, state.iterate),
             )
+        # Changes in the last place alone could go on for ever.
+        going = jnp.any(jnp.abs(end.beta - beta) > eps * jnp.abs(beta))
+        unit = jnp.where(live.any(), unit, 1) if problem.relative else unit
+        found = Solution(beta, scores, gap / unit, rounding / unit, end.steps)
+        return _Search(found, end, cache, peak, state.patience - (gap < 4 * rounding), going)
 
-        return jax.lax.while_loop(lambda state: state.going, advance, state)
+    def search(beta: jax.Array, scores: jax.Array, steps: Any, cache: RowCache) -> _Search:
+        found, patience = Solution(beta, scores, zero, zero, steps), jnp.int32(16 + 8 * n // size)
+        first = _Search(found, Iterate(beta, scores, steps), cache, zero, patience, jnp.bool_(True))
+        return jax.lax.while_loop(lambda state: state.going, one_round, first)
 
-    def refresh_and_descend(carry: tuple[_Descent, jax.Array, jax.Array]) -> Any:
-        last, known, scores = carry  # `scores` are those of the β `known`.
-        # Start anew if β has shrunk, since the scores and the sums carry the larger one's rounding.
-        anew = jnp.abs(known).sum() > 2 * jnp.abs(last.beta).sum()
-        last = last._replace(beta=jnp.where(anew, problem.feasible(last.beta), last.beta))
-        known, scores = jnp.where(anew, 0, known), jnp.where(anew, problem.targets, scores)
-        scores = scores - matrix.times(last.beta - known, scored)
-        fresh = last._replace(
-            scores=scores, active=live, rounds=jnp.int32(0), going=jnp.bool_(True)
-        )
-        # Stop short the first time, in case too much was shrunk while the gap was wide.
-        end = descend(fresh, jnp.where(shrinks & (last.steps == 0), 10, 1))
-        moved = jnp.abs(end.beta - last.beta) > jnp.finfo(start.dtype).eps * jnp.abs(last.beta)
-        return end._replace(going=moved.any()), last.beta, scores
+    def search_anew(carry: tuple[Solution, RowCache, Any]) -> tuple[Solution, RowCache, Any]:
+        last, cache, _ = carry
+        beta = problem.feasible(last.beta)
+        product = cache.times(beta) if cache.known is None else gram.times(beta, scored)
+        end = search(beta, problem.targets - product, last.steps, cache)
+        # If β has shrunk, the scores and the sums carry the larger one's rounding.
+        return end.found, end.cache, end.peak > 2 * terms(end.found.beta)
 
-    first = _Descent(
-        beta=start,
-        scores=problem.targets,
-        active=live,
-        only=scored,
-        recent=jnp.arange(_working_size(n) // 2 if _working_size(n) < n else 0, dtype=np.int32),
-        steps=jnp.int32(0),
-        rounds=jnp.int32(0),
-        patience=jnp.int32(20 + n // 16),
-        going=jnp.bool_(True),
-    )
-    last, beta, scores = jax.lax.while_loop(
-        lambda carry: carry[0].going,
-        refresh_and_descend,
-        (first, jnp.full_like(start, jnp.inf), problem.targets),
-    )
-    now = standing(beta, scores, live)
-    unit = jnp.where(live.any(), now.unit, 1)
-    return Solution(beta, scores, now.gap / unit, now.rounding / unit, last.steps)
+    if start is None:
+        found = search(jnp.zeros(n, dtype), problem.targets, jnp.int32(0), cache).found
+    else:
+        found = Solution(start, problem.targets, zero, zero, jnp.int32(0))
+        found = jax.lax.while_loop(lambda carry: carry[2], search_anew, (found, cache, True))[0]
+    return found._replace(beta=found.beta[:given], scores=found.scores[:given])
 
 
-def _working_size(n: int) -> int:
-    if jax.default_backend() != "cpu":
-        return min(n, 1024)
-    # With a stored matrix a round costs little beyond its block, so smaller ones pay.
-    return 128 if 256 < n <= _SMALL else min(n, 256)
+def _room_for(gram: Gram, whole: bool) -> RowCache:
+    """The cache for the problem, or for one part after another."""
+    n, dtype = len(gram.diagonal), gram.diagonal.dtype
+    if not whole:
+        return RowCache.empty(sizes().part if n > sizes().whole else _SMALL_PART, dtype)
+    # With short points, one large product costs less than the half of it that is needed.
+    few = n <= (sizes().single if gram.has_long_points else sizes().dense)
+    return RowCache.full(gram) if few else RowCache.empty(n, dtype)
 
 
-def _working_set(now: _Standing, recent: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The `recent` variables and as many of the worst violators, and which of these are distinct.
+def _in_whole_stripes(gram: Gram, problem: Problem, start: Any) -> tuple[Gram, Problem, Any]:
+    """The problem with variables added that are fixed at 0."""
+    if not (missing := -len(problem.targets) % sizes().stripes):
+        return gram, problem, start
 
-    The variables are dealt into stripes, and each stripe names its best to raise and to lower.
-    That is ten times faster than a true top k, and still includes the worst pair.
-    """
-    n, stripes = len(now.rising), len(recent) // 2
-    if not stripes:
-        return jnp.arange(n, dtype=np.int32), jnp.ones(n, bool)
-    padded = n_blocks(n, stripes) * stripes
-    indices = jnp.arange(padded, dtype=np.int32).reshape(-1, stripes)
-    kept = recent.reshape(2, stripes)
+    def pad(values: jax.Array) -> jax.Array:
+        return jnp.pad(values, (0, missing))
 
-    def best(gains: jax.Array) -> jax.Array:
-        gains = jnp.pad(gains, (0, padded - n), constant_values=-jnp.inf).reshape(-1, stripes)
-        gains = jnp.where((indices == kept[:1]) | (indices == kept[1:]), -jnp.inf, gains)
-        depth = packed_index(pack(gains, indices // stripes, len(gains)).max(axis=0), len(gains))
-        return depth * stripes + indices[0]
-
-    chosen = jnp.concatenate([kept, jnp.stack([best(now.rising), best(-now.falling)])])
-    earlier = np.tri(4, k=-1, dtype=bool)[:, :, None]
-    repeated = jnp.any(earlier & (chosen[:, None] == chosen[None, :]), axis=1)
-    return chosen.ravel(), (~repeated & (chosen < n)).ravel()
+    problem = problem.rows(pad)
+    return gram.among(np.arange(len(problem.targets))), problem, jax.tree.map(pad, start)

@@ -1,0 +1,47 @@
+"""The rows of a Gram matrix that have been needed so far."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from kernax._core.compile import as_one_routine
+from kernax._core.distances import without_needless_guards
+from kernax._core.select import at
+from kernax.kernels._products import dense
+from kernax.svm._dual.gram import Gram
+
+
+class RowCache(NamedTuple):
+    matrix: jax.Array  # square, with anything in the rows that are not known
+    known: Any  # a mask, or None for all
+
+    @classmethod
+    def empty(cls, n: int, dtype: Any) -> "RowCache":
+        return cls(jnp.zeros((n, n), dtype), jnp.zeros(n, bool))
+
+    @classmethod
+    def full(cls, gram: Gram) -> "RowCache":
+        return cls(without_needless_guards(partial(dense, gram.kernel), gram.rows, gram.cols), None)
+
+    def with_rows(self, indices: jax.Array, rows: jax.Array) -> "RowCache":
+        return RowCache(
+            self.matrix.at[indices].set(rows, mode="promise_in_bounds"),
+            self.known.at[indices].set(True, mode="promise_in_bounds"),
+        )
+
+    def times(self, v: jax.Array) -> jax.Array:
+        """K @ v, for a v that is 0 wherever the row is not known."""
+        if jax.default_backend() != "cpu":
+            return v @ self.matrix
+        return as_one_routine(_sum_of_rows, self.matrix, v)
+
+
+def _sum_of_rows(matrix: jax.Array, v: jax.Array) -> jax.Array:
+    """`v @ matrix`, reading only the rows whose factor is not 0."""
+
+    def add_row(i: jax.Array, total: jax.Array) -> jax.Array:
+        return jax.lax.cond(at(v, i) != 0, lambda: total + at(v, i) * at(matrix, i), lambda: total)
+
+    return jax.lax.fori_loop(0, len(v), add_row, jnp.zeros_like(v))
