@@ -1,4 +1,6 @@
-"""Draws of rows in proportion to their weights."""
+"""Draws of rows in proportion to their weights, and noise that needs no key."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -51,3 +53,12 @@ def draw_distinct(key: jax.Array, weights: jax.Array, m: int) -> jax.Array:
     times = jax.random.exponential(key, weights.shape, weights.dtype)
     speeds = jnp.where(weights > 0, weights / weights.max() / (times + 1e-30), -1)
     return jax.lax.top_k(speeds, m)[1]
+
+
+def hashed_noise(shape: tuple[int, ...], seed: Any, dtype: Any) -> jax.Array:
+    """Hashed numbers in [-1, 1]. No answer depends on them, and they compile in no time."""
+    bits = jnp.arange(int(np.prod(shape)), dtype=np.uint32)
+    bits += (jnp.asarray(seed).astype(np.uint32) + 1) * np.uint32(0x9E3779B9)
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 16)) * np.uint32(multiplier)
+    return ((bits ^ (bits >> 16)).astype(dtype) / 2.0**31 - 1).reshape(shape)

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.points import rows_at
-from kernax._core.sampling import n_levels, pick
-from kernax.linalg._block_iteration import Sketch, _noise, block_size, orthonormalize
+from kernax._core.sampling import hashed_noise, n_levels, pick
+from kernax.linalg._block_iteration import Sketch, block_size, orthonormalize
 
 # On 8,000 rows this rank costs about one product with the Gram matrix, and saves two or three.
 _RANK = 256
@@ -23,7 +23,7 @@ def choose_columns(weights: jax.Array, k: int, costly: bool) -> jax.Array:
     heaviest = jnp.argmax(weights)[None]
     if not costly or 4 * block_size(k) > _RANK:
         return heaviest
-    uniforms = _noise((_RANK - 1, n_levels(len(weights))), 0, weights.dtype) / 2 + 0.5
+    uniforms = hashed_noise((_RANK - 1, n_levels(len(weights))), 0, weights.dtype) / 2 + 0.5
     return jnp.concatenate([heaviest, pick(uniforms, jax.lax.stop_gradient(weights))])
 
 

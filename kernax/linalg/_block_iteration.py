@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from kernax._core.blocks import n_blocks
+from kernax._core.sampling import hashed_noise
 from kernax.linalg._cg import Operator
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
@@ -146,7 +146,7 @@ def leading_subspace(
         settled, trusted = state.settled | ~going, state.settled | (step <= 8)
         return _State(basis, images, values, rotation, residuals, size, step, settled, trusted)
 
-    start = _noise((n, block), 0, dtype)
+    start = hashed_noise((n, block), 0, dtype)
     start = start if sketch is None else sketch.start(start)
     start = start if init is None else start.at[:, :k].set(init)
     zeros, identity = jnp.zeros((n, width), dtype), jnp.eye(width, dtype=dtype)
@@ -160,7 +160,8 @@ def leading_subspace(
 def orthonormalize(vectors: jax.Array, seed: Any, *, beside: jax.Array | None = None) -> jax.Array:
     """An orthonormal basis of what `vectors` add to the basis `beside`, filled up with noise."""
     eps = jnp.finfo(dtype := vectors.dtype).eps
-    vectors = unit_columns(vectors) + eps / len(vectors) ** 0.5 * _noise(vectors.shape, seed, dtype)
+    noise = hashed_noise(vectors.shape, seed, dtype)
+    vectors = unit_columns(vectors) + eps / len(vectors) ** 0.5 * noise
 
     # Stathopoulos and Wu's SVQB (2002). Unlike a QR it is made of products, which shard.
     def sweep(state: tuple[jax.Array, Any, Any]) -> tuple[jax.Array, Any, Any]:
@@ -182,12 +183,3 @@ def unit_columns(vectors: jax.Array) -> jax.Array:
     sizes = jnp.abs(vectors).max(axis=0, keepdims=True)
     vectors /= jnp.where(sizes > 0, sizes, 1)
     return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=0, keepdims=True), 1)
-
-
-def _noise(shape: tuple[int, ...], seed: Any, dtype: Any) -> jax.Array:
-    """Hashed numbers in [-1, 1]. No answer depends on them, and they compile in no time."""
-    bits = jnp.arange(int(np.prod(shape)), dtype=np.uint32)
-    bits += (jnp.asarray(seed).astype(np.uint32) + 1) * np.uint32(0x9E3779B9)
-    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        bits = (bits ^ (bits >> 16)) * np.uint32(multiplier)
-    return ((bits ^ (bits >> 16)).astype(dtype) / 2.0**31 - 1).reshape(shape)

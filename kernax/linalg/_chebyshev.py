@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax.linalg._block_iteration import _noise, block_size, inner, orthonormalize
+from kernax._core.sampling import hashed_noise
+from kernax.linalg._block_iteration import block_size, inner, orthonormalize
 from kernax.linalg._cg import Operator
 
 # One filter raises the lowest vector by about e to this power over the highest in the block.
@@ -73,7 +74,7 @@ def lowest_subspace(
         return (state.residual > target) & ~state.stalled & (state.step < max_steps)
 
     values, residual = jnp.full(block, 0.1, dtype), jnp.ones((), dtype)
-    vectors = _noise((n, block), 0, dtype) * (3 / n) ** 0.5
+    vectors = hashed_noise((n, block), 0, dtype) * (3 / n) ** 0.5
     start = _State(vectors, values, residual, jnp.array(False), jnp.int32(0))
     state = jax.lax.while_loop(unfinished, iterate, start)
     return state.vectors[:, :k], state.step

@@ -17,7 +17,9 @@ from kernax.linalg._cg import Operator, conjugate_gradients
 
 def weight_roots(weights: jax.Array) -> jax.Array:
     """√w, with a trace of weight on every row, so that one of weight 0 has a first derivative."""
-    return jnp.sqrt(weights + 1e-24 * jax.lax.stop_gradient(weights.max()))
+    # A second derivative there would be rounding alone. That of this 0 is infinite, which shows it.
+    guard = (weights == 0) * jnp.where(weights == 0, weights, 1) ** 1.5
+    return jnp.sqrt(weights + 1e-24 * jax.lax.stop_gradient(weights.max())) + guard
 
 
 def differentiable_subspace(

@@ -17,9 +17,9 @@ from kernax._core.blocks import map_blocks, split_blocks, sum_blocks, tile_shape
 from kernax._core.distances import without_needless_guards
 from kernax._core.mesh import axes_of, gather_rows, map_shards
 from kernax._core.points import count
+from kernax._core.sampling import hashed_noise
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._sharded import mesh_of, unsharded
-from kernax.linalg._block_iteration import _noise
 from kernax.linalg._refinement import Limits, Refined, refine
 from kernax.linalg._weighted import by_row
 
@@ -173,12 +173,12 @@ def _sample(
     """
     weights, used = features.weights, features.used
     rough = _factor(weights.sum() / used.sum() * inner.T @ inner, ridges)
-    sketch = 3**0.5 * _noise((len(inner), 8), 0, inner.dtype)
+    sketch = 3**0.5 * hashed_noise((len(inner), 8), 0, inner.dtype)
     sketch = Preconditioner(inner, rough, ridges).lift(sketch).at[-1].set(0)
     leverages = jnp.fmin(weights * jnp.mean(features.times(sketch) ** 2, axis=1), 1)
     masses = jnp.where(weights > 0, leverages + weights / weights.sum() * leverages.sum() / 4, 0)
     masses += 1e-3 * weights / weights.sum()  # The intercept has some on every row.
-    races = jnp.abs(_noise(masses.shape, 1, masses.dtype)) + 1e-9
+    races = jnp.abs(hashed_noise(masses.shape, 1, masses.dtype)) + 1e-9
     priorities, indices = jax.lax.top_k(masses / races, size + 1)
     return indices[:-1], jnp.fmax(1, priorities[-1] / masses[indices[:-1]])
 

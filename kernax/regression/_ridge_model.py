@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.compile import compiled
@@ -13,8 +12,8 @@ from kernax._core.record import Record
 from kernax._core.status import Info, Status, nan_unless, require_finite_result, require_single
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply
-from kernax.kernels._sharded import mesh_of, sharded, unsharded
+from kernax.kernels._origin import shift_of_origin
+from kernax.kernels._sharded import unsharded
 from kernax.rkhs._function import Function, evaluate
 
 
@@ -57,11 +56,5 @@ def make_model(
 ) -> KernelRidge:
     """The model that predicts Σ αᵢ working(·, xᵢ) + offset. `working` may be recentred."""
     alpha, offset = nan_unless(info.status != Status.INVALID_INPUT, (alpha, offset))
-    intercept, recentered = offset, unsharded(working)
-    if jax.tree.structure(kernel) != jax.tree.structure(recentered):  # type: ignore[operator]
-        # At the point 0 the linear parts of the original kernel vanish, so nothing cancels.
-        zero = jax.tree.map(lambda leaf: jnp.zeros_like(leaf[:1]), x)
-        kernels = working, sharded(kernel, mesh_of(working))
-        after, before = (multiply(k, *k._prepare(zero, x), alpha) for k in kernels)
-        intercept += (after - before)[0]
-    return KernelRidge(Function(kernel, x, alpha), intercept, info, recentered, offset)
+    intercept = offset + shift_of_origin(working, x, alpha)
+    return KernelRidge(Function(kernel, x, alpha), intercept, info, unsharded(working), offset)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from kernax._core.implicit import implicit_solution
-from kernax.linalg._block_iteration import _noise
+from kernax._core.sampling import hashed_noise
 from kernax.linalg._cg import conjugate_gradients
 from kernax.risk._line_search import line_search
 from kernax.risk._problem import Problem, Solution, apply
@@ -44,7 +44,7 @@ class Primal(NamedTuple):
             f = features @ w
             here = problem.smooth_response(f)
             # The gradient rounds too. A sample of that error shows how far it could move f.
-            error = eps * jnp.sqrt(features.T**2 @ here.beta**2) * _noise(w.shape, 0, w.dtype)
+            error = eps * jnp.sqrt(features.T**2 @ here.beta**2) * hashed_noise(w.shape, 0, w.dtype)
             pulls = jnp.stack([features.T @ here.beta - w, error])
             (direction, blur), unsolved = jax.vmap(partial(self._divide, here.stiffness))(pulls)
             change = jnp.where(used, features @ direction, 0)

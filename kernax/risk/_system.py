@@ -11,9 +11,9 @@ from jax.scipy.linalg import solve_triangular
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import CACHE_BYTES, split_blocks
 from kernax._core.points import rows_at
+from kernax._core.sampling import hashed_noise
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense, repeated_multiply
-from kernax.linalg._block_iteration import _noise
 from kernax.linalg._cg import Descent, Operator, begin
 from kernax.risk._problem import apply
 
@@ -67,7 +67,7 @@ class Gram(NamedTuple):
     def factor(self, masses: jax.Array, rank: int) -> jax.Array:
         """Nyström's `(rank, n)` F, with FᵀF near K in the rows that have `masses`."""
         # The centres change the speed alone, so hashed numbers will do to draw them.
-        races = jnp.abs(_noise(masses.shape, 0, masses.dtype)) + 1e-9
+        races = jnp.abs(hashed_noise(masses.shape, 0, masses.dtype)) + 1e-9
         centers = jax.lax.top_k(masses / races, rank)[1]
         block = dense(self.kernel, rows_at(self.rows, centers), self.cols)
         block = jnp.where((masses[centers] > 0)[:, None] & (masses > 0)[None, :], block, 0)

@@ -14,6 +14,7 @@ from kernax._core.status import Info, report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import multiply, repeated_multiply, usable_points
+from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs
 from kernax.rkhs._function import Function
 
@@ -75,8 +76,7 @@ def _fit(
 ) -> Mercer:
     x, usable = usable_points(kernel, sample.x, sample.weights)
     measure = sample.weights / sample.weights.sum() * mass
-    # A trace of weight on every row keeps d/dweight well defined at 0.
-    roots = jnp.sqrt(measure + 1e-24 * jax.lax.stop_gradient(measure.max()))[:, None]
+    roots = weight_roots(measure)[:, None]
     rows, cols = kernel._prepare(x, x)
     times = repeated_multiply(kernel, rows, cols)
     pairs = solve_eigenpairs(

@@ -158,3 +158,18 @@ def test_gradient_on_many_rows_equals_central_differences():
 
     expected = (exact(1.501) - exact(1.499)) / 0.002
     np.testing.assert_allclose(jax.jit(jax.grad(found))(1.5), expected, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_second_derivatives_beside_a_weight_of_zero_are_right_or_not_finite(x64):
+    x = np.random.default_rng(0).normal(size=(20, 2))
+
+    def value(lengthscale, weight):
+        weights = jnp.ones(20).at[0].set(weight)
+        model = kernel_pca(Gaussian(lengthscale), x, 2, weights=weights)
+        return model.eigenvalues[0] + model.transform(x[3:4])[0, 0] ** 2
+
+    slope = jax.jit(jax.jacfwd(value))
+    expected = (slope(1 + 1e-5, 0.0) - slope(1 - 1e-5, 0.0)) / 2e-5
+    np.testing.assert_allclose(jax.jacfwd(slope)(1.0, 0.0), expected, rtol=1e-5)
+    assert not np.isfinite(jax.jacfwd(jax.jacfwd(value, 1), 1)(1.0, 0.0))

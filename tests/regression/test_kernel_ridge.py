@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
-from kernax.kernels import Gaussian, Linear
+from kernax.kernels import Gaussian, Linear, Mapped
 from kernax.regression import kernel_ridge
 
 N = 80
@@ -65,6 +65,11 @@ def test_a_linear_kernel_far_from_the_origin(options):
     peer = Ridge(1).fit(x.astype(float), Y)
     assert_allclose(model.predict(new), peer.predict(new.astype(float)), atol=1e-3)
     assert_allclose(model.intercept, peer.intercept_, rtol=1e-3)
+
+
+def test_the_intercept_of_a_map_that_is_undefined_at_zero():
+    model = kernel_ridge(Mapped(Linear(), jnp.log), np.exp(X), Y, ridge=1, intercept=True)
+    assert_allclose(model.intercept, Ridge(1).fit(X, Y).intercept_, atol=1e-4)
 
 
 @both_solvers
