@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def at(array: jax.Array, i: jax.Array) -> jax.Array:
+def at(array: jax.Array | np.ndarray, i: jax.Array) -> jax.Array:
     """`array[i]` for an index that is known not to be negative."""
     return jax.lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
 

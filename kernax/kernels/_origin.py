@@ -33,7 +33,8 @@ def shift_of_origin(recentered: Kernel, x: Points, alpha: jax.Array) -> Any:
             recentered,
             is_leaf=is_shifted,
         )
-        return multiply(kernel, *kernel._prepare(point, x), alpha)[0]
+        rows, cols = kernel._prepare(point, x)
+        return multiply(kernel, rows, cols, alpha)[0]
 
     one = jnp.ones((), alpha.dtype)
     return jax.jvp(value, (one,), (one,))[1]

@@ -13,7 +13,8 @@ from kernax._core.progress import close_progress
 from kernax._core.status import Info, Status, nan_unless
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply, usable_points
+from kernax.kernels._origin import shift_of_origin
+from kernax.kernels._products import usable_points
 from kernax.kernels._sharded import unsharded
 from kernax.rkhs._function import Function
 from kernax.svm._dual.gram import Gram
@@ -85,7 +86,8 @@ def model_fields(
         "slacks": machine.slacks,
         "_offset": offset,
     }
-    numbers["intercept"] += _shift_of_origin(setting, coefficients, labels)
+    by_machine = coefficients if labels is None else by_pair(coefficients, labels)
+    numbers["intercept"] += shift_of_origin(setting.gram.kernel, setting.x, by_machine)
     return nan_unless(valid, numbers) | {
         "support": valid & jnp.any(coefficients.reshape(len(coefficients), -1) != 0, axis=1),
         "info": info,
@@ -95,20 +97,6 @@ def model_fields(
         "_recentered": unsharded(setting.gram.kernel),
         "_labels": labels,
     }
-
-
-def _shift_of_origin(setting: Setting, coefficients: jax.Array, labels: Any) -> Any:
-    """What recentring the kernel added to the function, which the intercept takes over."""
-    kernel, working = setting.kernel, setting.gram.kernel
-    if jax.tree.structure(kernel) == jax.tree.structure(working):  # type: ignore[operator]
-        return 0
-    # At the point 0 the linear parts of the original kernel vanish, so nothing cancels.
-    zero = jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape[1:]), leaf.dtype), setting.x)
-    coefficients = coefficients if labels is None else by_pair(coefficients, labels)
-    after, before = (
-        multiply(k, *k._prepare(zero, setting.x), coefficients) for k in (working, kernel)
-    )
-    return (after - before)[0]
 
 
 def _worst(info: Info) -> Info:

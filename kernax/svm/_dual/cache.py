@@ -1,15 +1,13 @@
 """The rows of a Gram matrix that have been needed so far."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._core.compile import as_one_routine
-from kernax._core.distances import without_needless_guards
 from kernax._core.select import at
-from kernax.kernels._products import dense
+from kernax.kernels._products import whole_matrix
 from kernax.svm._dual.gram import Gram
 
 
@@ -23,7 +21,7 @@ class RowCache(NamedTuple):
 
     @classmethod
     def full(cls, gram: Gram) -> "RowCache":
-        return cls(without_needless_guards(partial(dense, gram.kernel), gram.rows, gram.cols), None)
+        return cls(whole_matrix(gram.kernel, gram.rows, gram.cols), None)
 
     def with_rows(self, indices: jax.Array, rows: jax.Array) -> "RowCache":
         return RowCache(
