@@ -85,4 +85,5 @@ def _far_points_last(rows: PyTree) -> jax.Array:
     """Points far from the rest need guarded distances. In this order they slow only their tiles."""
     parts = jax.tree.leaves(rows, is_leaf=lambda part: isinstance(part, Vectors))
     norms = [part.norms for part in parts if getattr(part, "norms", None) is not None]
+    norms = [part.reshape(len(part), -1).max(axis=1) for part in norms]  # A set has several.
     return jnp.argsort(sum(norms)) if norms else jnp.arange(count(rows))

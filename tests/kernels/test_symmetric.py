@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from kernax.kernels import Gaussian, _symmetric
+from kernax.kernels import Convolution, Gaussian, _symmetric
 
 
 @pytest.mark.parametrize("shape", [(2100,), (2100, 2)])
@@ -18,3 +18,16 @@ def test_half_of_the_tiles_give_the_product(keep, shape):
         return _symmetric.symmetric_multiply(kernel, *kernel._prepare(x, x), keep=keep)(v)
 
     np.testing.assert_allclose(product(x, v), rbf_kernel(x.astype(float), gamma=0.5) @ v, atol=1e-4)
+
+
+def test_points_may_be_sets_of_vectors():
+    rng, kernel = np.random.default_rng(0), Convolution(Gaussian())
+    x, v = (rng.normal(size=shape).astype(np.float32) for shape in [(2100, 2, 5), 2100])
+
+    @jax.jit
+    def product(x, v):
+        return _symmetric.symmetric_multiply(kernel, *kernel._prepare(x, x))(v)
+
+    parts = x.reshape(-1, 5).astype(float)
+    expected = rbf_kernel(parts[:40], parts, gamma=0.5) @ v.repeat(2)
+    np.testing.assert_allclose(product(x, v)[:20], expected.reshape(-1, 2).sum(axis=1), atol=1e-4)
