@@ -11,7 +11,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.sampling import draw
-from kernax._core.status import Info, nan_unless, report
+from kernax._core.status import Info, Status, nan_unless, report
 from kernax.decomposition._components import KernelPCA
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
@@ -27,6 +27,8 @@ from kernax.rkhs._nystrom import nystrom_features
 
 # The centres are chosen among this many rows for each.
 _POOL = 16
+# A share of the least eigenvalue that is asked for.
+_NEGLIGIBLE = 0.01
 
 
 def nystrom_pca(
@@ -124,7 +126,10 @@ def _fit(
     variance = trace - total * mean @ mean
     outside = jnp.where(variance <= pairs._rounding, 0, 1 - jnp.trace(scatter) / variance)
     residual = nan_unless(jnp.isfinite(pairs.info.residual), jnp.clip(outside, 0, 1))
-    status = jnp.maximum(pairs.info.status, search.status)
+    # Explicit features that the search lost in rounding do no harm if they hold little variance.
+    harmless = bool(kernel._factors(rows, cols)) & (search.status == Status.ILL_CONDITIONED)
+    harmless &= jnp.abs(outside * variance) < _NEGLIGIBLE * pairs._resolved_eigenvalues()[-1]
+    status = jnp.where(harmless, pairs.info.status, jnp.maximum(pairs.info.status, search.status))
     return KernelPCA(
         pairs._resolved_eigenvalues(),
         embedding * signs[None],

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA, KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 
+from kernax import Status
 from kernax.decomposition import nystrom_pca
 from kernax.kernels import Gaussian, Linear
 
@@ -42,6 +43,16 @@ def test_low_rank_at_a_large_offset_and_no_rank_at_all():
     model = nystrom_pca(KEY, Linear(), np.full_like(x, 0.3), 3, 4)
     assert not model.eigenvalues.any()
     assert not model.embedding.any()
+
+
+@pytest.mark.slow
+def test_a_feature_lost_in_rounding_is_flagged_only_if_it_matters():
+    x = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
+    fit = jax.jit(lambda x: nystrom_pca(KEY, Linear(), x, 2, 4))
+    fine = x * np.float32([1, 0.5, 1e-5])
+    assert fit(fine).info.converged
+    assert_allclose(fit(fine).eigenvalues, PCA(2).fit(fine).singular_values_ ** 2, rtol=1e-4)
+    assert fit(x * np.float32([1, 7e-4, 1e-5])).info.status == Status.ILL_CONDITIONED
 
 
 def test_memory_does_not_hold_the_features():
