@@ -2,19 +2,23 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced
 from kernax._core.checks import Checks
+from kernax._core.compile import compiled
 from kernax._core.points import Points
 from kernax._core.status import Info, Status, report
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.kernels._inputs import check_sample
+from kernax.kernels._affine import as_affine
+from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
 from kernax.risk._losses import LossLike, ZeroOne, as_loss
 from kernax.risk._models import Classifier, Model, Regressor
-from kernax.risk._optimizer import as_optimizer
+from kernax.risk._optimizer import Optimizer, as_optimizer
 from kernax.risk._targets import Targets, as_targets, is_joint
 
 
@@ -77,8 +81,7 @@ def minimize(
     sample = sample._replace(kept=sample.kept & kept)
     regularization = checks.scalar("regularization", regularization)
     optimizer, tol = as_optimizer(optimizer), checks.scalar("tol", tol)
-    form = primal_form(kernel, sample.x, targets, optimizer)
-    start = _as_start(checks, init, targets.shape, form.n_features if form else len(targets.y))
+    start = _as_start(checks, init, kernel, sample, targets, optimizer)
     default = NEWTON_STEPS if optimizer is None else 10_000
     max_steps = checks.step_limit("max_steps", default if max_steps is None else max_steps)
     limits = Limits(tol, max_steps, checks.valid)
@@ -88,19 +91,38 @@ def minimize(
     return model
 
 
-def _as_start(checks: Checks, init: Any, on_rows: tuple[int, ...], n_points: int) -> Any:
+def _as_start(
+    checks: Checks,
+    init: Any,
+    kernel: Kernel,
+    sample: Sample,
+    targets: Targets,
+    optimizer: Optimizer | None,
+) -> Any:
     """Coefficients on the model's own points, or on the rows."""
-    shape = n_points, *on_rows[1:]
+    form, primal = as_affine(kernel, sample.x), primal_form(kernel, sample.x, targets, optimizer)
+    on_axes = form and (form.n_features, *targets.shape[1:])
+    shape: Any = on_axes if primal else targets.shape
     if init is None:
         return np.zeros(shape, float_dtype())
     start = as_real("init", init.function.coefficients if isinstance(init, Model) else init)
-    if start.shape not in (shape, on_rows):
+    if start.shape not in (on_axes, targets.shape):
         raise ValueError(
             f"init must be a model fitted to the same rows, or its coefficients of shape {shape}, "
             f"but has shape {start.shape}."
         )
     checks.finite("init", start)
-    return start
+    return start if primal or start.shape == shape else _on_rows(kernel, sample, start)
+
+
+@compiled()
+def _on_rows(kernel: Kernel, sample: Sample, on_axes: jax.Array) -> jax.Array:
+    """The least coefficients on the rows that give the function which has these on the axes."""
+    kernel, (x, weights, _), on_axes = jax.lax.stop_gradient((kernel, sample, on_axes))
+    form = as_affine(kernel, x)
+    assert form is not None
+    w = form.features(form.axes(x, weights, len(on_axes))).T @ on_axes
+    return jnp.linalg.lstsq(jnp.where(weights[:, None] > 0, form.features(x), 0).T, w)[0]
 
 
 def _report(info: Info, targets: Targets) -> None:

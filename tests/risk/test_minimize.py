@@ -77,6 +77,16 @@ def test_an_unfinished_fit_warns_and_resumes():
     assert fit("hinge", LABELS, 1e-3, init=best).info.steps == 0
 
 
+def test_a_fit_of_weights_starts_a_fit_on_the_rows():
+    first = risk.minimize(Linear(), X, Y, loss="squared", regularization=0.2)
+    with pytest.warns(kx.ConvergenceWarning, match="MAX_STEPS"):
+        second = risk.minimize(
+            Linear(), X, Y, loss=Tilted(0.8), regularization=0.1, init=first, max_steps=0
+        )
+    expected = X @ np.linalg.solve(X.T @ X + 0.2 * N * np.eye(2), X.T @ Y)
+    np.testing.assert_allclose(second.predict(X), expected, atol=1e-3)
+
+
 def test_softmax_gives_multinomial_regression_on_many_sorted_rows():
     x = np.random.default_rng(1).normal(size=(520, 2)).astype(np.float32)
     noisy = x[:, 0] + np.random.default_rng(2).normal(size=520) / 2
