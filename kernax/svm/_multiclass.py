@@ -69,6 +69,7 @@ def fit_classifier(
     start: jax.Array | None,
     limits: Limits,
 ) -> Classifier:
+    limits = limits.replace(sums_by_class=labelled.pair_size > 0)
     setting = set_up(kernel, sample, limits, recenter=formulation.intercept)
     labels, weights, k = labelled.labels, sample.weights, len(labelled.classes)
     if start is None and formulation.nu is not None:  # It must be made feasible, like any other.

@@ -4,19 +4,36 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import n_blocks, slice_rows
 from kernax._core.distances import Vectors, without_needless_guards
 from kernax._core.mesh import gather_rows
-from kernax._core.points import point_size, rows_at
+from kernax._core.points import count, point_size, rows_at
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import multiply_sparse
 from kernax.kernels._sharded import mesh_of
 
 # The columns that share a decision on whether distances need guards.
 _GROUP = 256
+# A point whose scaled squared norm is below this needs none.
+_NEAR = 64
+
+
+def mixed_order(n: int) -> np.ndarray:
+    """An order for the terms of a kernel sum, in which each run of rows is spread evenly.
+
+    Over rows that are sorted by class, the sum grows a thousandfold before it cancels, and so does
+    its rounding error.
+    """
+    return np.argsort(np.arange(n) * (1 + 5**0.5) / 2 % 1).astype(np.int32)
+
+
+def shuffled(terms: PyTree, mesh: Mesh | None = None) -> PyTree:
+    """The rows of `terms` in `mixed_order`, unless a mesh divides them."""
+    return rows_at(terms, mixed_order(count(terms))) if mesh is None else terms
 
 
 class Gram(NamedTuple):
@@ -51,18 +68,36 @@ class Gram(NamedTuple):
         width = 256 if self.has_long_points or jax.default_backend() != "cpu" else 64
         return multiply_sparse(self.kernel, self.rows, self.cols, v, width=width, only=only)
 
+    def times_shuffled(self, v: jax.Array, only: Any) -> jax.Array:
+        cols, v = shuffled((self.cols, v), self.mesh)
+        return self._replace(cols=cols).times(v, only)
+
+    def exact_band(self, indices: Any) -> jax.Array:
+        """`band` with every distance from differences, which is slow but does not cancel."""
+
+        def is_vectors(node: Any) -> bool:
+            return isinstance(node, Vectors)
+
+        rows, cols = jax.tree.map(
+            lambda node: node.replace(centered=None, norms=None) if is_vectors(node) else node,
+            (gather_rows(self.mesh, self.rows, indices), self.cols),
+            is_leaf=is_vectors,
+        )
+        return self.kernel._block(rows, cols)
+
     def times_part(self, part: "Gram", v: jax.Array, only: Any) -> jax.Array:
         """`times` for a v that has entries for the points of `part` alone."""
-        norms = part.cols.norms if isinstance(part.cols, Vectors) else None
+        cols, v = shuffled((part.cols, v))
+        norms = cols.norms if isinstance(cols, Vectors) else None
         if norms is None or jax.default_backend() != "cpu":
-            return self._replace(cols=part.cols).times(v, only)
+            return self._replace(cols=cols).times(v, only)
         # Points far from the rest need guarded distances. In the last group, they slow it alone.
-        order = jnp.argsort(jnp.where(v != 0, jnp.nan_to_num(norms), jnp.inf))
+        order = jnp.argsort(jnp.where(v != 0, jnp.nan_to_num(norms).clip(_NEAR), jnp.inf))
         order = jnp.where(v[order] != 0, order, -1)
 
         def add_group(i: jax.Array, total: jax.Array) -> jax.Array:
             group = slice_rows(order, i * _GROUP, _GROUP)
-            columns = self._replace(cols=rows_at(part.cols, jnp.where(group < 0, group[0], group)))
+            columns = self._replace(cols=rows_at(cols, jnp.where(group < 0, group[0], group)))
             return total + columns.times(jnp.where(group < 0, 0, rows_at(v, group)), only)
 
         n_groups = n_blocks(jnp.sum(v != 0), _GROUP)

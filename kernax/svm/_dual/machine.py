@@ -11,10 +11,11 @@ from kernax._core.distances import safe_sqrt
 from kernax._core.implicit import is_differentiated
 from kernax._core.record import Record, data, static
 from kernax._core.status import Info, make_info
+from kernax.svm._dual.audit import scores_hold
 from kernax.svm._dual.derivative import differentiable
 from kernax.svm._dual.gram import Gram
 from kernax.svm._dual.problem import Problem
-from kernax.svm._dual.solver import solve
+from kernax.svm._dual.solver import Solution, solve
 
 
 class Limits(Record):
@@ -23,6 +24,8 @@ class Limits(Record):
     valid: Any = data()
     progress: str | None = static()
     """The name of the progress bar, if there is one."""
+    sums_by_class: bool = static(default=False)
+    """Whether the model will add up each class's terms apart, so that they cancel only then."""
 
 
 class Machine(NamedTuple):
@@ -42,8 +45,9 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
     differentiated = is_differentiated((probe, problem))
     tol = jnp.where(differentiated, tight, limits.tol)
     max_steps = jnp.where(limits.valid, limits.max_steps, 0)
-    solution = solve_apart(
-        lambda: solve(
+
+    def solve_and_audit() -> tuple[Solution, jax.Array]:
+        found = solve(
             gram,
             problem,
             start,
@@ -52,8 +56,10 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
             score_all=differentiated,
             progress=limits.progress,
         )
-    )
-    beta, scores, gap, rounding, steps = differentiable(gram, problem, solution)
+        return found, scores_hold(gram, problem, found, limits.tol, by_class=limits.sums_by_class)
+
+    solution, sound = solve_apart(solve_and_audit)
+    beta, scores, gap, rounding, _, steps = differentiable(gram, problem, solution)
 
     thresholds = problem.thresholds(beta, scores)
     epsilon = 0 if problem.epsilon is None else problem.epsilon
@@ -65,7 +71,7 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
     primal += sum(b * total for b, total in zip(thresholds, problem.totals, strict=False))
     slacks = jnp.where(problem.upper > 0, over, 0) + jnp.where(problem.lower < 0, under, 0)
 
-    converged = (gap <= limits.tol) & (rounding <= 4 * limits.tol)
+    converged = (gap <= limits.tol) & (rounding <= 4 * limits.tol) & sound
     info = make_info(
         valid=limits.valid & jnp.isfinite(scores).all(),
         converged=converged,

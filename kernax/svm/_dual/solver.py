@@ -1,4 +1,4 @@
-"""The loop around SMO, in memory linear in n. It alone decides that a problem is solved.
+"""The loop around SMO, in memory linear in n. It alone decides when to stop.
 
 There are three levels. A large problem is solved a part at a time (`parts`), a part or a smaller
 problem a working set at a time (`working_sets`), and a working set a pair at a time (`smo`). The
@@ -33,6 +33,7 @@ class Solution(NamedTuple):
     scores: jax.Array  # t - Kβ
     gap: jax.Array  # the largest violation, in the unit of the answer
     rounding: jax.Array  # an estimate of the scores' error, in the same unit
+    unit: jax.Array
     steps: jax.Array
 
 
@@ -41,7 +42,7 @@ class _Search(NamedTuple):
     iterate: Iterate  # one round further
     cache: RowCache
     peak: jax.Array  # the largest size of the terms that have gone into the scores
-    patience: jax.Array  # the rounds left for a gap that may be nothing but rounding
+    patience: jax.Array  # the rounds left, counted from when the gap may be nothing but rounding
     going: jax.Array
 
 
@@ -68,6 +69,7 @@ def solve(
     cache, scored = _room_for(gram, whole), None if whole else marked_first(live | score_all)
     size, zero = len(cache.matrix), jnp.zeros((), dtype)
     squares = jnp.abs(gram.diagonal) * jnp.where(live, jnp.abs(gram.diagonal), 0).max()
+    patience = jnp.int32(16 + 8 * n // size)
 
     def terms(beta: jax.Array) -> jax.Array:
         """Each term of Kβ is rounded by itself, so their errors add in quadrature."""
@@ -101,18 +103,19 @@ def solve(
         # Changes in the last place alone could go on for ever.
         going = jnp.any(jnp.abs(end.beta - beta) > eps * jnp.abs(beta))
         unit = jnp.where(live.any(), unit, 1) if problem.relative else unit
-        found = Solution(beta, scores, gap / unit, rounding / unit, end.steps)
-        return _Search(found, end, cache, peak, state.patience - (gap < 4 * rounding), going)
+        found = Solution(beta, scores, gap / unit, rounding / unit, zero + unit, end.steps)
+        stalling = (gap < 4 * rounding) | (state.patience < patience)
+        return _Search(found, end, cache, peak, state.patience - stalling, going)
 
     def search(beta: jax.Array, scores: jax.Array, steps: Any, cache: RowCache) -> _Search:
-        found, patience = Solution(beta, scores, zero, zero, steps), jnp.int32(16 + 8 * n // size)
+        found = Solution(beta, scores, zero, zero, zero, steps)
         first = _Search(found, Iterate(beta, scores, steps), cache, zero, patience, jnp.bool_(True))
         return jax.lax.while_loop(lambda state: state.going, one_round, first)
 
     def search_anew(carry: tuple[Solution, RowCache, Any]) -> tuple[Solution, RowCache, Any]:
         last, cache, _ = carry
         beta = problem.feasible(last.beta)
-        product = cache.times(beta) if cache.known is None else gram.times(beta, scored)
+        product = cache.times(beta) if cache.known is None else gram.times_shuffled(beta, scored)
         end = search(beta, problem.targets - product, last.steps, cache)
         # If β has shrunk, the scores and the sums carry the larger one's rounding.
         return end.found, end.cache, end.peak > 2 * terms(end.found.beta)
@@ -120,7 +123,7 @@ def solve(
     if start is None:
         found = search(jnp.zeros(n, dtype), problem.targets, jnp.int32(0), cache).found
     else:
-        found = Solution(start, problem.targets, zero, zero, jnp.int32(0))
+        found = Solution(start, problem.targets, zero, zero, zero, jnp.int32(0))
         found = jax.lax.while_loop(lambda carry: carry[2], search_anew, (found, cache, True))[0]
     return found._replace(beta=found.beta[:given], scores=found.scores[:given])
 
