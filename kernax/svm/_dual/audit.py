@@ -34,7 +34,7 @@ def scores_hold(
         sizes = jnp.pad(jnp.abs(beta), (0, -len(beta) % _PROBES)).reshape(_PROBES, -1)
         rows = sizes.argmax(axis=1) + sizes.shape[1] * np.arange(_PROBES)
         rows = jnp.minimum(rows, len(beta) - 1)
-        terms = shuffled(gram.exact_band(rows).T * beta[:, None], gram.mesh)
+        terms = shuffled(gram.exact_columns(rows) * beta[:, None], gram.mesh)
         errors = jnp.abs((problem.targets - found.scores)[rows] - terms.sum(axis=0))
         if by_class:
             errors = jnp.maximum(errors, jnp.finfo(beta.dtype).eps * jnp.abs(terms).sum(axis=0))

@@ -13,7 +13,7 @@ from kernax._core.distances import Vectors, without_needless_guards
 from kernax._core.mesh import gather_rows
 from kernax._core.points import count, point_size, rows_at
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply_sparse
+from kernax.kernels._products import dense, multiply_sparse
 from kernax.kernels._sharded import mesh_of
 
 # The columns that share a decision on whether distances need guards.
@@ -72,18 +72,18 @@ class Gram(NamedTuple):
         cols, v = shuffled((self.cols, v), self.mesh)
         return self._replace(cols=cols).times(v, only)
 
-    def exact_band(self, indices: Any) -> jax.Array:
-        """`band` with every distance from differences, which is slow but does not cancel."""
+    def exact_columns(self, indices: Any) -> jax.Array:
+        """The columns at `indices`, with distances from differences, which do not cancel."""
 
         def is_vectors(node: Any) -> bool:
             return isinstance(node, Vectors)
 
         rows, cols = jax.tree.map(
             lambda node: node.replace(centered=None, norms=None) if is_vectors(node) else node,
-            (gather_rows(self.mesh, self.rows, indices), self.cols),
+            (self.rows, gather_rows(self.mesh, self.cols, indices)),
             is_leaf=is_vectors,
         )
-        return self.kernel._block(rows, cols)
+        return dense(self.kernel, rows, cols)
 
     def times_part(self, part: "Gram", v: jax.Array, only: Any) -> jax.Array:
         """`times` for a v that has entries for the points of `part` alone."""
