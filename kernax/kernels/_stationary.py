@@ -5,10 +5,13 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
+from kernax._core.blocks import n_blocks
 from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.distances import (
+    Vectors,
     manhattan_distances,
     prepare_vectors,
     safe_sqrt,
@@ -16,9 +19,11 @@ from kernax._core.distances import (
     sum_over_features,
 )
 from kernax._core.exponential import power_of_two
-from kernax._core.points import Points, as_matrix
+from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import positive, static
 from kernax.kernels._kernel import BlockKernel, ones_for
+
+_STRIPS = 4
 
 
 def per_feature(name: str, value: Any, n_features: int) -> jax.Array:
@@ -57,6 +62,27 @@ class Radial(BlockKernel):
     def _block(self, rows: Any, cols: Any) -> jax.Array:
         return self._profile(squared_distances(rows, cols, self._scale(rows.n_features)))
 
+    def _stored_profile(self, squared: jax.Array) -> jax.Array:
+        """`_profile` on a CPU, for values that are stored before they are summed."""
+        return self._profile(squared)
+
+    def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
+        few = isinstance(rows, Vectors) and rows.centered is None
+        large = count(rows) >= 64 and count(rows) * len(v) >= 2**16  # Strips compile for longer.
+        if not (few and large and v.ndim == 1 and jax.default_backend() == "cpu"):
+            return super()._block_times(rows, cols, v)
+        # With few features the whole formula is one vectorised loop, if it does not end in a sum
+        # over an axis. So it adds up strips of the tile, and a product sums what is left.
+        size, scale = n_blocks(len(v), _STRIPS), self._scale(rows.n_features)
+        padded = jnp.pad(v, (0, _STRIPS * size - len(v))), rows_at(cols, np.arange(_STRIPS * size))
+        rows = rows.replace(raw=jax.lax.optimization_barrier(rows.raw.T).T)  # Feature by feature.
+
+        def strip(i: int) -> jax.Array:
+            weights, some = jax.tree.map(lambda leaf: leaf[i * size : (i + 1) * size], padded)
+            return weights[:, None] * self._stored_profile(squared_distances(some, rows, scale))
+
+        return jnp.ones(size, v.dtype) @ sum(map(strip, range(1, _STRIPS)), strip(0))
+
     def _diagonal(self, x: Points) -> jax.Array:
         self._scale(as_matrix(x).shape[1])  # Refuses a lengthscale of the wrong shape.
         return ones_for(x)
@@ -79,11 +105,16 @@ class Gaussian(Radial):
     def _profile(self, squared: jax.Array) -> jax.Array:
         return jnp.exp(-0.5 * squared)
 
+    def _stored_profile(self, squared: jax.Array) -> jax.Array:
+        if float_dtype() != jnp.float32:
+            return self._profile(squared)
+        return power_of_two(squared * (-0.5 / math.log(2)))
+
     def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
-        if rows.centered is None or float_dtype() != jnp.float32 or jax.default_backend() != "cpu":
+        stored = v.ndim > 1 or (rows.centered is not None and float_dtype() == jnp.float32)
+        if not stored or jax.default_backend() != "cpu":
             return super()._block_times(rows, cols, v)
-        squared = squared_distances(rows, cols, self._scale(rows.n_features))
-        return power_of_two(squared * (-0.5 / math.log(2))) @ v
+        return self._stored_profile(squared_distances(rows, cols, self._scale(rows.n_features))) @ v
 
 
 class Laplacian(Radial):

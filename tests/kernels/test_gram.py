@@ -29,6 +29,7 @@ def sample(d, layout="plain"):
     [
         (k.Gaussian(), lambda r: np.exp(-(r**2) / 2), 2),
         (k.Gaussian(), lambda r: np.exp(-(r**2) / 2), 12),
+        (k.Laplacian(), lambda r: np.exp(-r), 3),
         (k.Laplacian(), lambda r: np.exp(-r), 12),
         (Cauchy(), lambda r: 1 / (1 + r**2), 12),
     ],
