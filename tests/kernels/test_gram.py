@@ -42,8 +42,9 @@ def test_many_tiles_far_from_the_origin(kernel, profile, d, layout):
     assert_allclose(kx.gram_matvec(kernel, x, y, v[:, 0]), matrix @ v[:, 0], rtol=1e-5)
 
 
-def test_gradients_of_the_product_across_tiles():
-    x, y, v = sample(12)
+@pytest.mark.parametrize("d", [3, 12])
+def test_gradients_of_the_product_across_tiles(d):
+    x, y, v = sample(d)
     squared = cdist(x, y, "sqeuclidean")
     matrix = np.exp(-squared / 2)
     total = jax.grad(lambda kernel, x, v: kx.gram_matvec(kernel, x, y, v).sum(), (0, 1, 2))
