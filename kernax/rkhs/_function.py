@@ -16,6 +16,7 @@ from kernax._core.points import Points, as_points, count, finite_rows
 from kernax._core.record import Record, data
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
+from kernax._core.summation import shuffled
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel, is_built_in
 from kernax.kernels._products import multiply, multiply_sparse
@@ -135,7 +136,8 @@ def evaluate(
     kernel, coefficients = sharded(f.kernel, mesh), f.coefficients
     if not count(x) or not count(f.points):
         return jnp.zeros((count(x), *coefficients.shape[1:]), coefficients.dtype), True
-    rows, cols = kernel._prepare(x, f.points)
+    points, coefficients = shuffled((f.points, coefficients), mesh)
+    rows, cols = kernel._prepare(x, points)
     if skip_zeros:
         values = multiply_sparse(kernel, rows, cols, coefficients, width=tile_shape()[0] // 2)
     else:

@@ -21,7 +21,6 @@ from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, evaluate, is_eager
 from kernax.svm import _one_vs_one
-from kernax.svm._dual.gram import shuffled
 
 
 class Model(Record):
@@ -190,8 +189,6 @@ def _outputs(
         return model._finish(decisions, output), sound
 
     if model._labels is None:
-        points, coefficients = shuffled((expansion.points, expansion.coefficients), mesh)
-        expansion = expansion.replace(points=points, coefficients=coefficients)
         values, sound = finish(evaluate(expansion, x, finite, skip_zeros, mesh)[0])
     elif not count(x) or not count(expansion.points):
         values, sound = finish(jnp.zeros((count(x), len(model._offset))))

@@ -65,6 +65,7 @@ def test_optimality_on_sorted_rows(case):
     assert np.max((scores - np.where(beta > -slack, 1, -1) * epsilon)[beta < upper - slack]) < 3e-3
     assert np.min((scores - np.where(beta > slack, 1, -1) * epsilon)[beta > lower + slack]) > -3e-3
     np.testing.assert_allclose(model.decision_function(x), decisions, atol=6e-3)
+    np.testing.assert_allclose(model.function(x) + model.intercept, decisions, atol=6e-3)
     if name == "nu_svr":
         np.testing.assert_allclose(np.abs(beta).sum(), 0.6 * upper.sum(), rtol=1e-4)
 

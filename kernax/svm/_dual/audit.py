@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax.svm._dual.gram import Gram, shuffled
+from kernax._core.summation import shuffled
+from kernax.svm._dual.gram import Gram
 from kernax.svm._dual.problem import Problem
 from kernax.svm._dual.solver import Solution
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from kernax._core.blocks import n_blocks
 from kernax._core.compile import as_one_routine
 from kernax._core.select import at
+from kernax._core.summation import mixed_order
 from kernax.kernels._products import whole_matrix
-from kernax.svm._dual.gram import Gram, mixed_order
+from kernax.svm._dual.gram import Gram
 
 _GROUP = 64
 

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import n_blocks, slice_rows
 from kernax._core.distances import Vectors, without_needless_guards
 from kernax._core.mesh import gather_rows
-from kernax._core.points import count, point_size, rows_at
+from kernax._core.points import point_size, rows_at
+from kernax._core.summation import shuffled
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._products import dense, multiply_sparse
 from kernax.kernels._sharded import mesh_of
@@ -20,20 +20,6 @@ from kernax.kernels._sharded import mesh_of
 _GROUP = 256
 # A point whose scaled squared norm is below this needs none.
 _NEAR = 64
-
-
-def mixed_order(n: int) -> np.ndarray:
-    """An order for the terms of a kernel sum, in which each run of rows is spread evenly.
-
-    Over rows that are sorted by class, the sum grows a thousandfold before it cancels, and so does
-    its rounding error.
-    """
-    return np.argsort(np.arange(n) * (1 + 5**0.5) / 2 % 1).astype(np.int32)
-
-
-def shuffled(terms: PyTree, mesh: Mesh | None = None) -> PyTree:
-    """The rows of `terms` in `mixed_order`, unless a mesh divides them."""
-    return rows_at(terms, mixed_order(count(terms))) if mesh is None else terms
 
 
 class Gram(NamedTuple):
