@@ -1,5 +1,6 @@
 """Fixtures for the tests and the doctests."""
 
+import contextlib
 import gc
 import itertools
 import os
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import kernax as kx
+from tests import emulation
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -25,6 +27,7 @@ _started = itertools.count()
 def pytest_addoption(parser):
     parser.addoption("--optimized", action="store_true", help="compile every test as users do")
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--noisy", action="store_true", help="round as badly as an accelerator may")
 
 
 def pytest_configure(config):
@@ -75,6 +78,13 @@ def _compile_quickly(request):
     full = "dataset" in request.fixturenames or request.node.get_closest_marker("optimized")
     full = full or request.config.getoption("--optimized")
     jax.config.update("jax_disable_most_optimizations", not full)
+
+
+@pytest.fixture(autouse=True)
+def _arithmetic(request):
+    noisy = request.config.getoption("--noisy") or request.node.get_closest_marker("noisy")
+    with emulation.noisy() if noisy else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture

@@ -5,14 +5,11 @@ every step. These reductions give one value for the whole batch instead, so they
 where doing more than a member needs is harmless.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.extend
 import jax.numpy as jnp
-
-T = TypeVar("T")
 
 
 @jax.custom_batching.custom_vmap
@@ -48,25 +45,3 @@ def _broadcast(size: int, batched: Any, tree: Any, others: Any) -> tuple[Any, An
 
     tree = batched_like(jax.tree.map(spread, tree, batched[0]), others)
     return tree, jax.tree.map(lambda _: True, tree)
-
-
-def solve_apart(solver: Callable[[], T]) -> T:
-    """`solver()`, cut off from every derivative, and run member by member under `vmap` on a CPU.
-
-    In lockstep all members would take as many steps as the slowest, which only the width of an
-    accelerator repays.
-    """
-    # Tracing turns whatever the solver closes over into arguments, even within a user's kernel.
-    program, shapes = jax.make_jaxpr(solver, return_shape=True)()
-    constants = jax.lax.stop_gradient(list(program.consts))
-
-    def given(*constants: Any) -> list[Any]:
-        return jax.extend.core.jaxpr_as_fun(jax.extend.core.ClosedJaxpr(program.jaxpr, constants))()
-
-    if jax.default_backend() == "cpu":
-        # Traced anew, since the batching rule outlives this call and must hold no tracer.
-        run = jax.extend.core.jaxpr_as_fun(jax.make_jaxpr(given)(*constants))
-        results = jax.custom_batching.sequential_vmap(lambda inputs: run(*inputs))(constants)
-    else:
-        results = given(*constants)
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -16,13 +16,6 @@ CACHE_BYTES = 2**28
 """The most that a matrix-free method may keep of a Gram matrix."""
 
 
-def tile_shape() -> tuple[int, int]:
-    """The rows and columns of pairwise values to hold at once."""
-    # On a CPU the tile stays in the second-level cache, and from 256 × 1024 to 1024 × 2048 the
-    # speed is the same. An accelerator pays for each step of a loop, so it takes few.
-    return (512, 1024) if jax.default_backend() == "cpu" else (4096, 8192)
-
-
 def n_blocks(n: Any, size: int) -> Any:
     return (n + size - 1) // size
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.choice import backend
 from kernax._core.arrays import PyTree, any_traced, float_dtype, is_tracing
 from kernax._core.blocks import n_blocks
 from kernax._core.compile import exact_products
@@ -59,7 +60,7 @@ def map_runs(
     if mesh is not None:
         return _on_mesh(block, options, size, steps, mesh, shared, runs)
     n_runs = len(jax.tree.leaves(runs)[0])
-    if jax.default_backend() != "cpu":
+    if backend().plain:
         return _in_blocks(block, options, min(n_runs, max(1, 2**30 // size)), shared, runs)
     widest = min(max(1, _CACHE_BYTES // size), _WIDEST)
     if any_traced((shared, runs)) or is_tracing():

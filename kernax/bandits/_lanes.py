@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
+from kernax._backend.choice import backend
 from kernax._core.arrays import PyTree
 from kernax.bandits._rewrites import SMALL, is_small, rewrite
 
@@ -179,7 +180,7 @@ class _Lanes:
         """
         chosen = [i for i, x in enumerate(operands) if isinstance(x, _Batch) and _is_plain(x.array)]
         arrays = [operands[i].array for i in chosen]
-        if arrays and jax.default_backend() == "cpu":
+        if arrays and not backend().plain:
             arrays = lax.cond(
                 self.step >= 0,
                 lambda: arrays,

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
+from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.arrays import PyTree
-from kernax._core.compile import as_one_routine
 from kernax.bandits._lanes import ELEMENTWISE
 from kernax.bandits._rewrites import SMALL
 

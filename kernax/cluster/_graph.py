@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_real, float_dtype, namespace, on_host
-from kernax._core.blocks import map_blocks, require_room, tile_shape
+from kernax._core.blocks import map_blocks, require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, rows_at

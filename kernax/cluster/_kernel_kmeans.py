@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import tile_shape
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.batching import solve_apart
 from kernax._core.blocks import n_blocks, require_room
 from kernax._core.checks import require_choice
 from kernax._core.compile import compiled

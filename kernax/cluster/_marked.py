@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.choice import backend
+from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.batching import batch_max
 from kernax._core.blocks import n_blocks
-from kernax._core.compile import as_one_routine
 from kernax._core.select import at, marked_first
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class Marked(NamedTuple):
 
 def find_marked(mask: jax.Array) -> Marked:
     """On a CPU it cannot be batched, so call it within `solve_apart`."""
-    if jax.default_backend() != "cpu":
+    if backend().plain:
         return Marked(*marked_first(mask))
 
     # A running sum and a scatter over all rows would cost as much as the work that is skipped.

@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.distances import (
+from kernax._backend.arithmetic import safe_sqrt
+from kernax._backend.distances import (
     Vectors,
     manhattan_distances,
     prepare_vectors,
-    safe_sqrt,
     squared_distances,
 )
+from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
+from kernax._core.checks import Checks
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data, static
 from kernax._core.weights import as_weights

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import sum_over_features
+from kernax._backend.sizes import tile_area
 from kernax._core.batching import batch_any
-from kernax._core.blocks import even_size, map_blocks, n_blocks, slice_rows, tile_shape
-from kernax._core.distances import sum_over_features
+from kernax._core.blocks import even_size, map_blocks, n_blocks, slice_rows
 from kernax._core.points import rows_at
 from kernax._core.select import at
 
@@ -73,7 +74,7 @@ def two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
 
 def scan_size(d: int, k: int) -> int:
     """How many points to hold against `k` centres at once."""
-    area = int(np.prod(tile_shape()))
+    area = tile_area()
     return max(256, min(area // 64, area // d, area if d <= FEW_FEATURES else 4 * area // k))
 
 
@@ -177,4 +178,4 @@ def distances_to(x: jax.Array, point: jax.Array) -> jax.Array:
 
 def pass_size(x: jax.Array) -> int:
     """How many points to hold at once where the work on each is O(d)."""
-    return even_size(len(x), max(256, int(np.prod(tile_shape())) // x.shape[1]))
+    return even_size(len(x), max(256, tile_area() // x.shape[1]))

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import prepare_vectors, squared_distances, sum_over_features
+from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.batching import batch_any
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.distances import prepare_vectors, squared_distances, sum_over_features
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import data
 from kernax.cluster._graph import Graph
@@ -144,7 +145,7 @@ def _search(
 
     if cols.centered is not None:  # [a, 1]·[2b, -‖b‖²] orders the b as their distance to a does.
         right = jnp.vstack([2 * cols.centered.T, -barred - cols.norms])
-    found, reach = map_blocks(band, (rows, selves), max(16, 4 * int(np.prod(tile_shape())) // n))
+    found, reach = map_blocks(band, (rows, selves), max(16, 4 * tile_area() // n))
     return jnp.minimum(found, n - 1).T, reach
 
 

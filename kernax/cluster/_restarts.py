@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from kernax._core.batching import solve_apart
+from kernax._backend.loops import solve_apart
 
 T = TypeVar("T")
 

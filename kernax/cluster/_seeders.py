@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import prepare_vectors, squared_distances
+from kernax._backend.sizes import tile_shape
 from kernax._core.batching import batch_any
-from kernax._core.blocks import map_blocks, tile_shape
-from kernax._core.distances import prepare_vectors, squared_distances
+from kernax._core.blocks import map_blocks
 from kernax._core.points import rows_at
 from kernax._core.sampling import draw, draw_distinct, pick, uniforms_for
 from kernax._core.select import at

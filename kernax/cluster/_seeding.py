@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, any_traced, as_key
-from kernax._core.batching import solve_apart
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.choice import backend
+from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.blocks import n_blocks, split_blocks, sum_blocks
-from kernax._core.compile import as_one_routine
 from kernax._core.points import rows_at
 from kernax._core.select import at
 from kernax.cluster._marked import Marked, fold_marked
@@ -60,7 +61,7 @@ def marked_sums(
     x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array, marked: Marked
 ) -> Sums:
     """The `Sums` of the marked rows, at their cost alone. It has no derivative."""
-    if jax.default_backend() == "cpu":
+    if not backend().plain:
         return as_one_routine(_row_by_row, x, weights, centers, labels, marked)
 
     def add_block(sums: Sums, rows: jax.Array) -> Sums:

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, n_blocks, tile_shape
+from kernax._core.blocks import map_blocks, n_blocks
 from kernax._core.points import Points, rows_at
 from kernax._core.select import at
 from kernax.cluster._nearest import TwoSmallest, two_smallest

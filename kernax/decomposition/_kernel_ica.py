@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
-from kernax._core.batching import solve_apart
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, as_points, count

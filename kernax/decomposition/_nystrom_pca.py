@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import require_room, split_blocks, sum_blocks, tile_shape
+from kernax._core.blocks import require_room, split_blocks, sum_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._backend.sizes import tile_area
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax.decomposition._descent import local_minimum
@@ -92,7 +93,7 @@ def preimages(
         found = local_minimum(half_squared_distance, start, curvature, tol=tol, max_steps=max_steps)
         return found.point, found.residual
 
-    size = max(8, int(np.prod(tile_shape())) // max(matrix.shape))
+    size = max(8, tile_area() // max(matrix.shape))
     found, residuals = map_blocks(solve, coordinates, size)
     return shaped(found * jnp.where(residuals <= tol, 1, jnp.nan)[:, None]), residuals
 
@@ -113,7 +114,7 @@ def _metric(kernel: Kernel, shaped: Callable[[jax.Array], Points], z: jax.Array)
         return jax.jvp(slope, (point,), (unit,))[1]
 
     table = jax.vmap(jax.vmap(along, (None, 0)), (0, None))
-    size = max(1, int(np.prod(tile_shape())) // z.size)
+    size = max(1, tile_area() // z.size)
     return map_blocks(lambda features: table(features, z), jnp.arange(z.shape[1]), size).T
 
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree, as_real, float_dtype, namespace, on_host
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.points import (
     Points,

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.batching import solve_apart
 from kernax._core.compile import exact_products
 
 Evaluation = Callable[[jax.Array, PyTree], jax.Array]

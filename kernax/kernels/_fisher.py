@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype
-from kernax._core.blocks import map_blocks, split_blocks, sum_blocks, tile_shape
+from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.arrays import ArrayLike, PyTree, as_array, float_dtype
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_points, count, is_encoded, require_alike
@@ -65,7 +66,7 @@ class Kernel(Record):
         pairs = jax.vmap(jax.vmap(pair, (None, 0)), (0, None))
         # The formula may hold an intermediate as large as a point for every pair.
         numbers = sum(leaf.size for leaf in jax.tree.leaves(cols))
-        size = max(1, 8 * int(np.prod(tile_shape())) // max(1, numbers))
+        size = max(1, 8 * tile_area() // max(1, numbers))
         return map_blocks(lambda block: pairs(block, cols), rows, size)
 
     def _block_times(self, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:

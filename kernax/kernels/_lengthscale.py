@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import prepare_vectors, squared_distances
+from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike, is_traced
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.distances import prepare_vectors, squared_distances
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows
@@ -55,7 +56,7 @@ def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
             below = jax.lax.map(lambda top: jnp.sum(counted * (bits < top), axis=1), limits.ravel())
             return below.T
 
-        per_row = map_blocks(of_rows, rows, max(16, int(np.prod(tile_shape())) // len(x)))
+        per_row = map_blocks(of_rows, rows, max(16, tile_area() // len(x)))
         return (weights @ per_row).reshape(limits.shape)
 
     half = pairs_below(jnp.full(1, np.iinfo(integer).max, integer))[0] / 2

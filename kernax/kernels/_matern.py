@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.checks import Checks
-from kernax._core.distances import safe_sqrt
 from kernax._core.record import static
 from kernax.kernels._stationary import Radial
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from kernax._backend.distances import Vectors, without_needless_guards
+from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.batching import batch_max
 from kernax._core.blocks import (
@@ -22,9 +23,7 @@ from kernax._core.blocks import (
     slice_rows,
     split_blocks,
     sum_blocks,
-    tile_shape,
 )
-from kernax._core.distances import Vectors, without_needless_guards
 from kernax._core.mesh import map_shards, sum_over_shards
 from kernax._core.points import Points, count, rows_at
 from kernax._core.select import marked_first
@@ -107,7 +106,7 @@ def multiply_sparse(
         return sum_over_shards(mesh, on_share, (rows, marks), cols, v, unsharded(kernel))
     width = even_size(n, width)
     # Short bands waste little on a few wanted rows.
-    height = even_size(m, int(np.prod(tile_shape())) // width // (1 if only is None else 4))
+    height = even_size(m, tile_area() // width // (1 if only is None else 4))
     order, n_used = marked_first(jnp.any(v.reshape(n, -1) != 0, axis=1))
     v, order = split_blocks(rows_at(v, order), width, zeros=True), split_blocks(order, width)
     n_tiles = n_blocks(batch_max(n_used), order.shape[1])

@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_real, float_dtype
-from kernax._core.blocks import n_blocks
-from kernax._core.checks import Checks, require_choice, require_scalar
-from kernax._core.distances import (
+from kernax._backend.arithmetic import safe_sqrt
+from kernax._backend.choice import backend
+from kernax._backend.cpu.exponential import power_of_two
+from kernax._backend.distances import (
     Vectors,
     manhattan_distances,
     prepare_vectors,
-    safe_sqrt,
     squared_distances,
     sum_over_features,
 )
-from kernax._core.exponential import power_of_two
+from kernax._core.arrays import ArrayLike, as_real, float_dtype
+from kernax._core.blocks import n_blocks
+from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import positive, static
 from kernax.kernels._kernel import BlockKernel, ones_for
@@ -69,7 +70,7 @@ class Radial(BlockKernel):
     def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
         few = isinstance(rows, Vectors) and rows.centered is None
         large = count(rows) >= 64 and count(rows) * len(v) >= 2**16  # Strips compile for longer.
-        if not (few and large and v.ndim == 1 and jax.default_backend() == "cpu"):
+        if not (few and large and v.ndim == 1 and not backend().plain):
             return super()._block_times(rows, cols, v)
         # With few features the whole formula is one vectorised loop, if it does not end in a sum
         # over an axis. So it adds up strips of the tile, and a product sums what is left.
@@ -112,7 +113,7 @@ class Gaussian(Radial):
 
     def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
         stored = v.ndim > 1 or (rows.centered is not None and float_dtype() == jnp.float32)
-        if not stored or jax.default_backend() != "cpu":
+        if not stored or backend().plain:
             return super()._block_times(rows, cols, v)
         return self._stored_profile(squared_distances(rows, cols, self._scale(rows.n_features))) @ v
 

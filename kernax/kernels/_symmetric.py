@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import Vectors, without_needless_guards
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.blocks import CACHE_BYTES, even_size, split_blocks, tile_shape
-from kernax._core.distances import Vectors, without_needless_guards
+from kernax._core.blocks import CACHE_BYTES, even_size, split_blocks
 from kernax._core.points import count, rows_at
 from kernax._core.select import at
 from kernax.kernels._kernel import Kernel

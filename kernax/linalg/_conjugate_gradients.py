@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
-from kernax._core.batching import solve_apart
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution

@@ -9,8 +9,8 @@ import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.sharding import Mesh
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
-from kernax._core.batching import solve_apart
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled, exact_products
 from kernax._core.implicit import with_derivative_of

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from kernax._backend.distances import without_needless_guards
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, split_blocks, sum_blocks, tile_shape
-from kernax._core.distances import without_needless_guards
+from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.mesh import axes_of, gather_rows, map_shards
 from kernax._core.points import count
 from kernax._core.sampling import hashed_noise

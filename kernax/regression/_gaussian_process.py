@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.distances import safe_sqrt
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_points, count
 from kernax._core.record import Record, data

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import is_traced
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.compile import exact_products
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.batching import solve_apart
+from kernax._backend.loops import solve_apart
 from kernax._core.implicit import implicit_root
 from kernax.linalg._cholesky import Factorization, factorize
 

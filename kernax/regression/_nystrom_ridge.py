@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
-from kernax._core.batching import solve_apart
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
 from kernax._core.compile import compiled

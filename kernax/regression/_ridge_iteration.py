@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import float_dtype
-from kernax._core.batching import solve_apart
 from kernax._core.blocks import CACHE_BYTES
 from kernax._core.mesh import gather_rows
 from kernax._core.status import Info

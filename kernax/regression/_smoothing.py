@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike, is_traced
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
@@ -112,7 +112,7 @@ def _predict(model: Smoother, x: Points, finite: Any) -> tuple[jax.Array, jax.Ar
     m, n, outputs = count(x), len(model.weights), model.targets.shape[1:]
     if not m:
         return jnp.zeros((0, *outputs), model.targets.dtype), jnp.int32(0)
-    kernel, y, area = model.kernel, model.targets.reshape(n, -1), int(np.prod(tile_shape()))
+    kernel, y, area = model.kernel, model.targets.reshape(n, -1), tile_area()
     rows, cols = kernel._prepare(x, model.points)
 
     if model.degree == 0:

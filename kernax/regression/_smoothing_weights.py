@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import safe_sqrt
+from kernax._backend.distances import manhattan_distances, squared_distances
 from kernax._core.arrays import PyTree
-from kernax._core.distances import manhattan_distances, safe_sqrt, squared_distances
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian, Laplacian

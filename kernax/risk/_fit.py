@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.batching import solve_apart
+from kernax._backend.loops import solve_apart
 from kernax._core.compile import compiled
 from kernax._core.implicit import is_differentiated
 from kernax._core.points import Points, rows_at

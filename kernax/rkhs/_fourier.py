@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import as_key, as_size
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
-from kernax._core.distances import safe_sqrt
 from kernax._core.points import Points, as_matrix, as_points, finite_rows, rows_at
 from kernax._core.record import Record, data
 from kernax._core.status import nan_unless, require_finite_result

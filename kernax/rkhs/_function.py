@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
-from kernax._core.blocks import tile_shape
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
-from kernax._core.distances import safe_sqrt
 from kernax._core.points import Points, as_points, require_alike
 from kernax._core.status import nan_unless
 from kernax.kernels._gram import gram_diagonal

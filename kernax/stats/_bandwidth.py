@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from kernax._core.batching import solve_apart
-from kernax._core.distances import Vectors, prepare_vectors, squared_distances
+from kernax._backend.distances import Vectors, prepare_vectors, squared_distances
+from kernax._backend.loops import solve_apart
 from kernax._core.implicit import implicit_solution
 from kernax._core.status import Info, make_info
 from kernax.linalg._columns import subtract_mean

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.distances import safe_sqrt
 from kernax._core.points import Points, as_matrix
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian, Laplacian

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.distances import without_needless_guards
 from kernax._core.arrays import ArrayLike, as_key, as_size, float_dtype
 from kernax._core.blocks import CACHE_BYTES
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
-from kernax._core.distances import without_needless_guards
 from kernax._core.points import Points, count, point_size
 from kernax._core.status import nan_unless
 from kernax.kernels._kernel import Kernel

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import Vectors, squared_distances
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size, is_traced, namespace, on_host
 from kernax._core.batching import batch_any
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
-from kernax._core.distances import Vectors, squared_distances
 from kernax._core.points import (
     Points,
     as_matrix,

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import without_needless_guards
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
-from kernax._core.distances import without_needless_guards
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.status import nan_unless
 from kernax.kernels._algebra import Scaled

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, n_blocks, split_blocks, sum_blocks, tile_shape
+from kernax._core.blocks import map_blocks, n_blocks, split_blocks, sum_blocks
 from kernax._core.points import Points, count, rows_at
 from kernax._core.select import at
 from kernax.kernels._kernel import Kernel

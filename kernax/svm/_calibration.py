@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.loops import solve_apart
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike
-from kernax._core.batching import solve_apart
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution

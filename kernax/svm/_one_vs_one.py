@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import without_needless_guards
+from kernax._backend.sizes import tile_area
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, n_blocks, tile_shape
-from kernax._core.distances import without_needless_guards
+from kernax._core.blocks import map_blocks, n_blocks
 from kernax._core.points import Points, count, rows_at
 from kernax._core.status import nan_unless
 from kernax.rkhs._function import Function
@@ -83,7 +84,7 @@ def map_pair_sums(
             sums = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(owners), add_tile, zero)
             return finish(nan_unless(sound[:, None], (sums[a, :, b] + sums[b, :, a]).T))
 
-        height = max(16, 2 * int(np.prod(tile_shape())) // max(width, k * k))
+        height = max(16, 2 * tile_area() // max(width, k * k))
         return map_blocks(band, (rows, jnp.broadcast_to(finite, count(x))), height)
 
     return without_needless_guards(loop, *kernel._prepare(x, expansion.points))

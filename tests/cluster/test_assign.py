@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from kernax._core.batching import solve_apart
+from kernax._backend.loops import solve_apart
 from kernax._core.sampling import draw, pick
 from kernax.cluster import assign
 from kernax.cluster._marked import find_marked, fold_marked

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from kernax._core.batching import batch_max, solve_apart
+from kernax._backend.cpu.exponential import power_of_two
+from kernax._backend.distances import prepare_vectors, squared_distances
+from kernax._backend.loops import solve_apart
+from kernax._core.batching import batch_max
 from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
-from kernax._core.distances import prepare_vectors, squared_distances
-from kernax._core.exponential import power_of_two
 from kernax._core.implicit import is_differentiated
 from kernax._core.select import marked_first, near_argmax
 

@@ -1,7 +1,4 @@
-"""Every fit lowers for GPUs and TPUs, with the tile sizes and loops that it would use there.
-
-A shape that only this file uses keeps these programs and the CPU's apart in JAX's caches.
-"""
+"""Every fit lowers for GPUs and TPUs, with the tile sizes and loops that it would use there."""
 
 import inspect
 
@@ -16,6 +13,7 @@ from sklearn import svm as peer_svm
 import kernax as kx
 from kernax import bandits, cluster, decomposition, regression, stats, svm
 from tests.devices.helpers import X, Y
+from tests.emulation import using
 
 N = 8300  # More than one tile.
 KEY, KERNEL = jax.random.key(0), kx.kernels.Gaussian(2.0)
@@ -95,8 +93,9 @@ PROGRAMS = {
 
 
 @pytest.fixture(autouse=True)
-def _as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+def _as_on_a_gpu():
+    with using("gpu"):
+        yield
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.batching import solve_apart
 from kernax._core.blocks import map_blocks, n_blocks, require_room
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data, static

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.choice import backend
 from kernax._core.blocks import n_blocks
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ def start_of(ends: jax.Array, row: jax.Array) -> jax.Array:
 
 def running_sum(lengths: jax.Array) -> jax.Array:
     lengths = lengths.astype(np.int32)
-    if jax.default_backend() != "cpu":
+    if backend().plain:
         return jnp.cumsum(lengths, dtype=np.int32)
     # This loop compiles to one small routine, where `cumsum` takes six, and it runs faster too.
     return jax.lax.scan(lambda total, n: (total + n, total + n), jnp.int32(0), lengths)[1]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.blocks import tile_shape
+from kernax._backend.sizes import tile_shape
 from kernax.kernels._counting.ragged import gather
 from kernax.kernels._graphs.encoding import Graphs
 from kernax.kernels._graphs.unions import Packing, Union

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import float_dtype
-from kernax._core.blocks import n_blocks, tile_shape
+from kernax._core.blocks import n_blocks
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax.kernels._counting.bags import CountingKernel, require_bag_room

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.blocks import tile_shape
+from kernax._backend.sizes import tile_shape
 from kernax.kernels._counting.ragged import gather
 from kernax.kernels._graphs.encoding import Graphs
 from kernax.kernels._graphs.unions import Packing, Union

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import tile_area
 from kernax._core.arrays import PyTree, as_size, float_dtype
-from kernax._core.blocks import map_blocks, tile_shape
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import positive, static
@@ -103,7 +104,7 @@ def _features(length: int, decay: jax.Array, points: PyTree) -> jax.Array:
         zeros = [jnp.zeros((n, len(used) ** (p + 1)), decay.dtype) for p in range(length)]
         return jax.lax.fori_loop(np.int32(0), sizes_of(some._lengths).max(), read, zeros)[-1]
 
-    return map_blocks(of_rows, x, max(1, int(np.prod(tile_shape())) // 4 // len(used) ** length))
+    return map_blocks(of_rows, x, max(1, tile_area() // 4 // len(used) ** length))
 
 
 def _all_pairs(length: int, decay: jax.Array, points: tuple[Strings, Strings]) -> jax.Array:
@@ -130,7 +131,7 @@ def _self_pairs(length: int, decay: jax.Array, x: Strings) -> jax.Array:
 
 def _pairs_at_once(length: int, cols: Strings) -> int:
     """Enough to outweigh a loop's step, if their tables fit."""
-    area = int(np.prod(tile_shape()))
+    area = tile_area()
     return max(1, min(area // 256, 16 * area // (length * cols._symbols.low.shape[1])))
 
 

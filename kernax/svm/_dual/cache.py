@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.choice import backend
+from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.blocks import n_blocks
-from kernax._core.compile import as_one_routine
 from kernax._core.select import at
 from kernax._core.summation import mixed_order
 from kernax.kernels._products import whole_matrix
@@ -35,7 +36,7 @@ class RowCache(NamedTuple):
 
     def times(self, v: jax.Array) -> jax.Array:
         """K @ v, for a v that is 0 wherever the row is not known."""
-        if jax.default_backend() != "cpu":
+        if backend().plain:
             return v @ self.matrix
         return as_one_routine(_sum_of_rows, self.matrix, v)
 

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from kernax._backend.choice import backend
+from kernax._backend.distances import Vectors, without_needless_guards
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import n_blocks, slice_rows
-from kernax._core.distances import Vectors, without_needless_guards
 from kernax._core.mesh import gather_rows
 from kernax._core.points import point_size, rows_at
 from kernax._core.summation import shuffled
@@ -51,7 +52,7 @@ class Gram(NamedTuple):
     def times(self, v: jax.Array, only: Any) -> jax.Array:
         """K @ v, in at least the rows `only`, at the cost of v's non-zero entries."""
         # Narrow tiles waste little on padding, but long points need more reuse.
-        width = 256 if self.has_long_points or jax.default_backend() != "cpu" else 64
+        width = 256 if self.has_long_points or backend().plain else 64
         return multiply_sparse(self.kernel, self.rows, self.cols, v, width=width, only=only)
 
     def times_shuffled(self, v: jax.Array, only: Any) -> jax.Array:
@@ -75,7 +76,7 @@ class Gram(NamedTuple):
         """`times` for a v that has entries for the points of `part` alone."""
         cols, v = shuffled((part.cols, v))
         norms = cols.norms if isinstance(cols, Vectors) else None
-        if norms is None or jax.default_backend() != "cpu":
+        if norms is None or backend().plain:
             return self._replace(cols=cols).times(v, only)
         # Points far from the rest need guarded distances. In the last group, they slow it alone.
         order = jnp.argsort(jnp.where(v != 0, jnp.nan_to_num(norms).clip(_NEAR), jnp.inf))

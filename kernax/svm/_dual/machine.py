@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.batching import solve_apart
-from kernax._core.distances import safe_sqrt
+from kernax._backend.arithmetic import safe_sqrt
+from kernax._backend.loops import solve_apart
 from kernax._core.implicit import is_differentiated
 from kernax._core.record import Record, data, static
 from kernax._core.status import Info, make_info

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import jax
+from kernax._backend.choice import backend
 
 
 class Sizes(NamedTuple):
@@ -16,7 +16,7 @@ class Sizes(NamedTuple):
 
 
 def sizes() -> Sizes:
-    if jax.default_backend() == "cpu":
+    if backend().platform == "cpu":
         return Sizes(
             whole=4096, part=2048, dense=2048, single=256, working=64, fetched=64, stripes=64
         )

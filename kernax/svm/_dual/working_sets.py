@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.compile import as_one_routine
+from kernax._backend.choice import backend
+from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.select import at, pack, packed_index
 from kernax.svm._dual.cache import RowCache
 from kernax.svm._dual.gram import Gram
@@ -150,7 +151,7 @@ def _moved(
     iterate: Iterate, matrix: jax.Array, chosen: jax.Array, old: jax.Array, end: Iterate
 ) -> Iterate:
     """`iterate` after the variables `chosen` have gone from `old` to `end.beta`."""
-    if jax.default_backend() != "cpu":
+    if backend().plain:
         places = jnp.where(end.beta != old, chosen, len(matrix))
         scores = iterate.scores + (old - end.beta) @ matrix[chosen]
         return Iterate(iterate.beta.at[places].set(end.beta, mode="drop"), scores, end.steps)

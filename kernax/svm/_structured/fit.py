@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, PyTree, as_key, is_traced
-from kernax._core.batching import solve_apart
 from kernax._core.checks import Checks, require_choice, require_type
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_points, count, rows_at

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
-from kernax._core.blocks import tile_shape
 from kernax._core.points import count
 from kernax._core.record import Record, data, static
 
@@ -99,12 +99,6 @@ def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameter
         return sum(rest, first)
     add = jax.checkpoint(lambda total, f: (total + feature_term(*f), None), prevent_cse=False)
     return jax.lax.scan(add, jnp.zeros((len(x), len(y)), x.dtype), features, unroll=8)[0]
-
-
-def safe_sqrt(squared: jax.Array) -> jax.Array:
-    """A square root whose derivative at 0 is 0."""
-    zero = squared <= 0
-    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
 
 
 def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, cols: PyTree) -> T:

@@ -1,0 +1,57 @@
+"""The sizes in which platforms differ: of tiles, of chunks of steps, and of working sets.
+
+A CPU's are measured. An accelerator's follow from its compiler's counts of launches and read-backs.
+"""
+
+from typing import NamedTuple
+
+from kernax._backend.choice import backend
+
+# On a card, about this many multiply-adds take as long as ten tests of a loop's condition.
+_CHUNK_WORK = 2**32
+
+
+class Chunk(NamedTuple):
+    """The steps that `repeat_until` takes between two tests, and how many it unrolls."""
+
+    steps: int = 1
+    unroll: int = 1
+
+    def for_work(self, multiply_adds: int) -> "Chunk":
+        """Fewer steps if each is long, since those after the end are wasted and a test is cheap."""
+        steps = max(1, min(self.steps, _CHUNK_WORK // max(1, multiply_adds)))
+        return Chunk(steps, min(steps, self.unroll))
+
+
+class Sizes(NamedTuple):
+    tile: tuple[int, int]  # the rows and columns of pairwise values to hold at once
+    side_by_side: bool  # whether independent problems are solved in lockstep, or one by one
+
+
+# The tile stays in the second-level cache. From 256 × 1024 to 1024 × 2048 the speed is the same.
+_CPU = Sizes(
+    tile=(512, 1024),
+    side_by_side=False,
+)
+
+# A launch costs the same for little work as for much, and the host waits at every test of a loop.
+_GPU = Sizes(
+    tile=(4096, 8192),
+    side_by_side=True,
+)
+
+# A TPU tests a loop's condition on the device, so a chunk would only waste steps.
+_TPU = _GPU._replace()
+
+
+def sizes() -> Sizes:
+    return {"cpu": _CPU, "gpu": _GPU, "tpu": _TPU}[backend().platform]
+
+
+def tile_shape() -> tuple[int, int]:
+    return sizes().tile
+
+
+def tile_area() -> int:
+    height, width = tile_shape()
+    return height * width
