@@ -93,5 +93,6 @@ nav:
       - api/sklearn.md
   - Project:
       - performance.md
+      - accelerators.md
       - architecture.md
       - development.md

@@ -10,6 +10,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import kernax as kx
+from accelerators.lowering import is_accurate, products
 from tests.conformance.fits import FITS
 
 N = 30
@@ -187,8 +188,7 @@ def test_float64_agrees_with_float32(name):
 @every_fit
 def test_every_product_names_its_precision(name):
     program = jax.jit(lambda v, x: answer(name, v, x)).lower(VALUE, X).as_text()
-    products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
-    assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
+    assert [line for line in products(program) if not is_accurate(line)] == []
 
 
 differentiable = pytest.mark.parametrize("name", [n for n, f in FITS.items() if f.differentiable])
