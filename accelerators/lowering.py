@@ -19,7 +19,8 @@ def lower(program, platforms):
 
 
 def products(text):
-    return re.findall(r".*stablehlo\.(?:dot_general|dot|convolution)\b.*", text)
+    product = re.compile(r"stablehlo\.(dot_general|dot|convolution)\b")
+    return list(filter(product.search, text.splitlines()))
 
 
 def is_accurate(product):
