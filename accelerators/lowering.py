@@ -14,7 +14,7 @@ _SIX_PRODUCTS = re.compile(
 def lower(program, platforms):
     """The program's StableHLO for these platforms, none of which need be present."""
     function = jax.jit(lambda *arguments: jax.tree.leaves(program.function(*arguments)))
-    with jax.enable_x64(program.x64):
+    with jax.enable_x64(program.x64), jax.default_matmul_precision(None):
         return jax.export.export(function, platforms=platforms)(*program.arguments).mlir_module()
 
 
@@ -30,20 +30,32 @@ def is_accurate(product):
 
 def faults(text):
     """A sentence for each host callback, rough product and 64-bit bit cast, which a TPU refuses."""
-    found = [("a rough product", line) for line in products(text) if not is_accurate(line)]
-    for line in text.splitlines():
-        if re.search(r"stablehlo\.(custom_call @\w*callback|send|recv|outfeed|infeed)", line):
-            found.append(("a host callback", line))
-        elif "stablehlo.bitcast_convert" in line and "64>" in line:
-            types = re.findall(r"([a-wyz]+\d+)>", line)
-            found.append((f"a bit cast from {types[0]} to {types[-1]}", line))
     places = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", text, re.MULTILINE))
-    return sorted({f"{what} at {_source(line, places)}" for what, line in found})
+    lines, function = [], None
+    for line in text.splitlines():
+        if header := re.match(r"\s*func\.func \w+ (@.*?)\(", line):
+            function = header[1]
+        lines.append((function, line))
+
+    def sources(line, function):
+        """The innermost lines of Python behind an operation. JAX's own code is left out."""
+        while link := re.search(r"#loc\d*", line):
+            line = places.get(link[0], "")
+        if place := re.search(r'((?:[^"/]+/)?[^"/]+\.py)":(\d+)', line):
+            return {f"{place[1]}:{place[2]}"}
+        calls = [(line, name) for name, line in lines if f"call {function}(" in line]
+        return set().union(*(sources(*call) for call in calls)) or {"an unknown place"}
+
+    found = [(what, line, name) for name, line in lines if (what := _fault(line))]
+    return sorted({f"{what} at {place}" for what, *where in found for place in sources(*where)})
 
 
-def _source(line, places):
-    """The innermost line of Python behind an operation."""
-    while link := re.search(r"#loc\d*", line):
-        line = places.get(link[0], "")
-    place = re.search(r'"[^"]*?((?:[^"/]+/)?[^"/]+\.py)":(\d+)', line)
-    return f"{place[1]}:{place[2]}" if place else "an unknown place"
+def _fault(line):
+    if products(line) and not is_accurate(line):
+        return "a rough product"
+    if re.search(r"stablehlo\.(custom_call @\w*callback|send|recv|outfeed|infeed)", line):
+        return "a host callback"
+    if "stablehlo.bitcast_convert" in line and "64>" in line:
+        types = re.findall(r"([a-wyz]+\d+)>", line)
+        return f"a bit cast from {types[0]} to {types[-1]}"
+    return None
