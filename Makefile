@@ -1,15 +1,29 @@
 # Each target sets up what it needs in .venv. Pass options as in `make bench ARGS="--quick"`.
+# EXTRA=cuda13, cuda or tpu also installs that build of JAX, which then stays.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST = $(BIN)/python -m pytest --numprocesses auto --dist worksteal
+DEVICE := $(EXTRA:%=.venv/.extra-%)
 
-.PHONY: demo test lint docs notebooks bench accelerators
+MAIN_JOB := tests/test_demo.py \
+	tests/svm/test_against_libsvm.py::test_svmguide1 \
+	tests/devices/test_accelerators.py::test_lloyds_inertia_on_real_data \
+	tests/bandits/test_reference_values.py::test_mean_regret_on_ten_rare_arms
 
-demo: .venv/.base
+.PHONY: demo test backends lint docs notebooks bench accelerators gpu-check
+
+demo: .venv/.base $(DEVICE)
 	$(BIN)/python -m kernax.demo $(ARGS)
 
-test: .venv/.test
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(ARGS)
+test: .venv/.test $(DEVICE)
+	$(PYTEST) $(ARGS)
+
+backends: .venv/.test $(DEVICE)
+	KERNAX_BACKEND=gpu $(PYTEST) tests/conformance $(ARGS)
+	for name in cpu plain gpu tpu; do \
+		echo "KERNAX_BACKEND=$$name"; KERNAX_BACKEND=$$name $(PYTEST) $(MAIN_JOB) $(ARGS) || exit; \
+	done
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -23,16 +37,23 @@ docs: .venv/.docs
 notebooks: .venv/.docs
 	$(BIN)/python notebooks/execute.py $(ARGS)
 
-bench: .venv/.bench
+bench: .venv/.bench $(DEVICE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 accelerators: .venv-h100/.ready
 	.venv-h100/bin/python -m accelerators $(ARGS)
 
+gpu-check: .venv/.base $(or $(DEVICE),$(addprefix .venv/.extra-,$(shell sh accelerators/cuda-extra.sh)))
+	$(BIN)/python -m accelerators.gpu_check $(ARGS)
+
 .venv/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) "pip>=25.1"
 	$(PIP) --editable ".[plot,sklearn]"
+	touch $@
+
+.venv/.extra-cuda13 .venv/.extra-cuda .venv/.extra-tpu: .venv/.extra-%: .venv/.base
+	$(PIP) --editable ".[$*]"
 	touch $@
 
 # The docs group is large and little of it is imported, so compiling it all would be wasted.

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import itertools
 import os
 from pathlib import Path
@@ -15,6 +16,8 @@ import pytest
 import kernax as kx
 from tests import emulation
 
+# Otherwise the first worker, or any program that a test starts, would take most of a card.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
 # Tracing makes many small objects and source locations. These save a tenth of its time.
@@ -31,10 +34,18 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # These halve the time to compile. XLA aborts on a flag that it does not know.
+    # These halve a CPU's time to compile, and a GPU ignores them. XLA aborts on an unknown flag.
     if not config.getoption("--optimized") and jaxlib.__version__.startswith("0.10."):
         quick = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
         os.environ["XLA_FLAGS"] = f"{quick} {os.environ.get('XLA_FLAGS', '')}"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Each worker holds memory on the card. This process must not, so it looks for a plugin."""
+    if importlib.util.find_spec("jax_plugins") and os.environ.get("JAX_PLATFORMS") != "cpu":
+        return min(4, os.cpu_count())
+    return None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -81,10 +92,34 @@ def _compile_quickly(request):
 
 
 @pytest.fixture(autouse=True)
-def _arithmetic(request):
+def _device_and_arithmetic(request):
+    """Only the CPU has four devices, and can be made noisy."""
     noisy = request.config.getoption("--noisy") or request.node.get_closest_marker("noisy")
-    with emulation.noisy() if noisy else contextlib.nullcontext():
+    marked, name = request.node.get_closest_marker("cpu"), os.environ.get("KERNAX_BACKEND")
+    with contextlib.ExitStack() as contexts:
+        if jax.default_backend() == "cpu":
+            if marked and name:
+                contexts.enter_context(emulation.using("cpu"))
+        elif marked or noisy or "mesh" in request.fixturenames:
+            contexts.enter_context(_on_the_cpu())
+            contexts.enter_context(emulation.using("cpu" if marked else name or "cpu"))
+        else:  # The tests' own products would be rounded to TF32.
+            contexts.enter_context(jax.default_matmul_precision("highest"))
+        if noisy:
+            contexts.enter_context(emulation.noisy())
         yield
+
+
+@contextlib.contextmanager
+def _on_the_cpu():
+    """As `jax.default_device`, but for every thread."""
+    if "cpu" not in (jax.config.jax_platforms or "cpu"):
+        pytest.skip("it runs on the CPU, which JAX_PLATFORMS leaves out")
+    jax.config.update("jax_default_device", jax.devices("cpu")[0])
+    try:
+        yield
+    finally:
+        jax.config.update("jax_default_device", None)
 
 
 @pytest.fixture

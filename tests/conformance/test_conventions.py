@@ -187,7 +187,8 @@ def test_float64_agrees_with_float32(name):
 
 @every_fit
 def test_every_product_names_its_precision(name):
-    program = jax.jit(lambda v, x: answer(name, v, x)).lower(VALUE, X).as_text()
+    with jax.default_matmul_precision(None):  # On a card, the tests' default is the highest.
+        program = jax.jit(lambda v, x: answer(name, v, x)).lower(VALUE, X).as_text()
     assert [line for line in products(program) if not is_accurate(line)] == []
 
 

@@ -142,6 +142,7 @@ def test_free_parameters_cannot_be_misused():
         kx.unconstrain(2 * Gaussian(-1))
 
 
+@pytest.mark.cpu
 def test_batch_size_bounds_the_memory_of_a_grid():
     x = np.linspace(0, 1, 200)
 

@@ -55,6 +55,7 @@ def test_a_feature_lost_in_rounding_is_flagged_only_if_it_matters():
     assert fit(x * np.float32([1, 7e-4, 1e-5])).info.status == Status.ILL_CONDITIONED
 
 
+@pytest.mark.cpu
 def test_memory_does_not_hold_the_features():
     x = jax.ShapeDtypeStruct((10**6, 4), np.float32)
     text = jax.jit(lambda x: nystrom_pca(KEY, Gaussian(), x, 2, 200)).lower(x).as_text()

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import cluster as peer_cluster
 from sklearn import svm as peer_svm
+from sklearn.preprocessing import scale
 
 import kernax as kx
 from accelerators.lowering import faults, lower
@@ -18,12 +19,13 @@ from tests.devices.helpers import X, Y
 from tests.emulation import using
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def _as_on_a_gpu():
     with using("gpu"):
         yield
 
 
+@pytest.mark.usefixtures("_as_on_a_gpu")
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.slow(unless=[name for name in FITS if name.islower()])  # Without the discrete kernels.
 def test_lowers_without_callbacks_or_rough_products(name):
@@ -43,6 +45,7 @@ def test_every_function_that_returns_an_outcome_is_lowered():
     assert fits - set(" ".join(FITS).split()) == set()
 
 
+@pytest.mark.usefixtures("_as_on_a_gpu")
 def test_the_accelerators_loops_give_the_right_answers():
     x, y = np.tile(X, (2, 1))[:2100] + TARGETS[:2100, None], np.tile(Y > 0, 2)[:2100]
 
@@ -54,3 +57,13 @@ def test_the_accelerators_loops_give_the_right_answers():
         assert_allclose(actual, expected, atol=1e-2)
     peer = peer_cluster.KMeans(3, init=x[:3], tol=0).fit(x)
     assert_allclose(cluster.lloyd(x, x[:3], tol=0).centers, peer.cluster_centers_, atol=1e-4)
+
+
+def test_lloyds_inertia_on_real_data(dataset):
+    """`make backends` runs this with each back end."""
+    x = scale(np.float64(dataset("magic")["x"]))
+    start = x[:: len(x) // 50]
+    peer = peer_cluster.KMeans(len(start), init=start, max_iter=30, tol=0).fit(x)
+    with pytest.warns(kx.ConvergenceWarning, match="after 30 steps"):
+        model = cluster.lloyd(np.float32(x), np.float32(start), max_steps=30, tol=0)
+    assert_allclose(model.inertia, peer.inertia_, rtol=1e-4)

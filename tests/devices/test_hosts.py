@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import kernax as kx
@@ -44,6 +45,7 @@ def host(port, rank, folder):
     np.savez(Path(folder) / f"{rank}.npz", **process_allgather(found, tiled=True))
 
 
+@pytest.mark.cpu
 def test_two_hosts_equal_one(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -38,6 +38,7 @@ def test_product_and_its_gradient_stay_divided(mesh):
     "how", ["eager", "jit", "set_mesh", "jit in set_mesh", "vmap", "grad", "grad in set_mesh"]
 )
 @pytest.mark.parametrize("kind", ["explicit", "automatic"])
+@pytest.mark.cpu
 def test_every_kind_of_mesh_and_call(kind, how):
     mesh = jax.make_mesh((2, 2), ("hosts", "cards"), devices=jax.devices("cpu"))
     mesh = mesh if kind == "explicit" else automatic(mesh)

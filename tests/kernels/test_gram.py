@@ -57,6 +57,7 @@ def test_gradients_of_the_product_across_tiles(d):
 
 @pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("kernel", [k.Gaussian() * k.Linear(), Cauchy()])
+@pytest.mark.cpu
 def test_compiled_memory_is_linear(kernel, backwards):
     def total(kernel, x, v):
         return jnp.sum(kx.gram_matvec(kernel, x, x, v) ** 2)

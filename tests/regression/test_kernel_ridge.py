@@ -129,6 +129,7 @@ def test_limits_start_and_progress(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_many_rows_are_matrix_free_forwards_and_backwards():
     def loss(x):
         return kernel_ridge(Gaussian(), x, x[:, 0], ridge=1).predict(x[:9]).sum()

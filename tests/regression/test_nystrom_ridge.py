@@ -98,6 +98,7 @@ def test_limits_and_start():
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_memory_does_not_grow_with_rows_times_centres():
     def loss(x):
         return nystrom_ridge(KEY, Gaussian(), x, x[:, 0], 2000, ridge=1).predict(x[:9]).sum()

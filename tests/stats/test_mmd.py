@@ -72,6 +72,7 @@ def test_gradients_across_tiles_with_duplicates(x64):
     dense.assert_gradients(value, np.float64(1.5), x, COUNTS[:350] + 0.5)
 
 
+@pytest.mark.cpu
 def test_the_gradient_holds_no_gram_matrix():
     x = jax.ShapeDtypeStruct((20_000, 2), np.float32)
     program = jax.jit(jax.grad(lambda x, y: mmd(Gaussian(), x, y))).lower(x, x).compile()

@@ -154,6 +154,7 @@ def test_no_intercept_equals_liblinear(name):
     assert model.intercept == 0
 
 
+@pytest.mark.cpu
 def test_memory_is_linear_in_the_rows():
     def compiled_bytes(n):
         fit = jax.jit(lambda x, y: kx.svm.svc(Gaussian(), x, y, classes=[0, 1]))
