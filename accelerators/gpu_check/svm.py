@@ -68,7 +68,7 @@ def _smo(row, y, C):
 
 def _jax_svc(x, y):
     def row(i):
-        return jnp.exp(jnp.sum((x - x[i]) ** 2, axis=1) / (-2 * LENGTHSCALE**2))
+        return jnp.exp(jnp.sum((x - x[i][None]) ** 2, axis=1) / (-2 * LENGTHSCALE**2))
 
     return _smo(row, y, 1.0)
 

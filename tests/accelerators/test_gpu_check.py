@@ -61,11 +61,9 @@ def test_an_answer_that_is_not_right_meets_no_target(change, verdict):
 @pytest.mark.slow
 @pytest.mark.optimized
 @pytest.mark.parametrize(
-    ("name", "library"), [(name, by) for name, job in JOBS.items() for by in job.solvers]
+    ("name", "library"), [(name, by) for name in JOBS for by in JOBS[name].solvers if by != SKLEARN]
 )
 def test_every_solver_is_right(name, library):
-    if library == SKLEARN:
-        pytest.skip("it has no answer, and takes over the process's signals")
     *_, result = measure.solve(name, library, jax.default_backend(), small=True)
     if library == TORCH and result.note:
         pytest.skip(f"PyTorch: {result.note}")
