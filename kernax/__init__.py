@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         stats,
         svm,
     )
-    from kernax.kernels._gram import center_gram, gram, gram_diagonal, gram_matvec, is_psd
+    from kernax.kernels._gram.functions import center_gram, gram, gram_diagonal, gram_matvec, is_psd
 
 __version__ = "0.1.0"
 
@@ -72,7 +72,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import a package on first use, so that a program pays only for those it calls."""
     if name in ("center_gram", "gram", "gram_diagonal", "gram_matvec", "is_psd"):
-        globals()[name] = getattr(importlib.import_module("kernax.kernels._gram"), name)
+        globals()[name] = getattr(importlib.import_module("kernax.kernels._gram.functions"), name)
         return globals()[name]
     if name in __all__ or name == "sklearn":
         return importlib.import_module(f"{__name__}.{name}")

@@ -19,7 +19,7 @@ from kernax.bandits._linear import as_context, is_per_arm
 from kernax.bandits._random import random_argmax
 from kernax.kernels import Kernel
 from kernax.kernels._algebra import require_kernel
-from kernax.kernels._gram import gram, gram_diagonal
+from kernax.kernels._gram.functions import gram, gram_diagonal
 
 
 class _Regression(NamedTuple):

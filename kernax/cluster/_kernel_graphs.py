@@ -16,9 +16,9 @@ from kernax._core.record import data, static
 from kernax._core.sampling import draw_distinct
 from kernax.cluster._graph import Graph
 from kernax.cluster._inputs import as_n_clusters
+from kernax.kernels._gram.products import dense, multiply, usable_points
 from kernax.kernels._inputs import Sample, check_points, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply, usable_points
 
 
 class _Edges(Kernel):

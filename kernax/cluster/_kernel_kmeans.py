@@ -17,9 +17,9 @@ from kernax.cluster._centers import report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_labels
 from kernax.cluster._restarts import best_of
 from kernax.cluster._seeders import greedy_rows
+from kernax.kernels._gram.products import dense, multiply, multiply_sparse, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply, multiply_sparse, usable_points
 from kernax.rkhs._function import Function
 
 # A point moves only if it gains more than this many units in the last place of the kernel's values.

@@ -17,8 +17,8 @@ from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, Metric, MetricLike, check_metric
 from kernax.cluster._sums import cluster_counts
 from kernax.cluster._swaps import Search
+from kernax.kernels._gram.products import dense
 from kernax.kernels._inputs import Sample
-from kernax.kernels._products import dense
 
 
 class KMedoids(Record):

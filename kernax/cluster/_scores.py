@@ -14,9 +14,9 @@ from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
 from kernax.cluster._inputs import as_codes, check_labels
 from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, MetricLike, check_metric
+from kernax.kernels._gram.products import multiply
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply
 
 
 def silhouette(

@@ -22,9 +22,9 @@ from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, report, require_single
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._gram.products import dense, usable_points
 from kernax.kernels._inputs import Sample, check_kernel, check_points, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, usable_points
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_n_components, largest_entry_signs, solve_eigenpairs
 from kernax.rkhs._function import Function

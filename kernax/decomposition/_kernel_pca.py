@@ -15,11 +15,11 @@ from kernax._core.points import Points, count
 from kernax._core.status import report
 from kernax.decomposition._components import KernelPCA
 from kernax.decomposition._sketch import centered_sketch, choose_columns
+from kernax.kernels._gram.products import dense, multiply, usable_points
+from kernax.kernels._gram.repeated import is_cheap, is_costly, symmetric_multiply
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply, usable_points
 from kernax.kernels._sharded import sharded, unsharded
-from kernax.kernels._symmetric import is_cheap, is_costly, symmetric_multiply
 from kernax.linalg._block_iteration import inner
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigen_derivative import weight_roots

@@ -14,9 +14,9 @@ from kernax._core.points import Points, count, rows_at
 from kernax._core.sampling import draw
 from kernax._core.status import Info, Status, nan_unless, report
 from kernax.decomposition._components import KernelPCA
+from kernax.kernels._gram.products import dense, multiply, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply, usable_points
 from kernax.linalg._eigenpairs import (
     as_eigen_tol,
     as_n_components,

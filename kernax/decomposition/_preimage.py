@@ -13,8 +13,8 @@ from kernax._core.checks import Checks
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax.decomposition._descent import local_minimum
 from kernax.kernels._dot_product import ShiftedLinear
+from kernax.kernels._gram.products import dense, multiply
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply
 
 
 class Subspace(NamedTuple):

@@ -15,9 +15,9 @@ from kernax._core.record import data
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows, replace_rows
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._gram.products import multiply, usable_points
+from kernax.kernels._gram.resolution import is_blurred, warn_if_blurred
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
-from kernax.kernels._products import multiply, usable_points
-from kernax.kernels._resolution import is_blurred, warn_if_blurred
 
 
 class Normalized(BlockKernel):

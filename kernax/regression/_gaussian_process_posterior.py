@@ -22,9 +22,9 @@ from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
 from kernax._core.status import Info, require_finite_result, require_single
 from kernax._core.warn import PrecisionWarning, warn
+from kernax.kernels._gram.products import dense
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense
 from kernax.linalg._cholesky import ACCURACY, Factorization
 from kernax.rkhs._function import Function
 

@@ -18,9 +18,9 @@ from kernax._core.sampling import draw_distinct
 from kernax._core.status import Info, Status, make_info, report
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._affine import as_affine
+from kernax.kernels._gram.products import dense
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense
 from kernax.kernels._sharded import sharded
 from kernax.linalg._cg import Operator, dot
 from kernax.linalg._cholesky import ACCURACY

@@ -17,10 +17,10 @@ from kernax._core.arrays import float_dtype
 from kernax._core.blocks import CACHE_BYTES
 from kernax._core.mesh import gather_rows
 from kernax._core.status import Info
+from kernax.kernels._gram.products import dense, multiply
+from kernax.kernels._gram.repeated import symmetric_multiply
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply
 from kernax.kernels._sharded import mesh_of
-from kernax.kernels._symmetric import symmetric_multiply
 from kernax.linalg._cg import Operator
 from kernax.linalg._cholesky import ACCURACY
 from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots

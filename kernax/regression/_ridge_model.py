@@ -10,9 +10,9 @@ from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
 from kernax._core.record import Record
 from kernax._core.status import Info, Status, nan_unless, require_finite_result, require_single
+from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._origin import shift_of_origin
 from kernax.kernels._sharded import unsharded
 from kernax.rkhs._function import Function, evaluate
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
 from kernax._core.points import Points
+from kernax.kernels._gram.products import dense, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, usable_points
 from kernax.linalg._cg import Operator
 from kernax.linalg._columns import check_targets, subtract_mean
 from kernax.linalg._weighted import by_row

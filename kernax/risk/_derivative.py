@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.implicit import implicit_solution
-from kernax.kernels._products import multiply
+from kernax.kernels._gram.products import multiply
 from kernax.risk._problem import Problem, Solution, apply, yielding
 from kernax.risk._system import Gram, newton_system, sketch
 

@@ -14,9 +14,9 @@ from kernax._core.implicit import is_differentiated
 from kernax._core.points import Points, rows_at
 from kernax._core.status import Status, make_info, nan_unless
 from kernax.kernels._affine import Affine, as_affine
+from kernax.kernels._gram.products import usable_points
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import usable_points
 from kernax.risk._derivative import differentiable
 from kernax.risk._losses import Softmax, is_named, is_smooth
 from kernax.risk._models import Classifier, Model, Regressor

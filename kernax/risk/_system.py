@@ -12,8 +12,8 @@ from kernax._core.arrays import PyTree
 from kernax._core.blocks import CACHE_BYTES, split_blocks
 from kernax._core.points import rows_at
 from kernax._core.sampling import hashed_noise
+from kernax.kernels._gram.products import dense, repeated_multiply
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, repeated_multiply
 from kernax.linalg._cg import Descent, Operator, begin
 from kernax.risk._problem import apply
 

@@ -17,9 +17,9 @@ from kernax._core.record import Record, data
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
 from kernax._core.summation import shuffled
+from kernax.kernels._gram.products import multiply, multiply_sparse
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel, is_built_in
-from kernax.kernels._products import multiply, multiply_sparse
 from kernax.kernels._sharded import sharded
 
 

@@ -11,9 +11,9 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record
 from kernax._core.status import Info, report
+from kernax.kernels._gram.products import multiply, repeated_multiply, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply, repeated_multiply, usable_points
 from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs
 from kernax.rkhs._function import Function

@@ -15,10 +15,10 @@ from kernax._core.points import Points, count, is_encoded, rows_at
 from kernax._core.record import Record, data
 from kernax._core.sampling import draw_distinct
 from kernax._core.status import Info, make_info, nan_unless, report
+from kernax.kernels._gram.products import dense, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._matrix_function import inverse_root
-from kernax.kernels._products import dense, usable_points
 from kernax.linalg._pivoted_cholesky import solve_pivoted_cholesky
 from kernax.rkhs._function import Function
 

@@ -14,7 +14,7 @@ from kernax import cluster
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.checks import require_choice
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.kernels._gram import gram
+from kernax.kernels._gram.functions import gram
 from kernax.sklearn._base import Estimator, as_count, dense, require_square
 from kernax.sklearn._kernels import Design, KernelLike, design_of, input_types, on_pairs
 from kernax.sklearn._kmeans import KMeans

@@ -12,9 +12,9 @@ from kernax._core.points import Points, as_points, count, require_alike
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
 from kernax._core.weights import as_weights, clean_rows
+from kernax.kernels._gram.resolution import warn_if_blurred
 from kernax.kernels._inputs import check_kernel
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._resolution import warn_if_blurred
 
 # Weights that were normalised add up to 1 only to within rounding, and must not pass for more.
 _MARGIN = 1e-3

@@ -25,7 +25,7 @@ from kernax._core.record import Record, data
 from kernax._core.sampling import draw
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax._core.weights import as_weights
-from kernax.kernels._products import multiply
+from kernax.kernels._gram.products import multiply
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
 from kernax.stats._exponentials import relative_gaussians

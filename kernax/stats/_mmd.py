@@ -17,9 +17,9 @@ from kernax._core.points import Points, as_matrix, count
 from kernax._core.status import nan_unless
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._gram.products import usable_points
+from kernax.kernels._gram.resolution import is_blurred
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import usable_points
-from kernax.kernels._resolution import is_blurred
 from kernax.rkhs._function import Function
 from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
 from kernax.stats._pairs import Gram, Side, lazy_gram, sum_over_pairs

@@ -16,9 +16,9 @@ from kernax._core.arrays import PyTree
 from kernax._core.blocks import map_blocks, n_blocks, split_blocks, sum_blocks
 from kernax._core.points import Points, count, rows_at
 from kernax._core.select import at
+from kernax.kernels._gram.products import usable_points
+from kernax.kernels._gram.resolution import reach, resolution
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import usable_points
-from kernax.kernels._resolution import reach, resolution
 
 
 class Side(NamedTuple):

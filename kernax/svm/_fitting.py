@@ -11,10 +11,10 @@ from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax._core.progress import close_progress
 from kernax._core.status import Info, Status, nan_unless
+from kernax.kernels._gram.origin import shift_of_origin
+from kernax.kernels._gram.products import usable_points
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._origin import shift_of_origin
-from kernax.kernels._products import usable_points
 from kernax.kernels._sharded import unsharded
 from kernax.rkhs._function import Function
 from kernax.svm._dual.gram import Gram

@@ -196,7 +196,7 @@ KINDS = {
 
 # Records that live only within a call, so that no result holds one.
 NEVER_SAVED = {
-    "Vectors",
+    "_backend.Vectors",
     "bandits.InFamily",
     "bandits.Noise",
     "cluster._Edges",

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from kernax.kernels import Convolution, Gaussian, _symmetric
+from kernax.kernels import Convolution, Gaussian
+from kernax.kernels._gram import repeated
 
 
 @pytest.mark.parametrize("shape", [(2100,), (2100, 2)])
@@ -15,7 +16,7 @@ def test_half_of_the_tiles_give_the_product(keep, shape):
 
     @jax.jit
     def product(x, v):
-        return _symmetric.symmetric_multiply(kernel, *kernel._prepare(x, x), keep=keep)(v)
+        return repeated.symmetric_multiply(kernel, *kernel._prepare(x, x), keep=keep)(v)
 
     np.testing.assert_allclose(product(x, v), rbf_kernel(x.astype(float), gamma=0.5) @ v, atol=1e-4)
 
@@ -26,7 +27,7 @@ def test_points_may_be_sets_of_vectors():
 
     @jax.jit
     def product(x, v):
-        return _symmetric.symmetric_multiply(kernel, *kernel._prepare(x, x))(v)
+        return repeated.symmetric_multiply(kernel, *kernel._prepare(x, x))(v)
 
     parts = x.reshape(-1, 5).astype(float)
     expected = rbf_kernel(parts[:40], parts, gamma=0.5) @ v.repeat(2)

@@ -10,7 +10,7 @@ from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.blocks import n_blocks
 from kernax._core.select import at
 from kernax._core.summation import mixed_order
-from kernax.kernels._products import whole_matrix
+from kernax.kernels._gram.products import whole_matrix
 from kernax.svm._dual.gram import Gram
 
 _GROUP = 64

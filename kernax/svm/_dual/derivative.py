@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax._core.select import marked_first
-from kernax.kernels._products import multiply
+from kernax.kernels._gram.products import multiply
 from kernax.linalg._cg import Operator, conjugate_gradients
 from kernax.svm._dual.gram import Gram
 from kernax.svm._dual.problem import Problem

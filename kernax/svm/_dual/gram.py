@@ -13,8 +13,8 @@ from kernax._core.blocks import n_blocks, slice_rows
 from kernax._core.mesh import gather_rows
 from kernax._core.points import point_size, rows_at
 from kernax._core.summation import shuffled
+from kernax.kernels._gram.products import dense, multiply_sparse
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply_sparse
 from kernax.kernels._sharded import mesh_of
 
 # The columns that share a decision on whether distances need guards.

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points
+from kernax.kernels._gram.products import multiply
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply
 from kernax.svm._structured.problem import inner
 from kernax.svm._structured.solve import Solution
 

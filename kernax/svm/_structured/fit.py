@@ -13,9 +13,9 @@ from kernax._core.points import Points, as_points, count, rows_at
 from kernax._core.progress import close_progress
 from kernax._core.status import Status, nan_unless, report
 from kernax._core.weights import as_weights
+from kernax.kernels._gram.products import usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import usable_points
 from kernax.rkhs._function import Function
 from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative
 from kernax.svm._structured.gram import site_gram

@@ -6,8 +6,8 @@ from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import CACHE_BYTES
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import Record, data
+from kernax.kernels._gram.products import dense, multiply
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense, multiply
 
 
 class SiteGram(Record):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from kernax._core.points import Points, rows_at
 from kernax.kernels._dot_product import ShiftedLinear
+from kernax.kernels._gram.products import multiply
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply
 
 
 def shift_of_origin(recentered: Kernel, x: Points, alpha: jax.Array) -> Any:

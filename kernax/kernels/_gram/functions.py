@@ -15,9 +15,9 @@ from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, count
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
+from kernax.kernels._gram.products import multiply, whole_matrix
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import multiply, whole_matrix
 from kernax.kernels._sharded import sharded
 
 

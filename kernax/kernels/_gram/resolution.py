@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from kernax._core.arrays import PyTree, is_traced
 from kernax._core.points import Points, rows_at
 from kernax._core.warn import PrecisionWarning, warn
+from kernax.kernels._gram.products import dense
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import dense
 
 # Squared distances in feature space below this many roundings of k(x, x) have two digits at most.
 _ROUNDINGS = 256

@@ -16,8 +16,8 @@ from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import CACHE_BYTES, even_size, split_blocks
 from kernax._core.points import count, rows_at
 from kernax._core.select import at
+from kernax.kernels._gram.products import repeated_multiply
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._products import repeated_multiply
 from kernax.kernels._sharded import mesh_of
 from kernax.linalg._cg import Operator
 

@@ -1,0 +1,1 @@
+"""The Gram operator, through which every method reaches a kernel."""
