@@ -60,6 +60,11 @@ def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.matmul(a, b, precision=_SPLIT if split else None)
 
 
+def tile_times(tile: jax.Array, v: jax.Array) -> jax.Array:
+    """`tile @ v`. A sum fuses with the tile's computation, where a product would store it."""
+    return jnp.sum(tile * v[None, :], axis=1) if v.ndim == 1 else matmul(tile, v)
+
+
 def safe_sqrt(squared: jax.Array) -> jax.Array:
     """A square root whose derivative at 0 is 0."""
     zero = squared <= 0

@@ -5,12 +5,16 @@ closer to each other than to the origin. Moving the origin into the data cures m
 any tile in which it does not is computed again from differences.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import matmul
+from kernax._backend.choice import primitive
+from kernax._backend.cpu import small as cpu
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
@@ -20,7 +24,7 @@ from kernax._core.record import Record, data, static
 T = TypeVar("T")
 
 # Up to this many features, differences are as fast as the product.
-_FEW_FEATURES = 4
+FEW_FEATURES = 4
 # The product may lose this factor of a squared distance's relative accuracy.
 _CANCELLATION = 64
 # With scaled squared norms below this, its absolute error is under 1e-4 in float32.
@@ -48,7 +52,7 @@ def prepare_vectors(
     x: jax.Array, y: jax.Array, scale: Any = 1.0, *, smooth: bool = False
 ) -> tuple[Vectors, Vectors]:
     """Prepare `(m, d)` and `(n, d)` points for distances with each feature times `scale`."""
-    if x.shape[1] <= _FEW_FEATURES:
+    if x.shape[1] <= FEW_FEATURES:
         return Vectors(x, None, None, smooth), Vectors(y, None, None, smooth)
     origin = jax.lax.stop_gradient(jnp.mean(y, axis=0, keepdims=True))
 
@@ -68,16 +72,19 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
     if a.centered is None:
         return from_differences()
     if a.raw is None:
-        # One product gives the whole distance: [‖a‖², 1, a]·[1, ‖b‖², -2b]. With the norms first,
-        # it rounds alike when a and b swap.
-        left = jnp.column_stack([a.norms, jnp.ones_like(a.norms), a.centered])
-        return left @ jnp.column_stack([jnp.ones_like(b.norms), b.norms, -2 * b.centered]).T
+        return distances_by_product(a, b)
     norms = a.norms[:, None] + b.norms[None, :]
-    product = norms - 2 * (a.centered @ b.centered.T)
+    product = norms - 2 * matmul(a.centered, b.centered.T)
     sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)
     if a.smooth:
         sound |= norms < 2 * _SMALL_NORM
     return jax.lax.cond(batch_any(~sound), from_differences, lambda: product)
+
+
+@primitive(cpu=cpu.distances_by_product)
+def distances_by_product(a: Vectors, b: Vectors) -> jax.Array:
+    """`squared_distances` with no guard against cancellation."""
+    return a.norms[:, None] + b.norms[None, :] - 2 * matmul(a.centered, b.centered.T)
 
 
 def manhattan_distances(x: jax.Array, y: jax.Array, scale: Any = 1.0) -> jax.Array:
@@ -94,40 +101,52 @@ def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameter
     def feature_term(a: jax.Array, b: jax.Array, *values: jax.Array) -> jax.Array:
         return term(a[:, None] - b[None, :], *values)
 
-    if 0 < x.shape[1] <= _FEW_FEATURES:  # Without a loop, the terms fuse with what follows.
+    if 0 < x.shape[1] <= FEW_FEATURES:  # Without a loop, the terms fuse with what follows.
         first, *rest = (feature_term(*(f[i] for f in features)) for i in range(x.shape[1]))
         return sum(rest, first)
     add = jax.checkpoint(lambda total, f: (total + feature_term(*f), None), prevent_cse=False)
     return jax.lax.scan(add, jnp.zeros((len(x), len(y)), x.dtype), features, unroll=8)[0]
 
 
-def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, cols: PyTree) -> T:
-    """`loop(rows, cols)`, with no check of each tile if the `Vectors` within cannot fail it.
+def map_vectors(function: Callable[[Vectors], Any], tree: T) -> T:
+    """`tree` with `function` of each of the `Vectors` within."""
+    return jax.tree.map(lambda v: function(v) if _is_vectors(v) else v, tree, is_leaf=_is_vectors)
 
-    That lets the compiler fuse a tile's product with whatever is done to it next.
+
+def far_columns(rows: PyTree, cols: PyTree) -> jax.Array | None:
+    """The columns whose distances to the rows need their guards, or None if none could do without.
+
+    Two points are close only if their norms are alike, so one side's being small is enough.
     """
 
-    def is_candidate(node: Any) -> bool:
-        return isinstance(node, Vectors) and node.smooth and node.centered is not None
+    def is_far(a: Vectors, b: Vectors) -> jax.Array:
+        largest, norms = a.norms.max(), b.norms.reshape(len(b.norms), -1).max(axis=1)  # Of a set.
+        return ~((jnp.minimum(largest, norms) < _SMALL_NORM) & jnp.isfinite(largest + norms))
 
-    def candidates(tree: PyTree) -> list[Vectors]:
-        return list(filter(is_candidate, jax.tree.leaves(tree, is_leaf=is_candidate)))
+    sides = (filter(_may_go_unguarded, jax.tree.leaves(s, _is_vectors)) for s in (rows, cols))
+    masks = list(map(is_far, *sides))
+    if not masks or max(count(rows), count(cols)) <= tile_shape()[0]:  # Not worth compiling twice.
+        return None
+    return functools.reduce(jnp.logical_or, masks)
 
-    def unguarded(tree: PyTree) -> PyTree:
-        return jax.tree.map(
-            lambda v: v.replace(raw=None) if is_candidate(v) else v, tree, is_leaf=is_candidate
-        )
 
-    # Two points are close only if their norms are alike, so one side's being small is enough.
-    small = [
-        (jnp.minimum(a.norms.max(), b.norms.max()) < _SMALL_NORM)
-        & jnp.isfinite(a.norms.max() + b.norms.max())
-        for a, b in zip(candidates(rows), candidates(cols), strict=True)
-    ]
-    if not small or max(count(rows), count(cols)) <= tile_shape()[0]:  # Not worth compiling twice.
+def without_guards(tree: T) -> T:
+    """For columns that are not far. A tile's product can then fuse with what is done to it next."""
+    return map_vectors(lambda v: v.replace(raw=None) if _may_go_unguarded(v) else v, tree)
+
+
+def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, cols: PyTree) -> T:
+    """`loop(rows, cols)`, with no check of each tile if the `Vectors` within cannot fail it."""
+    if (far := far_columns(rows, cols)) is None:
         return loop(rows, cols)
     return jax.lax.cond(
-        batch_any(~jnp.stack(small)),
-        lambda: loop(rows, cols),
-        lambda: loop(unguarded(rows), unguarded(cols)),
+        batch_any(far), lambda: loop(rows, cols), lambda: loop(*without_guards((rows, cols)))
     )
+
+
+def _is_vectors(node: Any) -> bool:
+    return isinstance(node, Vectors)
+
+
+def _may_go_unguarded(node: Any) -> bool:
+    return _is_vectors(node) and node.smooth and node.centered is not None and node.raw is not None

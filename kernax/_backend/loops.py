@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from kernax._backend.sizes import Chunk, sizes
 from kernax._core.batching import batch_any
+from kernax._core.blocks import map_blocks
 
 T = TypeVar("T")
 
@@ -34,12 +35,17 @@ def repeat_until(done: Callable[[T], Any], step: Callable[[T], T], state: T, chu
     )
 
 
-def solve_apart(solver: Callable[[], T]) -> T:
-    """`solver()`, cut off from every derivative, and run member by member under `vmap` on a CPU.
+def at_once(n_problems: int, bytes_each: int) -> int:
+    """How many independent problems to solve side by side.
 
-    In lockstep all members would take as many steps as the slowest, which only the width of an
-    accelerator repays.
+    In lockstep all take as many steps as the slowest, which only the width of an accelerator
+    repays. There a launch costs the same for one as for a hundred, and memory is the limit.
     """
+    return max(1, min(n_problems, sizes().batch_bytes // max(1, bytes_each)))
+
+
+def solve_apart(solver: Callable[[], T]) -> T:
+    """`solver()`, cut off from every derivative. Under `vmap`, its members run `at_once`."""
     # Tracing turns whatever the solver closes over into arguments, even within a user's kernel.
     program, shapes = jax.make_jaxpr(solver, return_shape=True)()
     constants = jax.lax.stop_gradient(list(program.consts))
@@ -47,10 +53,44 @@ def solve_apart(solver: Callable[[], T]) -> T:
     def given(*constants: Any) -> list[Any]:
         return jax.extend.core.jaxpr_as_fun(jax.extend.core.ClosedJaxpr(program.jaxpr, constants))()
 
-    if not sizes().side_by_side:
-        # Traced anew, since the batching rule outlives this call and must hold no tracer.
-        run = jax.extend.core.jaxpr_as_fun(jax.make_jaxpr(given)(*constants))
-        results = jax.custom_batching.sequential_vmap(lambda inputs: run(*inputs))(constants)
-    else:
-        results = given(*constants)
+    # Traced anew, since the batching rule outlives this call and must hold no tracer.
+    results = _in_groups(jax.make_jaxpr(given)(*constants))(constants)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _in_groups(program: Any) -> Callable[[list[Any]], list[Any]]:
+    """The function of a traced program, with the batching rule of `solve_apart`."""
+
+    def run(inputs: list[Any]) -> list[Any]:
+        return jax.extend.core.jaxpr_as_fun(program)(*inputs)
+
+    if not sizes().side_by_side:
+        return jax.custom_batching.sequential_vmap(run)
+
+    def rule(size: int, batched: Any, inputs: list[Any]) -> tuple[list[Any], list[bool]]:
+        def batch(*inputs: Any) -> list[Any]:
+            def member(own: dict[int, Any]) -> list[Any]:
+                return run([own.get(i, shared) for i, shared in enumerate(inputs)])
+
+            members = {i: leaf for i, leaf in enumerate(inputs) if batched[0][i]}
+            return map_blocks(jax.vmap(member), members, at_once(size, _largest_array(program)))
+
+        # An enclosing `vmap` meets the same rule, and this whole group is then one of its members.
+        results = _in_groups(jax.make_jaxpr(batch)(*inputs))(inputs)
+        return results, [True] * len(results)
+
+    function = jax.custom_batching.custom_vmap(run)
+    function.def_vmap(rule)
+    return function
+
+
+def _largest_array(program: Any) -> int:
+    """The bytes of the largest array that a traced program computes."""
+    largest = 0
+    for equation in program.eqns:
+        inner = [p for p in jax.tree.leaves(dict(equation.params)) if hasattr(p, "eqns")]
+        arrays = [v.aval for v in equation.outvars if hasattr(v.aval, "dtype")]
+        largest = max(
+            [largest, *map(_largest_array, inner), *(a.size * a.dtype.itemsize for a in arrays)]
+        )
+    return largest

@@ -23,25 +23,47 @@ class Chunk(NamedTuple):
         return Chunk(steps, min(steps, self.unroll))
 
 
+class SVM(NamedTuple):
+    whole: int  # up to this many variables, a problem is not divided into parts
+    part: int
+    dense: int  # up to this many, all rows of its Gram matrix are computed at the start
+    dense_if_long: int  # the same, where each value is costly
+    grain: int  # a larger whole problem is padded to a multiple of this
+    steps: Chunk
+
+
 class Sizes(NamedTuple):
     tile: tuple[int, int]  # the rows and columns of pairwise values to hold at once
-    side_by_side: bool  # whether independent problems are solved in lockstep, or one by one
+    narrow: int  # the columns of a tile, where only a few may be needed
+    batch_bytes: int  # for the largest array of problems that are solved side by side
+    svm: SVM
+
+    @property
+    def side_by_side(self) -> bool:
+        """Whether independent problems are solved in lockstep at all, or one by one."""
+        return self.batch_bytes > 0
 
 
 # The tile stays in the second-level cache. From 256 × 1024 to 1024 × 2048 the speed is the same.
 _CPU = Sizes(
     tile=(512, 1024),
-    side_by_side=False,
+    narrow=64,
+    batch_bytes=0,
+    svm=SVM(whole=4096, part=2048, dense=2048, dense_if_long=256, grain=64, steps=Chunk()),
 )
 
 # A launch costs the same for little work as for much, and the host waits at every test of a loop.
 _GPU = Sizes(
     tile=(4096, 8192),
-    side_by_side=True,
+    narrow=1024,
+    batch_bytes=2**31,
+    svm=SVM(whole=4096, part=2048, dense=4096, dense_if_long=4096, grain=1, steps=Chunk(64, 8)),
 )
 
 # A TPU tests a loop's condition on the device, so a chunk would only waste steps.
-_TPU = _GPU._replace()
+_TPU = _GPU._replace(
+    svm=_GPU.svm._replace(steps=Chunk()),
+)
 
 
 def sizes() -> Sizes:

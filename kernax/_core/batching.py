@@ -5,6 +5,7 @@ every step. These reductions give one value for the whole batch instead, so they
 where doing more than a member needs is harmless.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -45,3 +46,11 @@ def _broadcast(size: int, batched: Any, tree: Any, others: Any) -> tuple[Any, An
 
     tree = batched_like(jax.tree.map(spread, tree, batched[0]), others)
     return tree, jax.tree.map(lambda _: True, tree)
+
+
+def each_member(function: Callable[[Any], Any], batch: Any) -> Any:
+    """`vmap(function)(batch)`, except that one member alone keeps its control flow."""
+    if len(jax.tree.leaves(batch)[0]) > 1:
+        return jax.vmap(function)(batch)
+    result = function(jax.tree.map(lambda leaf: leaf[0], batch))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)

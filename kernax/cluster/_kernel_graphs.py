@@ -6,41 +6,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike, PyTree, as_key
-from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
+from kernax._core.arrays import ArrayLike, as_key
+from kernax._core.blocks import split_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
-from kernax._core.record import data, static
+from kernax._core.record import data
 from kernax._core.sampling import draw_distinct
 from kernax.cluster._graph import Graph
 from kernax.cluster._inputs import as_n_clusters
-from kernax.kernels._gram.products import dense, multiply, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_points, check_sample
 from kernax.kernels._kernel import Kernel
 
 
-class _Edges(Kernel):
-    """A kernel's values above a threshold, between prepared points that each carry a rank."""
+def _edges(
+    kernel: Kernel, threshold: Any, x: Points, y: Points, ranks: Any = None, barred: Any = jnp.equal
+) -> Gram:
+    """The kernel's values above `threshold`, but for pairs of points whose ranks are `barred`."""
 
-    kernel: Kernel
-    threshold: Any
-    keep: str = static(default="all")
-    """Which columns a row keeps: "all", "others" of another rank, or "earlier" ones."""
-
-    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
-        values = self.kernel._block(rows[0], cols[0])
-        dropped = values <= self.threshold  # NaN stays, to be reported.
-        if self.keep != "all":
-            compare = jnp.equal if self.keep == "others" else jnp.less_equal
-            dropped |= compare(rows[1][:, None], cols[1][None, :])
+    def kept(threshold: Any, values: jax.Array, of_rows: Any, of_cols: Any) -> jax.Array:
+        dropped = values <= threshold  # NaN stays, to be reported.
+        if of_rows is not None:
+            dropped |= barred(of_rows[:, None], of_cols[None, :])
         return jnp.where(dropped, 0, values)
 
-    def between(self, x: Points, y: Points, ranks: Any = None) -> tuple[Kernel, PyTree, PyTree]:
-        """The first arguments of `multiply` and `dense`."""
-        rows, cols = self.kernel._prepare(x, y)
-        return self, (rows, ranks), (cols, ranks)
+    return Gram.between(kernel, x, y).view(kept, ranks, ranks, threshold)
 
 
 class _KernelGraph(Graph):
@@ -56,24 +50,24 @@ class _KernelGraph(Graph):
 class SimilarityGraph(_KernelGraph):
     threshold: jax.Array
 
-    def _edges(self, keep: str, ranks: Any = None) -> tuple[Kernel, PyTree, PyTree]:
-        ranks = jnp.arange(count(self.x), dtype=np.int32) if ranks is None else ranks
-        return _Edges(self.kernel, self.threshold, keep).between(self.x, self.x, ranks)
+    def _to_others(self) -> Gram:
+        ranks = jnp.arange(count(self.x), dtype=np.int32)
+        return _edges(self.kernel, self.threshold, self.x, self.x, ranks)
 
     def _multiply(self, v: jax.Array) -> jax.Array:
-        return multiply(*self._edges("others"), v) * self._kept[:, None]
+        return self._to_others().times(v) * self._kept[:, None]
 
     def _strengths(self) -> jax.Array:
-        return multiply(*self._edges("others"), self.weights) * self._kept
+        return self._to_others().times(self.weights) * self._kept
 
     def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
-        return multiply(*self._edges("earlier", ranks), v)
+        return _edges(self.kernel, self.threshold, self.x, self.x, ranks, jnp.less_equal).times(v)
 
     def _matrix(self) -> jax.Array:
-        return dense(*self._edges("others"))
+        return self._to_others().matrix()
 
     def _extend(self, x: Points, v: jax.Array) -> jax.Array:
-        return multiply(*_Edges(self.kernel, self.threshold).between(x, self.x), v)
+        return _edges(self.kernel, self.threshold, x, self.x).times(v)
 
 
 class LandmarkGraph(_KernelGraph):
@@ -81,32 +75,30 @@ class LandmarkGraph(_KernelGraph):
     _scales: jax.Array
     """`(m,)`, the diagonal of Λ⁻¹."""
 
-    def _links(self, x: Points, y: Points) -> tuple[Kernel, PyTree, PyTree]:
-        return _Edges(self.kernel, 0.0).between(x, y)
+    def _links(self, x: Points, y: Points) -> Gram:
+        return _edges(self.kernel, 0.0, x, y)
 
     def _extend(self, x: Points, v: jax.Array) -> jax.Array:
-        gathered = multiply(*self._links(self.landmarks, self.x), v)
-        return multiply(*self._links(x, self.landmarks), self._scales[:, None] * gathered)
+        gathered = self._links(self.landmarks, self.x).times(v)
+        return self._links(x, self.landmarks).times(self._scales[:, None] * gathered)
 
     def _multiply(self, v: jax.Array) -> jax.Array:
         return self._extend(self.x, v) * self._kept[:, None]
 
     def _matrix(self) -> jax.Array:
-        links = dense(*self._links(self.x, self.landmarks))
+        links = self._links(self.x, self.landmarks).matrix()
         return (links * self._scales[None]) @ links.T
 
     def _loops(self) -> jax.Array:
-        edges, rows, cols = self._links(self.x, self.landmarks)
-        return map_blocks(
-            lambda some: edges._block(some, cols) ** 2 @ self._scales, rows, tile_shape()[0]
-        )
+        edges = self._links(self.x, self.landmarks)
+        return edges.map_rows(lambda band: band.block() ** 2 @ self._scales, height=tile_shape()[0])
 
     def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
-        edges, rows, cols = self._links(self.x, self.landmarks)
+        edges = self._links(self.x, self.landmarks)
         order, size = jnp.argsort(ranks), tile_shape()[0]
 
         def band(before: jax.Array, some: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
-            links = edges._block(rows_at(rows, some[0]), cols)
+            links = edges.take(rows=some[0]).block()
             terms = links * some[1][:, None]
             running = before[None] + jnp.cumsum(terms, axis=0)
             return running[-1], (links * (running - terms)) @ self._scales
@@ -117,19 +109,19 @@ class LandmarkGraph(_KernelGraph):
 
     def _small_matrix(self, factors: jax.Array) -> jax.Array:
         """BᵀB, `(m, m)`, where BBᵀ is S with its rows and columns scaled by `factors`."""
-        edges, rows, cols = self._links(self.x, self.landmarks)
+        edges = self._links(self.x, self.landmarks)
         size, roots = 4 * tile_shape()[0], jnp.sqrt(self._scales)
 
-        def term(some: tuple[Any, Any]) -> jax.Array:
-            block = edges._block(some[0], cols) * some[1][:, None] * roots[None]
-            return block.T @ block
+        def term(band: Gram, factors: jax.Array) -> jax.Array:
+            block = band.block() * factors[:, None] * roots[None]
+            return matmul(block.T, block)
 
-        return sum_blocks(term, (split_blocks(rows, size), split_blocks(factors, size, zeros=True)))
+        return edges.sum_rows(term, factors, height=size)
 
     def _from_landmarks(self, factors: jax.Array, v: jax.Array) -> jax.Array:
         """B @ v for the B of `_small_matrix`."""
         links = self._links(self.x, self.landmarks)
-        return factors[:, None] * multiply(*links, jnp.sqrt(self._scales)[:, None] * v)
+        return factors[:, None] * links.times(jnp.sqrt(self._scales)[:, None] * v)
 
 
 def similarity_graph(
@@ -184,7 +176,7 @@ def _landmark_graph(key: jax.Array, kernel: Kernel, sample: Sample, m: int, vali
     weights, valid, kernel, x, kept = _vertices(kernel, sample, valid)
     chosen = draw_distinct(key, jax.lax.stop_gradient(weights), m)
     landmarks = rows_at(x, chosen)
-    sums = multiply(*_Edges(kernel, 0.0).between(landmarks, x), weights)
+    sums = _edges(kernel, 0.0, landmarks, x).times(weights)
     used = (weights[chosen] > 0) & ~(sums <= 0)
     # An unused landmark's scale is not quite 0, so that its root has a derivative.
     scales = jnp.where(used, 1 / jnp.where(used, sums, 1), jnp.finfo(sums.dtype).tiny)

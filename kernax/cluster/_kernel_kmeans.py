@@ -6,18 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points, count, rows_at
+from kernax._core.points import Points, count
 from kernax._core.record import Record, data
 from kernax._core.status import Info, make_info, nan_unless
 from kernax.cluster._centers import report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_labels
 from kernax.cluster._restarts import best_of
 from kernax.cluster._seeders import greedy_rows
-from kernax.kernels._gram.products import dense, multiply, multiply_sparse, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import recentered, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
@@ -113,8 +113,8 @@ def _fit(
     weights = sample.weights
     x, usable = usable_points(kernel, sample.x, weights)
     valid &= jnp.all(usable | (weights == 0))
-    recentered = kernel._recentered(x, weights)
-    (rows, cols), diagonal = recentered._prepare(x, x), recentered._diagonal(x)
+    gram = Gram.square(recentered(kernel, x, weights), x)
+    diagonal = gram.diagonal
     noise = (
         _ROUNDING * jnp.finfo(weights.dtype).eps * (diagonal + weights @ diagonal / weights.sum())
     )
@@ -135,8 +135,8 @@ def _fit(
         return jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
 
     def iterate(state: _State) -> _State:
-        members, width = members_of(state.labels), tile_shape()[0] // 4
-        change = multiply_sparse(recentered, rows, cols, members - state.members, width=width)
+        members = members_of(state.labels)
+        change = gram.times_sparse(members - state.members)
         norms, distances = measure(members, state.sums + change)
         gaps = jnp.where(weights > 0, own(distances, state.labels), 0)
         moving = gaps - distances.min(axis=1) > noise
@@ -149,7 +149,7 @@ def _fit(
         return _State(labels, members, state.sums + change, weights @ gaps, state.steps + 1, moved)
 
     def to_rows(chosen: jax.Array) -> jax.Array:
-        values = dense(recentered, rows_at(rows, chosen), cols)
+        values = gram.take(rows=chosen).matrix()
         return jnp.maximum(diagonal[chosen][:, None] + diagonal[None] - 2 * values, 0)
 
     def solve(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
@@ -165,7 +165,7 @@ def _fit(
 
     _, labels, steps, moved = best_of(solve, lambda found: found[0], key, n_init)
     members = members_of(labels)
-    norms, distances = measure(members, multiply(recentered, rows, cols, members))
+    norms, distances = measure(members, gram.times(members))
     # Rows of weight 0 shaped no centre, and are labelled as new points are.
     labels = jnp.where(weights > 0, labels, jax.lax.argmin(distances, 1, np.int32))
     gaps, members = own(distances, labels), members_of(labels)
@@ -184,5 +184,5 @@ def _fit(
     counts, inertia, shares, norms = nan_unless(valid, (counts, inertia, shares, norms))
     labels = jnp.where(valid & usable & sample.kept, labels, -1)
     return KernelKMeans(
-        labels, counts, inertia, Function(kernel, x, shares), info, recentered, norms
+        labels, counts, inertia, Function(kernel, x, shares), info, gram.kernel, norms
     )

@@ -17,7 +17,7 @@ from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, Metric, MetricLike, check_metric
 from kernax.cluster._sums import cluster_counts
 from kernax.cluster._swaps import Search
-from kernax.kernels._gram.products import dense
+from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
 
 
@@ -57,7 +57,7 @@ class KMedoids(Record):
 def _predict(metric: Metric, x: Points, medoids: Points, sound: Any, status: Any) -> jax.Array:
     if not count(x):
         return jnp.zeros(0, np.int32)
-    labels = _nearest(dense(metric, *metric._prepare(x, medoids)))
+    labels = _nearest(metric._between(x, medoids).matrix())
     return jnp.where(sound & (status != Status.INVALID_INPUT), labels, -1)
 
 
@@ -77,7 +77,7 @@ class Problem(NamedTuple):
     def parts(self) -> tuple[Any, Points, jax.Array]:
         """The metric, the points and the weights."""
         metric, (x, weights, _) = self.metric, self.sample
-        return metric._recentered(x, weights), x, weights
+        return recentered(metric, x, weights), x, weights
 
     def limits(self, sound: Any = True) -> tuple[Any, Any]:
         return self.tol, jnp.where(self.valid & sound, self.max_steps, -1)
@@ -123,7 +123,7 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     (metric, x, weights), k = problem.parts(), len(search.medoids)
     medoids = jnp.sort(search.medoids)
     points = rows_at(x, medoids)
-    distances = dense(metric, *metric._prepare(x, points))
+    distances = metric._between(x, points).matrix()
     labels = _nearest(distances)
     own = jnp.take_along_axis(distances, labels[:, None], axis=1)[:, 0]
     # A medoid stays in its own cluster, even if an earlier one is its twin.

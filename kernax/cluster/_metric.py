@@ -1,4 +1,4 @@
-"""Dissimilarities, in the form of kernels so that they share the tiled products."""
+"""Dissimilarities, in the form of kernels so that they share the Gram operator."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,7 +9,6 @@ import numpy as np
 
 from kernax._backend.arithmetic import safe_sqrt
 from kernax._backend.distances import (
-    Vectors,
     manhattan_distances,
     prepare_vectors,
     squared_distances,
@@ -20,7 +19,9 @@ from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data, static
 from kernax._core.weights import as_weights
 from kernax.cluster._inputs import check_vectors
-from kernax.kernels._inputs import Sample, check_points, check_sample
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of, recentered
+from kernax.kernels._inputs import Sample, check_domain, check_points, check_sample
 from kernax.kernels._kernel import Kernel
 
 MetricLike: TypeAlias = str | Kernel | Callable[[Any, Any], jax.Array]
@@ -36,9 +37,13 @@ TOO_CLOSE = (
 
 
 class Metric(Kernel):
-    """`_block(rows, cols)` is the dissimilarity from each point in `rows` to each in `cols`."""
+    """Its values are dissimilarities."""
 
-    def _diagonal(self, x: Points) -> jax.Array:
+    def _between(self, x: Points, y: Points) -> Gram:
+        """Those from each point in `x` to each in `y`."""
+        return Gram.between(self, x, y)
+
+    def _to_themselves(self, x: Points) -> jax.Array:
         return jnp.zeros(count(x), float_dtype())
 
     def _rounding(self, x: Points, distances: jax.Array) -> jax.Array | None:
@@ -100,7 +105,7 @@ class _Table(Metric):
     def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
         return jnp.asarray(self.matrix).at[rows[:, None], cols[None, :]].get(mode="clip")
 
-    def _diagonal(self, x: Points) -> jax.Array:
+    def _to_themselves(self, x: Points) -> jax.Array:
         return jnp.asarray(self.matrix)[x, x]
 
     def _without_data(self) -> Metric:
@@ -121,35 +126,29 @@ class _InFeatureSpace(Metric):
 
     kernel: Kernel
 
-    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
-        def is_vectors(node: Any) -> bool:
-            return isinstance(node, Vectors)
-
+    def _between(self, x: Points, y: Points) -> Gram:
         # The root would magnify the small absolute error that suits a kernel's own values.
-        rows, cols = jax.tree.map(
-            lambda node: node.replace(smooth=False) if is_vectors(node) else node,
-            self.kernel._prepare(x, y),
-            is_leaf=is_vectors,
-        )
-        return (rows, self.kernel._diagonal(x)), (cols, self.kernel._diagonal(y))
-
-    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
-        norms = rows[1][:, None] + cols[1][None, :]
-        squared = norms - 2 * self.kernel._block(rows[0], cols[0])
-        distances = safe_sqrt(jnp.where(squared <= _noise(norms), 0, squared))
-        # Only an indefinite kernel goes this far below 0. Callers refuse a negative distance.
-        return jnp.where(squared < -1e-3 * jnp.abs(norms), -1, distances)
+        gram = Gram.between(self.kernel, x, y).with_relative_accuracy()
+        return gram.view(_as_distance, diagonal_of(self.kernel, x), diagonal_of(self.kernel, y))
 
     def _rounding(self, x: Points, distances: jax.Array) -> jax.Array:
         # Rounding matters only between close points, and their norms are alike.
-        noise = _noise(2 * jnp.abs(self.kernel._diagonal(x)))
+        noise = _noise(2 * jnp.abs(diagonal_of(self.kernel, x)))
         return jnp.where(noise > 0, noise / (2 * distances + jnp.sqrt(noise)), 0)
 
-    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
-        return self.replace(kernel=self.kernel._recentered(x, weights))
+    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
+        return self.replace(kernel=recentered(self.kernel, x, weights))
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
-        self.kernel._check_points(checks, name, x, ignored)
+        check_domain(checks, self.kernel, name, x, ignored)
+
+
+def _as_distance(values: jax.Array, of_rows: jax.Array, of_cols: jax.Array) -> jax.Array:
+    norms = of_rows[:, None] + of_cols[None, :]
+    squared = norms - 2 * values
+    distances = safe_sqrt(jnp.where(squared <= _noise(norms), 0, squared))
+    # Only an indefinite kernel goes this far below 0. Callers refuse a negative distance.
+    return jnp.where(squared < -1e-3 * jnp.abs(norms), -1, distances)
 
 
 def _noise(norms: jax.Array) -> jax.Array:
@@ -163,7 +162,8 @@ class _Pairwise(Metric):
     def __call__(self, a: Any, b: Any) -> jax.Array:
         return self.function(a, b)
 
-    _diagonal = Kernel._diagonal
+    def _to_themselves(self, x: Points) -> jax.Array:
+        return diagonal_of(self, x)
 
 
 def check_metric(
@@ -184,7 +184,7 @@ def check_metric(
     if metric == "precomputed":
         return _check_table(checks, x, weights)
     result, sample = _OnVectors(metric), check_vectors(checks, x, weights)
-    result._check_points(checks, "x", sample.x, sample.weights == 0)
+    check_domain(checks, result, "x", sample.x, sample.weights == 0)
     return result, sample
 
 

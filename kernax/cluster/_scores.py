@@ -14,9 +14,8 @@ from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
 from kernax.cluster._inputs import as_codes, check_labels
 from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, MetricLike, check_metric
-from kernax.kernels._gram.products import multiply
+from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
-from kernax.kernels._kernel import Kernel
 
 
 def silhouette(
@@ -64,13 +63,12 @@ def silhouette(
 @compiled("k")
 def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) -> tuple[Any, ...]:
     x, weights, _ = sample
-    metric, own = metric._recentered(x, weights), labels[:, None] == jnp.arange(k)[None]
+    metric, own = recentered(metric, x, weights), labels[:, None] == jnp.arange(k)[None]
     members = own * weights[:, None]
     counts = members.sum(axis=0, keepdims=True)
-    rows, cols = metric._prepare(x, x)
-    sums = multiply(_Masked(metric), (rows, weights), (cols, weights), members)
+    sums = metric._between(x, x).view(_masked, weights, weights).times(members)
     others = jnp.sum(own * counts, axis=1) - 1
-    itself = jnp.minimum(weights, 1) * jnp.where(weights > 0, metric._diagonal(x), 0)
+    itself = jnp.minimum(weights, 1) * jnp.where(weights > 0, metric._to_themselves(x), 0)
     a = (jnp.sum(own * sums, axis=1) - itself) / jnp.where(others > 0, others, 1)
     b = jnp.where(own | (counts == 0), jnp.inf, sums / jnp.where(counts > 0, counts, 1)).min(axis=1)
     larger = jnp.maximum(a, b)
@@ -84,15 +82,11 @@ def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) ->
     return jnp.where(weights == 0, 0, scores), weights @ scores / weights.sum(), blurred
 
 
-class _Masked(Kernel):
-    """A metric between weighted points that is NaN if negative, but never for a row of weight 0."""
-
-    metric: Kernel
-
-    def _block(self, rows: Any, cols: Any) -> jax.Array:
-        values = self.metric._block(rows[0], cols[0])
-        removed = (rows[1] == 0)[:, None] | (cols[1] == 0)[None]
-        return jnp.where((values >= 0) & (values < jnp.inf), values, jnp.where(removed, 0, jnp.nan))
+def _masked(distances: jax.Array, row_weights: jax.Array, col_weights: jax.Array) -> jax.Array:
+    """NaN for a distance that is negative or infinite, but never for a row of weight 0."""
+    removed = (row_weights == 0)[:, None] | (col_weights == 0)[None]
+    sound = (distances >= 0) & (distances < jnp.inf)
+    return jnp.where(sound, distances, jnp.where(removed, 0, jnp.nan))
 
 
 class _Table(NamedTuple):

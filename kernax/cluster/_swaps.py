@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, n_blocks
+from kernax._core.blocks import n_blocks
 from kernax._core.points import Points, rows_at
 from kernax._core.select import at
+from kernax.cluster._metric import Metric
 from kernax.cluster._nearest import TwoSmallest, two_smallest
-from kernax.kernels._kernel import Kernel
+from kernax.kernels._gram.operator import Gram
 
 
 class Costs(NamedTuple):
@@ -49,28 +49,28 @@ class _State(NamedTuple):
     stopped: jax.Array  # by the limit on swaps
 
 
-def computed_costs(metric: Kernel, x: Points, weights: jax.Array, order: jax.Array) -> Costs:
+def computed_costs(metric: Metric, x: Points, weights: jax.Array, order: jax.Array) -> Costs:
     """Costs in O(n) memory, with the candidates in the given `order`."""
-    n, (rows, cols) = len(weights), metric._prepare(x, x)
+    n, distances = len(weights), metric._between(x, x)
     width = min(n, tile_shape()[0] // 16)
     candidates = jnp.resize(order, (n_blocks(n, width), width))
 
     def columns(chosen: jax.Array) -> jax.Array:
-        some, present = rows_at(cols, chosen), rows_at(weights, chosen) > 0
+        present = rows_at(weights, chosen) > 0
 
-        def band(block: tuple[PyTree, jax.Array]) -> jax.Array:
-            values = metric._block(block[0], some)
+        def band(some: Gram, weights: jax.Array) -> jax.Array:
+            values = some.block()
             values = jnp.where(values < 0, jnp.nan, values)
-            return jnp.where((block[1] > 0)[:, None] & present[None], values, 0)
+            return jnp.where((weights > 0)[:, None] & present[None], values, 0)
 
-        return map_blocks(band, (rows, weights), 2 * tile_shape()[1])
+        return distances.take(cols=chosen).map_rows(band, weights, height=2 * tile_shape()[1])
 
     return Costs(
         weights, candidates, lambda b: columns(candidates[b]), lambda m: columns(m).T, np.True_
     )
 
 
-def stored_costs(metric: Kernel, x: Points, weights: jax.Array) -> Costs:
+def stored_costs(metric: Metric, x: Points, weights: jax.Array) -> Costs:
     """Costs that are computed once, and take n² numbers."""
     costs = computed_costs(metric, x, weights, jnp.arange(len(weights), dtype=np.int32))
     n_tiles, width = costs.candidates.shape

@@ -22,7 +22,8 @@ from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, report, require_single
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
-from kernax.kernels._gram.products import dense, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import recentered, usable_points
 from kernax.kernels._inputs import Sample, check_kernel, check_points, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._columns import subtract_mean
@@ -217,8 +218,8 @@ def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis
 
 def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
     constant = jax.lax.stop_gradient
-    kernel, shares = kernel._recentered(x, weights), constant(weights / weights.sum())
-    matrix = dense(kernel, *kernel._prepare(x, x))
+    kernel, shares = recentered(kernel, x, weights), constant(weights / weights.sum())
+    matrix = Gram.between(kernel, x, x).matrix()
     # The basis ignores the weights, so that one of 0 has a derivative. Scaling the rows keeps a
     # point far from the others from drowning them in its rounding.
     squares = constant(jnp.abs(jnp.diag(matrix)) + shares @ jnp.abs(jnp.diag(matrix)))

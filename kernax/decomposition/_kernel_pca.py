@@ -1,6 +1,5 @@
 """Kernel principal component analysis."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -10,16 +9,16 @@ from jax.sharding import Mesh
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.mesh import gather_rows, takes_mesh
+from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, count
 from kernax._core.status import report
 from kernax.decomposition._components import KernelPCA
 from kernax.decomposition._sketch import centered_sketch, choose_columns
-from kernax.kernels._gram.products import dense, multiply, usable_points
-from kernax.kernels._gram.repeated import is_cheap, is_costly, symmetric_multiply
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import recentered, usable_points
+from kernax.kernels._gram.repeated import is_costly
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import sharded, unsharded
 from kernax.linalg._block_iteration import inner
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigen_derivative import weight_roots
@@ -83,11 +82,10 @@ def _fit(
     weighted: bool,
     mesh: Mesh | None,
 ) -> KernelPCA:
-    x, usable = usable_points(sharded(kernel, mesh), sample.x, sample.weights)
+    x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
     valid &= jnp.all(usable | (sample.weights == 0))
     weights = sample.weights * (usable & sample.kept)  # A stand-in has no derivative.
-    recentered = sharded(kernel, mesh)._recentered(x, weights)
-    rows, cols = recentered._prepare(x, x)
+    gram = Gram.square(recentered(kernel, x, weights), x, mesh)
     shares = weights / weights.sum()
     roots = weight_roots(weights)[:, None]
 
@@ -103,12 +101,12 @@ def _fit(
         return operator
 
     # The first column serves also for the level that all entries share, and for the offset.
-    chosen = choose_columns(weights, k, is_costly(recentered, rows, cols))
-    columns = dense(recentered, rows, gather_rows(mesh, cols, chosen))
+    chosen = choose_columns(weights, k, is_costly(gram))
+    columns = gram.take(cols=chosen).matrix()
     level = jnp.maximum(columns[:, 0].min(where=weights > 0, initial=jnp.inf), 0)
-    diagonal = weights * recentered._diagonal(x)
+    diagonal = weights * gram.diagonal
     pairs = solve_eigenpairs(
-        centered(partial(multiply, recentered, rows, cols)),
+        centered(gram.times),
         count(x),
         k,
         tol=tol,
@@ -117,18 +115,16 @@ def _fit(
         init=None if init is None else roots * init,
         scale=jnp.sqrt(count(x)) * diagonal.mean() / 8,
         faint_rows=weights < 1e-6 * weights.max() if weighted else None,
-        faster=centered(symmetric_multiply(recentered, rows, cols, level, keep=not is_cheap(rows))),
+        faster=centered(gram.multiplier(level=level, few=True)),
         sketch=centered_sketch(columns, chosen, weights, k),
     )
     coefficients = as_coefficients(pairs.scaled(-0.5))
     if weighted:  # Dividing by a tiny root would ruin d/dweight, so project as for new points.
-        values = multiply(recentered, rows, cols, coefficients)
+        values = gram.times(coefficients)
         offset = inner(shares[:, None], values)[0]
         embedding = (values - offset[None]) * (usable & sample.kept)[:, None]
     else:  # The axes' values at point 0, less its coordinates, are their values at the mean.
         embedding = pairs.scaled(0.5)
         offset = inner(columns[:, :1], coefficients)[0] - embedding[0]
     eigenvalues, axes = pairs._resolved_eigenvalues(), Function(kernel, x, coefficients)
-    return KernelPCA(
-        eigenvalues, embedding, axes, pairs.info, unsharded(recentered), shares, offset
-    )
+    return KernelPCA(eigenvalues, embedding, axes, pairs.info, gram.kernel, shares, offset)

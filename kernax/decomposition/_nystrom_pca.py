@@ -5,16 +5,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import require_room, split_blocks, sum_blocks
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.sampling import draw
 from kernax._core.status import Info, Status, nan_unless, report
 from kernax.decomposition._components import KernelPCA
-from kernax.kernels._gram.products import dense, multiply, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigenpairs import (
@@ -95,20 +97,18 @@ def _fit(
     x, usable = usable_points(kernel, sample.x, sample.weights)
     valid &= jnp.all(usable | (sample.weights == 0))
     weights = sample.weights * (usable & sample.kept)  # A stand-in has no derivative.
-    kernel, total = kernel._recentered(x, weights), weights.sum()
+    kernel, total = recentered(kernel, x, weights), weights.sum()
     features, rough_mean, search = _choose_features(key, kernel, x, weights, m)
-    rows, cols = kernel._prepare(x, features.points)
+    gram = Gram.between(kernel, x, features.points)
 
-    def moments(block: tuple[Any, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def moments(band: Gram, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         # Whitening the sum instead of each block would square its condition number.
-        z = dense(kernel, block[0], cols) @ features.coefficients - rough_mean[None]
-        return block[1] @ z, z.T @ (block[1][:, None] * z)
+        z = matmul(band.matrix(), features.coefficients) - rough_mean[None]
+        return weights @ z, matmul(z.T, weights[:, None] * z)
 
-    size = 2 * tile_shape()[1]
-    blocks = split_blocks(rows, size), split_blocks(weights, size, zeros=True)
-    first, second = sum_blocks(moments, blocks)
+    first, second = gram.sum_rows(moments, weights, height=2 * tile_shape()[1])
     mean, scatter = rough_mean + first / total, second - jnp.outer(first, first / total)
-    trace = weights @ kernel._diagonal(x)
+    trace = weights @ diagonal_of(kernel, x)
     pairs = solve_eigenpairs(
         lambda v: scatter @ v,
         m,
@@ -121,14 +121,14 @@ def _fit(
 
     axes = pairs.scaled(0.0)
     coefficients, offset = features.coefficients @ axes, mean @ axes
-    embedding = multiply(kernel, rows, cols, coefficients) - offset[None]
+    embedding = gram.times(coefficients) - offset[None]
     embedding *= (usable & sample.kept)[:, None]
     signs = largest_entry_signs(jnp.sqrt(weights)[:, None] * embedding)
     variance = trace - total * mean @ mean
     outside = jnp.where(variance <= pairs._rounding, 0, 1 - jnp.trace(scatter) / variance)
     residual = nan_unless(jnp.isfinite(pairs.info.residual), jnp.clip(outside, 0, 1))
     # Explicit features that the search lost in rounding do no harm if they hold little variance.
-    harmless = bool(kernel._factors(rows, cols)) & (search.status == Status.ILL_CONDITIONED)
+    harmless = bool(gram.factors()) & (search.status == Status.ILL_CONDITIONED)
     harmless &= jnp.abs(outside * variance) < _NEGLIGIBLE * pairs._resolved_eigenvalues()[-1]
     status = jnp.where(harmless, pairs.info.status, jnp.maximum(pairs.info.status, search.status))
     return KernelPCA(
@@ -152,5 +152,5 @@ def _choose_features(
         x, weights = rows_at(x, draw(pool_key, weights, _POOL * m)), jnp.ones(_POOL * m)
     features = nystrom_features(pivot_key, kernel, x, m, weights=weights)
     function = features.function
-    means = weights / weights.sum() @ dense(kernel, *kernel._prepare(x, function.points))
+    means = weights / weights.sum() @ Gram.between(kernel, x, function.points).matrix()
     return function, jax.lax.stop_gradient(means @ function.coefficients), features.info

@@ -13,8 +13,10 @@ from kernax._core.checks import Checks
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax.decomposition._descent import local_minimum
 from kernax.kernels._dot_product import ShiftedLinear
-from kernax.kernels._gram.products import dense, multiply
-from kernax.kernels._kernel import Kernel
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of
+from kernax.kernels._inputs import check_domain
+from kernax.kernels._kernel import Kernel, pair_function
 
 
 class Subspace(NamedTuple):
@@ -28,21 +30,22 @@ class Subspace(NamedTuple):
     def locate(self, x: Points) -> tuple[jax.Array, jax.Array]:
         """The `(m, k)` coordinates of points, and their `(m,)` squared distances from the mean."""
         coefficients = jnp.column_stack([self.mean, self.axes])
-        own = multiply(self.kernel, *self.kernel._prepare(self.points, self.points), coefficients)
+        own = Gram.between(self.kernel, self.points, self.points).times(coefficients)
         values = own
         if x is not self.points:
-            values = multiply(self.kernel, *self.kernel._prepare(x, self.points), coefficients)
+            values = Gram.between(self.kernel, x, self.points).times(coefficients)
         at_mean = self.mean @ own
-        distances = self.kernel._diagonal(x) - 2 * values[:, 0] + at_mean[0]
+        distances = diagonal_of(self.kernel, x) - 2 * values[:, 0] + at_mean[0]
         return values[:, 1:] - at_mean[None, 1:], distances
 
     def errors(self, x: Points) -> jax.Array:
         """The `(m,)` squared distances of points from the subspace."""
-        if type(self.kernel) is not ShiftedLinear:
+        is_linear = type(self.kernel) is ShiftedLinear
+        if not (factors := is_linear and Gram.between(self.kernel, x, self.points).factors()):
             coordinates, distances = self.locate(x)
             return distances - jnp.sum(coordinates**2, axis=1)
         # With the features at hand, subtract before squaring: that keeps twice the digits.
-        features, basis = self.kernel._prepare(x, self.points)
+        features, basis = factors
         gaps, axes = features - (self.mean @ basis)[None], basis.T @ self.axes
         for _ in range(2):  # The axes are orthogonal only to rounding.
             gaps -= gaps @ axes @ axes.T
@@ -51,7 +54,7 @@ class Subspace(NamedTuple):
 
 def require_vectors(kernel: Kernel, points: Points) -> None:
     def evaluate(kernel: Kernel, points: Points) -> None:
-        kernel._check_points(Checks(), "x", _shaped_like(points)(as_matrix(points)), np.False_)
+        check_domain(Checks(), kernel, "x", _shaped_like(points)(as_matrix(points)))
 
     try:
         jax.eval_shape(evaluate, kernel, points)
@@ -71,7 +74,7 @@ def preimages(
     anchors, distances = jax.lax.stop_gradient(space.locate(space.points))
     eps = jnp.finfo(matrix.dtype).eps
     # Distances are measured against the points' own spread, or its rounding if they have none.
-    spread = jnp.sum(used * (distances + eps * kernel._diagonal(points))) / used.sum()
+    spread = jnp.sum(used * (distances + eps * diagonal_of(kernel, points))) / used.sum()
     spread = jax.lax.stop_gradient(jnp.where(spread > 0, spread, 1))
     variances = jnp.var(matrix, axis=0, where=used[:, None], keepdims=True)
     guess = 1 / jnp.where(variances > 0, variances, 1)
@@ -80,8 +83,8 @@ def preimages(
         coefficients = space.mean[None] + targets @ space.axes.T
 
         def half_squared_distance(z: jax.Array) -> tuple[jax.Array, jax.Array]:
-            terms = coefficients * dense(kernel, *kernel._prepare(shaped(z), points))
-            own = kernel._diagonal(shaped(z)) / 2
+            terms = coefficients * Gram.between(kernel, shaped(z), points).matrix()
+            own = diagonal_of(kernel, shaped(z)) / 2
             rounding = 8 * eps * (own + jnp.abs(terms).sum(axis=1))
             return (own - terms.sum(axis=1)) / spread, rounding / spread
 
@@ -100,7 +103,7 @@ def preimages(
 
 def _metric(kernel: Kernel, shaped: Callable[[jax.Array], Points], z: jax.Array) -> jax.Array:
     """`(m, d)` values of ‖∂φ/∂zⱼ‖², which free the search from the features' units."""
-    pair = kernel._for_pairs(shaped(z), shaped(z))
+    pair = pair_function(kernel, shaped(z))
 
     def value(a: jax.Array, b: jax.Array) -> jax.Array:
         return pair(*jax.tree.map(lambda leaf: leaf[0], (shaped(a[None]), shaped(b[None]))))

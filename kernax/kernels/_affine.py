@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.numbers import power_of_two
 from kernax._core.arrays import float_dtype
 from kernax._core.points import Points, as_matrix
 from kernax.kernels._algebra import Scaled, Sum
@@ -57,7 +58,7 @@ class Affine(NamedTuple):
             return jnp.ones(math.prod(self.shape), float_dtype())
         sizes = self.slope * (weights / weights.sum() @ jnp.abs(as_matrix(x)))
         ratios = jax.lax.stop_gradient(jnp.where(sizes > 0, self.constant / sizes, 1))
-        return 2 ** jnp.clip(jnp.floor(jnp.log2(ratios)), 0, 40)
+        return power_of_two(jnp.clip(jnp.floor(jnp.log2(ratios)), 0, 40))
 
 
 def as_affine(kernel: Kernel, x: Points) -> Affine | None:

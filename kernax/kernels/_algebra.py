@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import exp
 from kernax._core.arrays import ArrayLike, PyTree, as_size
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.points import Points
@@ -79,8 +80,8 @@ class Sum(_OfTwo):
     def _combine(self, *values: jax.Array) -> jax.Array:
         return values[0] + values[1]
 
-    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
-        return Sum(self.left._recentered(x, weights), self.right._recentered(x, weights))
+    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
+        return Sum(self.left._recenter(x, weights), self.right._recenter(x, weights))
 
 
 class Product(_OfTwo):
@@ -105,12 +106,16 @@ class Scaled(_OfOne):
     def _block_times(self, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:
         return self.factor * self.kernel._block_times(rows[0], cols[0], v)
 
+    def _log_block(self, rows: PyTree, cols: PyTree) -> jax.Array | None:
+        logs = self.kernel._log_block(rows[0], cols[0])
+        return None if logs is None else jnp.where(self.factor > 0, logs, -jnp.inf)
+
     def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
         factors = self.kernel._factors(rows[0], cols[0])
         return factors and (self.factor * factors[0], factors[1])
 
-    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
-        return self.replace(kernel=self.kernel._recentered(x, weights))
+    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
+        return self.replace(kernel=self.kernel._recenter(x, weights))
 
 
 class Power(_OfOne):
@@ -129,7 +134,7 @@ class Exp(_OfOne):
     """exp(k(a, b))."""
 
     def _combine(self, *values: jax.Array) -> jax.Array:
-        return jnp.exp(values[0])
+        return exp(values[0])
 
 
 class _OnTuples(Combination):
@@ -183,6 +188,6 @@ class DirectSum(_OnTuples):
     def __init__(self, *kernels: Kernel) -> None:
         vars(self)["kernels"] = kernels
 
-    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
         shares = zip(self.kernels, self._share(x), strict=True)
-        return DirectSum(*(part._recentered(points, weights) for part, points in shares))
+        return DirectSum(*(part._recenter(points, weights) for part, points in shares))

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import matmul
 from kernax._core.arrays import as_size, float_dtype
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.points import Points, as_matrix, count
@@ -23,7 +24,7 @@ class Linear(BlockKernel):
         return as_matrix(x), as_matrix(y)
 
     def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
-        return rows @ cols.T
+        return matmul(rows, cols.T)
 
     def _diagonal(self, x: Points) -> jax.Array:
         return jnp.sum(self._prepare(x, x)[0] ** 2, axis=1)
@@ -31,7 +32,7 @@ class Linear(BlockKernel):
     def _factors(self, rows: jax.Array, cols: jax.Array) -> tuple[jax.Array, jax.Array]:
         return rows, cols
 
-    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
         return ShiftedLinear(jax.lax.stop_gradient(weights / weights.sum() @ as_matrix(x)))
 
 
@@ -64,7 +65,7 @@ class Polynomial(BlockKernel):
         return as_matrix(x), as_matrix(y)
 
     def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
-        return (self.scale * (rows @ cols.T) + self.offset) ** self.degree
+        return (self.scale * matmul(rows, cols.T) + self.offset) ** self.degree
 
     def _diagonal(self, x: Points) -> jax.Array:
         return (self.scale * jnp.sum(as_matrix(x) ** 2, axis=1) + self.offset) ** self.degree

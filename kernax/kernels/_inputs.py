@@ -33,6 +33,13 @@ def check_kernel(checks: Checks, kernel: Kernel, name: str = "kernel") -> None:
     checks.record(name, kernel)
 
 
+def check_domain(
+    checks: Checks, kernel: Kernel, name: str, x: Points, ignored: Any = np.False_
+) -> None:
+    """State what the kernel requires of the points, apart from the rows in `ignored`."""
+    kernel._check_points(checks, name, x, ignored)
+
+
 def check_sample(
     checks: Checks, kernel: Kernel, x: Points, weights: ArrayLike | None, name: str = "x"
 ) -> Sample:
@@ -41,7 +48,7 @@ def check_sample(
     x = as_points(name, x)
     weights = as_weights(checks, weights, count(x))
     x, kept = clean_rows(checks, name, x, weights)
-    kernel._check_points(checks, name, x, weights == 0)
+    check_domain(checks, kernel, name, x, weights == 0)
     return Sample(x, weights, kept)
 
 
@@ -56,5 +63,5 @@ def check_points(kernel: Kernel, name: str, x: Points, like: Points = None) -> t
         require_alike(name, x, "the points it is compared with", like)
     finite = finite_rows(x)
     require_finite_rows(checks, name, finite)
-    kernel._check_points(checks, name, x, np.False_)
+    check_domain(checks, kernel, name, x)
     return x, finite

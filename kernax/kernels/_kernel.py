@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import tile_times
 from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.arrays import ArrayLike, PyTree, as_array, float_dtype
 from kernax._core.blocks import map_blocks
@@ -46,7 +47,8 @@ class Kernel(Record):
                 "_block",
                 "_block_times",
                 "_diagonal",
-                "_recentered",
+                "_recenter",
+                "_log_block",
                 "_factors",
             ):
                 if hook not in vars(cls):
@@ -71,9 +73,11 @@ class Kernel(Record):
 
     def _block_times(self, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:
         """`_block(rows, cols) @ v`."""
-        tile = self._block(rows, cols)
-        # A sum fuses with the tile's computation, where a matrix-vector product would store it.
-        return jnp.sum(tile * v[None, :], axis=1) if v.ndim == 1 else tile @ v
+        return tile_times(self._block(rows, cols), v)
+
+    def _log_block(self, rows: PyTree, cols: PyTree) -> jax.Array | None:
+        """The logarithm of `_block` up to a constant, if the kernel is an exponential."""
+        return None
 
     def _diagonal(self, x: Points) -> jax.Array:
         """The `(n,)` values of points with themselves."""
@@ -84,7 +88,7 @@ class Kernel(Record):
         """Matrices with `_block(rows, cols) = A Bᵀ`, if the kernel has them at no cost."""
         return None
 
-    def _recentered(self, x: Points, weights: jax.Array) -> "Kernel":
+    def _recenter(self, x: Points, weights: jax.Array) -> "Kernel":
         """A kernel that differs only by f(a) + f(b), and that rounds less on these points."""
         return self
 
@@ -154,6 +158,11 @@ def with_float_points(
     except (TypeError, ValueError, IndexError):
         return function
     return promoted
+
+
+def pair_function(kernel: Kernel, x: Points) -> Callable[[Any, Any], jax.Array]:
+    """The kernel's formula for two points like those of `x`."""
+    return kernel._for_pairs(x, x)
 
 
 def is_built_in(node: Any) -> bool:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.distances import prepare_vectors, squared_distances
+from kernax._backend.numbers import nth_float, power_of_two
 from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike, is_traced
 from kernax._core.blocks import map_blocks
@@ -41,34 +42,35 @@ def median_lengthscale(x: Points, *, weights: ArrayLike | None = None) -> jax.Ar
 @compiled()
 def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
     x, weights = jax.lax.stop_gradient((as_matrix(x), weights))
-    weights *= 2.0 ** -jnp.ceil(jnp.log2(weights.max()))  # Exact, and their products stay finite.
+    weights *= power_of_two(-jnp.ceil(jnp.log2(weights.max())))  # Their products stay finite.
     rows, cols = prepare_vectors(x, x)
     width = 8 * x.dtype.itemsize
     integer = np.dtype(f"uint{width}")
 
+    def value_of(number: jax.Array) -> jax.Array:
+        return nth_float(jnp.minimum(number, np.array(np.inf, x.dtype).view(integer)))
+
     def pairs_below(limits: jax.Array) -> jax.Array:
-        """The weight of the non-zero squared distances whose bit patterns are below each limit."""
+        """The weight of the non-zero squared distances below each limit, or of all for NaN."""
 
         def of_rows(block: Any) -> jax.Array:
             squared = squared_distances(block, cols)
-            bits = jax.lax.bitcast_convert_type(squared, integer)
             counted = jnp.where(squared > 0, weights[None, :], 0)
-            below = jax.lax.map(lambda top: jnp.sum(counted * (bits < top), axis=1), limits.ravel())
-            return below.T
+            return jax.lax.map(lambda top: (counted * ~(squared >= top)).sum(1), limits.ravel()).T
 
         per_row = map_blocks(of_rows, rows, max(16, tile_area() // len(x)))
         return (weights @ per_row).reshape(limits.shape)
 
-    half = pairs_below(jnp.full(1, np.iinfo(integer).max, integer))[0] / 2
+    half = pairs_below(jnp.full(1, jnp.nan, x.dtype))[0] / 2
     digits = jnp.arange(1, 2**_BITS, dtype=integer)
 
     def settle(found: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
         """Positive floats order like their bits. Find both middle values, a digit at a time."""
-        below = pairs_below(found[:, None] + (digits << shift)[None, :])
+        below = pairs_below(value_of(found[:, None] + (digits << shift)[None, :]))
         digit = jnp.stack([jnp.sum(below[0] < half), jnp.sum(below[1] <= half)])
         return found + (digit.astype(integer) << shift), None
 
     shifts = jnp.arange(width - _BITS, -1, -_BITS).astype(integer)
     middle, _ = jax.lax.scan(settle, jnp.zeros(2, integer), shifts)
-    median = jnp.sqrt(jax.lax.bitcast_convert_type(middle, x.dtype)).mean()
+    median = jnp.sqrt(value_of(middle)).mean()
     return nan_unless(valid & (half > 0), median)

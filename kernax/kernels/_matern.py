@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.arithmetic import safe_sqrt
+from kernax._backend.arithmetic import exp, safe_sqrt
 from kernax._core.checks import Checks
 from kernax._core.record import static
 from kernax.kernels._stationary import Radial
@@ -39,9 +39,9 @@ class Matern(Radial):
 
     def _profile(self, squared: jax.Array) -> jax.Array:
         if self.nu * jnp.finfo(squared.dtype).eps > 1:  # It differs from the limit by under 1/ν.
-            return jnp.exp(-0.5 * squared)
+            return exp(-0.5 * squared)
         if self.nu == 0.5:
-            return jnp.exp(-safe_sqrt(squared))
+            return exp(-safe_sqrt(squared))
         if self.nu % 1 == 0.5 and self.nu <= _LARGEST_CLOSED_FORM:
             return _half_integer(self.nu, squared)
         return _gaussian_mixture(self.nu, squared)
@@ -56,7 +56,7 @@ def _half_integer(nu: float, squared: jax.Array) -> jax.Array:
         ratio = 2 * (order - power + 1) / (power * (2 * order - power + 1))
         polynomial = 1 + ratio * s * polynomial
     slope = nu / (2 * (nu - 1))
-    return jnp.where(near, 1 - slope * jnp.where(near, squared, 0), polynomial * jnp.exp(-s))
+    return jnp.where(near, 1 - slope * jnp.where(near, squared, 0), polynomial * exp(-s))
 
 
 def _gaussian_mixture(nu: float, squared: jax.Array) -> jax.Array:
@@ -70,7 +70,7 @@ def _gaussian_mixture(nu: float, squared: jax.Array) -> jax.Array:
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def add(total: jax.Array, node: jax.Array) -> tuple[jax.Array, None]:
-        return total + node[0] * jnp.exp(-node[1] * squared), None
+        return total + node[0] * exp(-node[1] * squared), None
 
     nodes = _quadrature(nu, squared.dtype)
     total = jax.lax.scan(add, jnp.zeros_like(squared), nodes, unroll=8)[0]

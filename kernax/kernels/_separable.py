@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import exp
 from kernax._core.arrays import PyTree, as_size, float_dtype, namespace, on_host
 from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.points import Points, as_matrix, count
@@ -128,11 +129,11 @@ class Circle(Separable):
         def wrapped_gaussian(angle: jax.Array) -> jax.Array:
             """The same series by Poisson's summation formula, which is quick at small times."""
             angle -= 2 * math.pi * jnp.round(angle / (2 * math.pi))
-            images = (jnp.exp(-((angle + 2 * math.pi * j) ** 2) / (4 * time)) for j in range(-2, 3))
+            images = (exp(-((angle + 2 * math.pi * j) ** 2) / (4 * time)) for j in range(-2, 3))
             return jnp.sqrt(math.pi / time) * sum(images)
 
         def mode(wave: Callable[[jax.Array], jax.Array], n: int) -> jax.Array:
-            return jnp.exp(-n * n * time) * wave(n * a) * wave(n * b)
+            return exp(-n * n * time) * wave(n * a) * wave(n * b)
 
         # On its own side of time 1, each form leaves out less than float64 resolves.
         sines = sum(mode(jnp.sin, n) for n in range(1, 7))

@@ -5,26 +5,20 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from kernax._backend.arithmetic import safe_sqrt
-from kernax._backend.choice import backend
-from kernax._backend.cpu.exponential import power_of_two
+from kernax._backend.arithmetic import exp, log1p, safe_sqrt, tile_times
 from kernax._backend.distances import (
-    Vectors,
     manhattan_distances,
     prepare_vectors,
     squared_distances,
     sum_over_features,
 )
+from kernax._backend.radial import gaussian_times, radial_times
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
-from kernax._core.blocks import n_blocks
 from kernax._core.checks import Checks, require_choice, require_scalar
-from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax._core.points import Points, as_matrix
 from kernax._core.record import positive, static
 from kernax.kernels._kernel import BlockKernel, ones_for
-
-_STRIPS = 4
 
 
 def per_feature(name: str, value: Any, n_features: int) -> jax.Array:
@@ -35,6 +29,11 @@ def per_feature(name: str, value: Any, n_features: int) -> jax.Array:
             f"points with {n_features} features. Use jax.vmap to try several kernels."
         )
     return jnp.broadcast_to(jnp.asarray(value, float_dtype()), (n_features,))
+
+
+def inverse_lengthscales(kernel: Any, n_features: int) -> jax.Array:
+    """What a radial kernel or a B-spline multiplies each feature by."""
+    return kernel._scale(n_features)
 
 
 class Radial(BlockKernel):
@@ -63,26 +62,8 @@ class Radial(BlockKernel):
     def _block(self, rows: Any, cols: Any) -> jax.Array:
         return self._profile(squared_distances(rows, cols, self._scale(rows.n_features)))
 
-    def _stored_profile(self, squared: jax.Array) -> jax.Array:
-        """`_profile` on a CPU, for values that are stored before they are summed."""
-        return self._profile(squared)
-
     def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
-        few = isinstance(rows, Vectors) and rows.centered is None
-        large = count(rows) >= 64 and count(rows) * len(v) >= 2**16  # Strips compile for longer.
-        if not (few and large and v.ndim == 1 and not backend().plain):
-            return super()._block_times(rows, cols, v)
-        # With few features the whole formula is one vectorised loop, if it does not end in a sum
-        # over an axis. So it adds up strips of the tile, and a product sums what is left.
-        size, scale = n_blocks(len(v), _STRIPS), self._scale(rows.n_features)
-        padded = jnp.pad(v, (0, _STRIPS * size - len(v))), rows_at(cols, np.arange(_STRIPS * size))
-        rows = rows.replace(raw=jax.lax.optimization_barrier(rows.raw.T).T)  # Feature by feature.
-
-        def strip(i: int) -> jax.Array:
-            weights, some = jax.tree.map(lambda leaf: leaf[i * size : (i + 1) * size], padded)
-            return weights[:, None] * self._stored_profile(squared_distances(some, rows, scale))
-
-        return jnp.ones(size, v.dtype) @ sum(map(strip, range(1, _STRIPS)), strip(0))
+        return radial_times(self._profile, rows, cols, self._scale(rows.n_features), v)
 
     def _diagonal(self, x: Points) -> jax.Array:
         self._scale(as_matrix(x).shape[1])  # Refuses a lengthscale of the wrong shape.
@@ -104,18 +85,13 @@ class Gaussian(Radial):
         return cls((2 * gamma) ** -0.5)
 
     def _profile(self, squared: jax.Array) -> jax.Array:
-        return jnp.exp(-0.5 * squared)
-
-    def _stored_profile(self, squared: jax.Array) -> jax.Array:
-        if float_dtype() != jnp.float32:
-            return self._profile(squared)
-        return power_of_two(squared * (-0.5 / math.log(2)))
+        return exp(-0.5 * squared)
 
     def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
-        stored = v.ndim > 1 or (rows.centered is not None and float_dtype() == jnp.float32)
-        if not stored or backend().plain:
-            return super()._block_times(rows, cols, v)
-        return self._stored_profile(squared_distances(rows, cols, self._scale(rows.n_features))) @ v
+        return gaussian_times(rows, cols, self._scale(rows.n_features), v)
+
+    def _log_block(self, rows: Any, cols: Any) -> jax.Array:
+        return -squared_distances(rows, cols, self._scale(rows.n_features)) / 2
 
 
 class Laplacian(Radial):
@@ -131,7 +107,7 @@ class Laplacian(Radial):
         require_choice(f"{name}.metric", self.metric, ("euclidean", "manhattan"))
 
     def _profile(self, squared: jax.Array) -> jax.Array:
-        return jnp.exp(-safe_sqrt(squared))
+        return exp(-safe_sqrt(squared))
 
     def _is_smooth(self) -> bool:
         return False
@@ -140,7 +116,7 @@ class Laplacian(Radial):
         if self.metric == "euclidean":
             return super()._pair(x, y)
         gap = _difference(x, y)
-        return jnp.exp(-jnp.sum(jnp.sign(gap) * gap * self._scale(len(gap))))
+        return exp(-jnp.sum(jnp.sign(gap) * gap * self._scale(len(gap))))
 
     def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
         if self.metric == "euclidean":
@@ -148,9 +124,17 @@ class Laplacian(Radial):
         return as_matrix(x), as_matrix(y)
 
     def _block(self, rows: Any, cols: Any) -> jax.Array:
+        return exp(Laplacian._log_block(self, rows, cols))
+
+    def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
         if self.metric == "euclidean":
-            return super()._block(rows, cols)
-        return jnp.exp(-manhattan_distances(rows, cols, self._scale(rows.shape[1])))
+            return super()._block_times(rows, cols, v)
+        return tile_times(self._block(rows, cols), v)
+
+    def _log_block(self, rows: Any, cols: Any) -> jax.Array:
+        if self.metric == "euclidean":
+            return -safe_sqrt(squared_distances(rows, cols, self._scale(rows.n_features)))
+        return -manhattan_distances(rows, cols, self._scale(rows.shape[1]))
 
 
 class RationalQuadratic(Radial):
@@ -166,7 +150,7 @@ class RationalQuadratic(Radial):
         require_scalar(f"{name}.alpha", self.alpha)
 
     def _profile(self, squared: jax.Array) -> jax.Array:
-        return jnp.exp(-self.alpha * jnp.log1p(squared / (2 * self.alpha)))
+        return exp(-self.alpha * log1p(squared / (2 * self.alpha)))
 
 
 class Periodic(BlockKernel):
@@ -192,7 +176,7 @@ class Periodic(BlockKernel):
 
         lengthscale = per_feature("lengthscale", self.lengthscale, rows.shape[1])
         period = per_feature("period", self.period, rows.shape[1])
-        return jnp.exp(-2 * sum_over_features(term, rows, cols, lengthscale, period))
+        return exp(-2 * sum_over_features(term, rows, cols, lengthscale, period))
 
     def _diagonal(self, x: Points) -> jax.Array:
         return ones_for(x)

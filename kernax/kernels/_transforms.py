@@ -15,7 +15,8 @@ from kernax._core.record import data
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows, replace_rows
 from kernax.kernels._algebra import require_kernel
-from kernax.kernels._gram.products import multiply, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._gram.resolution import is_blurred, warn_if_blurred
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
 
@@ -107,10 +108,10 @@ class Centered(BlockKernel):
         """A kernel k and a function s for which this one is k(a, b) - s(a) - s(b)."""
         sample, weights = self._sample(Checks())
         sample, usable = usable_points(self.kernel, sample, weights)
-        kernel, shares = self.kernel._recentered(sample, weights), weights / weights.sum()
+        kernel, shares = self.kernel._recenter(sample, weights), weights / weights.sum()
 
         def mean(points: Points) -> jax.Array:
-            return multiply(kernel, *kernel._prepare(points, sample), shares)
+            return Gram.between(kernel, points, sample).times(shares)
 
         overall = nan_unless(jnp.all(usable | (weights == 0)), shares @ mean(sample))
         return kernel, lambda points: mean(points) - overall / 2
@@ -119,7 +120,7 @@ class Centered(BlockKernel):
 @compiled()
 def _leaves_rounding(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
     x, _ = usable_points(kernel, x, weights)
-    return is_blurred(kernel._recentered(x, weights), x, weights)
+    return is_blurred(kernel._recenter(x, weights), x, weights)
 
 
 class Mapped(BlockKernel):
@@ -155,10 +156,10 @@ class Mapped(BlockKernel):
     def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
         return self.kernel._factors(rows, cols)
 
-    def _recentered(self, x: Points, weights: jax.Array) -> Kernel:
+    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
         images = self._images(x)
         images = replace_rows(finite_rows(images), images, weights)
-        return self.replace(kernel=self.kernel._recentered(images, weights))
+        return self.replace(kernel=self.kernel._recenter(images, weights))
 
     def _images(self, x: Points) -> Points:
         fn = self.fn if self.params is None else functools.partial(self.fn, self.params)

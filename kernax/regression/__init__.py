@@ -1,7 +1,7 @@
 """Least squares, kernel ridge regression, smoothers and Gaussian processes."""
 
 from kernax.regression._gaussian_process import GaussianProcess, gaussian_process
-from kernax.regression._kernel_ridge import KernelRidge, kernel_ridge
+from kernax.regression._kernel_ridge import kernel_ridge
 from kernax.regression._laplace import GaussianProcessClassifier, gaussian_process_classifier
 from kernax.regression._least_squares import LeastSquares, least_squares
 from kernax.regression._nystrom_ridge import nystrom_ridge

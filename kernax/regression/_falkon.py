@@ -12,15 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from kernax._backend.distances import without_needless_guards
+from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
-from kernax._core.mesh import axes_of, gather_rows, map_shards
-from kernax._core.points import count
+from kernax._core.mesh import gather_rows
 from kernax._core.sampling import hashed_noise
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import mesh_of, unsharded
+from kernax.kernels._gram.operator import Gram
 from kernax.linalg._refinement import Limits, Refined, refine
 from kernax.linalg._weighted import by_row
 
@@ -28,9 +24,8 @@ from kernax.linalg._weighted import by_row
 class Features(NamedTuple):
     """The `(n, m + 1)` matrix F, which is never stored, and the weights of its rows."""
 
-    kernel: Kernel
-    rows: PyTree
-    centers: PyTree
+    gram: Gram
+    """Between the rows and the centres."""
     weights: jax.Array
     used: jax.Array
     """`(m + 1,)`. A column that is not used is 0."""
@@ -39,40 +34,27 @@ class Features(NamedTuple):
     def height(self) -> int:
         """The rows of F to hold at once."""
         rows, columns = tile_shape()
-        return max(rows, rows * columns // count(self.centers))
+        return max(rows, rows * columns // self.gram.shape[1])
 
     def times(self, beta: jax.Array) -> jax.Array:
         """Fβ."""
-
-        def on_share(rows: PyTree, _: None, centers: PyTree, kernel: Kernel, beta: Any) -> Any:
-            def band(some: PyTree) -> jax.Array:
-                return kernel._block_times(some, centers, beta[:-1]) + beta[-1:]
-
-            return map_blocks(band, rows, self.height), None
-
-        shared = self.centers, unsharded(self.kernel), by_row(self.used, beta)
-        return map_shards(mesh_of(self.kernel), on_share, self.rows, None, *shared)[0]
+        beta = by_row(self.used, beta)
+        return self.gram.times(beta[:-1]) + beta[-1:]
 
     def descent(self, beta: jax.Array, y: jax.Array) -> jax.Array:
         """FᵀW(y - Fβ), in one pass over the rows."""
-        mesh, height = mesh_of(self.kernel), self.height
 
-        def on_share(rows: PyTree, own: Any, centers: PyTree, kernel: Kernel, beta: Any) -> Any:
-            def loop(rows: PyTree, centers: PyTree) -> jax.Array:
-                def term(block: Any) -> jax.Array:
-                    some, (weights, y) = block
-                    tile = kernel._block(some, centers)
-                    misses = by_row(weights, y - beta[-1:] - tile @ beta[:-1])
-                    return jnp.concatenate([(misses.T @ tile).T, misses.sum(0, keepdims=True)])
+        def term(band: Gram, own: Any, beta: jax.Array) -> jax.Array:
+            tile, (weights, y) = band.block(), own
+            misses = by_row(weights, y - beta[-1:] - tile @ beta[:-1])
+            return jnp.concatenate([(misses.T @ tile).T, misses.sum(0, keepdims=True)])
 
-                blocks = split_blocks(rows, height), split_blocks(own, height, zeros=True)
-                return sum_blocks(term, blocks)
+        def total(gram: Gram) -> jax.Array:
+            return gram.sum_rows(
+                term, (self.weights, y), by_row(self.used, beta), height=self.height
+            )
 
-            return None, jax.lax.psum(without_needless_guards(loop, rows, centers), axes_of(mesh))
-
-        shared = self.centers, unsharded(self.kernel), by_row(self.used, beta)
-        total = map_shards(mesh, on_share, self.rows, (self.weights, y), *shared)[1]
-        return by_row(self.used, total)
+        return by_row(self.used, self.gram.unguarded(total))
 
 
 class Preconditioner(NamedTuple):
@@ -137,29 +119,26 @@ def precondition(
     features: Features, y: jax.Array, penalty: jax.Array, ridges: jax.Array
 ) -> tuple[Preconditioner, Features, jax.Array]:
     """The factors, the sample of rows that they come from, and the solution on that sample."""
-    kernel, mesh = unsharded(features.kernel), mesh_of(features.kernel)
     inner = _cholesky(jnp.pad(penalty, (0, 1)).at[-1, -1].set(1))
     n, m = len(y), len(penalty)
     # At 100n/m rows the sample costs as much as a few passes over all of them.
     size = min(n, max(4 * m, min(100 * n // m, 32 * m)))
-    rows, weights = features.rows, features.weights
+    gram, weights = features.gram, features.weights
     if size < n:
         indices, boosts = _sample(features, inner, ridges, size)
-        rows, y, weights = gather_rows(mesh, (rows, y, weights), indices)
+        gram, (y, weights) = gram.take(rows=indices), gather_rows(gram.mesh, (y, weights), indices)
         weights *= boosts
 
-    def term(block: Any) -> tuple[jax.Array, jax.Array]:
-        some, (weights, y) = block
-        tile = jnp.pad(kernel._block(some, features.centers), ((0, 0), (0, 1)), constant_values=1)
+    def term(band: Gram, own: Any) -> tuple[jax.Array, jax.Array]:
+        weights, y = own
+        tile = jnp.pad(band.block(), ((0, 0), (0, 1)), constant_values=1)
         roots = jnp.sqrt(weights)
         z = _forward(inner, (roots[:, None] * tile * features.used[None, :]).T)
-        return z @ z.T, z @ by_row(roots, y)
+        return matmul(z, z.T), z @ by_row(roots, y)
 
-    height = 2 * features.height
-    blocks = split_blocks(rows, height), split_blocks((weights, y), height, zeros=True)
-    matrix, moments = sum_blocks(term, blocks)
+    sample = Features(gram.replace(mesh=None), weights, features.used)
+    matrix, moments = sample.gram.sum_rows(term, (weights, y), height=2 * features.height)
     factors = Preconditioner(inner, _factor(matrix, ridges), ridges)
-    sample = features._replace(kernel=kernel, rows=rows, weights=weights)
     return factors, sample, factors.lift(_forward(factors.outer, moments))
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._backend.arithmetic import safe_sqrt
+from kernax._backend.arithmetic import log, safe_sqrt
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
@@ -16,6 +16,7 @@ from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_points, count
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._matrix_function import spectrum_of, with_spectrum
@@ -117,7 +118,7 @@ def _fit(kernel: Kernel, sample: Sample, y: jax.Array, noise: Any, valid: Any) -
 
     # The determinant holds one factor of the noise for each row, and repeats hold the others.
     repeats = jnp.sum(weights - (weights > 0))
-    volume = log_determinant(system) + repeats * jnp.log(noise) + weights.sum() * np.log(2 * np.pi)
+    volume = log_determinant(system) + repeats * log(noise) + weights.sum() * np.log(2 * np.pi)
     evidence = -(jnp.sum(y * alpha) + y.size // len(y) * volume) / 2
 
     error = jnp.fmax(system.error(y, alpha), system.pivot_rounding())
@@ -156,7 +157,7 @@ def _draw(model: GaussianProcess, x: Points, finite: Any, key: jax.Array, n_samp
     if not count(x):
         return Answer(normals, True)
     covariance = _answer(model, x, finite, "covariance").values
-    root = _root(covariance, model.function.kernel._diagonal(x))
+    root = _root(covariance, diagonal_of(model.function.kernel, x))
     draws = mean[None] + jnp.einsum("ij,sj...->si...", root, normals)
     return Answer(draws, jnp.isfinite(draws).all() | ~model.info.converged)
 

@@ -14,15 +14,16 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from kernax._backend.arithmetic import log, matmul
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import is_traced
-from kernax._core.blocks import map_blocks
 from kernax._core.compile import exact_products
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
 from kernax._core.status import Info, require_finite_result, require_single
 from kernax._core.warn import PrecisionWarning, warn
-from kernax.kernels._gram.products import dense
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._cholesky import ACCURACY, Factorization
@@ -55,24 +56,24 @@ class Posterior(NamedTuple):
         """`(m,)`, in O(mn²) time and blocks of rows."""
 
         def explained(split: Callable[[jax.Array], Any]) -> jax.Array:
-            rows, cols = self.kernel._prepare(x, self.points)
-
-            def of_block(block: Any) -> jax.Array:
-                left, right = split(dense(self.kernel, block, cols).T)
+            def of_band(band: Gram) -> jax.Array:
+                left, right = split(band.matrix().T)
                 return jnp.sum(left * right, axis=0)
 
-            return map_blocks(of_block, rows, 2 * tile_shape()[0])
+            return Gram.between(self.kernel, x, self.points).map_rows(
+                of_band, height=2 * tile_shape()[0]
+            )
 
-        prior = self.kernel._diagonal(x)
+        prior = diagonal_of(self.kernel, x)
         return _clipped(prior - self._by_either_split(explained), prior)
 
     def covariance(self, x: Points) -> jax.Array:
         """`(m, m)`."""
-        cross = dense(self.kernel, *self.kernel._prepare(x, self.points)).T
+        cross = Gram.between(self.kernel, x, self.points).matrix().T
 
         def explained(split: Callable[[jax.Array], Any]) -> jax.Array:
             left, right = split(cross)
-            return left.T @ right
+            return matmul(left.T, right)
 
         prior = gram_of(self.kernel, x)
         matrix = prior - self._by_either_split(explained)
@@ -96,7 +97,7 @@ class Posterior(NamedTuple):
 
 
 def gram_of(kernel: Kernel, x: Points) -> jax.Array:
-    return dense(kernel, *kernel._prepare(x, x))
+    return Gram.between(kernel, x, x).matrix()
 
 
 def _clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:
@@ -106,7 +107,7 @@ def _clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:
 
 def count_blurred(model: Any, x: Points, variances: jax.Array) -> jax.Array:
     """The points with a variance that is lost in rounding. A failed fit has its status instead."""
-    least = _LEAST_SHARE * jnp.finfo(variances.dtype).eps * model.function.kernel._diagonal(x)
+    least = _LEAST_SHARE * jnp.finfo(variances.dtype).eps * diagonal_of(model.function.kernel, x)
     blurred = variances.reshape(count(x), -1) < least[:, None]
     return jnp.sum(blurred.any(axis=1) & model.info.converged)
 
@@ -136,7 +137,7 @@ def log_determinant(system: Factorization) -> jax.Array:
 
 @jax.custom_jvp
 def _log_determinant(_gram: Any, weights: jax.Array, _ridge: Any, lower: jax.Array) -> jax.Array:
-    return 2 * jnp.sum(jnp.where(weights > 0, jnp.log(jnp.diag(lower)), 0))
+    return 2 * jnp.sum(jnp.where(weights > 0, log(jnp.diag(lower)), 0))
 
 
 @functools.partial(_log_determinant.defjvp, symbolic_zeros=True)

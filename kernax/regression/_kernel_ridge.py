@@ -12,9 +12,10 @@ from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
 from kernax._core.status import report
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import sharded
 from kernax.linalg._cholesky import factorize
 from kernax.linalg._conjugate_gradients import as_limits
 from kernax.linalg._eigenpairs import as_start
@@ -127,9 +128,10 @@ def _fit_iteratively(
     mesh: Mesh | None,
     **options: Any,
 ) -> KernelRidge:
-    working, intercept = sharded(kernel, mesh), options["intercept"]
-    problem = set_up(working, sample, y, limits.valid, intercept)
-    working = working._recentered(problem.x, problem.weights) if intercept else working
-    alpha, times, info = iterate(working, problem, ridge, start, limits, **options)
+    intercept = options["intercept"]
+    problem = set_up(kernel, sample, y, limits.valid, intercept, mesh)
+    working = recentered(kernel, problem.x, problem.weights) if intercept else kernel
+    gram = Gram.square(working, problem.x, mesh)
+    alpha, times, info = iterate(gram, problem, ridge, start, limits, **options)
     alpha, offset = with_offset(problem, alpha, times, intercept)
-    return make_model(kernel, working, problem.x, alpha, offset, info)
+    return make_model(kernel, working, problem.x, alpha, offset, info, mesh)

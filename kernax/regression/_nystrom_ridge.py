@@ -18,10 +18,9 @@ from kernax._core.sampling import draw_distinct
 from kernax._core.status import Info, Status, make_info, report
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._affine import as_affine
-from kernax.kernels._gram.products import dense
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import sharded
 from kernax.linalg._cg import Operator, dot
 from kernax.linalg._cholesky import ACCURACY
 from kernax.linalg._conjugate_gradients import as_limits
@@ -168,18 +167,19 @@ def _fit(
     mesh: Mesh | None,
 ) -> tuple[KernelRidge, jax.Array]:
     """The model, and whether the jitter alone kept it from converging."""
-    working = sharded(kernel, mesh)
-    x, y, weights, level, valid = set_up(working, sample, y, limits.valid, intercept)
+    x, y, weights, level, valid = set_up(kernel, sample, y, limits.valid, intercept, mesh)
     indices = draw_distinct(key, jax.lax.stop_gradient(weights), m)
     centers, counts = gather_rows(mesh, (x, weights), indices)
     centers = where_rows(counts > 0, centers, jax.tree.map(lambda leaf: leaf[0], centers))
-    gram = dense(kernel, *kernel._prepare(centers, centers))
+    gram = Gram.between(kernel, centers, centers).matrix()
     limits = limits.replace(valid=valid & jnp.isfinite(gram).all())
     used = (counts > 0) & (jnp.diag(gram) != 0)
     gram = jnp.where(used[:, None] & used[None, :], gram, jnp.eye(m, dtype=gram.dtype))
     jitter = solve_apart(lambda: least_jitter(gram)) * jnp.diag(gram)
     penalty = gram + jnp.diag(jitter)
-    features = Features(working, *kernel._prepare(x, centers), weights, jnp.append(used, intercept))
+    features = Features(
+        Gram.between(kernel, x, centers, mesh), weights, jnp.append(used, intercept)
+    )
     ridges = jnp.append(jnp.full(m, ridge), 0 if intercept else 1)
 
     def find() -> tuple[jax.Array, Preconditioner, Info, jax.Array]:

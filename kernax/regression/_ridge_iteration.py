@@ -6,7 +6,6 @@ Preconditioning for Kernel Ridge Regression (2023).
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,10 +16,7 @@ from kernax._core.arrays import float_dtype
 from kernax._core.blocks import CACHE_BYTES
 from kernax._core.mesh import gather_rows
 from kernax._core.status import Info
-from kernax.kernels._gram.products import dense, multiply
-from kernax.kernels._gram.repeated import symmetric_multiply
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import mesh_of
+from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Operator
 from kernax.linalg._cholesky import ACCURACY
 from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots
@@ -36,7 +32,7 @@ def default_rank(n: int, devices: int) -> int:
 
 
 def iterate(
-    kernel: Kernel,
+    gram: Gram,
     problem: Problem,
     ridge: jax.Array,
     start: jax.Array | None,
@@ -47,8 +43,7 @@ def iterate(
     choose_tol: bool,
 ) -> tuple[jax.Array, Operator, Info]:
     """α, the product with the uncentred Gram matrix, and the outcome."""
-    rows, cols = kernel._prepare(problem.x, problem.x)
-    diagonal, times = kernel._diagonal(problem.x), jax.jit(partial(multiply, kernel, rows, cols))
+    diagonal, times = gram.diagonal, jax.jit(lambda v: gram.times(v))
     roots = jnp.sqrt(jax.lax.stop_gradient(problem.weights))
     limits, floor = limits.replace(valid=problem.valid), jnp.zeros(())
     if choose_tol:
@@ -62,18 +57,16 @@ def iterate(
         return jax.jit(lambda v: by_row(roots, adjusted(times)(by_row(roots, v))) + ridge * v)
 
     def find() -> Any:
-        inverse = _preconditioner(
-            kernel, rows, cols, roots, diagonal, ridge, rank, limits, intercept
-        )
+        inverse = _preconditioner(gram, roots, ridge, rank, limits, intercept)
         first = None if start is None else by_row(jnp.where(roots > 0, 1 / roots, 0), start)
-        operator, b = symmetric(symmetric_multiply(kernel, rows, cols)), by_row(roots, problem.y)
+        operator, b = symmetric(gram.multiplier()), by_row(roots, problem.y)
         end = solve(operator, b, limits, precondition=inverse, start=first)
         return by_row(roots, end.x), inverse, end.info(limits, floor)
 
     alpha, inverse, info = solve_apart(find)
 
     def solve_symmetric(c: jax.Array) -> jax.Array:
-        operator = symmetric(symmetric_multiply(kernel, rows, cols))
+        operator = symmetric(gram.multiplier())
         return solve(operator, c, limits.for_derivative(), precondition=inverse).or_nan()
 
     system = WeightedSystem(adjusted(times), diagonal, problem.weights, ridge, solve_symmetric)
@@ -93,25 +86,17 @@ def _sufficient_residual(problem: Problem, diagonal: jax.Array, ridge: jax.Array
 
 
 def _preconditioner(
-    kernel: Kernel,
-    rows: Any,
-    cols: Any,
-    roots: jax.Array,
-    diagonal: jax.Array,
-    ridge: jax.Array,
-    rank: int,
-    limits: Limits,
-    intercept: bool,
+    gram: Gram, roots: jax.Array, ridge: jax.Array, rank: int, limits: Limits, intercept: bool
 ) -> Operator:
     def columns(indices: jax.Array) -> jax.Array:
-        chosen, scales = gather_rows(mesh_of(kernel), (cols, roots), indices)
-        return roots[:, None] * dense(kernel, rows, chosen) * scales[None, :]
+        scales = gather_rows(gram.mesh, roots, indices)
+        return roots[:, None] * gram.take(cols=indices).matrix() * scales[None, :]
 
-    diagonal = roots**2 * diagonal
+    diagonal = roots**2 * gram.diagonal
     trace = diagonal.sum()
     # What is left out of the trace cannot slow the steps once it is below the ridge.
     enough = ridge / jnp.where(trace > 0, trace, 1)
-    factor = search_pivots(None, columns, diagonal, rank, enough, limits.valid, mesh_of(kernel))[0]
+    factor = search_pivots(None, columns, diagonal, rank, enough, limits.valid, gram.mesh)[0]
     if intercept:
         factor -= jnp.outer(roots, roots @ factor / (roots @ roots))
     return low_rank_inverse(factor.T, ridge)

@@ -13,7 +13,6 @@ from kernax._core.status import Info, Status, nan_unless, require_finite_result,
 from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import unsharded
 from kernax.rkhs._function import Function, evaluate
 
 
@@ -52,9 +51,15 @@ def _predict(model: KernelRidge, x: Points, finite: Any, mesh: Mesh | None) -> t
 
 
 def make_model(
-    kernel: Kernel, working: Kernel, x: Points, alpha: jax.Array, offset: jax.Array, info: Info
+    kernel: Kernel,
+    working: Kernel,
+    x: Points,
+    alpha: jax.Array,
+    offset: jax.Array,
+    info: Info,
+    mesh: Mesh | None = None,
 ) -> KernelRidge:
     """The model that predicts Σ αᵢ working(·, xᵢ) + offset. `working` may be recentred."""
     alpha, offset = nan_unless(info.status != Status.INVALID_INPUT, (alpha, offset))
-    intercept = offset + shift_of_origin(working, x, alpha)
-    return KernelRidge(Function(kernel, x, alpha), intercept, info, unsharded(working), offset)
+    intercept = offset + shift_of_origin(working, x, alpha, mesh)
+    return KernelRidge(Function(kernel, x, alpha), intercept, info, working, offset)

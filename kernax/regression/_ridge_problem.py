@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
 from kernax._core.points import Points
-from kernax.kernels._gram.products import dense, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import recentered, usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._cg import Operator
@@ -41,8 +43,15 @@ def check_regression(
     return sample._replace(kept=sample.kept & kept), y
 
 
-def set_up(kernel: Kernel, sample: Sample, y: jax.Array, valid: Any, intercept: bool) -> Problem:
-    x, usable = usable_points(kernel, sample.x, sample.weights)
+def set_up(
+    kernel: Kernel,
+    sample: Sample,
+    y: jax.Array,
+    valid: Any,
+    intercept: bool,
+    mesh: Mesh | None = None,
+) -> Problem:
+    x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
     valid &= jnp.all(usable | (sample.weights == 0))
     weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
     if not intercept:
@@ -77,8 +86,8 @@ def dense_matrices(
     With an intercept, that is the matrix of `centered`, plus a constant that keeps it regular and
     changes no solution.
     """
-    working = kernel._recentered(problem.x, problem.weights) if intercept else kernel
-    gram, shares = dense(working, *working._prepare(problem.x, problem.x)), problem.shares
+    working = recentered(kernel, problem.x, problem.weights) if intercept else kernel
+    gram, shares = Gram.between(working, problem.x, problem.x).matrix(), problem.shares
     if not intercept:
         return working, gram, gram
     means, constant = gram @ shares, jax.lax.stop_gradient(shares @ jnp.diag(gram))

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 
 from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike, is_traced
-from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import Record, data, static
 from kernax._core.status import Info, make_info, nan_unless, report, require_single
 from kernax._core.warn import ConvergenceWarning, warn
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import Sample, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._precomputed import Precomputed
@@ -112,31 +112,31 @@ def _predict(model: Smoother, x: Points, finite: Any) -> tuple[jax.Array, jax.Ar
     m, n, outputs = count(x), len(model.weights), model.targets.shape[1:]
     if not m:
         return jnp.zeros((0, *outputs), model.targets.dtype), jnp.int32(0)
-    kernel, y, area = model.kernel, model.targets.reshape(n, -1), tile_area()
-    rows, cols = kernel._prepare(x, model.points)
+    y = model.targets.reshape(n, -1)
+    gram = Gram.between(model.kernel, x, model.points)
 
     if model.degree == 0:
         # An offset that all of y shares is kept out of the sums, which would round it.
         counted = jnp.where((model.weights > 0)[:, None], y, y[model.weights.argmax()][None, :])
         level = jax.lax.stop_gradient(jnp.clip(0, counted.min(axis=0), counted.max(axis=0)))[None]
 
-        def means(some: Any) -> tuple[jax.Array, jax.Array]:
-            shares, sound = local_shares(kernel, some, cols, model.weights)
+        def means(band: Gram) -> tuple[jax.Array, jax.Array]:
+            shares, sound = local_shares(band, model.weights)
             return level + shares @ (y - level), sound
 
-        values, sound = map_blocks(means, rows, max(16, area // n))
+        values, sound = gram.map_rows(means)
     else:
         design = as_matrix(model.points).T
         units = _inverse_ranges(jax.lax.stop_gradient(design), model.weights)
 
-        def planes(some: Any) -> tuple[jax.Array, jax.Array]:
-            shares, sound = local_shares(kernel, some[0], cols, model.weights)
+        def planes(band: Gram, points: jax.Array) -> tuple[jax.Array, jax.Array]:
+            shares, sound = local_shares(band, model.weights)
             predict = jax.vmap(lambda s, point: linear_prediction(s, design, y.T, point, units))
-            values, determined = predict(shares, some[1])
+            values, determined = predict(shares, points)
             return values, sound & determined
 
-        size = max(1, area // (design.size + y.size))
-        values, sound = map_blocks(planes, (rows, as_matrix(x)), size)
+        size = max(1, tile_area() // (design.size + y.size))
+        values, sound = gram.map_rows(planes, as_matrix(x), height=size)
 
     sound &= jnp.isfinite(values).all(axis=1)
     values = nan_unless((sound & finite)[:, None], values).reshape(m, *outputs)

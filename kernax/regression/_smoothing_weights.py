@@ -5,12 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.arithmetic import safe_sqrt
-from kernax._backend.distances import manhattan_distances, squared_distances
-from kernax._core.arrays import PyTree
-from kernax.kernels._algebra import Scaled
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._stationary import Gaussian, Laplacian
+from kernax._backend.arithmetic import exp
+from kernax.kernels._gram.operator import Gram
 
 # Only a row of weight 0 can outweigh the best. Its value must stay finite, to count as 0.
 _LARGEST_EXPONENT = 60
@@ -21,14 +17,12 @@ _DOUBT, _NEGATIVE = 1e-2, 1e-4
 _REFINEMENTS = 8
 
 
-def local_shares(
-    kernel: Kernel, rows: PyTree, cols: PyTree, weights: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def local_shares(band: Gram, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`(m, n)` values wⱼ k(aᵢ, xⱼ), scaled to sum to 1 in each row, and which rows are sound."""
     limits, weights = jnp.finfo(weights.dtype), (weights / weights.max())[None, :]
-    live, logs = weights > 0, _log_block(kernel, rows, cols)
+    live, logs = weights > 0, band.log_block()
     if logs is None:
-        values = kernel._block(rows, cols)
+        values = band.block()
         best = jax.lax.stop_gradient(jnp.max(values, axis=1, where=live, initial=0))
         terms = values / jnp.where(best > 0, best, 1)[:, None] * weights
         sound = best > limits.tiny / limits.eps  # Below this, values that matter may have become 0.
@@ -36,7 +30,7 @@ def local_shares(
     else:
         best = jax.lax.stop_gradient(jnp.max(logs, axis=1, where=live, initial=limits.min))
         logs -= best[:, None]
-        terms = jnp.exp(jnp.minimum(logs, _LARGEST_EXPONENT)) * weights
+        terms = exp(jnp.minimum(logs, _LARGEST_EXPONENT)) * weights
         # From very far away, rounding makes all rows look equally near.
         error = 2 * limits.eps * jnp.abs(best)
         rivals = jnp.sum(live & (logs > -(_NEGLIGIBLE + 4 * error)[:, None]), axis=1)
@@ -88,16 +82,3 @@ def linear_prediction(
     residuals, level, shift = around_mean(y)
     value = level + (shift + residuals @ (shares * (steps.sum(axis=0) @ u)))
     return value, stray < damping * (1 + jnp.abs(gap).max() / 10)
-
-
-def _log_block(kernel: Any, rows: PyTree, cols: PyTree) -> jax.Array | None:
-    """log k up to a constant, for the kernels that are an exponential."""
-    if type(kernel) is Scaled:
-        logs = _log_block(kernel.kernel, rows[0], cols[0])
-        return None if logs is None else jnp.where(kernel.factor > 0, logs, -jnp.inf)
-    if type(kernel) not in (Gaussian, Laplacian):
-        return None
-    if type(kernel) is Laplacian and kernel.metric == "manhattan":
-        return -manhattan_distances(rows, cols, kernel._scale(rows.shape[1]))
-    squared = squared_distances(rows, cols, kernel._scale(rows.n_features))
-    return -squared / 2 if type(kernel) is Gaussian else -safe_sqrt(squared)

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.implicit import implicit_solution
-from kernax.kernels._gram.products import multiply
+from kernax.kernels._gram.operator import Gram
 from kernax.risk._problem import Problem, Solution, apply, yielding
-from kernax.risk._system import Gram, newton_system, sketch
+from kernax.risk._system import exchange_rates, multiplier, newton_system, row_sizes, sketch
 
 
 def differentiable(
@@ -25,7 +25,7 @@ def differentiable(
     rows = problem.rows.where_finite(solution.z)
     tame, z = rows.used, jnp.where(rows.used, solution.z, 0)
     fixed = constant(gram)
-    rigid = 1 / (8 * eps if eps > 1e-10 else 1e3 * eps) / fixed.sizes(used)
+    rigid = 1 / (8 * eps if eps > 1e-10 else 1e3 * eps) / row_sizes(fixed, used)
     sides = None
     if not rows.smooth:
         # The loss may round differently here than in the solver, which must not hide a kink.
@@ -42,13 +42,13 @@ def differentiable(
             pull = costs * rows.slopes(z_tame)
         else:
             pull = jnp.where(sides.kink, rigid, costs) * rows.conditions(z_tame, sides)
-        return jnp.stack([multiply(gram.kernel, gram.rows, gram.cols, alpha) - z, -alpha - pull])
+        return jnp.stack([gram.times(alpha) - z, -alpha - pull])
 
     def solve(_: object, b: jax.Array) -> jax.Array:
         stiffness = constant(costs[:, :, None] * problem.rows.curvatures(z))
         if sides is not None:
             stiffness = jnp.where(sides.kink[:, :, None], rigid[:, :, None], stiffness)
-        times, give = fixed.multiplier(), fixed.give(used)
+        times, give = multiplier(fixed), exchange_rates(fixed, used)
         system = newton_system(fixed, times, stiffness, sketch(fixed, stiffness))
         yields = yielding(stiffness, give)
         # As in Newton's step, start where each row's own condition already holds.

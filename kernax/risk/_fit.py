@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import solve_apart
+from kernax._core.batching import each_member
 from kernax._core.compile import compiled
 from kernax._core.implicit import is_differentiated
-from kernax._core.points import Points, rows_at
+from kernax._core.points import Points, count
 from kernax._core.status import Status, make_info, nan_unless
 from kernax.kernels._affine import Affine, as_affine
-from kernax.kernels._gram.products import usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.risk._derivative import differentiable
@@ -26,7 +28,7 @@ from kernax.risk._primal import MOST_UNKNOWNS, Primal
 from kernax.risk._problem import Problem, Solution
 from kernax.risk._rows import Rows
 from kernax.risk._stopping import NEAR, Goal
-from kernax.risk._system import Gram
+from kernax.risk._system import multiplier
 from kernax.risk._targets import Targets, entries
 from kernax.rkhs._function import Function
 
@@ -72,7 +74,7 @@ def fit(
     limits: Limits,
 ) -> tuple[Model, Verdict]:
     x, usable = usable_points(kernel, sample.x, sample.weights)
-    gram = Gram(kernel, *kernel._prepare(x, x), kernel._diagonal(x))
+    gram = Gram.square(kernel, x)
     weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
     costs = (weights / weights.sum() / (2 * regularization))[:, None]
     used = costs > 0
@@ -98,7 +100,7 @@ def fit(
         def make_solver() -> Solver:
             return partial(primal.solve, goal=goal)
     else:
-        probe = kernel._block(*rows_at((gram.rows, gram.cols), jnp.arange(1)))
+        probe = gram.among(np.arange(1)).block()
         differentiated = is_differentiated((probe, costs, at_zero))
         points, attach = x, partial(differentiable, gram)
         make_solver = partial(_dual_solver, gram, optimizer, goal, differentiated)
@@ -149,7 +151,7 @@ def _dual_solver(
     gram: Gram, optimizer: Optimizer | None, goal: Goal, differentiated: jax.Array
 ) -> Solver:
     """The search for α, which runs on to `goal.aim` only if it is `differentiated`."""
-    times = gram.multiplier()
+    times = multiplier(gram)
 
     def solve(problem: Problem, start: jax.Array) -> Solution:
         if optimizer is None:
@@ -168,12 +170,8 @@ def _dual_solver(
 
 
 def _each_output(function: Callable[[Any, Any], Any], batch: Any) -> Any:
-    """`function(output, member)` over a batch. One member alone keeps its control flow."""
-    n_members = len(jax.tree.leaves(batch)[0])
-    if n_members > 1:
-        return jax.vmap(function)(jnp.arange(n_members), batch)
-    result = function(0, jax.tree.map(lambda leaf: leaf[0], batch))
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
+    """`function(output, member)` over a batch."""
+    return each_member(lambda both: function(*both), (np.arange(count(batch)), batch))
 
 
 def _rows(targets: Targets, used: jax.Array, output: Any, shape: tuple[int, ...]) -> Rows:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Operator
 from kernax.risk._line_search import line_search
 from kernax.risk._problem import Problem, Response, Solution, apply, norm, yielding
 from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled
-from kernax.risk._system import Gram, newton_system, no_sketch, sketch
+from kernax.risk._system import exchange_rates, newton_system, no_sketch, row_sizes, sketch
 
 # Kinks sharpen by this factor at a time. From 0.1 to 0.4 it makes little difference.
 _SHARPENING = 0.25
@@ -45,7 +46,7 @@ def solve_newton(
     largest shift.
     """
     used, eps = problem.rows.used, jnp.finfo(start.dtype).eps
-    sizes, give, (_, length) = gram.sizes(used), gram.give(used), problem.units()
+    sizes, give, (_, length) = row_sizes(gram, used), exchange_rates(gram, used), problem.units()
     respond, smooth = jax.jit(problem.respond), problem.rows.smooth
 
     def iterate(state: _State) -> _State:

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree
 from kernax._core.record import Record
+from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Operator
 from kernax.risk._problem import Problem, Solution, no_solution
-from kernax.risk._system import Gram, rank_for
+from kernax.risk._system import exchange_rates, nystrom_factor, rank_for
 
 # Steps that change nothing beyond rounding, after which no progress is expected.
 _PATIENCE = 50
@@ -73,7 +74,7 @@ def solve_with(
     size, whitened = _whitening(gram, problem.costs * slope / length, unit)
     at_zero = problem.losses(problem.zeros)
     # Rounding gives K negative eigenvalues, along which an adaptive optimiser would run off.
-    ridge = eps * gram.give(used)
+    ridge = eps * exchange_rates(gram, used)
 
     def smoothed(parameters: jax.Array, center: jax.Array) -> tuple[jax.Array, tuple[Any, ...]]:
         alpha = start + whitened(parameters)
@@ -151,7 +152,7 @@ def _whitening(gram: Gram, stiffness: jax.Array, unit: jax.Array) -> tuple[int, 
     """
     n, scales = len(stiffness), jnp.sqrt(stiffness)
     rank = min(n, max(256, rank_for(n, 1)))
-    factor = scales * gram.factor(stiffness[:, 0] * gram.diagonal, rank).T
+    factor = scales * nystrom_factor(gram, stiffness[:, 0] * gram.diagonal, rank).T
     vectors, singular, _ = jnp.linalg.svd(factor, full_matrices=False)
     values = singular[:, None] ** 2
     left_out = jnp.sum(stiffness[:, 0] * gram.diagonal) - values.sum()

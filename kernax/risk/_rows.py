@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.numbers import nth_float
+
 
 class Sides(NamedTuple):
     """A loss of one output just below and just above a point. Each field is `(n, 1)`."""
@@ -93,7 +95,7 @@ def crossing(increasing: Callable[[jax.Array], jax.Array], like: jax.Array) -> j
     integer = np.dtype(f"int{limits.bits}")
 
     def to_float(order: jax.Array) -> jax.Array:
-        size = jax.lax.bitcast_convert_type(jnp.abs(order), like.dtype)
+        size = nth_float(jnp.abs(order))
         return jnp.where(order < 0, -size, size)
 
     def halve(_: Any, ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -8,74 +8,50 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from kernax._core.arrays import PyTree
-from kernax._core.blocks import CACHE_BYTES, split_blocks
-from kernax._core.points import rows_at
+from kernax._backend.arithmetic import matmul
 from kernax._core.sampling import hashed_noise
-from kernax.kernels._gram.products import dense, repeated_multiply
-from kernax.kernels._kernel import Kernel
+from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Descent, Operator, begin
 from kernax.risk._problem import apply
 
 # Up to this many unknowns, a Cholesky factor of the whole system is the cheapest preconditioner.
 _FEW_UNKNOWNS = 512
-# A stored matrix is kept whole, in bands this wide. Their short sums round several times less than
-# long ones, or than those down the columns of a mirrored tile.
-_BAND = 512
 
 
-class Gram(NamedTuple):
-    kernel: Kernel
-    rows: PyTree
-    cols: PyTree
-    diagonal: jax.Array
+def multiplier(gram: Gram) -> Operator:
+    """v ↦ Kv for `(n, k)` v, without derivatives. One column takes the faster way of a vector."""
+    times = gram.multiplier()
+    return jax.jit(lambda v: times(v[:, 0])[:, None] if v.shape[1] == 1 else times(v))
 
-    def multiplier(self) -> Operator:
-        """v ↦ Kv for `(n, k)` v, without derivatives. It keeps a matrix of up to 256 MB."""
-        kernel, rows, cols, diagonal = jax.lax.stop_gradient(self)
-        n = len(diagonal)
-        # If the rows are sorted by class, sums in their order grow large before they cancel, and
-        # round ten times worse.
-        order = np.random.default_rng(0).permutation(n).astype(np.int32)
-        cols = rows_at(cols, order)
-        if (
-            n <= _BAND
-            or n * n * diagonal.dtype.itemsize > CACHE_BYTES
-            or kernel._factors(rows, cols)
-        ):
-            times = repeated_multiply(kernel, rows, cols)
-            return jax.jit(
-                lambda v: times(v[order, 0])[:, None] if v.size == n else times(v[order])
-            )
-        bands = jax.lax.map(partial(dense, kernel, rows), split_blocks(cols, _BAND))
-        return lambda v: (bands @ split_blocks(v[order], _BAND, zeros=True)).sum(axis=0)
 
-    def sizes(self, used: jax.Array) -> jax.Array:
-        """`(n, 1)`: the diagonal, made positive."""
-        diagonal = self.diagonal[:, None]
-        mean = jnp.mean(diagonal, where=used)
-        return jnp.maximum(diagonal, jnp.where(mean > 0, 1e-6 * mean, 1))
+def row_sizes(gram: Gram, used: jax.Array) -> jax.Array:
+    """`(n, 1)`: the diagonal, made positive."""
+    diagonal = gram.diagonal[:, None]
+    mean = jnp.mean(diagonal, where=used)
+    return jnp.maximum(diagonal, jnp.where(mean > 0, 1e-6 * mean, 1))
 
-    def give(self, used: jax.Array) -> jax.Array:
-        """The rate at which a row trades an error in its α for one in its f.
 
-        Rounding errors in the rows' α add up in f as a random walk does, so √n k(x, x) lets
-        neither kind swamp the other.
-        """
-        return self.sizes(used) * jnp.sqrt(used.sum(dtype=self.diagonal.dtype))
+def exchange_rates(gram: Gram, used: jax.Array) -> jax.Array:
+    """The rate at which a row trades an error in its α for one in its f.
 
-    def factor(self, masses: jax.Array, rank: int) -> jax.Array:
-        """Nyström's `(rank, n)` F, with FᵀF near K in the rows that have `masses`."""
-        # The centres change the speed alone, so hashed numbers will do to draw them.
-        races = jnp.abs(hashed_noise(masses.shape, 0, masses.dtype)) + 1e-9
-        centers = jax.lax.top_k(masses / races, rank)[1]
-        block = dense(self.kernel, rows_at(self.rows, centers), self.cols)
-        block = jnp.where((masses[centers] > 0)[:, None] & (masses > 0)[None, :], block, 0)
-        square = block[:, centers]
-        jitter = (rank + 8) * jnp.finfo(square.dtype).eps * jnp.diag(square)
-        lower = _cholesky(square + jnp.diag(jnp.where(jitter > 0, jitter, 1)))
-        # A solve with the whole block would cost as much again in changes of layout.
-        return solve_triangular(lower, jnp.eye(rank, dtype=lower.dtype), lower=True) @ block
+    Rounding errors in the rows' α add up in f as a random walk does, so √n k(x, x) lets neither
+    kind swamp the other.
+    """
+    return row_sizes(gram, used) * jnp.sqrt(used.sum(dtype=gram.diagonal.dtype))
+
+
+def nystrom_factor(gram: Gram, masses: jax.Array, rank: int) -> jax.Array:
+    """`(rank, n)` F, with FᵀF near K in the rows that have `masses`."""
+    # The centres change the speed alone, so hashed numbers will do to draw them.
+    races = jnp.abs(hashed_noise(masses.shape, 0, masses.dtype)) + 1e-9
+    centers = jax.lax.top_k(masses / races, rank)[1]
+    block = gram.take(rows=centers).matrix()
+    block = jnp.where((masses[centers] > 0)[:, None] & (masses > 0)[None, :], block, 0)
+    square = block[:, centers]
+    jitter = (rank + 8) * jnp.finfo(square.dtype).eps * jnp.diag(square)
+    lower = _cholesky(square + jnp.diag(jnp.where(jitter > 0, jitter, 1)))
+    # A solve with the whole block would cost as much again in changes of layout.
+    return matmul(solve_triangular(lower, jnp.eye(rank, dtype=lower.dtype), lower=True), block)
 
 
 def rank_for(n: int, k: int) -> int:
@@ -132,7 +108,7 @@ def sketch(gram: Gram, stiffness: jax.Array) -> jax.Array | None:
     if n * k <= _FEW_UNKNOWNS:
         return None
     masses = jnp.maximum(jnp.trace(stiffness, axis1=1, axis2=2), 0) * gram.diagonal
-    return gram.factor(masses, rank_for(n, k))
+    return nystrom_factor(gram, masses, rank_for(n, k))
 
 
 def newton_system(
@@ -147,7 +123,7 @@ def newton_system(
     margin = 1 + 2 * jnp.finfo(roots.dtype).eps * (8 + jnp.minimum(diagonal, 1).sum()) * diagonal
     if factor is not None:
         return System(times, roots, _low_rank_inverse(gram, factor, roots, margin))
-    matrix = dense(gram.kernel, gram.rows, gram.cols)
+    matrix = gram.matrix()
     blocks = jnp.einsum("iac,jad->icjd", roots, roots)
     matrix = jnp.where(blocks != 0, blocks * matrix[:, None, :, None], 0).reshape(n * k, n * k)
     return System(times, roots, _inverse(matrix + jnp.diag(margin.ravel())))
@@ -176,7 +152,7 @@ def _low_rank_inverse(
 def weighted_products(factor: jax.Array, weights: jax.Array) -> jax.Array:
     """Σ Wᵢ ⊗ fᵢfᵢᵀ over the columns of an `(r, n)` factor and `(n, k, k)` weights."""
     r, (n, k, _) = len(factor), weights.shape
-    blocks = jax.lax.map(lambda w: (factor * w[None]) @ factor.T, weights.reshape(n, -1).T)
+    blocks = jax.lax.map(lambda w: matmul(factor * w[None], factor.T), weights.reshape(n, -1).T)
     return blocks.reshape(k, k, r, r).swapaxes(1, 2).reshape(k * r, k * r)
 
 

@@ -23,7 +23,9 @@ from kernax.kernels import (
     Scaled,
     Sum,
 )
-from kernax.kernels._stationary import per_feature
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of
+from kernax.kernels._stationary import inverse_lengthscales, per_feature
 from kernax.rkhs._spectral_density import smoothness
 
 # A periodic kernel's harmonics are read off its values at this many points.
@@ -57,7 +59,9 @@ def draw_frequencies(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bo
         factors = (draw(i, kernel.kernel) for i in range(kernel.exponent))
         return functools.reduce(_convolution, factors, draw(0, Constant(1.0)))
     if kind is RationalQuadratic or smoothness(kernel):
-        return Draws(_radial(key, kernel, m, d, orthogonal) * kernel._scale(d)[None], ones)
+        return Draws(
+            _radial(key, kernel, m, d, orthogonal) * inverse_lengthscales(kernel, d)[None], ones
+        )
     if kind not in (Laplacian, BSpline, Periodic, Circle) or getattr(kernel, "kind", "") == "sine":
         raise TypeError(
             f"fourier_features needs a built-in stationary kernel, but met {kernel!r:.80}. "
@@ -66,11 +70,14 @@ def draw_frequencies(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bo
     if orthogonal:
         raise ValueError(f"orthogonal=True needs a kernel of Euclidean distance, not {kernel!r}.")
     if kind is Laplacian:
-        return Draws(jax.random.cauchy(key, (m, d), ones.dtype) * kernel._scale(d)[None], ones)
-    if kind is BSpline:
-        peak = kernel._diagonal(jnp.zeros((1, d), ones.dtype))[0]
         return Draws(
-            _sinc_power(key, kernel.degree + 1, m, d) * kernel._scale(d)[None], peak * ones
+            jax.random.cauchy(key, (m, d), ones.dtype) * inverse_lengthscales(kernel, d)[None], ones
+        )
+    if kind is BSpline:
+        peak = diagonal_of(kernel, jnp.zeros((1, d), ones.dtype))[0]
+        return Draws(
+            _sinc_power(key, kernel.degree + 1, m, d) * inverse_lengthscales(kernel, d)[None],
+            peak * ones,
         )
     return _harmonics(key, kernel, m, d)
 
@@ -125,15 +132,17 @@ def _sinc_power(key: jax.Array, power: int, m: int, d: int) -> jax.Array:
 def _harmonics(key: jax.Array, kernel: Any, m: int, d: int) -> Draws:
     """A periodic kernel's spectrum is a list of lines for each feature."""
     turns = (jnp.fft.fftfreq(_GRID, dtype=float_dtype()))[:, None]
+
+    def from_origin(kernel: Any, x: jax.Array) -> jax.Array:
+        return Gram.between(kernel, x, 0 * x[:1]).block()[:, 0]
+
     if type(kernel) is Circle:
         periods = jnp.full(d, 2 * math.pi, turns.dtype)
-        values = jnp.tile(kernel._block(2 * math.pi * turns, 0 * turns[:1]), (1, d))
+        values = jnp.tile(from_origin(kernel, 2 * math.pi * turns)[:, None], (1, d))
     else:
         periods = per_feature("period", kernel.period, d)
         lengthscales = per_feature("lengthscale", kernel.lengthscale, d)
-        values = jax.vmap(lambda v: Periodic(v)._block(turns, 0 * turns[:1])[:, 0], 0, 1)(
-            lengthscales
-        )
+        values = jax.vmap(lambda v: from_origin(Periodic(v), turns), 0, 1)(lengthscales)
     lines = jnp.fft.fft(values, axis=0).real.T / _GRID
     fixed = jax.lax.stop_gradient(lines)
     chances = jnp.where(fixed > 1e-6 * fixed[:, :1], fixed, 0)

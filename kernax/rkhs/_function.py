@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.compile import compiled
@@ -16,11 +15,9 @@ from kernax._core.points import Points, as_points, count, finite_rows
 from kernax._core.record import Record, data
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
-from kernax._core.summation import shuffled
-from kernax.kernels._gram.products import multiply, multiply_sparse
-from kernax.kernels._inputs import check_kernel, check_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._inputs import check_domain, check_kernel, check_points
 from kernax.kernels._kernel import Kernel, is_built_in
-from kernax.kernels._sharded import sharded
 
 
 class Function(Record):
@@ -56,7 +53,7 @@ class Function(Record):
     def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         checks = Checks()
         check_kernel(checks, self.kernel)
-        self.kernel._check_points(checks, "points", self.points, _unused(self.coefficients))
+        check_domain(checks, self.kernel, "points", self.points, _unused(self.coefficients))
         x, finite = check_points(self.kernel, "x", x, like=self.points)
         values, finite = evaluate(self, x, checks.valid & finite, is_eager(self, x), mesh)
         require_finite_result("The function", finite)
@@ -133,15 +130,11 @@ def _unused(coefficients: Any) -> Any:
 def evaluate(
     f: Function, x: Points, sound: Any, skip_zeros: bool, mesh: Mesh | None = None
 ) -> tuple[jax.Array, Any]:
-    kernel, coefficients = sharded(f.kernel, mesh), f.coefficients
+    coefficients = f.coefficients
     if not count(x) or not count(f.points):
         return jnp.zeros((count(x), *coefficients.shape[1:]), coefficients.dtype), True
-    points, coefficients = shuffled((f.points, coefficients), mesh)
-    rows, cols = kernel._prepare(x, points)
-    if skip_zeros:
-        values = multiply_sparse(kernel, rows, cols, coefficients, width=tile_shape()[0] // 2)
-    else:
-        values = multiply(kernel, rows, cols, coefficients)
+    gram = Gram.between(f.kernel, x, f.points, mesh)
+    values = gram.times_sparse(coefficients) if skip_zeros else gram.times(coefficients)
     sound &= jnp.all(finite_rows(f.points))
     values = nan_unless(jnp.reshape(sound, (-1, *(1,) * (values.ndim - 1))), values)
     return values, jnp.isfinite(values).all()

@@ -12,7 +12,7 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, as_points, require_alike
 from kernax._core.status import nan_unless
 from kernax.kernels._gram.functions import gram_diagonal
-from kernax.kernels._gram.products import usable_points
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, same_space

@@ -11,7 +11,8 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record
 from kernax._core.status import Info, report
-from kernax.kernels._gram.products import multiply, repeated_multiply, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigen_derivative import weight_roots
@@ -77,10 +78,10 @@ def _fit(
     x, usable = usable_points(kernel, sample.x, sample.weights)
     measure = sample.weights / sample.weights.sum() * mass
     roots = weight_roots(measure)[:, None]
-    rows, cols = kernel._prepare(x, x)
-    times = repeated_multiply(kernel, rows, cols)
+    gram = Gram.between(kernel, x, x)
+    times = gram.multiplier()
     pairs = solve_eigenpairs(
-        lambda v: roots * multiply(kernel, rows, cols, roots * v),
+        lambda v: roots * gram.times(roots * v),
         count(x),
         k,
         tol=tol,

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.blocks import map_blocks, require_room
@@ -15,7 +16,8 @@ from kernax._core.points import Points, count, is_encoded, rows_at
 from kernax._core.record import Record, data
 from kernax._core.sampling import draw_distinct
 from kernax._core.status import Info, make_info, nan_unless, report
-from kernax.kernels._gram.products import dense, usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._matrix_function import inverse_root
@@ -91,8 +93,8 @@ def _fit(
     x, usable = usable_points(kernel, sample.x, sample.weights)
     valid &= jnp.all(usable | (sample.weights == 0))
     shares = jax.lax.stop_gradient(sample.weights / sample.weights.sum())
-    rows, cols = kernel._prepare(x, x)
-    diagonal, steps = shares * kernel._diagonal(x), jnp.int32(0)
+    gram = Gram.square(kernel, x)
+    diagonal, steps = shares * gram.diagonal, jnp.int32(0)
 
     if method == "uniform":
         centers = draw_distinct(key, shares, m)
@@ -101,24 +103,24 @@ def _fit(
 
         def columns(indices: jax.Array) -> jax.Array:
             scales = jnp.sqrt(shares)[:, None] * jnp.sqrt(shares[indices])[None, :]
-            return scales * dense(kernel, rows, rows_at(cols, indices))
+            return scales * gram.take(cols=indices).matrix()
 
         search = solve_pivoted_cholesky(key, columns, diagonal, m, tol=0, valid=valid)
         centers, steps = search.pivots, search.info.steps
 
     used = centers >= 0
     indices = jnp.where(used, centers, jnp.argmax(shares))
-    chosen = rows_at(cols, indices)
-    matrix = dense(kernel, rows_at(rows, indices), chosen) * (used[:, None] & used[None, :])
+    chosen = gram.take(cols=indices)
+    matrix = chosen.take(rows=indices).matrix() * (used[:, None] & used[None, :])
     root, sound = inverse_root(matrix)
 
-    def explained(some: Any) -> jax.Array:
-        return jnp.sum((dense(kernel, some, chosen) @ root) ** 2, axis=1)
+    def explained(band: Gram) -> jax.Array:
+        return jnp.sum(matmul(band.matrix(), root) ** 2, axis=1)
 
     trace = diagonal.sum()
-    left = jnp.abs(trace - shares @ map_blocks(explained, rows, tile_shape()[1]))
+    left = jnp.abs(trace - shares @ chosen.map_rows(explained, height=tile_shape()[1]))
     valid &= jnp.isfinite(left)
-    factors = kernel._factors(rows, cols)
+    factors = gram.factors()
     # Only vectors have features that are the user's. Those of strings and graphs may well be tiny.
     if factors and not any(map(is_encoded, jax.tree.leaves(x, is_encoded))):
         spanned = (method == "pivoted") & ~used.all()  # The search found nothing more to explain.

@@ -14,6 +14,7 @@ from kernax._core.status import nan_unless
 from kernax.kernels import BSpline, Gaussian, Laplacian, Matern, RationalQuadratic, Scaled, Sum
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
+from kernax.kernels._stationary import inverse_lengthscales
 
 
 def spectral_density(kernel: Kernel, frequencies: Points) -> jax.Array:
@@ -58,7 +59,7 @@ def _density(kernel: Any, frequencies: jax.Array) -> jax.Array:
             "Matern, RationalQuadratic and BSpline, and their multiples and sums. A periodic "
             "kernel has separate lines instead, which kx.rkhs.mercer finds."
         )
-    lengthscales = 1 / kernel._scale(d)[None]
+    lengthscales = 1 / inverse_lengthscales(kernel, d)[None]
     scaled, nu = frequencies * lengthscales, smoothness(kernel)
     if kind is BSpline:
         waves = jnp.sinc(scaled / (2 * math.pi)) ** (kernel.degree + 1)

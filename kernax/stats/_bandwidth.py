@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
+from kernax._backend.arithmetic import exp, log
 from kernax._backend.distances import Vectors, prepare_vectors, squared_distances
 from kernax._backend.loops import solve_apart
+from kernax._backend.sizes import tile_area
+from kernax._core.blocks import map_blocks
 from kernax._core.implicit import implicit_solution
 from kernax._core.status import Info, make_info
 from kernax.linalg._columns import subtract_mean
 from kernax.stats._exponentials import relative_gaussians
-from kernax.stats._pairs import map_bands
 
 # Data that vary by less than this many roundings in some direction do not vary in it.
 _ROUNDINGS = 1000
@@ -76,7 +78,7 @@ def leave_one_out_factor(
     rows, cols = prepare_vectors(z, z)
 
     def moments(log_beta: jax.Array) -> _Moments:
-        beta = jnp.exp(log_beta)
+        beta = exp(log_beta)
 
         def of_rows(band: tuple[Vectors, jax.Array]) -> _Moments:
             squared = jnp.minimum(squared_distances(band[0], cols), _FAR)
@@ -85,23 +87,24 @@ def leave_one_out_factor(
             total = terms.sum(axis=1)
             mean = jnp.sum(terms * squared, axis=1) / total
             variance = jnp.sum(terms * (squared - mean[:, None]) * squared, axis=1) / total
-            likelihood = jnp.log(total) + (d * log_beta - beta * nearest) / 2
+            likelihood = log(total) + (d * log_beta - beta * nearest) / 2
             return _Moments(likelihood, mean, variance, nearest)
 
-        return _Moments(*(jnp.sum(shares * m) for m in map_bands(of_rows, (rows, places), len(z))))
+        each = map_blocks(of_rows, (rows, places), max(16, tile_area() // len(z)))
+        return _Moments(*(jnp.sum(shares * m) for m in each))
 
     def condition(log_beta: jax.Array) -> jax.Array:
-        return jnp.exp(log_beta) * moments(log_beta).mean / d - 1
+        return exp(log_beta) * moments(log_beta).mean / d - 1
 
     def search() -> tuple[jax.Array, Info]:
         # At any peak d/β is the mean of r², which lies between its limits for β = 0 and β = ∞.
         flat = moments(jnp.array(-np.inf, z.dtype))
         sound = valid & (flat.nearest > (_ROUNDINGS * jnp.finfo(z.dtype).eps / 10) ** 2)
-        grid = jnp.linspace(jnp.log(d / flat.mean) - 0.1, jnp.log(d / flat.nearest) + 0.1, _GRID)
+        grid = jnp.linspace(log(d / flat.mean) - 0.1, log(d / flat.nearest) + 0.1, _GRID)
         best = grid[jax.lax.map(lambda at: moments(at).likelihood, grid).argmax()]
 
         def newton(state: _Search) -> _Search:
-            beta, here = jnp.exp(state.at), moments(state.at)
+            beta, here = exp(state.at), moments(state.at)
             excess, slope = beta * here.mean - d, beta * (here.mean - beta * here.variance / 2)
             low = jnp.where(excess < 0, state.at, state.low)
             high = jnp.where(excess < 0, state.high, state.at)
@@ -123,4 +126,4 @@ def leave_one_out_factor(
 
     found, info = solve_apart(search)
     log_beta = implicit_solution(condition, found, lambda times, b: b / times(jnp.ones_like(b)))
-    return jnp.exp(-log_beta / 2), info
+    return exp(-log_beta / 2), info

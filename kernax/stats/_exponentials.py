@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import exp
+
 # Only a row of weight 0 can be nearer than the nearest. Its term must stay finite, to count as 0.
 _LARGEST_EXPONENT = 60
 
@@ -16,4 +18,4 @@ def relative_gaussians(
     largest = jnp.finfo(squared.dtype).max
     nearest = jnp.min(jax.lax.stop_gradient(squared), axis=1, where=shares > 0, initial=largest)
     exponents = precision / 2 * (nearest[:, None] - squared)
-    return shares * jnp.exp(jnp.minimum(exponents, _LARGEST_EXPONENT)), nearest
+    return shares * exp(jnp.minimum(exponents, _LARGEST_EXPONENT)), nearest

@@ -1,23 +1,21 @@
 """The Hilbert-Schmidt independence criterion and its permutation test."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.distances import without_needless_guards
-from kernax._core.arrays import ArrayLike, as_key, as_size, float_dtype
-from kernax._core.blocks import CACHE_BYTES
+from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
-from kernax._core.points import Points, count, point_size
+from kernax._core.points import Points, point_size
 from kernax._core.status import nan_unless
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.tiling import sum_over_pairs
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._inputs import PairedSample, check_paired_sample, report_statistic, require_total
-from kernax.stats._pairs import Gram, Side, centered, lazy_gram, map_bands, sum_over_pairs
+from kernax.stats._pairs import centered, pairs_of
 from kernax.stats._permutations import (
     PermutationTest,
     over_permutations,
@@ -95,16 +93,16 @@ def _hsic(
     kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: Any
 ) -> tuple[jax.Array, Any, Any]:
     x, y, weights = sample
-    of_x, _ = centered(lazy_gram(kernel_x, x, weights), weights, unbiased=unbiased)
-    of_y, _ = centered(lazy_gram(kernel_y, y, weights), weights, unbiased=unbiased)
+    of_x, _ = centered(pairs_of(kernel_x, x, weights), weights, unbiased=unbiased)
+    of_y, _ = centered(pairs_of(kernel_y, y, weights), weights, unbiased=unbiased)
     total = weights.sum()
     shares = weights / total
 
-    def term(rows: Any, cols: Any, left: jax.Array, right: jax.Array) -> jax.Array:
-        tile = of_x.tile(rows[0], cols[0]) * right[None, :] * of_y.tile(rows[1], cols[1])
+    def term(tile_x: Gram, tile_y: Gram, left: jax.Array, right: jax.Array) -> jax.Array:
+        tile = tile_x.block() * right[None, :] * tile_y.block()
         return jnp.sum(left * tile.sum(axis=1))
 
-    value = sum_over_pairs(term, (of_x.rows, of_y.rows), (of_x.cols, of_y.cols), shares)
+    value = sum_over_pairs(term, (of_x.distinct, of_y.distinct), shares)
     value += jnp.sum(shares * (weights - unbiased) / total * of_x.diagonal * of_y.diagonal)
     value = value / (1 - 3 / total) if unbiased else jnp.maximum(value, 0)
     value = nan_unless(valid & of_x.valid & of_y.valid, value)
@@ -122,31 +120,28 @@ def _test(
 ) -> tuple[PermutationTest, Any, Any]:
     x, y, weights = sample
     # A shuffle changes the weighted means of L, but they drop out against a centred K.
-    of_x, size_x = centered(lazy_gram(kernel_x, x, weights), weights, unbiased=False)
-    of_y, size_y = centered(lazy_gram(kernel_y, y, weights), weights, unbiased=False)
+    of_x, size_x = centered(pairs_of(kernel_x, x, weights), weights, unbiased=False)
+    of_y, size_y = centered(pairs_of(kernel_y, y, weights), weights, unbiased=False)
     shares = weights / weights.sum()
-    matrix = _kept_matrix(of_y, y)
+    is_cheap = type(kernel_y) is Gaussian and point_size(y) <= _FEW_FEATURES
+    shuffled_y = of_y.distinct if is_cheap else of_y.distinct.stored()
 
-    def term(some: Side, others: Side, left: Any, right: Any) -> jax.Array:
+    def term(tile: Gram, left: Any, right: Any) -> jax.Array:
         """One tile of K meets the tiles of L that each permutation brings to its place."""
-        fixed = of_x.tile(some, others) * left[0][:, None] * right[0][None, :]
+        fixed = tile.block() * left[0][:, None] * right[0][None, :]
 
-        def meet(tile_of_y: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
-            shuffled = jax.checkpoint(
-                lambda places: jnp.sum(fixed * tile_of_y(*places), axis=1).sum(), prevent_cse=False
-            )
-            return jax.lax.map(shuffled, (left[1].T, right[1].T))
+        def meet(gram: Gram) -> jax.Array:
+            def shuffled(places: Any) -> jax.Array:
+                return jnp.sum(fixed * gram.take(*places).block(), axis=1).sum()
 
-        if matrix is not None:
-            return meet(partial(_look_up, matrix))
-        return without_needless_guards(
-            lambda rows, cols: meet(of_y._replace(rows=rows, cols=cols).at), of_y.rows, of_y.cols
-        )
+            return jax.lax.map(jax.checkpoint(shuffled, prevent_cse=False), (left[1].T, right[1].T))
+
+        return shuffled_y.unguarded(meet)
 
     def statistics(numbers: jax.Array) -> jax.Array:
         orders = permutations(key, numbers, weights > 0)
         diagonal = (shares**2 * of_x.diagonal) @ of_y.diagonal[orders]
-        return diagonal + sum_over_pairs(term, of_x.rows, of_x.cols, (shares, orders))
+        return diagonal + sum_over_pairs(term, (of_x.distinct,), (shares, orders))
 
     values = over_permutations(statistics, n_permutations, len(weights))
     # Each matrix is rounded in proportion to its values before centring, and meets the other.
@@ -155,17 +150,3 @@ def _test(
     tolerance = rounding(values, size * jnp.sum(shares**2))
     result = rank(values, tolerance, valid & of_x.valid & of_y.valid)
     return result, jnp.isfinite(result.p_value), of_x.blurred | of_y.blurred
-
-
-def _kept_matrix(gram: Gram, points: Points) -> jax.Array | None:
-    """The whole matrix, if it fits the cache and is quicker to look up than to compute again."""
-    n = count(points)
-    cheap = type(gram.kernel) is Gaussian and point_size(points) <= _FEW_FEATURES
-    if cheap or n * n * float_dtype().itemsize > CACHE_BYTES:
-        return None
-    return map_bands(lambda some: gram.tile(some, gram.cols), gram.rows, n)
-
-
-def _look_up(matrix: jax.Array, i: jax.Array, j: jax.Array) -> jax.Array:
-    entries = matrix.at[i[:, None], j[None, :]]
-    return entries.get(mode="promise_in_bounds", wrap_negative_indices=False)

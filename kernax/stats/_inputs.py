@@ -13,7 +13,7 @@ from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._gram.resolution import warn_if_blurred
-from kernax.kernels._inputs import check_kernel
+from kernax.kernels._inputs import check_domain, check_kernel
 from kernax.kernels._kernel import Kernel
 
 # Weights that were normalised add up to 1 only to within rounding, and must not pass for more.
@@ -66,7 +66,7 @@ def check_rows(
     """Check the points for these kernels. Returns them and their weights."""
     points, kept = clean_rows(checks, name, points, weights)
     for kernel in kernels:
-        kernel._check_points(checks, name, points, weights == 0)
+        check_domain(checks, kernel, name, points, weights == 0)
     # A stand-in has no derivative. Concrete weights stay so, for the checks that follow.
     return points, weights * kept if is_traced(weights) else weights
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.distances import Vectors, squared_distances
+from kernax._backend.arithmetic import log
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size, is_traced, namespace, on_host
 from kernax._core.batching import batch_any
 from kernax._core.checks import Checks, require_choice
@@ -25,12 +25,11 @@ from kernax._core.record import Record, data
 from kernax._core.sampling import draw
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax._core.weights import as_weights
-from kernax.kernels._gram.products import multiply
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
 from kernax.stats._exponentials import relative_gaussians
 from kernax.stats._inputs import check_rows, require_total
-from kernax.stats._pairs import map_bands
 
 _RULES = ("scott", "silverman", "leave_one_out")
 
@@ -168,22 +167,20 @@ def _log_density(model: KernelDensity, x: Points, finite: Any) -> jax.Array:
     origin = jax.lax.stop_gradient(jnp.where(jnp.any(shear != 0), shares @ points, 0))[None, :]
     x, points = (whiten(shear + jnp.eye(len(shear)), part - origin) for part in (x, points))
 
-    kernel = Gaussian(deviations)
-    rows, cols = kernel._prepare(x, points)
+    gram = Gram.between(Gaussian(deviations), x, points)
 
-    def logarithms(band: tuple[Vectors, jax.Array]) -> jax.Array:
-        some, sums = band
-
+    def logarithms(band: Gram, sums: jax.Array) -> jax.Array:
         def in_tails() -> jax.Array:
-            terms, nearest = relative_gaussians(squared_distances(some, cols, scale), shares[None])
-            return jnp.log(terms.sum(axis=1)) - nearest / 2
+            exponents: Any = band.log_block()
+            terms, nearest = relative_gaussians(-2 * exponents, shares[None])
+            return log(terms.sum(axis=1)) - nearest / 2
 
         # The plain sum is twice as fast, and is right unless it comes near to underflowing.
         sound = sums > jnp.finfo(sums.dtype).tiny ** 0.5
-        return jax.lax.cond(batch_any(~sound), in_tails, lambda: jnp.log(sums))
+        return jax.lax.cond(batch_any(~sound), in_tails, lambda: log(sums))
 
-    values = map_bands(logarithms, (rows, multiply(kernel, rows, cols, shares)), len(points))
-    return nan_unless(finite, values - jnp.sum(jnp.log(deviations) + np.log(2 * np.pi).item() / 2))
+    values = gram.map_rows(logarithms, gram.times(shares))
+    return nan_unless(finite, values - jnp.sum(log(deviations) + np.log(2 * np.pi).item() / 2))
 
 
 @compiled("n_samples")

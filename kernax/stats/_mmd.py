@@ -1,13 +1,11 @@
 """The maximum mean discrepancy between two samples."""
 
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.distances import without_needless_guards
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key
 from kernax._core.blocks import map_blocks
@@ -17,12 +15,14 @@ from kernax._core.points import Points, as_matrix, count
 from kernax._core.status import nan_unless
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import Linear
-from kernax.kernels._gram.products import usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._gram.resolution import is_blurred
+from kernax.kernels._gram.tiling import sum_over_pairs
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
-from kernax.stats._pairs import Gram, Side, lazy_gram, sum_over_pairs
+from kernax.stats._pairs import pairs_of
 from kernax.stats._permutations import shuffled_first
 
 
@@ -114,19 +114,18 @@ def _mmd(
     kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: Any
 ) -> tuple[jax.Array, Any, Any]:
     points, weights, in_x = samples.pooled()
-    gram = lazy_gram(kernel, points, weights)
-    gram = gram.shifted(jnp.full_like(weights, _common_part(gram, samples) / 2))
+    gram = pairs_of(kernel, points, weights)
+    gram = gram._replace(shift=jnp.full_like(weights, _common_part(gram.distinct, samples) / 2))
 
     totals = jnp.where(in_x, samples.weights_x.sum(), samples.weights_y.sum())
     shares, within = weights / totals, totals / (totals - unbiased)
 
-    def term(rows: Side, cols: Side, left: Any, right: Any) -> jax.Array:
+    def term(tile: Gram, left: Any, right: Any) -> jax.Array:
         (share, in_x, within), (other_share, other_in_x, _) = left, right
         sign = jnp.where(in_x[:, None] == other_in_x[None, :], within[:, None], -1)
-        return jnp.sum(share * jnp.sum(gram.tile(rows, cols) * sign * other_share[None, :], axis=1))
+        return jnp.sum(share * jnp.sum(tile.block() * sign * other_share[None, :], axis=1))
 
-    total = partial(sum_over_pairs, term, values=(shares, in_x, within))
-    value = without_needless_guards(total, gram.rows, gram.cols)
+    value = gram.distinct.unguarded(lambda g: sum_over_pairs(term, (g,), (shares, in_x, within)))
     value += jnp.sum(shares * (weights - unbiased) / (totals - unbiased) * gram.diagonal)
     value = nan_unless(valid & gram.valid, value if unbiased else jnp.maximum(value, 0))
     return value, jnp.isfinite(value), gram.blurred
@@ -137,7 +136,7 @@ def _linear_time_mmd(
     key: jax.Array, kernel: Kernel, samples: TwoSamples, valid: Any
 ) -> tuple[jax.Array, Any, Any]:
     points, weights, in_x = samples.pooled()
-    gram = lazy_gram(kernel, points, weights)
+    gram = pairs_of(kernel, points, weights)
     member = jnp.stack([in_x, ~in_x])
     live, longest = member & (weights > 0)[None, :], max(count(samples.x), count(samples.y))
     sizes = live.sum(axis=1)
@@ -152,7 +151,8 @@ def _linear_time_mmd(
     # The pairs (x, x'), (y, y'), (x, y') and (y, x'). Between them a point's own effect cancels.
     first, second = jnp.concatenate([this, this]), jnp.concatenate([following, following[::-1]])
     pairs = first.reshape(-1, 1), second.reshape(-1, 1)
-    values = map_blocks(jax.vmap(lambda pair: gram.at(*pair)), pairs, tile_shape()[0])
+    value_of = jax.vmap(lambda pair: gram.distinct.take(*pair).block())
+    values = map_blocks(value_of, pairs, tile_shape()[0])
 
     totals = jnp.where(in_x, samples.weights_x.sum(), samples.weights_y.sum())
     shares = weights / totals
@@ -195,5 +195,5 @@ def _common_part(gram: Gram, samples: TwoSamples) -> jax.Array:
         return jnp.where(weights[places] > 0, places, weights.argmax())
 
     i, j = some_rows(samples.weights_x), count(samples.x) + some_rows(samples.weights_y)
-    values = jax.lax.stop_gradient(gram.at(i, j))
+    values = jax.lax.stop_gradient(gram.take(i, j).block())
     return jnp.clip(0, values.min(), values.max())

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import matmul
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.tiling import sum_over_pairs
 from kernax.kernels._kernel import Kernel
 from kernax.stats._inputs import TwoSamples, check_two_samples, exceeds, report_statistic
-from kernax.stats._pairs import Side, centered, lazy_gram, sum_over_pairs
+from kernax.stats._pairs import centered, pairs_of
 from kernax.stats._permutations import (
     PermutationTest,
     over_permutations,
@@ -76,17 +79,17 @@ def shuffled_mmds(
 ) -> Shuffled:
     """The unbiased MMD of the samples and of their shuffles, which depend on the key alone."""
     points, weights, in_x = samples.pooled()
-    gram, size = centered(lazy_gram(kernel, points, weights), weights, unbiased=True)
+    gram, size = centered(pairs_of(kernel, points, weights), weights, unbiased=True)
     repeats = weights * (weights - 1) * gram.diagonal
 
-    def term(rows: Side, cols: Side, left: jax.Array, right: jax.Array) -> jax.Array:
-        return jnp.sum(left * (gram.tile(rows, cols) @ right), axis=0)
+    def term(tile: Gram, left: jax.Array, right: jax.Array) -> jax.Array:
+        return jnp.sum(left * matmul(tile.block(), right), axis=0)
 
     def statistics(numbers: jax.Array) -> jax.Array:
         labels = relabelings(key, numbers, in_x, weights > 0)
         m, n = (jnp.where(side, weights[:, None], 0).sum(axis=0) for side in (labels, ~labels))
         signs = jnp.where(labels, 1 / m[None, :], -1 / n[None, :])
-        form = sum_over_pairs(term, gram.rows, gram.cols, signs * weights[:, None])
+        form = sum_over_pairs(term, (gram.distinct,), signs * weights[:, None])
         form += repeats @ signs**2
         # After centring, the sums within x, within y and across are one number up to its sign.
         factor = 1 + (n / (m + n)) ** 2 / (m - 1) + (m / (m + n)) ** 2 / (n - 1)

@@ -13,7 +13,6 @@ from kernax._core.points import Points
 from kernax._core.status import report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import sharded
 from kernax.svm._fitting import as_limits, as_nu, as_start
 from kernax.svm._models import Classifier
 from kernax.svm._multiclass import Formulation, Labelled, fit_classifier, pair_size
@@ -72,7 +71,7 @@ def svc(
     )
     start = as_start(checks, init, labelled.coefficient_shape)
     limits = as_limits(checks, "svc", len(sample.weights), tol, max_steps, progress)
-    model = fit_classifier(sharded(kernel, mesh), sample, labelled, formulation, start, limits)
+    model = fit_classifier(kernel, sample, labelled, formulation, start, limits, mesh)
     report("svc", model.info)
     return model
 
@@ -120,7 +119,7 @@ def nu_svc(
     start = as_start(checks, init, labelled.coefficient_shape)
     limits = as_limits(checks, "nu_svc", len(sample.weights), tol, max_steps, progress)
     model = fit_classifier(
-        sharded(kernel, mesh), sample, labelled, Formulation(None, nu, True), start, limits
+        kernel, sample, labelled, Formulation(None, nu, True), start, limits, mesh
     )
     report("nu_svc", model.info)
     return model

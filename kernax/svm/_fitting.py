@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax._core.progress import close_progress
 from kernax._core.status import Info, Status, nan_unless
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.origin import shift_of_origin
-from kernax.kernels._gram.products import usable_points
+from kernax.kernels._gram.points import recentered, usable_points
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import unsharded
 from kernax.rkhs._function import Function
-from kernax.svm._dual.gram import Gram
 from kernax.svm._dual.machine import Limits, Machine
 from kernax.svm._models import Model
 from kernax.svm._one_vs_one import by_pair
@@ -62,12 +62,14 @@ def as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, .
     return start
 
 
-def set_up(kernel: Kernel, sample: Sample, limits: Limits, *, recenter: bool) -> Setting:
+def set_up(
+    kernel: Kernel, sample: Sample, limits: Limits, mesh: Mesh | None, *, recenter: bool
+) -> Setting:
     """Prepare the points. Coefficients that sum to 0 let the kernel `recenter`."""
-    x, usable = usable_points(kernel, sample.x, sample.weights)
+    x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
     limits = limits.replace(valid=limits.valid & jnp.all(usable | (sample.weights == 0)))
-    working = kernel._recentered(x, sample.weights) if recenter else kernel
-    return Setting(kernel, x, Gram(working, *working._prepare(x, x), working._diagonal(x)), limits)
+    working = recentered(kernel, x, sample.weights) if recenter else kernel
+    return Setting(kernel, x, Gram.square(working, x, mesh), limits)
 
 
 def model_fields(
@@ -87,14 +89,14 @@ def model_fields(
         "_offset": offset,
     }
     by_machine = coefficients if labels is None else by_pair(coefficients, labels)
-    numbers["intercept"] += shift_of_origin(setting.gram.kernel, setting.x, by_machine)
+    numbers["intercept"] += shift_of_origin(
+        setting.gram.kernel, setting.x, by_machine, setting.gram.mesh
+    )
     return nan_unless(valid, numbers) | {
         "support": valid & jnp.any(coefficients.reshape(len(coefficients), -1) != 0, axis=1),
         "info": info,
-        "_expansion": Function(
-            unsharded(setting.kernel), setting.x, nan_unless(valid, coefficients)
-        ),
-        "_recentered": unsharded(setting.gram.kernel),
+        "_expansion": Function(setting.kernel, setting.x, nan_unless(valid, coefficients)),
+        "_recentered": setting.gram.kernel,
         "_labels": labels,
     }
 

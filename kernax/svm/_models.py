@@ -17,6 +17,7 @@ from kernax._core.record import Record, data
 from kernax._core.select import marked_first
 from kernax._core.status import Info, Status, nan_unless, require_finite_result, require_single
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, evaluate, is_eager
@@ -80,7 +81,7 @@ class Model(Record):
                 "Use model.function."
             )
         x = as_matrix(self._expansion.points)
-        features, _ = self._recentered._prepare(x, x)
+        features, _ = Gram.between(self._recentered, x, x).factors() or (x, x)
         return jnp.matmul(features.T, self.function.coefficients, precision="highest")
 
     def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:

@@ -1,21 +1,26 @@
 """The binary problems of a classifier: one, one for each class, or one for each pair."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
-from kernax._core.arrays import is_traced
-from kernax._core.blocks import n_blocks
+from kernax._backend.loops import at_once
+from kernax._backend.sizes import sizes
+from kernax._backend.smo.problem import Problem
+from kernax._core.arrays import float_dtype, is_traced
+from kernax._core.batching import each_member
+from kernax._core.blocks import n_blocks, split_blocks
 from kernax._core.compile import compiled
-from kernax._core.points import rows_at
+from kernax._core.points import count, point_size, rows_at
 from kernax._core.record import Record, data, static
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.svm._dual.gram import Gram
 from kernax.svm._dual.machine import Limits, Machine, fit_machine
-from kernax.svm._dual.problem import Problem
 from kernax.svm._fitting import model_fields, set_up
 from kernax.svm._models import Classifier
 from kernax.svm._one_vs_one import class_ranges, pairs
@@ -60,7 +65,7 @@ def pair_size(labels: Any, n_classes: int) -> int:
     return min(len(labels), n_blocks(largest, grain) * grain)
 
 
-@compiled()
+@compiled("mesh")
 def fit_classifier(
     kernel: Kernel,
     sample: Sample,
@@ -68,9 +73,10 @@ def fit_classifier(
     formulation: Formulation,
     start: jax.Array | None,
     limits: Limits,
+    mesh: Mesh | None,
 ) -> Classifier:
     limits = limits.replace(sums_by_class=labelled.pair_size > 0)
-    setting = set_up(kernel, sample, limits, recenter=formulation.intercept)
+    setting = set_up(kernel, sample, limits, mesh, recenter=formulation.intercept)
     labels, weights, k = labelled.labels, sample.weights, len(labelled.classes)
     if start is None and formulation.nu is not None:  # It must be made feasible, like any other.
         start = jnp.zeros(labelled.coefficient_shape)
@@ -94,14 +100,17 @@ def fit_classifier(
     if k == 2:
         machine = binary(setting.gram, labels == 1, weights, start)
     elif not labelled.pair_size:
-        machine = jax.lax.map(
-            lambda c: binary(setting.gram, labels == c, weights, start_at(..., c)), jnp.arange(k)
-        )
+
+        def one_class(c: jax.Array) -> Machine:
+            return binary(setting.gram, labels == c, weights, start_at(..., c))
+
+        blocks = _side_by_side(jnp.arange(k), len(labels), setting.gram)
+        machine = _joined(jax.lax.map(partial(each_member, one_class), blocks), k)
         machine = machine._replace(coefficients=machine.coefficients.T, slacks=machine.slacks.T)
     else:
         order, starts, ends = class_ranges(labels, k)
 
-        def add_pair(tables: jax.Array, pair: Any) -> tuple[jax.Array, Machine]:
+        def one_pair(pair: Any) -> tuple[Machine, Any]:
             a, b = pair
             slots, n_a = jnp.arange(labelled.pair_size), ends[a] - starts[a]
             positive = slots >= n_a
@@ -111,16 +120,31 @@ def fit_classifier(
             machine = binary(
                 setting.gram.among(rows), positive, weights[rows] * used, start_at(rows, opponents)
             )
-            entries = jnp.stack([machine.coefficients, machine.slacks], axis=1)
-            tables = tables.at[jnp.where(used, rows, len(labels)), opponents].set(
-                entries, mode="drop"
-            )
-            return tables, machine._replace(coefficients=None, slacks=None)
+            return machine, (jnp.where(used, rows, len(labels)), opponents)
 
-        tables, machine = jax.lax.scan(add_pair, jnp.zeros((len(labels), k, 2)), pairs(k))
+        def add_pairs(tables: jax.Array, block: Any) -> tuple[jax.Array, Machine]:
+            machines, places = each_member(one_pair, block)
+            entries = jnp.stack([machines.coefficients, machines.slacks], axis=-1)
+            tables = tables.at[places].set(entries, mode="drop")
+            return tables, machines._replace(coefficients=None, slacks=None)
+
+        blocks = _side_by_side(pairs(k), labelled.pair_size, setting.gram)
+        tables, machine = jax.lax.scan(add_pairs, jnp.zeros((len(labels), k, 2)), blocks)
+        machine = _joined(machine, k * (k - 1) // 2)
         machine = machine._replace(coefficients=tables[..., 0], slacks=tables[..., 1])
 
     fields = model_fields(
         setting, machine, machine.thresholds, labels if labelled.pair_size else None
     )
     return Classifier(**fields, classes=labelled.classes)
+
+
+def _side_by_side(problems: Any, n: int, gram: Gram) -> Any:
+    """Blocks of the problems, which have n rows each, to solve at once."""
+    entries = max(min(n, sizes().svm.whole) ** 2, n * point_size(gram.cols.points))
+    return split_blocks(problems, at_once(count(problems), entries * float_dtype().itemsize))
+
+
+def _joined(machines: Machine, n_machines: int) -> Machine:
+    """One axis of machines from their blocks, without the padding."""
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:n_machines], machines)

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from kernax._backend.smo.problem import Problem
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -13,9 +14,7 @@ from kernax._core.points import Points
 from kernax._core.status import report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import sharded
 from kernax.svm._dual.machine import Limits, fit_machine
-from kernax.svm._dual.problem import Problem
 from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up
 from kernax.svm._models import OneClass
 
@@ -47,16 +46,18 @@ def one_class(
     sample, nu = check_sample(checks, kernel, x, weights), as_nu(checks, nu)
     start = as_start(checks, init, sample.weights.shape)
     limits = as_limits(checks, "one_class", len(sample.weights), tol, max_steps, progress)
-    model = _fit(sharded(kernel, mesh), sample, nu, start, limits)
+    model = _fit(kernel, sample, nu, start, limits, mesh)
     report("one_class", model.info)
     return model
 
 
-@compiled()
-def _fit(kernel: Kernel, sample: Sample, nu: Any, start: Any, limits: Limits) -> OneClass:
+@compiled("mesh")
+def _fit(
+    kernel: Kernel, sample: Sample, nu: Any, start: Any, limits: Limits, mesh: Mesh | None
+) -> OneClass:
     total, zeros = nu * sample.weights.sum(), jnp.zeros_like(sample.weights)
     limits = limits.replace(tol=limits.tol * jnp.minimum(1, total))
-    setting = set_up(kernel, sample, limits, recenter=False)
+    setting = set_up(kernel, sample, limits, mesh, recenter=False)
     problem = Problem(zeros, zeros, sample.weights, (total,))
     machine = fit_machine(setting.gram, problem, zeros if start is None else start, setting.limits)
     return OneClass(**model_fields(setting, machine, machine.thresholds[0]))

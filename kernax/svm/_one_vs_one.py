@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.distances import without_needless_guards
-from kernax._backend.sizes import tile_area
+from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, n_blocks
+from kernax._core.blocks import n_blocks
 from kernax._core.points import Points, count, rows_at
 from kernax._core.status import nan_unless
+from kernax.kernels._gram.operator import Gram
 from kernax.rkhs._function import Function
 
 
@@ -60,34 +60,31 @@ def map_pair_sums(
     Each tile holds support vectors of one class, so a kernel value is computed once and meets
     only that class's coefficients.
     """
-    kernel, table = expansion.kernel, expansion.coefficients
+    table = expansion.coefficients
     n, k = table.shape
-    width = int(np.clip(2 ** np.floor(np.log2(max(1, n / k / 4))), 16, 256))
+    width = int(np.clip(2 ** np.floor(np.log2(max(1, n / k / 4))), 16, tile_shape()[1] // 4))
     if skip_zeros:
         labels = jnp.where(jnp.any(table != 0, axis=1), labels, k)
     owners, members, filled, n_tiles = _tiles_by_class(labels, k, width)
     tables = rows_at(table, members) * filled[:, :, None]
     a, b = pairs(k)
 
-    def loop(rows: PyTree, cols: PyTree) -> PyTree:
-        def band(block: PyTree) -> PyTree:
-            some, sound = block
+    def band(some: Gram, sound: jax.Array) -> PyTree:
+        @jax.checkpoint
+        def add_tile(i: jax.Array, sums: jax.Array) -> jax.Array:
+            term = some.take(cols=members[i]).block_times(tables[i])
+            return jax.lax.dynamic_update_index_in_dim(sums, sums[owners[i]] + term, owners[i], 0)
 
-            @jax.checkpoint
-            def add_tile(i: jax.Array, sums: jax.Array) -> jax.Array:
-                term = kernel._block_times(some, rows_at(cols, members[i]), tables[i])
-                return jax.lax.dynamic_update_index_in_dim(
-                    sums, sums[owners[i]] + term, owners[i], 0
-                )
+        zero = jnp.zeros((k, len(sound), k), table.dtype)
+        sums = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(owners), add_tile, zero)
+        return finish(nan_unless(sound[:, None], (sums[a, :, b] + sums[b, :, a]).T))
 
-            zero = jnp.zeros((k, count(some), k), table.dtype)
-            sums = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(owners), add_tile, zero)
-            return finish(nan_unless(sound[:, None], (sums[a, :, b] + sums[b, :, a]).T))
-
-        height = max(16, 2 * tile_area() // max(width, k * k))
-        return map_blocks(band, (rows, jnp.broadcast_to(finite, count(x))), height)
-
-    return without_needless_guards(loop, *kernel._prepare(x, expansion.points))
+    height, sound = (
+        max(16, 2 * tile_area() // max(width, k * k)),
+        jnp.broadcast_to(finite, count(x)),
+    )
+    gram = Gram.between(expansion.kernel, x, expansion.points)
+    return gram.unguarded(lambda gram: gram.map_rows(band, sound, height=height))
 
 
 def class_ranges(labels: jax.Array, n_classes: int) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.smo.problem import Problem
 from kernax._core.arrays import ArrayLike, as_real, warn_if_unresolved
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
@@ -17,9 +18,7 @@ from kernax._core.status import nan_unless, report
 from kernax._core.weights import clean_rows
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import sharded
 from kernax.svm._dual.machine import Limits, fit_machine
-from kernax.svm._dual.problem import Problem
 from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up
 from kernax.svm._models import Regressor
 
@@ -56,7 +55,7 @@ def svr(
     start = as_start(checks, init, y.shape)
     limits = as_limits(checks, "svr", len(y), tol, max_steps, progress)
     model = _fit_svr(
-        sharded(kernel, mesh), sample, y, C, epsilon, start, limits, as_flag("intercept", intercept)
+        kernel, sample, y, C, epsilon, start, limits, mesh, as_flag("intercept", intercept)
     )
     report("svr", model.info)
     return model
@@ -90,12 +89,12 @@ def nu_svr(
     y, C, nu = _as_targets(checks, y, sample.weights), checks.scalar("C", C), as_nu(checks, nu)
     start = as_start(checks, init, y.shape)
     limits = as_limits(checks, "nu_svr", len(y), tol, max_steps, progress)
-    model = _fit_nu_svr(sharded(kernel, mesh), sample, y, C, nu, start, limits)
+    model = _fit_nu_svr(kernel, sample, y, C, nu, start, limits, mesh)
     report("nu_svr", model.info)
     return model
 
 
-@compiled("intercept")
+@compiled("mesh", "intercept")
 def _fit_svr(
     kernel: Kernel,
     sample: Sample,
@@ -104,9 +103,10 @@ def _fit_svr(
     epsilon: Any,
     start: Any,
     limits: Limits,
+    mesh: Mesh | None,
     intercept: bool,
 ) -> Regressor:
-    setting, box = set_up(kernel, sample, limits, recenter=intercept), C * sample.weights
+    setting, box = set_up(kernel, sample, limits, mesh, recenter=intercept), C * sample.weights
     level = _level(y, sample.weights) if intercept else 0
     problem = Problem(y - level, -box, box, (jnp.zeros(()),) if intercept else (), epsilon=epsilon)
     machine = fit_machine(setting.gram, problem, start, setting.limits)
@@ -114,11 +114,18 @@ def _fit_svr(
     return Regressor(**fields, epsilon=nan_unless(setting.limits.valid, epsilon))
 
 
-@compiled()
+@compiled("mesh")
 def _fit_nu_svr(
-    kernel: Kernel, sample: Sample, y: jax.Array, C: Any, nu: Any, start: Any, limits: Limits
+    kernel: Kernel,
+    sample: Sample,
+    y: jax.Array,
+    C: Any,
+    nu: Any,
+    start: Any,
+    limits: Limits,
+    mesh: Mesh | None,
 ) -> Regressor:
-    setting, level = set_up(kernel, sample, limits, recenter=True), _level(y, sample.weights)
+    setting, level = set_up(kernel, sample, limits, mesh, recenter=True), _level(y, sample.weights)
     # Each row has two variables, α and -α*, and each kind has a fixed sum.
     rows, above = np.tile(np.arange(len(y)), 2), np.arange(2 * len(y)) < len(y)
     box, half = C * sample.weights[rows], C * nu * sample.weights.sum() / 2

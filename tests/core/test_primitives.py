@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from kernax._backend.cpu.exponential import power_of_two
+from kernax._backend.cpu.exponential import fast_exp2
 from kernax._backend.distances import prepare_vectors, squared_distances
 from kernax._backend.loops import solve_apart
+from kernax._backend.numbers import near_argmax
 from kernax._core.batching import batch_max
 from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.implicit import is_differentiated
-from kernax._core.select import marked_first, near_argmax
+from kernax._core.select import marked_first
 
 
 @pytest.mark.parametrize(("n", "size"), [(1, 4), (8, 4), (9, 4), (65, 64), (200, 64)])
@@ -64,10 +65,10 @@ def test_is_differentiated_only_under_a_derivative():
     assert (scale(1.0), jax.grad(scale)(1.0), jax.jacfwd(scale)(1.0)) == (1, 2, 2)
 
 
-def test_power_of_two_is_right_to_the_last_place():
+def test_fast_exp2_is_right_to_the_last_place():
     t = np.linspace(-126, 2, 100_003, dtype=np.float32)
     exact = 2.0 ** t.astype(float)
-    np.testing.assert_allclose(jax.jit(power_of_two)(t), exact, rtol=np.finfo(np.float32).eps)
-    ends = power_of_two(jnp.array([0, -127, -1e30, -np.inf, np.nan]))
+    np.testing.assert_allclose(jax.jit(fast_exp2)(t), exact, rtol=np.finfo(np.float32).eps)
+    ends = fast_exp2(jnp.array([0, -127, -1e30, -np.inf, np.nan]))
     np.testing.assert_array_equal(ends, [1, 0, 0, 0, np.nan])
-    np.testing.assert_allclose(jax.grad(jax.grad(power_of_two))(-1.0), np.log(2) ** 2 / 2, 1e-6)
+    np.testing.assert_allclose(jax.grad(jax.grad(fast_exp2))(-1.0), np.log(2) ** 2 / 2, 1e-6)

@@ -196,13 +196,11 @@ KINDS = {
 
 # Records that live only within a call, so that no result holds one.
 NEVER_SAVED = {
+    "_backend.Problem",
     "_backend.Vectors",
     "bandits.InFamily",
     "bandits.Noise",
-    "cluster._Edges",
-    "cluster._Masked",
     "kernels.Counts",
-    "kernels.Sharded",
     "linalg.Limits",
     "linalg._Matrix",
     "linalg._Operator",
@@ -211,8 +209,6 @@ NEVER_SAVED = {
     "svm.Formulation",
     "svm.Labelled",
     "svm.Limits",
-    "svm.Problem",
-    "svm.SiteGram",
 }
 
 

@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 from kernax.kernels import Convolution, Gaussian
-from kernax.kernels._gram import repeated
+from kernax.kernels._gram.operator import Gram
 
 
 @pytest.mark.parametrize("shape", [(2100,), (2100, 2)])
@@ -16,7 +16,7 @@ def test_half_of_the_tiles_give_the_product(keep, shape):
 
     @jax.jit
     def product(x, v):
-        return repeated.symmetric_multiply(kernel, *kernel._prepare(x, x), keep=keep)(v)
+        return Gram.square(kernel, x).multiplier(few=not keep)(v)
 
     np.testing.assert_allclose(product(x, v), rbf_kernel(x.astype(float), gamma=0.5) @ v, atol=1e-4)
 
@@ -27,7 +27,7 @@ def test_points_may_be_sets_of_vectors():
 
     @jax.jit
     def product(x, v):
-        return repeated.symmetric_multiply(kernel, *kernel._prepare(x, x))(v)
+        return Gram.square(kernel, x).multiplier()(v)
 
     parts = x.reshape(-1, 5).astype(float)
     expected = rbf_kernel(parts[:40], parts, gamma=0.5) @ v.repeat(2)

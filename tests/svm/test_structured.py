@@ -13,7 +13,6 @@ from scipy.spatial.distance import cdist
 import kernax as kx
 from kernax.kernels import Gaussian, Linear, Polynomial
 from kernax.svm import Chain, Multiclass, Structure, Tree
-from kernax.svm._structured import gram
 
 SOLVERS = ["frank_wolfe", "exponentiated_gradient", "mirror_descent", "cutting_plane", "bundle"]
 KEY, TOL = jax.random.key(0), 1e-3
@@ -92,7 +91,8 @@ def test_tree_reaches_the_optimum(solver):
 
 @pytest.mark.parametrize("solver", ["frank_wolfe", "mirror_descent"])
 def test_multiclass_reaches_the_optimum_without_storing_the_gram_matrix(solver, monkeypatch):
-    monkeypatch.setattr(gram, "CACHE_BYTES", 0)  # No other test traces these shapes.
+    # No other test traces these shapes.
+    monkeypatch.setattr("kernax.kernels._gram.operator.CACHE_BYTES", 0)
     model = fit(X[:, 0], Y[:, 0], Multiclass(3, cost=COST), lengths=None, solver=solver)
     assert_optimal(model, optimum((-1,)))
 

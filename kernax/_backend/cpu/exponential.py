@@ -11,7 +11,7 @@ _ROUNDER = np.float32(1.5 * 2**23 + 127)
 
 
 @jax.custom_jvp
-def power_of_two(t: jax.Array) -> jax.Array:
+def fast_exp2(t: jax.Array) -> jax.Array:
     """2ᵗ for float32 t below 127, to one unit in the last place. On a CPU it is twice as fast.
 
     It cannot fuse with a matrix product or a sum as `jnp.exp` does, so it pays only for a stored
@@ -26,4 +26,4 @@ def power_of_two(t: jax.Array) -> jax.Array:
     return (series + 1) * jax.lax.bitcast_convert_type(bits << 23, np.float32)
 
 
-power_of_two.defjvps(lambda tangent, value, _: tangent * np.float32(np.log(2)) * value)
+fast_exp2.defjvps(lambda tangent, value, _: tangent * np.float32(np.log(2)) * value)

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.numbers import running_sum
 from kernax._core.blocks import n_blocks
 from kernax.kernels._counting.hashes import Hash
-from kernax.kernels._counting.ragged import Run, for_runs, gather, running_sum
+from kernax.kernels._counting.ragged import Run, for_runs, gather
 
 PIECE = 8
 """Entries are handled this many at a time, which spreads the cost of finding them."""

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.choice import backend
 from kernax._core.blocks import n_blocks
 
 T = TypeVar("T")
@@ -30,14 +29,6 @@ def locate(ends: jax.Array, start: jax.Array | int, size: int) -> Run:
 
 def start_of(ends: jax.Array, row: jax.Array) -> jax.Array:
     return jnp.where(row > 0, gather(ends, row - 1), 0)
-
-
-def running_sum(lengths: jax.Array) -> jax.Array:
-    lengths = lengths.astype(np.int32)
-    if backend().plain:
-        return jnp.cumsum(lengths, dtype=np.int32)
-    # This loop compiles to one small routine, where `cumsum` takes six, and it runs faster too.
-    return jax.lax.scan(lambda total, n: (total + n, total + n), jnp.int32(0), lengths)[1]
 
 
 def for_runs(ends: jax.Array, size: int, body: Callable[[Run, T], T], state: T) -> T:

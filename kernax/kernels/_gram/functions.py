@@ -7,26 +7,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.distances import FEW_FEATURES
 from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
-from kernax._core.points import Points, count
+from kernax._core.points import Points, as_matrix, count
+from kernax._core.record_names import is_ours
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
-from kernax.kernels._gram.products import multiply, whole_matrix
+from kernax.kernels._gram.matrices import dense, mirrored
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._sharded import sharded
+from kernax.kernels._precomputed import Precomputed
+from kernax.kernels._stationary import Radial
 
 
 def gram(kernel: Kernel, x: Points, y: Points = None, *, precision: Any = "highest") -> jax.Array:
     """The `(m, n)` matrix of k(xᵢ, yⱼ). `y` defaults to `x`.
 
-    It is dense, and refuses a size that cannot fit. `precision` is that of the matrix products
-    within: "highest", "high" or "default". The last two are faster on an accelerator, and keep
-    about three digits.
+    It is dense, and refuses a size that cannot fit. A built-in kernel's matrix of `x` with itself
+    is exactly symmetric. `precision` is that of the matrix products within: "highest", "high" or
+    "default". The last two are faster on an accelerator, and keep about three digits.
 
     >>> kx.gram(kx.kernels.Linear(), [1, 2], [1, 2, 3])
     Array([[1., 2., 3.],
@@ -34,6 +39,7 @@ def gram(kernel: Kernel, x: Points, y: Points = None, *, precision: Any = "highe
     """
     checks = Checks()
     check_kernel(checks, kernel)
+    y = None if y is x else y
     x, x_finite = check_points(kernel, "x", x)
     y, y_finite = (None, x_finite) if y is None else check_points(kernel, "y", y, like=x)
     m, n = count(x), count(x if y is None else y)
@@ -90,7 +96,7 @@ def gram_matvec(
         )
     checks.finite("v", v)
     sound = checks.valid & y_finite.all() & x_finite
-    product, finite = _matvec(sharded(kernel, mesh), x, y, v, sound, _as_precision(precision))
+    product, finite = _matvec(kernel, x, y, v, sound, _as_precision(precision), mesh)
     require_finite_result("gram_matvec", finite)
     return product
 
@@ -131,11 +137,11 @@ def is_psd(matrix: ArrayLike, *, tol: ArrayLike | None = None) -> jax.Array:
 
 @compiled("precision")
 def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> tuple[Any, Any]:
-    y = x if y is None else y
+    symmetric, y = y is None and _rounds_apart(kernel, x), x if y is None else y
     if not count(x) or not count(y):
         return jnp.zeros((count(x), count(y)), float_dtype()), True
     with jax.default_matmul_precision(precision):
-        matrix = whole_matrix(kernel, *kernel._prepare(x, y))
+        matrix = Gram.between(kernel, x, y).unguarded(mirrored if symmetric else dense)
     for axis, mask in enumerate(sound):
         if mask is not None:
             matrix = nan_unless(jnp.expand_dims(jnp.atleast_1d(mask), 1 - axis), matrix)
@@ -144,18 +150,24 @@ def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> t
 
 @compiled()
 def _diagonal(kernel: Kernel, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
-    diagonal = nan_unless(sound, kernel._diagonal(x))
+    diagonal = nan_unless(sound, diagonal_of(kernel, x))
     return diagonal, jnp.isfinite(diagonal).all()
 
 
-@compiled("precision")
+@compiled("precision", "mesh")
 def _matvec(
-    kernel: Kernel, x: Points, y: Points, v: jax.Array, sound: jax.Array, precision: str
+    kernel: Kernel,
+    x: Points,
+    y: Points,
+    v: jax.Array,
+    sound: Any,
+    precision: str,
+    mesh: Mesh | None,
 ) -> tuple[jax.Array, Any]:
     if not count(x) or not count(y):
         return jnp.zeros((count(x), *v.shape[1:]), v.dtype), True
     with jax.default_matmul_precision(precision):
-        product = multiply(kernel, *kernel._prepare(x, y), v)
+        product = Gram.between(kernel, x, y, mesh).times(v)
     product = nan_unless(sound.reshape(-1, *(1,) * (v.ndim - 1)), product)
     return product, jnp.isfinite(product).all()
 
@@ -174,6 +186,23 @@ def _is_psd(matrix: jax.Array, tol: jax.Array, valid: Any) -> jax.Array:
     eigenvalues = jnp.linalg.eigvalsh(matrix)
     slack = tol * jnp.abs(eigenvalues).max()
     return valid & (eigenvalues[0] >= -slack) & jnp.all(jnp.abs(matrix - matrix.T) <= slack)
+
+
+def _rounds_apart(kernel: Kernel, x: Points) -> bool:
+    """Whether rounding alone may tell k(a, b) from k(b, a).
+
+    A user's formula or table may be asymmetric in earnest, and `is_psd` must get to see that.
+    Distances from differences are symmetric as they are.
+    """
+
+    def is_symmetric(node: Any) -> bool:
+        if not isinstance(node, Kernel):
+            return not isinstance(node, tuple) or all(map(is_symmetric, node))
+        ours = is_ours(type(node)) and not isinstance(node, Precomputed)
+        return ours and all(map(is_symmetric, vars(node).values()))
+
+    by_differences = isinstance(kernel, Radial) and as_matrix(x).shape[1] <= FEW_FEATURES
+    return is_symmetric(kernel) and not by_differences
 
 
 def _unless_certain(mask: Any) -> Any:

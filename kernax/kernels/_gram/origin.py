@@ -1,17 +1,18 @@
-"""What `Kernel._recentered` changes in a function whose coefficients sum to 0."""
+"""What `Kernel._recenter` changes in a function whose coefficients sum to 0."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from kernax._core.points import Points, rows_at
 from kernax.kernels._dot_product import ShiftedLinear
-from kernax.kernels._gram.products import multiply
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._kernel import Kernel
 
 
-def shift_of_origin(recentered: Kernel, x: Points, alpha: jax.Array) -> Any:
+def shift_of_origin(recentered: Kernel, x: Points, alpha: jax.Array, mesh: Mesh | None) -> Any:
     """The constant Σ αᵢ (k'(·, xᵢ) - k(·, xᵢ)) for the kernel k' that was `recentered` from k.
 
     Both sums are large and would cancel. With the origins o scaled by t, the difference is
@@ -33,8 +34,7 @@ def shift_of_origin(recentered: Kernel, x: Points, alpha: jax.Array) -> Any:
             recentered,
             is_leaf=is_shifted,
         )
-        rows, cols = kernel._prepare(point, x)
-        return multiply(kernel, rows, cols, alpha)[0]
+        return Gram.between(kernel, point, x, mesh).times(alpha)[0]
 
     one = jnp.ones((), alpha.dtype)
     return jax.jvp(value, (one,), (one,))[1]

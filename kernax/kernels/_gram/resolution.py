@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import PyTree, is_traced
-from kernax._core.points import Points, rows_at
+from kernax._core.arrays import is_traced
+from kernax._core.points import Points
 from kernax._core.warn import PrecisionWarning, warn
-from kernax.kernels._gram.products import dense
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._kernel import Kernel
 
 # Squared distances in feature space below this many roundings of k(x, x) have two digits at most.
@@ -28,19 +28,16 @@ def resolution(x: Points, diagonal: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.where(jnp.stack(differ).any(), least, 0)
 
 
-def reach(
-    kernel: Kernel, rows: PyTree, cols: PyTree, diagonal: jax.Array, weights: jax.Array
-) -> jax.Array:
-    """The largest squared distance in feature space from the heaviest of the prepared points."""
-    one = weights.argmax()[None]
-    column = dense(kernel, rows, rows_at(cols, one))[:, 0]
+def reach(gram: Gram, weights: jax.Array) -> jax.Array:
+    """The largest squared distance in feature space from the heaviest point."""
+    one, diagonal = weights.argmax()[None], gram.diagonal
+    column = gram.take(cols=one).matrix()[:, 0]
     return jnp.abs(diagonal + diagonal[one] - 2 * column).max(where=weights > 0, initial=0)
 
 
 def is_blurred(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
-    diagonal = kernel._diagonal(x)
-    farthest = reach(kernel, *kernel._prepare(x, x), diagonal, weights)
-    return farthest < resolution(x, diagonal, weights)
+    gram = Gram.square(kernel, x)
+    return reach(gram, weights) < resolution(x, gram.diagonal, weights)
 
 
 def warn_if_blurred(name: str, blurred: Any) -> None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import exp
 from kernax._core.arrays import ArrayLike, float_dtype, is_traced
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
@@ -96,7 +97,7 @@ def _built_in(
 
 
 def _heat(time: jax.Array, values: jax.Array) -> jax.Array:
-    return jnp.exp(-time * values)
+    return exp(-time * values)
 
 
 def _resolvent(strength: jax.Array, values: jax.Array) -> jax.Array:

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.numbers import running_sum
 from kernax._core.arrays import float_dtype
 from kernax.kernels._counting.hashes import Hash
-from kernax.kernels._counting.ragged import Run, gather, locate, running_sum, start_of
+from kernax.kernels._counting.ragged import Run, gather, locate, start_of
 from kernax.kernels._encoded import sizes_of
 from kernax.kernels._graphs.encoding import Graphs
 

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.summation import shuffled
-from kernax.svm._dual.gram import Gram
-from kernax.svm._dual.problem import Problem
+from kernax._backend.smo.problem import Problem
+from kernax._core.summation import mixed_order
+from kernax.kernels._gram.operator import Gram
 from kernax.svm._dual.solver import Solution
 
 _PROBES = 16
@@ -35,7 +35,8 @@ def scores_hold(
         sizes = jnp.pad(jnp.abs(beta), (0, -len(beta) % _PROBES)).reshape(_PROBES, -1)
         rows = sizes.argmax(axis=1) + sizes.shape[1] * np.arange(_PROBES)
         rows = jnp.minimum(rows, len(beta) - 1)
-        terms = shuffled(gram.exact_columns(rows) * beta[:, None], gram.mesh)
+        terms = gram.with_differences().take(cols=rows).matrix() * beta[:, None]
+        terms = terms[mixed_order(len(beta))] if gram.mesh is None else terms
         errors = jnp.abs((problem.targets - found.scores)[rows] - terms.sum(axis=0))
         if by_class:
             errors = jnp.maximum(errors, jnp.finfo(beta.dtype).eps * jnp.abs(terms).sum(axis=0))

@@ -7,12 +7,11 @@ and the sums stay right, which is a linear system in their own Gram matrix.
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.smo.problem import Problem
 from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax._core.select import marked_first
-from kernax.kernels._gram.products import multiply
+from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Operator, conjugate_gradients
-from kernax.svm._dual.gram import Gram
-from kernax.svm._dual.problem import Problem
 from kernax.svm._dual.solver import Solution
 
 
@@ -25,7 +24,7 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution) -> Solution
 
     @jax.jit
     def scores_of(beta: jax.Array) -> jax.Array:
-        return problem.targets - multiply(gram.kernel, gram.rows, gram.cols, beta)
+        return problem.targets - gram.times(beta)
 
     def spread(total: jax.Array, group: jax.Array) -> jax.Array:
         return jnp.where(group, total / jnp.maximum(group.sum(), 1), 0)
@@ -52,7 +51,7 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution) -> Solution
     def solve(_: Operator, b: jax.Array) -> jax.Array:
         fixed, only = constant(gram), marked_first(free)
         x, error = conjugate_gradients(
-            lambda v: project(fixed.times(project(v), only)),
+            lambda v: project(fixed.times_sparse(project(v), only)),
             project(project(b)),
             tol=jnp.finfo(b.dtype).eps ** 0.7,
             max_steps=20 * only[1] + 100,

@@ -8,13 +8,13 @@ import numpy as np
 
 from kernax._backend.arithmetic import safe_sqrt
 from kernax._backend.loops import solve_apart
+from kernax._backend.smo.problem import Problem
 from kernax._core.implicit import is_differentiated
 from kernax._core.record import Record, data, static
 from kernax._core.status import Info, make_info
+from kernax.kernels._gram.operator import Gram
 from kernax.svm._dual.audit import scores_hold
 from kernax.svm._dual.derivative import differentiable
-from kernax.svm._dual.gram import Gram
-from kernax.svm._dual.problem import Problem
 from kernax.svm._dual.solver import Solution, solve
 
 
@@ -40,7 +40,7 @@ class Machine(NamedTuple):
 
 def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Machine:
     # A derivative needs the right set of free variables, which the usual tolerance often misses.
-    probe = gram.among(np.arange(1)).band(np.arange(1))
+    probe = gram.among(np.arange(1)).block()
     tight = jnp.minimum(limits.tol, 1e-5 if problem.targets.dtype == np.float32 else 1e-8)
     differentiated = is_differentiated((probe, problem))
     tol = jnp.where(differentiated, tight, limits.tol)

@@ -6,17 +6,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.smo.cache import RowCache
+from kernax._backend.smo.descend import descend
+from kernax._backend.smo.problem import Problem
+from kernax._backend.smo.steps import Iterate, Stop
 from kernax._core.mesh import on_every_device
 from kernax._core.points import rows_at
-from kernax.kernels._sharded import unsharded
-from kernax.svm._dual.cache import RowCache
-from kernax.svm._dual.gram import Gram
-from kernax.svm._dual.problem import Problem
-from kernax.svm._dual.sizes import sizes
-from kernax.svm._dual.smo import Iterate, Stop
-from kernax.svm._dual.working_sets import descend
+from kernax.kernels._gram.operator import Gram
 
 _GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio, whose multiples spread evenly.
+
+
+def solve_working_set(
+    gram: Gram, cache: RowCache, problem: Problem, start: Iterate, stop: Stop
+) -> tuple[RowCache, Iterate]:
+    """Move β until `stop`, or for 32 steps a variable. The thresholds must be near 0."""
+
+    def rows(indices: Any) -> jax.Array:
+        band = gram.take(rows=indices)
+        # The guards cost little beside the product of long points.
+        return band.block() if gram.has_long_points else band.unguarded(Gram.block)
+
+    most = jnp.minimum(stop.steps - start.steps, 32 * len(start.beta) + 1024)
+    stop = stop._replace(steps=start.steps + most)
+    return descend(rows, gram.diagonal, cache, problem, start, stop)
 
 
 def solve_part(
@@ -28,14 +41,12 @@ def solve_part(
     chosen, moves = _choose(problem, start._replace(scores=scores), size)
     old = rows_at(start.beta, chosen)
     part = problem.rows(lambda values: rows_at(values, chosen)).with_fixed(~moves, old)
-    among = gram.among(chosen)._replace(kernel=unsharded(gram.kernel))
-    if size <= sizes().single:
-        cache = cache._replace(matrix=among.band(np.arange(size)))
+    among = gram.among(chosen).replace(mesh=None)
     cache = cache._replace(known=jnp.zeros(size, bool))
     first = Iterate(old, rows_at(scores, chosen), start.steps)
-    cache, end = on_every_device(gram.mesh, descend, among, cache, part, first, stop)
+    cache, end = on_every_device(gram.mesh, solve_working_set, among, cache, part, first, stop)
     beta = start.beta.at[jnp.where(moves, chosen, len(scores))].set(end.beta, mode="drop")
-    change = gram.times_part(among, end.beta - old, only)
+    change = gram.replace(cols=among.cols).times_sparse(end.beta - old, only)
     return cache, Iterate(beta, start.scores - change, end.steps)
 
 

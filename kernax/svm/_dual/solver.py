@@ -1,8 +1,8 @@
 """The loop around SMO, in memory linear in n. It alone decides when to stop.
 
-There are three levels. A large problem is solved a part at a time (`parts`), a part or a smaller
-problem a working set at a time (`working_sets`), and a working set a pair at a time (`smo`). The
-scores that the inner levels keep are thrown away: here they come from a product with β's change.
+A large problem is solved a part at a time (`parts`), and a part or a smaller problem by
+the back end's `descend`, which moves a pair of variables at a time. The scores that it keeps are
+thrown away: here they come from a product with β's change.
 """
 
 from typing import Any, NamedTuple
@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sizes import sizes
+from kernax._backend.smo.cache import RowCache
+from kernax._backend.smo.descend import sum_of_rows
+from kernax._backend.smo.problem import Problem
+from kernax._backend.smo.steps import Iterate, Stop
 from kernax._core.progress import show_progress
 from kernax._core.select import marked_first
-from kernax.svm._dual.cache import RowCache
-from kernax.svm._dual.gram import Gram
-from kernax.svm._dual.parts import solve_part
-from kernax.svm._dual.problem import Problem
-from kernax.svm._dual.sizes import sizes
-from kernax.svm._dual.smo import Iterate, Stop
-from kernax.svm._dual.working_sets import descend
+from kernax.kernels._gram.operator import Gram
+from kernax.svm._dual.parts import solve_part, solve_working_set
 
 # A round that cannot see all variables, or does not yet know its goal, only cuts the gap to a share
 # of itself. The fewer the support vectors, the cheaper are the steps beside a new round.
@@ -62,9 +62,9 @@ def solve(
     without its score, unless `score_all`.
     """
     given, dtype = len(problem.targets), problem.targets.dtype
-    whole = gram.mesh is None and given <= sizes().whole
-    if whole and given > sizes().single:
-        gram, problem, start = _in_whole_stripes(gram, problem, start)
+    whole = gram.mesh is None and given <= sizes().svm.whole
+    if whole and given > sizes().svm.dense_if_long:
+        gram, problem, start = _padded(gram, problem, start)
     n, live, eps = len(problem.targets), problem.lower < problem.upper, jnp.finfo(dtype).eps
     cache, scored = _room_for(gram, whole), None if whole else marked_first(live | score_all)
     size, zero = len(cache.matrix), jnp.zeros((), dtype)
@@ -92,8 +92,8 @@ def solve(
         stop = Stop(jnp.maximum(0.9 * goal, enough), jnp.where(is_open, max_steps, steps))
         if whole:
             centred = state.iterate._replace(scores=scores - problem.per_row(middle))
-            cache, end = descend(gram, cache, problem, centred, stop)
-            end = end._replace(scores=scores - cache.times(end.beta - beta))
+            cache, end = solve_working_set(gram, cache, problem, centred, stop)
+            end = end._replace(scores=scores - sum_of_rows(cache.matrix, end.beta - beta))
         else:
             cache, end = jax.lax.cond(
                 is_open,
@@ -115,7 +115,8 @@ def solve(
     def search_anew(carry: tuple[Solution, RowCache, Any]) -> tuple[Solution, RowCache, Any]:
         last, cache, _ = carry
         beta = problem.feasible(last.beta)
-        product = cache.times(beta) if cache.known is None else gram.times_shuffled(beta, scored)
+        is_stored = cache.known is None
+        product = sum_of_rows(cache.matrix, beta) if is_stored else gram.times_sparse(beta, scored)
         end = search(beta, problem.targets - product, last.steps, cache)
         # If β has shrunk, the scores and the sums carry the larger one's rounding.
         return end.found, end.cache, end.peak > 2 * terms(end.found.beta)
@@ -130,17 +131,17 @@ def solve(
 
 def _room_for(gram: Gram, whole: bool) -> RowCache:
     """The cache for the problem, or for one part after another."""
-    n, dtype = len(gram.diagonal), gram.diagonal.dtype
+    n, dtype, limits = len(gram.diagonal), gram.diagonal.dtype, sizes().svm
     if not whole:
-        return RowCache.empty(sizes().part if n > sizes().whole else _SMALL_PART, dtype)
+        return RowCache.empty(limits.part if n > limits.whole else _SMALL_PART, dtype)
     # With short points, one large product costs less than the half of it that is needed.
-    few = n <= (sizes().single if gram.has_long_points else sizes().dense)
-    return RowCache.full(gram) if few else RowCache.empty(n, dtype)
+    few = n <= (limits.dense_if_long if gram.has_long_points else limits.dense)
+    return RowCache(gram.unguarded(Gram.matrix)) if few else RowCache.empty(n, dtype)
 
 
-def _in_whole_stripes(gram: Gram, problem: Problem, start: Any) -> tuple[Gram, Problem, Any]:
+def _padded(gram: Gram, problem: Problem, start: Any) -> tuple[Gram, Problem, Any]:
     """The problem with variables added that are fixed at 0."""
-    if not (missing := -len(problem.targets) % sizes().stripes):
+    if not (missing := -len(problem.targets) % sizes().svm.grain):
         return gram, problem, start
 
     def pad(values: jax.Array) -> jax.Array:

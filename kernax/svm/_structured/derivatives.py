@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points
-from kernax.kernels._gram.products import multiply
+from kernax.kernels._gram.operator import Gram
 from kernax.kernels._kernel import Kernel
 from kernax.svm._structured.problem import inner
 from kernax.svm._structured.solve import Solution
@@ -26,7 +26,7 @@ def objective(
     norm, fixed = inner(best.point, best.fitted, best.point.shared), jax.lax.stop_gradient
 
     def envelope() -> jax.Array:
-        fitted = multiply(kernel, *kernel._prepare(sites, sites), coefficients)
+        fitted = Gram.between(kernel, sites, sites).times(coefficients)
         dual = -fixed(regularization) / 2 * jnp.sum(coefficients * fitted)
         return regularization / 2 * norm + shares @ best.hinges + dual - fixed(dual)
 

@@ -33,7 +33,7 @@ def start(problem: Problem) -> tuple[Any, Dual]:
     potentials = problem.at_truth()  # Zeros: the uniform distribution.
     parts = jax.vmap(problem.expected_parts)(potentials, problem.y)
     point = problem.total(parts)
-    largest = jnp.max(jnp.abs(problem.gram.multiply(point.coefficients)))
+    largest = jnp.max(jnp.abs(problem.gram.times(point.coefficients)))
     rate = 1 / (1 + largest + jnp.max(jnp.abs(point.shared), initial=0))
     return (parts, (potentials, jnp.full_like(problem.shares, rate))), point
 
@@ -55,7 +55,7 @@ def mirror_descent(
     direction = plus(proposal, -1, parts)
     change = problem.total(direction)
     slope = problem.shares @ jax.vmap(violation)(direction, scores)
-    norm = inner(change, problem.gram.multiply(change.coefficients), change.shared)
+    norm = inner(change, problem.gram.times(change.coefficients), change.shared)
     accept, rates = _judge(slope, problem.regularization * norm, rates)
     parts, potentials = select(accept, (proposal, moved), (parts, potentials))
     return (parts, (potentials, rates)), problem.total(parts), None

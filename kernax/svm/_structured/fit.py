@@ -13,12 +13,12 @@ from kernax._core.points import Points, as_points, count, rows_at
 from kernax._core.progress import close_progress
 from kernax._core.status import Status, nan_unless, report
 from kernax._core.weights import as_weights
-from kernax.kernels._gram.products import usable_points
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative
-from kernax.svm._structured.gram import site_gram
 from kernax.svm._structured.model import StructuredModel
 from kernax.svm._structured.problem import Problem
 from kernax.svm._structured.sites import flatten_sites, pack, within_lengths
@@ -136,7 +136,7 @@ def _fit(
     grounded = jnp.all(jnp.abs(own_loss) <= tol / 1000)
 
     def run() -> Solution:
-        gram = site_gram(kernel, sites)
+        gram = Gram.square(kernel, sites).stored()
         problem = Problem(gram, structure, form, y, slots, shares, regularization)
         sound = valid & grounded
         return solve(key, problem, SOLVERS[solver], tol, max_steps, sound, progress=progress)

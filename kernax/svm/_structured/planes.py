@@ -72,7 +72,7 @@ def _add(problem: Problem, bundle: Bundle, cut: Dual) -> Bundle:
     merge = jnp.eye(_PLANES, dtype=share.dtype).at[heir, heir].set(1 - share)
     merge = merge.at[heir, free].set(share)
     planes = with_row(with_row(planes, heir, merged), free, cut)
-    fitted = problem.gram.multiply(cut.coefficients)
+    fitted = problem.gram.times(cut.coefficients)
     new = jax.vmap(inner, (0, None, None))(planes, fitted, cut.shared)
     products = (merge @ products @ merge.T).at[free].set(new).at[:, free].set(new)
     mixture = mixture.at[heir].set(both).at[free].set(0)

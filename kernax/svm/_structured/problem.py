@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import map_blocks
 from kernax._core.record import Record, data
-from kernax.svm._structured.gram import SiteGram
+from kernax.kernels._gram.operator import Gram
 from kernax.svm._structured.structure import Form, Structure
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Certificate(NamedTuple):
 
 
 class Problem(Record):
-    gram: SiteGram
+    gram: Gram = data()
     structure: Structure
     form: Form
     y: PyTree = data()
@@ -109,7 +109,7 @@ class Problem(Record):
         return point.loss - self.regularization / 2 * inner(point, fitted, point.shared)
 
     def certify(self, point: Dual) -> Certificate:
-        fitted = self.gram.multiply(point.coefficients)
+        fitted = self.gram.times(point.coefficients)
         scores = self._scores(fitted, point.shared)
 
         def violate(example: tuple[Parts, PyTree]) -> Parts:

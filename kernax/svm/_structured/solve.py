@@ -77,7 +77,7 @@ def solve(
         step_key = jax.random.fold_in(key, search.steps + 1)
         state, point, other = solver.step(step_key, problem, search.state, last, best)
         if other is not None:
-            value = problem.dual_objective(other, problem.gram.multiply(other.coefficients))
+            value = problem.dual_objective(other, problem.gram.times(other.coefficients))
             search = raise_bound(search, other, value)
 
         # The true output has violation 0, and no dual value exceeds a primal one.

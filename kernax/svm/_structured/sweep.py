@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree
+from kernax._core.points import rows_at
 from kernax.svm._structured.problem import Certificate, Parts, Problem, row, violation, with_row
 
 
@@ -51,18 +52,27 @@ def sweep(
     draws = (jnp.arange(n) + jax.random.uniform(offset, dtype=ends.dtype)) / n * ends[-1]
     order = jax.random.permutation(shuffle, jnp.minimum(jnp.searchsorted(ends, draws), n - 1))
 
+    # With K = left rightᵀ, the function is kept as its weights, and otherwise as its coefficients.
+    left, right = gram.factors() or (None, None)
+    expansion = point.coefficients if right is None else right.T @ point.coefficients
+
     def visit(step: jax.Array, carry: Any) -> Any:
         state, old, expansion, shared = carry
         i = order[step]
         slots, scale = problem.slots[i], problem.shares[i] / problem.regularization
-        band, local = gram.band(slots)
+        band = gram.take(rows=slots).block() if right is None else rows_at(left, slots)
+        local = band[:, slots] if right is None else band @ right[slots].T
         scores = Parts(band @ expansion, shared, jnp.ones_like(scale))
         new = update(Block(problem.truth(i), scores, local, scale), *old)
-        expansion = gram.add(expansion, slots, scale * (new[0].unary - old[0].unary))
+        change = scale * (new[0].unary - old[0].unary)
+        if right is None:
+            expansion = expansion.at[slots].add(change)
+        else:
+            expansion += right[slots].T @ change
         shared += scale * (new[0].shared - old[0].shared)
         # Reading the next row after the write lets XLA update the state in place.
         state = with_row(state, i, new)
         return state, row(state, order[jnp.minimum(step + 1, n - 1)]), expansion, shared
 
-    start = state, row(state, order[0]), gram.expansion(point.coefficients), point.shared
+    start = state, row(state, order[0]), expansion, point.shared
     return jax.lax.fori_loop(0, n, visit, start)[0]

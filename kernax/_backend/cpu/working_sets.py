@@ -1,4 +1,4 @@
-"""SMO on small working sets, for a problem whose Gram matrix has room in memory.
+"""`descend` in rounds on small working sets, each of which fits the first-level cache.
 
 Only variables whose rows are known take part. When the others hold most of the gap, the rows of
 their worst violators are computed. So the cost follows the number of support vectors.
@@ -13,18 +13,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.choice import backend
+from kernax._backend.cpu.packed import pack, packed_index, packed_value
 from kernax._backend.cpu.routine import as_one_routine
-from kernax._core.select import at, pack, packed_index
-from kernax.svm._dual.cache import RowCache
-from kernax.svm._dual.gram import Gram
-from kernax.svm._dual.problem import Problem
-from kernax.svm._dual.sizes import sizes
-from kernax.svm._dual.smo import Block, Iterate, Stop, entries, smo
+from kernax._backend.smo.cache import RowCache, Rows
+from kernax._backend.smo.problem import Problem
+from kernax._backend.smo.steps import Block, Iterate, Stop, entries, smo
+from kernax._core.blocks import n_blocks
+from kernax._core.select import at
+from kernax._core.summation import mixed_order
 
 # A round cuts its working set's gap to this share of the whole gap. A new round is cheaper than the
 # steps that it saves.
 _ROUND_SHARE = 0.5
+_SINGLE = 256  # Up to this size all variables form one working set.
+_WORKING = 64
+_FETCHED = 64  # The rows that are computed at once.
+_STRIPES = 64  # It divides the table's `grain`, and is a multiple of _FETCHED / 2 and _WORKING / 4.
+_GROUP = 64  # The rows that are summed before they join the total.
 
 
 class _Rounds(NamedTuple):
@@ -36,17 +41,14 @@ class _Rounds(NamedTuple):
 
 
 def descend(
-    gram: Gram, cache: RowCache, problem: Problem, start: Iterate, stop: Stop
+    rows: Rows, diagonal: jax.Array, cache: RowCache, problem: Problem, start: Iterate, stop: Stop
 ) -> tuple[RowCache, Iterate]:
-    """Move β until `stop`, or for 32 steps a variable. The thresholds must be near 0."""
-    most = jnp.minimum(stop.steps - start.steps, 32 * len(start.beta) + 1024)
-    stop = stop._replace(steps=start.steps + most)
-    if len(start.beta) <= sizes().single:
-        block, aim = Block(cache.matrix, gram.diagonal), stop._replace(gap=stop.gap / 2)
-        return cache, as_one_routine(smo, problem, block, start, aim)
+    if len(diagonal) <= _SINGLE:
+        cache, aim = cache.with_all(rows), stop._replace(gap=stop.gap / 2)
+        return cache, as_one_routine(smo, problem, Block(cache.matrix, diagonal), start, aim)
 
     def in_rounds(cache: RowCache, iterate: Iterate) -> tuple[Iterate, jax.Array, jax.Array]:
-        return as_one_routine(_in_rounds, cache, gram.diagonal, problem, iterate, stop)
+        return as_one_routine(_in_rounds, cache, diagonal, problem, iterate, stop)
 
     if cache.known is None:
         return cache, in_rounds(cache, start)[0]
@@ -56,11 +58,29 @@ def descend(
         iterate, wanted, going = in_rounds(cache, iterate)
         # A loop of one turn or none, since a `cond` might copy the matrix.
         cache = jax.lax.fori_loop(
-            0, 1 * going, lambda _, cache: cache.with_rows(wanted, gram.band(wanted)), cache
+            0, 1 * going, lambda _, cache: cache.with_rows(wanted, rows), cache
         )
         return cache, iterate, going
 
     return jax.lax.while_loop(lambda carry: carry[2], turn, (cache, start, True))[:2]
+
+
+def sum_of_rows(matrix: jax.Array, v: jax.Array) -> jax.Array:
+    """It reads only the rows whose factor is not 0.
+
+    In a mixed order and by groups, the sum is nearly as exact as Kahan's, at a third of the cost.
+    """
+    n, order, zero = len(v), mixed_order(len(v)), jnp.zeros_like(v)
+
+    def add_row(j: jax.Array, total: jax.Array) -> jax.Array:
+        i = at(order, j)
+        return jax.lax.cond(at(v, i) != 0, lambda: total + at(v, i) * at(matrix, i), lambda: total)
+
+    def add_group(g: jax.Array, total: jax.Array) -> jax.Array:
+        first, part = g * _GROUP, jnp.zeros_like(total)
+        return total + jax.lax.fori_loop(first, jnp.minimum(first + _GROUP, n), add_row, part)
+
+    return as_one_routine(jax.lax.fori_loop, 0, n_blocks(n, _GROUP), add_group, zero)
 
 
 def _in_rounds(
@@ -73,11 +93,11 @@ def _in_rounds(
         beta, scores, steps = state.iterate
         best, unknown = _survey(problem, known, beta, scores)
         peaks = jnp.maximum(best, unknown).max(axis=1)
-        rising, falling = jnp.split(_packed_value(peaks, n), 2)
+        rising, falling = jnp.split(packed_value(peaks, n), 2)
         gap, thresholds = problem.gap_and_midpoints(rising, -falling)
         scores -= problem.per_row(thresholds)
 
-        worst = _picks(best, n, sizes().working // 2)
+        worst = _picks(best, n, _WORKING // 2)
         grid = jnp.concatenate([state.recent, worst])  # A column for each stripe.
         earlier = np.tri(len(grid), k=-1, dtype=bool)[:, :, None]
         repeated = jnp.any(earlier & (grid[:, None] == grid[None, :]), axis=1)
@@ -97,10 +117,10 @@ def _in_rounds(
         return _Rounds(iterate, worst, unknown, is_open, end.steps > steps + 1)
 
     nobody = _nobody(problem, start.beta)
-    first = _Rounds(start, _picks(nobody, n, sizes().working // 2), nobody, np.True_, np.True_)
+    first = _Rounds(start, _picks(nobody, n, _WORKING // 2), nobody, np.True_, np.True_)
     end = jax.lax.while_loop(lambda state: state.going, one_round, first)
     going = end.is_open & (end.unknown.max() >= 0) & (end.iterate.steps < stop.steps)
-    return end.iterate, _picks(end.unknown, n, sizes().fetched).ravel(), going
+    return end.iterate, _picks(end.unknown, n, _FETCHED).ravel(), going
 
 
 def _survey(
@@ -110,29 +130,29 @@ def _survey(
 
     There is a row for raising each group's variables, and then one for lowering them.
     """
-    n, stripes = len(beta), sizes().stripes
+    n = len(beta)
     up = np.arange(2 * len(problem.groups()))[:, None] < len(problem.groups())
     gains = jnp.where(up, problem.rising(beta, scores)[None], -problem.falling(beta, scores)[None])
     if problem.first is not None:
         gains = jnp.where(problem.first[None] == np.c_[[True, False] * 2], gains, -jnp.inf)
-    packed = pack(gains, jnp.arange(n)[None], n).reshape(len(up), -1, stripes)
+    packed = pack(gains, jnp.arange(n)[None], n).reshape(len(up), -1, _STRIPES)
 
     # A CPU would not vectorise this as a reduction.
     def look(i: jax.Array, found: tuple[Any, Any]) -> tuple[Any, Any]:
         some = jax.lax.dynamic_index_in_dim(packed, i, 1, False, allow_negative_indices=False)
-        here = True if known is None else at(known.reshape(-1, 1, stripes), i)
+        here = True if known is None else at(known.reshape(-1, 1, _STRIPES), i)
         return (
             jnp.where(here, jnp.maximum(found[0], some), found[0]),
             jnp.where(here, found[1], jnp.maximum(found[1], some)),
         )
 
-    return jax.lax.fori_loop(0, n // stripes, look, (_nobody(problem, beta),) * 2)
+    return jax.lax.fori_loop(0, n // _STRIPES, look, (_nobody(problem, beta),) * 2)
 
 
 def _nobody(problem: Problem, beta: jax.Array) -> jax.Array:
     """What `_survey` gives for stripes in which no variable can move."""
-    gains = jnp.full((2 * len(problem.groups()), sizes().stripes), -jnp.inf, beta.dtype)
-    return pack(gains, jnp.arange(sizes().stripes)[None], len(beta))
+    gains = jnp.full((2 * len(problem.groups()), _STRIPES), -jnp.inf, beta.dtype)
+    return pack(gains, jnp.arange(_STRIPES)[None], len(beta))
 
 
 def _picks(packed: jax.Array, n: int, number: int) -> jax.Array:
@@ -140,21 +160,10 @@ def _picks(packed: jax.Array, n: int, number: int) -> jax.Array:
     return packed_index(packed.reshape(len(packed), -1, number // len(packed)).max(axis=1), n)
 
 
-def _packed_value(packed: jax.Array, n: int) -> jax.Array:
-    """The value that was packed, rounded towards 0."""
-    bits = jnp.where(packed < 0, packed ^ np.iinfo(packed.dtype).max, packed)
-    bits -= packed_index(bits, n)
-    return jax.lax.bitcast_convert_type(bits, f"float{8 * bits.dtype.itemsize}")
-
-
 def _moved(
     iterate: Iterate, matrix: jax.Array, chosen: jax.Array, old: jax.Array, end: Iterate
 ) -> Iterate:
     """`iterate` after the variables `chosen` have gone from `old` to `end.beta`."""
-    if backend().plain:
-        places = jnp.where(end.beta != old, chosen, len(matrix))
-        scores = iterate.scores + (old - end.beta) @ matrix[chosen]
-        return Iterate(iterate.beta.at[places].set(end.beta, mode="drop"), scores, end.steps)
 
     def visit(j: jax.Array, point: tuple[Any, Any]) -> tuple[Any, Any]:
         (beta, scores), i, new = point, at(chosen, j), at(end.beta, j)

@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.select import at, near_argmax
-from kernax.svm._dual.problem import Problem
+from kernax._backend.loops import repeat_until
+from kernax._backend.numbers import largest_size, near_argmax
+from kernax._backend.sizes import sizes
+from kernax._backend.smo.problem import Problem
+from kernax._core.select import at
 
 
 class Block(NamedTuple):
@@ -53,10 +56,11 @@ def smo(problem: Problem, gram: Block, start: Iterate, stop: Stop) -> Iterate:
     The scores must have their thresholds near 0, so that `near_argmax` can tell them apart.
     """
     step = _pair_step if problem.totals else _single_step
-    end = jax.lax.while_loop(
-        lambda state: (state.gap > stop.gap) & (state.steps < stop.steps),
+    end = repeat_until(
+        lambda state: ~(state.gap > stop.gap) | (state.steps >= stop.steps),
         lambda state: step(problem, gram, state),
         _State(start.beta, start.scores, jnp.full((), jnp.inf, start.beta.dtype), start.steps),
+        sizes().svm.steps,
     )
     return Iterate(end.beta, end.scores, end.steps)
 
@@ -101,7 +105,7 @@ def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:
     places = jnp.where(length > 0, jnp.arange(len(beta)), -1)
     beta = jnp.where(places == i, raised, jnp.where(places == j, lowered, beta))
     scores = scores - length * (gram.row(i) - gram.row(j))
-    return _State(beta, scores, _largest(slopes) * (length > 0), state.steps + 1)
+    return _State(beta, scores, largest_size(slopes) * (length > 0), state.steps + 1)
 
 
 def _single_step(problem: Problem, gram: Block, state: _State) -> _State:
@@ -115,7 +119,7 @@ def _single_step(problem: Problem, gram: Block, state: _State) -> _State:
     moved = jnp.clip(at(beta + slopes / curvatures, i), floor, ceiling)
     scores = scores - (moved - at(beta, i)) * gram.row(i)
     beta = jnp.where(jnp.arange(len(beta)) == i, moved, beta)
-    return _State(beta, scores, 2 * _largest(slopes), state.steps + 1)
+    return _State(beta, scores, 2 * largest_size(slopes), state.steps + 1)
 
 
 def _next_stop(problem: Problem, beta: jax.Array, i: jax.Array, *, up: bool) -> jax.Array:
@@ -129,9 +133,3 @@ def _next_stop(problem: Problem, beta: jax.Array, i: jax.Array, *, up: bool) -> 
 def _positive(curvature: jax.Array, size: jax.Array) -> jax.Array:
     """Equal points have no curvature, and their step runs to a bound."""
     return jnp.maximum(curvature, jnp.finfo(size.dtype).eps * jnp.abs(size) + 1e-20)
-
-
-def _largest(values: jax.Array) -> jax.Array:
-    """The largest size. Sizes order like their bits, and a maximum of integers is vectorised."""
-    bits = jax.lax.bitcast_convert_type(jnp.abs(values), f"int{8 * values.dtype.itemsize}")
-    return jax.lax.bitcast_convert_type(bits.max(), values.dtype)

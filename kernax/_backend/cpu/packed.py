@@ -1,0 +1,43 @@
+"""Maxima of floats as maxima of integers, which XLA vectorises on a CPU (jaxlib 0.10)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def pack(values: jax.Array, indices: jax.Array, n: int) -> jax.Array:
+    """Integers that order like the floats `values`, with `indices` below `n` in their low bits.
+
+    One `max` of them gives a largest value and its place, several times faster than `argmax`.
+    Values closer than about n units in the last place may swap.
+    """
+    integer = np.dtype(f"int{8 * values.dtype.itemsize}")
+    bits = jax.lax.bitcast_convert_type(values, integer)
+    ordered = bits ^ ((bits >> (8 * integer.itemsize - 1)) & np.iinfo(integer).max)
+    return (ordered & ~_index_mask(n)) | indices.astype(integer)
+
+
+def packed_index(packed: jax.Array, n: int) -> jax.Array:
+    return (packed & _index_mask(n)).astype(np.int32)
+
+
+def near_argmax(values: jax.Array) -> jax.Array:
+    n = len(values)
+    return packed_index(jnp.max(pack(values, jnp.arange(n), n)), n)
+
+
+def packed_value(packed: jax.Array, n: int) -> jax.Array:
+    """The value that was packed, rounded towards 0."""
+    bits = jnp.where(packed < 0, packed ^ np.iinfo(packed.dtype).max, packed)
+    bits -= packed_index(bits, n)
+    return jax.lax.bitcast_convert_type(bits, f"float{8 * bits.dtype.itemsize}")
+
+
+def largest_size(values: jax.Array) -> jax.Array:
+    """Sizes order like their bits."""
+    bits = jax.lax.bitcast_convert_type(jnp.abs(values), f"int{8 * values.dtype.itemsize}")
+    return jax.lax.bitcast_convert_type(bits.max(), values.dtype)
+
+
+def _index_mask(n: int) -> int:
+    return (1 << max(n - 1, 1).bit_length()) - 1

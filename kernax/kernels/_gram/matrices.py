@@ -1,0 +1,65 @@
+"""A Gram matrix as an array."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._backend.distances import Vectors
+from kernax._backend.sizes import tile_area, tile_shape
+from kernax._core.arrays import PyTree, float_dtype
+from kernax._core.blocks import even_size, map_blocks, slice_rows
+from kernax._core.mesh import map_shards
+
+if TYPE_CHECKING:
+    from kernax.kernels._gram.operator import Gram
+
+
+def dense(gram: "Gram") -> jax.Array:
+    """The `(m, n)` values."""
+    if gram.mesh is not None:
+
+        def on_share(rows: PyTree, _: None, rest: "Gram") -> tuple[jax.Array, None]:
+            return dense(rest.on(rows, rest.cols)), None
+
+        return map_shards(gram.mesh, on_share, gram.rows, None, gram.on(None, gram.cols))[0]
+    points = gram.rows.points
+    if isinstance(points, Vectors) and (points.raw is None or points.centered is None):
+        # With no tile to check, the whole formula fuses and writes straight into the result.
+        return jax.checkpoint(type(gram).block)(gram)
+    width = 16 * tile_shape()[1]
+
+    def band(some: "Gram") -> jax.Array:
+        return map_blocks(lambda cols: some.on(some.rows, cols).block(), some.cols, width, axis=1)
+
+    return gram.map_rows(band, height=max(16, tile_area() // min(gram.shape[1], width)))
+
+
+def mirrored(gram: "Gram") -> jax.Array:
+    """The values on and above the diagonal, and their mirror image below it.
+
+    A matrix product need not round its entries [i, j] and [j, i] alike. With AVX-512 it does not.
+    """
+    n = gram.shape[0]
+    size = even_size(n, tile_shape()[1])
+    upper = jnp.arange(size)[:, None] <= jnp.arange(size)[None]
+    if size == n:
+        tile = gram.matrix()
+        return jnp.where(upper, tile, tile.T)
+
+    @jax.checkpoint
+    def tile_at(i: jax.Array, j: jax.Array) -> jax.Array:
+        return gram.on(slice_rows(gram.rows, i, size), slice_rows(gram.cols, j, size)).matrix()
+
+    def write(matrix: jax.Array, corner: Any) -> tuple[jax.Array, None]:
+        i, j = corner
+        tile = tile_at(i, j)
+        matrix = jax.lax.dynamic_update_slice(matrix, tile, (i, j))
+        image = jnp.where((i == j) & upper, tile, tile.T)
+        return jax.lax.dynamic_update_slice(matrix, image, (j, i)), None
+
+    # The last block overlaps the one before it. Its own tile comes last, and settles that square.
+    starts = np.minimum(np.arange(0, n, size), n - size).astype(np.int32)
+    corners = tuple(starts[side] for side in np.triu_indices(len(starts)))
+    return jax.lax.scan(write, jnp.zeros((n, n), float_dtype()), corners)[0]

@@ -1,0 +1,34 @@
+"""What a method does with a kernel and its points before it makes their Gram matrix."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from kernax._core.mesh import map_shards
+from kernax._core.points import Points
+from kernax._core.weights import replace_rows
+from kernax.kernels._kernel import Kernel
+
+
+def diagonal_of(kernel: Kernel, x: Points, mesh: Mesh | None = None) -> jax.Array:
+    """The `(n,)` values k(xᵢ, xᵢ)."""
+    return map_shards(mesh, lambda x, _, kernel: (kernel._diagonal(x), None), x, None, kernel)[0]
+
+
+def usable_points(
+    kernel: Kernel, x: Points, weights: Any, mesh: Mesh | None = None
+) -> tuple[Points, jax.Array]:
+    """Replace the points on which the kernel is not finite, and say which were kept.
+
+    The input is invalid unless `kept | (weights == 0)` holds throughout.
+    """
+    # Without the barrier, XLA spends seconds folding a constant diagonal of a million rows.
+    kept = jax.lax.optimization_barrier(jnp.isfinite(diagonal_of(kernel, x, mesh)))
+    return replace_rows(kept, x, weights), kept
+
+
+def recentered(kernel: Kernel, x: Points, weights: jax.Array) -> Kernel:
+    """A kernel that differs only by f(a) + f(b), and that rounds less on these points."""
+    return kernel._recenter(x, weights)

@@ -1,0 +1,92 @@
+"""Loops over the bands and the tiles of a Gram matrix. Each has a reverse mode."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._backend.sizes import tile_area, tile_shape
+from kernax._core.arrays import PyTree
+from kernax._core.blocks import map_blocks, n_blocks, split_blocks, sum_blocks
+from kernax._core.mesh import axes_of, map_shards
+from kernax._core.points import count
+from kernax._core.select import at
+
+if TYPE_CHECKING:
+    from kernax.kernels._gram.operator import Gram
+
+T = TypeVar("T")
+
+
+def map_rows(gram: "Gram", function: Callable[..., T], per_row: PyTree, height: int | None) -> T:
+    height = height or max(16, tile_area() // gram.shape[1])
+
+    def band(some: PyTree) -> T:
+        return function(gram.on(some[0], gram.cols), *some[1])
+
+    return map_blocks(band, (gram.rows, per_row), height)
+
+
+def sum_rows(
+    gram: "Gram", term: Callable[..., T], weights: PyTree, shared: PyTree, height: int
+) -> T:
+    def on_share(rows: PyTree, weights: PyTree, rest: "Gram", shared: PyTree) -> tuple[None, T]:
+        blocks = split_blocks(rows, height), split_blocks(weights, height, zeros=True)
+        total = sum_blocks(lambda b: term(rest.on(b[0], rest.cols), b[1], *shared), blocks)
+        return None, jax.lax.psum(total, axes_of(gram.mesh))
+
+    return map_shards(gram.mesh, on_share, gram.rows, weights, gram.on(None, gram.cols), shared)[1]
+
+
+def sum_columns(gram: "Gram", term: Callable[..., T], weights: PyTree, tile: tuple[int, int]) -> T:
+    height, width = tile
+    blocks = split_blocks(gram.cols, width), split_blocks(weights, width, zeros=True)
+
+    def band(some: PyTree) -> T:
+        return sum_blocks(lambda block: term(gram.on(some, block[0]), block[1]), blocks)
+
+    return map_blocks(band, gram.rows, height)
+
+
+def sum_over_pairs(term: Callable[..., Any], grams: tuple["Gram", ...], values: PyTree) -> Any:
+    """The sum of `term(*tiles, values[I], values[J])` over all tiles I × J of square matrices.
+
+    The term must be symmetric in I and J, since only half of the tiles are computed, and must be 0
+    for rows whose `values` are.
+    """
+
+    def of_tile(rows: PyTree, cols: PyTree, left: PyTree, right: PyTree) -> Any:
+        sides = zip(grams, rows, cols, strict=True)
+        return term(*(gram.on(some, others) for gram, some, others in sides), left, right)
+
+    rows, cols = [gram.rows for gram in grams], [gram.cols for gram in grams]
+    n = count(values)
+    size = square_side(n)
+    if size >= n:
+        return of_tile(rows, cols, values, values)
+    rows, cols = split_blocks(rows, size), split_blocks(cols, size)
+    blocks = split_blocks(values, size, zeros=True)
+    # Round a circle, each block meets the half that follow it. A triangle would need loops of
+    # varying length, which have no reverse mode.
+    n_bands = count(blocks)
+    offsets = np.arange(n_bands // 2 + 1, dtype=np.int32)
+
+    def band(own: tuple[jax.Array, PyTree, PyTree]) -> jax.Array:
+        i, some, left = own
+
+        def tile(offset: jax.Array) -> jax.Array:
+            j = (i + offset) % n_bands
+            others, right = jax.tree.map(lambda leaf: at(leaf, j), (cols, blocks))
+            return jnp.where(2 * offset % n_bands == 0, 1, 2) * of_tile(some, others, left, right)
+
+        return sum_blocks(tile, offsets)
+
+    bands = (jnp.arange(n_bands), rows, blocks)
+    return jax.lax.map(jax.checkpoint(band, prevent_cse=False), bands).sum(axis=0)
+
+
+def square_side(n: int) -> int:
+    """The rows of a tile in `sum_over_pairs`. A pass that uses it too shares compiled routines."""
+    return n_blocks(n, n_blocks(n, tile_shape()[0]) | 1)  # With an odd number, none meet twice.
