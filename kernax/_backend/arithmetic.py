@@ -48,6 +48,30 @@ def _refined(logarithm: jax.Array, x: Any, x_minus_one: Any) -> jax.Array:
     return logarithm - jnp.where(jnp.isfinite(excess) & (x > 2.0**-100), excess, 0)
 
 
+@primitive(cpu=jax.nn.sigmoid)
+def sigmoid(x: jax.Array) -> jax.Array:
+    small = exp(jnp.where(x > 0, -x, x))  # Unlike -|x|, this is smooth on either branch.
+    return jnp.where(x > 0, 1, small) / (1 + small)
+
+
+@primitive(cpu=jnp.tanh)
+def tanh(x: jax.Array) -> jax.Array:
+    excess = expm1(-2 * jnp.where(x > 0, x, -x))
+    return jnp.where(x > 0, -excess, excess) / (2 + excess)
+
+
+@primitive(cpu=jax.nn.softplus)
+def softplus(x: jax.Array) -> jax.Array:
+    return jnp.where(x > 0, x, 0) + log1p(exp(jnp.where(x > 0, -x, x)))
+
+
+@primitive(cpu=jax.nn.logsumexp)
+def logsumexp(x: jax.Array, axis: int | None = None) -> jax.Array:
+    top = jax.lax.stop_gradient(x.max(axis, keepdims=True))
+    top = jnp.where(jnp.isfinite(top), top, 0)
+    return log(exp(x - top).sum(axis)) + top.squeeze(axis)
+
+
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a @ b`, on a GPU's tensor cores if it is large, at float32's accuracy.
 

@@ -1,28 +1,17 @@
-"""Running sums, maxima, and the floats in their order."""
+"""Running sums, and the floats in their order."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.choice import primitive
-from kernax._backend.cpu import packed, small
+from kernax._backend.cpu import small
 
 
 @primitive(cpu=small.running_sum)
 def running_sum(lengths: jax.Array) -> jax.Array:
     """Of `(n,)` whole numbers, as int32."""
     return jnp.cumsum(lengths, dtype=np.int32)
-
-
-@primitive(cpu=packed.near_argmax)
-def near_argmax(values: jax.Array) -> jax.Array:
-    """The place of a value within about n units in the last place of the largest of `(n,)`."""
-    return jax.lax.argmax(values, 0, np.int32)
-
-
-@primitive(cpu=packed.largest_size)
-def largest_size(values: jax.Array) -> jax.Array:
-    return jnp.abs(values).max()
 
 
 @primitive(cpu=small.nth_float)

@@ -36,7 +36,10 @@ class Sizes(NamedTuple):
     tile: tuple[int, int]  # the rows and columns of pairwise values to hold at once
     narrow: int  # the columns of a tile, where only a few may be needed
     batch_bytes: int  # for the largest array of problems that are solved side by side
+    dense_block: int  # the rows of a matrix that are factorised, or solved with, in one call
     svm: SVM
+    cg_steps: Chunk  # of conjugate gradients, and other steps of about one product
+    eigen_steps: Chunk
 
     @property
     def side_by_side(self) -> bool:
@@ -49,7 +52,10 @@ _CPU = Sizes(
     tile=(512, 1024),
     narrow=64,
     batch_bytes=0,
+    dense_block=2**31,
     svm=SVM(whole=4096, part=2048, dense=2048, dense_if_long=256, grain=64, steps=Chunk()),
+    cg_steps=Chunk(),
+    eigen_steps=Chunk(),
 )
 
 # A launch costs the same for little work as for much, and the host waits at every test of a loop.
@@ -57,12 +63,18 @@ _GPU = Sizes(
     tile=(4096, 8192),
     narrow=1024,
     batch_bytes=2**31,
-    svm=SVM(whole=4096, part=2048, dense=4096, dense_if_long=4096, grain=1, steps=Chunk(64, 8)),
+    dense_block=2**31,
+    svm=SVM(whole=4096, part=1024, dense=4096, dense_if_long=4096, grain=1, steps=Chunk(64, 8)),
+    cg_steps=Chunk(8),
+    eigen_steps=Chunk(2),
 )
 
 # A TPU tests a loop's condition on the device, so a chunk would only waste steps.
 _TPU = _GPU._replace(
+    dense_block=512,
     svm=_GPU.svm._replace(steps=Chunk()),
+    cg_steps=Chunk(),
+    eigen_steps=Chunk(),
 )
 
 

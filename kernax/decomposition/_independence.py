@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import exp, log, tanh
 from kernax._backend.sizes import tile_shape
 from kernax._core.blocks import split_blocks, sum_blocks
 
@@ -35,7 +36,7 @@ class Contrast(NamedTuple):
         mean, second = sum_blocks(moments, blocks)
         joint = second - jnp.outer(mean, mean) + self.ridge * jnp.eye(k * rank)
         own = jnp.einsum("iaib->iab", joint.reshape(k, rank, k, rank))
-        return jnp.sum(jnp.log(_pivots(own).ravel() / _pivots(joint)))
+        return jnp.sum(log(_pivots(own).ravel() / _pivots(joint)))
 
     def rounding(self, k: int) -> jax.Array:
         """About the error of the contrast of k sources."""
@@ -44,9 +45,9 @@ class Contrast(NamedTuple):
     def _features(self, sources: jax.Array) -> jax.Array:
         # Bending the tails onto the grid keeps outliers in sight, and changes no independence.
         reach = float(_GRID[-1])
-        bent = reach * jnp.tanh(sources / (reach * self.lengthscale))
+        bent = reach * tanh(sources / (reach * self.lengthscale))
         gaps = bent[:, :, None] - _GRID.astype(sources.dtype)[None, None, :]
-        return jnp.exp(-(gaps**2)) * (2 * _SPACING**2 / np.pi) ** 0.25
+        return exp(-(gaps**2)) * (2 * _SPACING**2 / np.pi) ** 0.25
 
 
 def _pivots(matrix: jax.Array) -> jax.Array:

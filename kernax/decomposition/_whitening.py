@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+
+from kernax._backend.dense import cholesky, solve_lower
 
 
 class Basis(NamedTuple):
@@ -33,5 +34,5 @@ def uncorrelated_basis(centered: jax.Array, weights: jax.Array, ridge: Any) -> B
 
 def whitener(scatter: jax.Array, used: jax.Array) -> jax.Array:
     """A T with TᵀST the identity where `used`, for a scatter matrix S that is 0 elsewhere."""
-    lower = jnp.linalg.cholesky(scatter + jnp.diag(~used))
-    return solve_triangular(lower, jnp.diag(used.astype(scatter.dtype)), lower=True).T
+    lower = cholesky(scatter + jnp.diag(~used))
+    return solve_lower(lower, jnp.diag(used.astype(scatter.dtype))).T

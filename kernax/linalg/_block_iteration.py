@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.loops import repeat_until
+from kernax._backend.sizes import sizes
 from kernax._core.blocks import n_blocks
 from kernax._core.sampling import hashed_noise
-from kernax.linalg._cg import Operator
+from kernax.linalg._cg import KERNEL_VALUE, Operator
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
 _BLOCKS = 4
@@ -110,6 +112,7 @@ def leading_subspace(
         values, vectors = jnp.linalg.eigh(-matrix)
         return Subspace(vectors[:, :k], matrix @ vectors[:, :k], abs(values).max(), jnp.int32(0))
 
+    @jax.named_scope("eigen_step")
     def iterate(state: _State) -> _State:
         past = jnp.eye(width, block, dtype=dtype)
         keep = jnp.linalg.qr(jnp.hstack([state.rotation[:, : width - 2 * block], past]))[0]
@@ -152,7 +155,8 @@ def leading_subspace(
     zeros, identity = jnp.zeros((n, width), dtype), jnp.eye(width, dtype=dtype)
     no = jnp.array(False)
     state = _State(zeros, zeros, zeros[0], identity, start, zeros[0, 0], jnp.int32(0), no, no)
-    state = jax.lax.while_loop(lambda s: ~(s.settled & s.trusted), iterate, state)
+    chunk = sizes().eigen_steps.for_work(n**2 * max(KERNEL_VALUE, block))
+    state = repeat_until(lambda s: s.settled & s.trusted, iterate, state, chunk)
     vectors, images = state.basis @ state.rotation[:, :k], state.images @ state.rotation[:, :k]
     return Subspace(vectors, images, state.size, state.step)
 
@@ -175,7 +179,7 @@ def orthonormalize(vectors: jax.Array, seed: Any, *, beside: jax.Array | None = 
 
     # A sweep that met nearly orthonormal vectors has left them so to rounding.
     start = vectors, jnp.ones((), dtype), 0
-    return jax.lax.while_loop(lambda s: (s[1] > 0.5) & (s[2] < 8), sweep, start)[0]
+    return repeat_until(lambda s: ~(s[1] > 0.5) | (s[2] >= 8), sweep, start, sizes().eigen_steps)[0]
 
 
 def unit_columns(vectors: jax.Array) -> jax.Array:

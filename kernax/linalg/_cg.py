@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.loops import repeat_until
+from kernax._backend.sizes import Chunk, sizes
+
 Operator = Callable[[jax.Array], jax.Array]
+
+KERNEL_VALUE = 32
+"""About the multiply-adds that take as long as computing an entry, or reading it from memory."""
 
 
 class Descent(NamedTuple):
@@ -66,14 +72,20 @@ def conjugate_gradients(
     x = jnp.zeros_like(b) if start is None else jnp.where(size > 0, start / unit, 0)
     residual = b if start is None else b - operator(x)
 
+    @jax.named_scope("cg_step")
     def iterate(state: Descent) -> Descent:
         state = state.aim(precondition)
         return state.advance(operator(state.direction))[0]
 
     first = begin(residual, tol**2 * dot(b, b))
-    x += jax.lax.while_loop(lambda state: state.is_running(max_steps), iterate, first).x
+    x += repeat_until(lambda state: ~state.is_running(max_steps), iterate, first, chunk_for(b)).x
     error = b - operator(x)
     return x * size, jnp.sqrt(dot(error, error) / jnp.where(size > 0, dot(b, b), 1))[0]
+
+
+def chunk_for(b: jax.Array) -> Chunk:
+    """The steps between two tests, if each is a product with an n × n Gram matrix."""
+    return sizes().cg_steps.for_work(len(b) ** 2 * max(KERNEL_VALUE, b.size // len(b)))
 
 
 def dot(u: jax.Array, v: jax.Array) -> jax.Array:

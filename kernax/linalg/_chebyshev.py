@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.loops import repeat_until
+from kernax._backend.sizes import sizes
 from kernax._core.sampling import hashed_noise
 from kernax.linalg._block_iteration import block_size, inner, orthonormalize
 from kernax.linalg._cg import Operator
@@ -46,13 +48,14 @@ def lowest_subspace(
         def recur(older: jax.Array, old: jax.Array) -> jax.Array:
             return 2 * old - older + 4 / (_TOP - cutoff) * (cutoff * old - operator(old))
 
-        def two_degrees(i: Any, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        def two_degrees(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
             # Two at a time, so that the pair is updated in place. T₁ is half of the recurrence.
-            newer = recur(*pair) * jnp.where(i == 0, 0.5, 1)
-            return newer, recur(pair[1], newer)
+            reached, older, old = state
+            newer = recur(older, old) * jnp.where(reached == 0, 0.5, 1)
+            return reached + 2, newer, recur(old, newer)
 
-        rounds = jnp.ceil(degree / 2).astype(int)
-        return jax.lax.fori_loop(0, rounds, two_degrees, (jnp.zeros_like(vectors), vectors))[1]
+        start = jnp.int32(0), jnp.zeros_like(vectors), vectors
+        return repeat_until(lambda s: ~(s[0] < degree), two_degrees, start, sizes().cg_steps)[2]
 
     def iterate(state: _State) -> _State:
         # With the cutoff a little above the block, it gains even if all its eigenvalues are equal.

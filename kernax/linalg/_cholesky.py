@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 
+from kernax._backend.dense import cholesky, solve_factored
 from kernax._core.status import Info, make_info
 from kernax.linalg._weighted import WeightedSystem, by_row, ridges_for
 
@@ -40,7 +40,7 @@ class Factorization(NamedTuple):
             jnp.diag(self.gram),
             self.weights,
             self.ridge,
-            lambda c: cho_solve((self.lower, True), c),
+            lambda c: solve_factored(self.lower, c),
         )
 
     def pivot_rounding(self) -> jax.Array:
@@ -72,9 +72,7 @@ def factorize(gram: jax.Array, weights: jax.Array, ridge: jax.Array) -> Factoriz
     matrix, w, shift = jax.lax.stop_gradient((gram, weights, ridge))
     roots = jnp.sqrt(w)
     matrix = roots[:, None] * matrix * roots[None, :] + jnp.diag(ridges_for(w, shift))
-    return Factorization(
-        gram, weights, ridge, jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    )
+    return Factorization(gram, weights, ridge, cholesky(matrix))
 
 
 def prediction_error(

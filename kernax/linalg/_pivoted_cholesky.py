@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.sharding import Mesh
 
+from kernax._backend.arithmetic import matmul
+from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
 from kernax._core.checks import Checks
@@ -124,7 +125,7 @@ def solve_pivoted_cholesky(
         used = pivots >= 0
         block = jnp.where(used[None], columns(jnp.where(used, pivots, pivots[0].clip(0))), 0)
         square = jnp.where(used[:, None], block[pivots], jnp.eye(rank, dtype=block.dtype))
-        return solve_triangular(jnp.linalg.cholesky(square), block.T, lower=True).T
+        return solve_lower(cholesky((square + square.T) / 2), block.T).T
 
     sound = info.status != Status.INVALID_INPUT
     return PivotedCholesky(nan_unless(sound, with_derivative_of(from_pivots, factor)), pivots, info)
@@ -134,16 +135,16 @@ def solve_pivoted_cholesky(
 def low_rank_inverse(rows: jax.Array, shift: jax.Array) -> Operator:
     """v ↦ (RᵀR + shift·I)⁻¹v for `(rank, n)` rows R, by Woodbury's identity."""
     rows, shift = jax.lax.stop_gradient((rows, shift))
-    inner = rows @ rows.T
+    inner = matmul(rows, rows.T)
     shift = jnp.maximum(shift, 8 * jnp.finfo(rows.dtype).eps * jnp.trace(inner))
     shift = jnp.where(shift == 0, 1, shift)
-    lower = jnp.linalg.cholesky(inner + shift * jnp.eye(len(rows), dtype=rows.dtype))
+    lower = cholesky(inner + shift * jnp.eye(len(rows), dtype=rows.dtype))
     return jax.tree_util.Partial(_woodbury, rows, lower, shift)
 
 
 @exact_products
 def _woodbury(rows: jax.Array, lower: jax.Array, shift: jax.Array, v: jax.Array) -> jax.Array:
-    return (v - (cho_solve((lower, True), rows @ v).T @ rows).T) / shift
+    return (v - (solve_factored(lower, rows @ v).T @ rows).T) / shift
 
 
 class _State(NamedTuple):
@@ -186,7 +187,7 @@ def search_pivots(
     def extend(state: _State) -> _State:
         uniforms = uniforms_at(state.step)
         proposed = pick(uniforms[:, 1:], chances(state))
-        block = columns(proposed).T - state.rows[:, proposed].T @ state.rows
+        block = columns(proposed).T - matmul(state.rows[:, proposed].T, state.rows)
         # A proposal survives with the share of its residual that those before it have left, which
         # gives just the distribution of drawing one at a time.
         bars = uniforms[:, 0] * state.residual[proposed]
@@ -220,7 +221,7 @@ def search_pivots(
 
 
 def _divide(columns: jax.Array, _: None, lower: jax.Array) -> tuple[jax.Array, None]:
-    return solve_triangular(lower, columns.T, lower=True).T, None
+    return solve_lower(lower, columns.T).T, None
 
 
 def _eliminate(square: jax.Array, bars: jax.Array, room: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.loops import repeat_until
+from kernax._backend.sizes import Chunk
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data, static
 from kernax._core.status import Info, make_info
-from kernax.linalg._cg import Descent, Operator, begin, dot
+from kernax.linalg._cg import Descent, Operator, begin, chunk_for, dot
 
 
 class Limits(Record):
@@ -90,6 +92,7 @@ def refine(
     residual: jax.Array | None = None,
     precondition: Operator | None = None,
     lift: Operator = lambda step: step,
+    chunk: Chunk | None = None,
 ) -> Refined:
     """Repeat x += lift(A⁻¹r) for the true residual r, from a `start` where that may be known.
 
@@ -108,6 +111,7 @@ def refine(
         target = jnp.maximum(tol**2 * squared_size / 2, deepest * dot(residual, residual))
         return begin(residual, target, steps)
 
+    @jax.named_scope("cg_step")
     def turn(state: tuple[Refined, Descent]) -> tuple[Refined, Descent]:
         last, descent = state[0], state[1].aim(precondition)
         ended = ~descent.is_running(max_steps)
@@ -125,16 +129,16 @@ def refine(
             show_progress(limits.progress, descent.step, residual=relative(squared))
         return last, descent
 
-    def unfinished(state: tuple[Refined, Descent]) -> jax.Array:
+    def done(state: tuple[Refined, Descent]) -> jax.Array:
         last = state[0]
-        return ((last.error > tol) & ~last.stalled & (last.steps < max_steps)) | (last.steps < 0)
+        return (~(last.error > tol) | last.stalled | (last.steps >= max_steps)) & (last.steps >= 0)
 
     # With a residual of 0 the first turn takes no step, and only finds the true one.
     residual = jnp.zeros_like(start) if residual is None else residual
     first = Refined(
         start, residual, jnp.full((), jnp.inf, start.dtype), jnp.array(False), jnp.int32(-1)
     )
-    end = jax.lax.while_loop(unfinished, turn, (first, restart(residual, 0)))[0]
+    end = repeat_until(done, turn, (first, restart(residual, 0)), chunk or chunk_for(start))[0]
     if limits.progress:
         close_progress(limits.progress, end.steps)
     return end

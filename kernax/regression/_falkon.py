@@ -6,17 +6,19 @@ this is a linear ridge regression, whose matrix a sample of the rows estimates a
 gradients run in the coordinates RᵀLᵀβ, where the matrix is close to the identity.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 from kernax._backend.arithmetic import matmul
-from kernax._backend.sizes import tile_shape
+from kernax._backend.dense import cholesky, solve_lower
+from kernax._backend.sizes import sizes, tile_shape
 from kernax._core.mesh import gather_rows
 from kernax._core.sampling import hashed_noise
 from kernax.kernels._gram.operator import Gram
+from kernax.linalg._cg import KERNEL_VALUE
 from kernax.linalg._refinement import Limits, Refined, refine
 from kernax.linalg._weighted import by_row
 
@@ -67,18 +69,18 @@ class Preconditioner(NamedTuple):
 
     def lift(self, v: jax.Array) -> jax.Array:
         """β = L⁻ᵀR⁻ᵀv."""
-        return _backward(self.inner, _backward(self.outer, v))
+        return solve_lower(self.inner, solve_lower(self.outer, v, transposed=True), transposed=True)
 
     def whiten(self, gradient: jax.Array, penalized: jax.Array | None = None) -> jax.Array:
         """R⁻¹L⁻¹(gradient - ridge·P·penalized). Its norm is that of the error it stands for."""
-        gradient = _forward(self.inner, gradient)
+        gradient = solve_lower(self.inner, gradient)
         if penalized is not None:
             gradient -= by_row(self.ridges, (penalized.T @ self.inner).T)
-        return _forward(self.outer, gradient)
+        return solve_lower(self.outer, gradient)
 
     def effect(self, v: jax.Array) -> jax.Array:
         """About ‖√W F lift(v)‖, for each output: what a step does to the fitted values."""
-        penalty = by_row(self.ridges, _backward(self.outer, v) ** 2)
+        penalty = by_row(self.ridges, solve_lower(self.outer, v, transposed=True) ** 2)
         return jnp.sqrt(jnp.maximum(jnp.sum(v**2 - penalty, axis=0), 0))
 
 
@@ -98,7 +100,8 @@ def solve(
         gradient = features.descent(beta, jnp.where(whole, y, 0)) + jnp.where(whole, b, 0)
         return factors.whiten(gradient, beta)
 
-    end = refine(residual_of, start, squared_size, limits, lift=factors.lift)
+    chunk = sizes().cg_steps.for_work(math.prod(features.gram.shape) * KERNEL_VALUE)
+    end = refine(residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk)
     # What rounding leaves of the residual lies mostly where centres cancel, and moves nothing.
     size = jnp.sqrt(jnp.where(squared_size > 0, squared_size, 1))[0]
     return end._replace(error=jnp.max(factors.effect(end.residual) / size))
@@ -108,7 +111,7 @@ def least_jitter(gram: jax.Array) -> jax.Array:
     """A share of its diagonal that makes `gram` positive definite, with as much again to spare."""
 
     def fails(share: jax.Array) -> jax.Array:
-        lower = _cholesky(gram + jnp.diag(share / 2 * jnp.diag(gram)))
+        lower = cholesky(gram + jnp.diag(share / 2 * jnp.diag(gram)))
         return ~jnp.isfinite(lower[-1, -1]) & (share < 1e-2)
 
     first = jnp.finfo(gram.dtype).eps * (4 + len(gram) ** 0.5)
@@ -119,7 +122,7 @@ def precondition(
     features: Features, y: jax.Array, penalty: jax.Array, ridges: jax.Array
 ) -> tuple[Preconditioner, Features, jax.Array]:
     """The factors, the sample of rows that they come from, and the solution on that sample."""
-    inner = _cholesky(jnp.pad(penalty, (0, 1)).at[-1, -1].set(1))
+    inner = cholesky(jnp.pad(penalty, (0, 1)).at[-1, -1].set(1))
     n, m = len(y), len(penalty)
     # At 100n/m rows the sample costs as much as a few passes over all of them.
     size = min(n, max(4 * m, min(100 * n // m, 32 * m)))
@@ -133,13 +136,13 @@ def precondition(
         weights, y = own
         tile = jnp.pad(band.block(), ((0, 0), (0, 1)), constant_values=1)
         roots = jnp.sqrt(weights)
-        z = _forward(inner, (roots[:, None] * tile * features.used[None, :]).T)
+        z = solve_lower(inner, (roots[:, None] * tile * features.used[None, :]).T)
         return matmul(z, z.T), z @ by_row(roots, y)
 
     sample = Features(gram.replace(mesh=None), weights, features.used)
     matrix, moments = sample.gram.sum_rows(term, (weights, y), height=2 * features.height)
     factors = Preconditioner(inner, _factor(matrix, ridges), ridges)
-    return factors, sample, factors.lift(_forward(factors.outer, moments))
+    return factors, sample, factors.lift(solve_lower(factors.outer, moments))
 
 
 def _sample(
@@ -165,16 +168,4 @@ def _sample(
 
 def _factor(matrix: jax.Array, ridges: jax.Array) -> jax.Array:
     rounding = jnp.finfo(matrix.dtype).eps * (8 + 4 * len(matrix) ** 0.5)
-    return _cholesky(matrix + jnp.diag(ridges + rounding * jnp.diag(matrix)))
-
-
-def _cholesky(matrix: jax.Array) -> jax.Array:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-
-
-def _forward(lower: jax.Array, v: jax.Array) -> jax.Array:
-    return solve_triangular(lower, v, lower=True)
-
-
-def _backward(lower: jax.Array, v: jax.Array) -> jax.Array:
-    return solve_triangular(lower, v, lower=True, trans="T")
+    return cholesky(matrix + jnp.diag(ridges + rounding * jnp.diag(matrix)))

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from kernax._backend.arithmetic import log, matmul
+from kernax._backend.dense import solve_factored, solve_lower
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import is_traced
 from kernax._core.compile import exact_products
@@ -85,7 +85,7 @@ class Posterior(NamedTuple):
 
         def by_factor(cross: jax.Array) -> tuple[jax.Array, jax.Array]:
             weights, lower, cross = jax.lax.stop_gradient((self.weights, self.lower, cross))
-            whitened = solve_triangular(lower, jnp.sqrt(weights)[:, None] * cross, lower=True)
+            whitened = solve_lower(lower, jnp.sqrt(weights)[:, None] * cross)
             return whitened, whitened
 
         def differentiable() -> jax.Array:
@@ -151,7 +151,7 @@ def _log_determinant_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Ar
 
     if d_weights is None:  # The usual case, in which the symmetric inverse gives all at half cost.
         fixed_weights, lower = jax.lax.stop_gradient((weights, primals[3]))
-        symmetric, roots = cho_solve((lower, True), eye), jnp.sqrt(fixed_weights)
+        symmetric, roots = solve_factored(lower, eye), jnp.sqrt(fixed_weights)
         scaled = with_derivative_of(
             lambda: invert() * weights[None], roots[:, None] * symmetric * roots[None]
         )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import sigmoid, softplus
 from kernax._backend.loops import solve_apart
 from kernax._core.implicit import implicit_root
 from kernax.linalg._cholesky import Factorization, factorize
@@ -33,13 +34,13 @@ class Problem(NamedTuple):
 
     def objective(self, alpha: jax.Array) -> jax.Array:
         latent = self.gram @ alpha
-        return self.weights @ jax.nn.log_sigmoid(self.signs * latent) - alpha @ latent / 2
+        return -self.weights @ softplus(-self.signs * latent) - alpha @ latent / 2
 
     def slopes(self, latent: jax.Array) -> jax.Array:
-        return self.weights * self.signs * jax.nn.sigmoid(-self.signs * latent)
+        return self.weights * self.signs * sigmoid(-self.signs * latent)
 
     def curvatures(self, latent: jax.Array) -> jax.Array:
-        return self.weights * jax.nn.sigmoid(latent) * jax.nn.sigmoid(-latent)
+        return self.weights * sigmoid(latent) * sigmoid(-latent)
 
 
 class _Iterate(NamedTuple):

@@ -171,7 +171,7 @@ def _dual_solver(
 
 def _each_output(function: Callable[[Any, Any], Any], batch: Any) -> Any:
     """`function(output, member)` over a batch."""
-    return each_member(lambda both: function(*both), (np.arange(count(batch)), batch))
+    return each_member(lambda both: function(*both), (jnp.arange(count(batch)), batch))
 
 
 def _rows(targets: Targets, used: jax.Array, output: Any, shape: tuple[int, ...]) -> Rows:

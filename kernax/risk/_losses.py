@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arithmetic import exp, logsumexp, softplus
 from kernax._core.arrays import ArrayLike, as_real, on_host
 from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.record import Record, positive
@@ -144,7 +145,7 @@ class Logistic(MarginLoss):
     """
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
-        return jax.nn.softplus(-_margin(y, f))
+        return softplus(-_margin(y, f))
 
 
 class Exponential(MarginLoss):
@@ -155,7 +156,7 @@ class Exponential(MarginLoss):
     """
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
-        return jnp.exp(-_margin(y, f))
+        return exp(-_margin(y, f))
 
 
 class Softmax(Loss):
@@ -170,7 +171,7 @@ class Softmax(Loss):
         true = as_real("y", y)[..., None] == jax.lax.broadcasted_iota(f.dtype, f.shape, f.ndim - 1)
         own = jnp.sum(jnp.where(true, f, 0), axis=-1, keepdims=True)
         # With its own score held at 0, a confident row's slope does not cancel as p - 1 would.
-        value = jax.nn.logsumexp(jnp.where(true, 0, f - own), axis=-1)
+        value = logsumexp(jnp.where(true, 0, f - own), axis=-1)
         return jnp.where(true.any(axis=-1), value, jnp.nan)
 
 

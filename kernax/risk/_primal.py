@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
+from kernax._backend.dense import cholesky, solve_lower
 from kernax._core.implicit import implicit_solution
 from kernax._core.sampling import hashed_noise
 from kernax.linalg._cg import conjugate_gradients
@@ -101,19 +101,17 @@ class Primal(NamedTuple):
         # QR does not square the condition number. With one output, RᵀR is the whole Hessian.
         masses = jnp.trace(stiffness, axis1=1, axis2=2)[:, None]
         upper = jnp.linalg.qr(jnp.vstack([jnp.sqrt(masses) * self.features, identity]), mode="r")
-        whiten = solve_triangular(upper, identity)
+        whiten = solve_lower(upper.T, identity, transposed=True)
         b = whiten.T @ _balanced(b)
         if k == 1:
             return whiten @ b, jnp.zeros((), b.dtype)
         z, prior = self.features @ whiten, whiten.T @ whiten
         hessian = weighted_products(z.T, stiffness) + jnp.kron(jnp.eye(k, dtype=b.dtype), prior)
         jitter = jnp.finfo(b.dtype).eps * (32 + 4 * (p * k) ** 0.5) * jnp.diag(hessian)
-        divide = partial(
-            solve_triangular, jnp.linalg.cholesky(hessian + jnp.diag(jitter)), lower=True
-        )
+        divide = partial(solve_lower, cholesky(hessian + jnp.diag(jitter)))
 
         def lift(u: jax.Array) -> jax.Array:
-            return divide(u, trans="T").reshape(k, p).T
+            return divide(u, transposed=True).reshape(k, p).T
 
         def product(u: jax.Array) -> jax.Array:
             pull = apply(roots, apply(roots.swapaxes(1, 2), z @ lift(u)))

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 
 from kernax._backend.arithmetic import matmul
+from kernax._backend.dense import cholesky, solve_factored, solve_lower
+from kernax._backend.loops import repeat_until
 from kernax._core.sampling import hashed_noise
 from kernax.kernels._gram.operator import Gram
-from kernax.linalg._cg import Descent, Operator, begin
+from kernax.linalg._cg import Descent, Operator, begin, chunk_for
 from kernax.risk._problem import apply
 
 # Up to this many unknowns, a Cholesky factor of the whole system is the cheapest preconditioner.
@@ -51,7 +52,7 @@ def nystrom_factor(gram: Gram, masses: jax.Array, rank: int) -> jax.Array:
     jitter = (rank + 8) * jnp.finfo(square.dtype).eps * jnp.diag(square)
     lower = _cholesky(square + jnp.diag(jnp.where(jitter > 0, jitter, 1)))
     # A solve with the whole block would cost as much again in changes of layout.
-    return matmul(solve_triangular(lower, jnp.eye(rank, dtype=lower.dtype), lower=True), block)
+    return matmul(solve_lower(lower, jnp.eye(rank, dtype=lower.dtype)), block)
 
 
 def rank_for(n: int, k: int) -> int:
@@ -88,10 +89,11 @@ class System(NamedTuple):
             return descent, state[1] + length[:, None] * pushed
 
         first = begin(b / size, tol**2 * jnp.vdot(b / size, b / size))
-        last, pushed = jax.lax.while_loop(
-            lambda state: state[0].is_running(max_steps),
+        last, pushed = repeat_until(
+            lambda state: ~state[0].is_running(max_steps),
             iterate,
             (first, jnp.zeros(self.roots.shape[:2], b.dtype)),
+            chunk_for(self.roots[:, :, 0]),
         )
         return size * last.x, size * pushed, last.step
 
@@ -158,14 +160,13 @@ def weighted_products(factor: jax.Array, weights: jax.Array) -> jax.Array:
 
 def _cholesky(matrix: jax.Array) -> jax.Array:
     """The lower factor, or that of a diagonal bound if the matrix is not positive definite."""
-    lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    lower = cholesky(matrix)
     bound = jnp.diag(jnp.sqrt(len(matrix) * jnp.abs(jnp.diag(matrix))))
     return jnp.where(lower[-1, -1] > 0, lower, bound)
 
 
 def _inverse(matrix: jax.Array) -> Operator:
-    solve = partial(solve_triangular, _cholesky(matrix), lower=True)
-    return lambda b: solve(solve(b), trans=1)
+    return partial(solve_factored, _cholesky(matrix))
 
 
 def square_roots(blocks: jax.Array) -> jax.Array:

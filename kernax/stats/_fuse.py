@@ -1,12 +1,13 @@
 """An MMD test that fuses the evidence of several kernels."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.arithmetic import safe_sqrt
+from kernax._backend.arithmetic import logsumexp, safe_sqrt
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -81,8 +82,8 @@ def _test(
     norms = jnp.sqrt(shuffled.mean_square + limits.tiny / limits.eps) * (m + n) / sharpness
     scales = sharpness / norms
     exponents = scales[:, None] * shuffled.statistics
-    values = jax.nn.logsumexp(exponents, axis=0) - jnp.log(len(scales))
-    tolerance = jnp.max(scales * shuffled.tolerance) + rounding(values, jnp.log(len(scales)) + 1)
+    values = logsumexp(exponents, axis=0) - math.log(len(scales))
+    tolerance = jnp.max(scales * shuffled.tolerance) + rounding(values, math.log(len(scales)) + 1)
     valid &= shuffled.valid.all() & jnp.isfinite(norms).all()
     result = rank(values / sharpness, tolerance / sharpness, valid)
     return result, jnp.isfinite(result.p_value), shuffled.blurred.all()

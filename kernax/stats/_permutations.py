@@ -78,7 +78,7 @@ def permutations(key: jax.Array, numbers: jax.Array, live: jax.Array) -> jax.Arr
     return jnp.where((numbers > 0)[None, :], moved, jnp.arange(len(live), dtype=np.int32)[:, None])
 
 
-def rounding(statistics: jax.Array, size: jax.Array) -> jax.Array:
+def rounding(statistics: jax.Array, size: Any) -> jax.Array:
     """How far apart equal statistics may be computed, if they are differences of this `size`."""
     largest = jnp.max(jnp.abs(statistics), where=jnp.isfinite(statistics), initial=0)
     return _ROUNDINGS * jnp.finfo(statistics.dtype).eps * (size + largest)
@@ -86,9 +86,9 @@ def rounding(statistics: jax.Array, size: jax.Array) -> jax.Array:
 
 def rank(statistics: jax.Array, tolerance: jax.Array, valid: Any) -> PermutationTest:
     """The test whose observed statistic comes first. Ties count against it."""
-    reached = jnp.sum(statistics >= statistics[0] - tolerance).astype(statistics.dtype)
-    # A true division: with a constant, XLA multiplies by 1/n, and 50/1000 could exceed 0.05.
-    p_value = reached / jax.lax.optimization_barrier(jnp.full((), len(statistics), reached.dtype))
+    reached, n = jnp.sum(statistics >= statistics[0] - tolerance), len(statistics)
+    # From a table, since a device's division may round 50 / 1000 to more than 0.05.
+    p_value = jnp.take((np.arange(n + 1) / n).astype(statistics.dtype), reached)
     valid &= jnp.isfinite(statistics[0] + tolerance) & ~jnp.isnan(statistics).any()
     return nan_unless(valid, PermutationTest(statistics[0], p_value, statistics[1:]))
 

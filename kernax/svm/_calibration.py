@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.arithmetic import sigmoid
 from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike
@@ -127,7 +128,7 @@ def _fit_sigmoid(
     design = jnp.stack([(values - mean) / spread, jnp.ones_like(values)])
 
     def gradient(point: jax.Array) -> jax.Array:
-        return design @ (shares * (jax.nn.sigmoid(point @ design) - targets))
+        return design @ (shares * (sigmoid(point @ design) - targets))
 
     def solve(hessian_times: Any, b: jax.Array) -> jax.Array:
         hessian = jax.vmap(hessian_times)(jnp.eye(2))

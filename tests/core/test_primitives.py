@@ -7,7 +7,6 @@ from scipy.spatial.distance import cdist
 from kernax._backend.cpu.exponential import fast_exp2
 from kernax._backend.distances import prepare_vectors, squared_distances
 from kernax._backend.loops import solve_apart
-from kernax._backend.numbers import near_argmax
 from kernax._core.batching import batch_max
 from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.implicit import is_differentiated
@@ -41,8 +40,6 @@ def test_distances_survive_offsets(d, offsets):
 
 def test_selection_agrees_with_numpy():
     values = np.random.default_rng(0).normal(size=(20, 37)).astype(np.float32) - 2
-    values[:, 5] = -np.inf
-    np.testing.assert_array_equal(jax.vmap(near_argmax)(values), values.argmax(1))
     order, number = jax.vmap(marked_first)(values > -2)
     np.testing.assert_array_equal(order, np.argsort(values <= -2, kind="stable"))
     np.testing.assert_array_equal(number, np.sum(values > -2, axis=1))

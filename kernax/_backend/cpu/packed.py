@@ -1,8 +1,13 @@
 """Maxima of floats as maxima of integers, which XLA vectorises on a CPU (jaxlib 0.10)."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from kernax._core.select import at
 
 
 def pack(values: jax.Array, indices: jax.Array, n: int) -> jax.Array:
@@ -21,9 +26,13 @@ def packed_index(packed: jax.Array, n: int) -> jax.Array:
     return (packed & _index_mask(n)).astype(np.int32)
 
 
-def near_argmax(values: jax.Array) -> jax.Array:
-    n = len(values)
-    return packed_index(jnp.max(pack(values, jnp.arange(n), n)), n)
+def choose(
+    gains: jax.Array, function: Callable[..., Any], *arrays: jax.Array, slopes: Any = None
+) -> tuple[jax.Array, Any, Any]:
+    n = len(gains)
+    place = packed_index(jnp.max(pack(gains, jnp.arange(n), n)), n)
+    values = function(*(at(array, place) if array.ndim else array for array in arrays))
+    return place, values, jax.tree.map(_largest_size, slopes)
 
 
 def packed_value(packed: jax.Array, n: int) -> jax.Array:
@@ -33,7 +42,7 @@ def packed_value(packed: jax.Array, n: int) -> jax.Array:
     return jax.lax.bitcast_convert_type(bits, f"float{8 * bits.dtype.itemsize}")
 
 
-def largest_size(values: jax.Array) -> jax.Array:
+def _largest_size(values: jax.Array) -> jax.Array:
     """Sizes order like their bits."""
     bits = jax.lax.bitcast_convert_type(jnp.abs(values), f"int{8 * values.dtype.itemsize}")
     return jax.lax.bitcast_convert_type(bits.max(), values.dtype)

@@ -3,15 +3,14 @@
 Pairs are chosen by the second-order rule of Fan, Chen and Lin, JMLR 6 (2005).
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._backend.loops import repeat_until
-from kernax._backend.numbers import largest_size, near_argmax
 from kernax._backend.sizes import sizes
+from kernax._backend.smo.choose import choose
 from kernax._backend.smo.problem import Problem
 from kernax._core.select import at
 
@@ -53,7 +52,7 @@ class _State(NamedTuple):
 def smo(problem: Problem, gram: Block, start: Iterate, stop: Stop) -> Iterate:
     """Move β until `stop`.
 
-    The scores must have their thresholds near 0, so that `near_argmax` can tell them apart.
+    The scores must have their thresholds near 0, so that `choose` can tell them apart.
     """
     step = _pair_step if problem.totals else _single_step
     end = repeat_until(
@@ -71,63 +70,71 @@ def entries(values: jax.Array, indices: jax.Array) -> jax.Array:
     return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+@jax.named_scope("smo_step")
 def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:
     """Raise the variable with the most to gain, and lower the best partner in its group."""
     beta, scores, diagonal = state.beta, state.scores, gram.diagonal
     rising, falling = problem.rising(beta, scores), problem.falling(beta, scores)
-    leaders = [near_argmax(jnp.where(group, rising, -jnp.inf)) for group in problem.groups()]
+    floors, ceilings = _next_stops(problem, beta)
 
-    def of_leader(value: Callable[[jax.Array, Any], jax.Array]) -> jax.Array:
-        values = [value(i, g) for i, g in zip(leaders, problem.groups(), strict=True)]
-        return (
-            values[0] if problem.first is None else jnp.where(problem.first, values[0], values[1])
-        )
+    def leader(group: Any) -> tuple[jax.Array, ...]:
+        gains = jnp.where(group, rising, -jnp.inf)
+        i, values, _ = choose(gains, lambda *entries: entries, gains, diagonal, beta, ceilings)
+        return i, gram.row(i), *values
 
-    slopes = jnp.maximum(of_leader(lambda i, g: at(jnp.where(g, rising, -jnp.inf), i)) - falling, 0)
-    sizes = of_leader(lambda i, _: at(diagonal, i)) + diagonal
-    curvatures = _positive(sizes - 2 * of_leader(lambda i, _: gram.row(i)), sizes)
-    j = near_argmax(slopes**2 / curvatures)
-    i = (
-        leaders[0]
-        if problem.first is None
-        else jnp.where(at(problem.first, j), leaders[0], leaders[1])
+    def per_row(*of_groups: jax.Array) -> jax.Array:
+        return of_groups[0] if problem.first is None else jnp.where(problem.first, *of_groups)
+
+    i, row, top, size, beta_i, ceiling = map(per_row, *map(leader, problem.groups()))
+    slopes, sizes = jnp.maximum(top - falling, 0), size + diagonal
+    curvatures = _positive(sizes - 2 * row, sizes)
+    pairs = i, slopes / curvatures, beta_i, ceiling, beta, floors
+    j, (i, length, raised, lowered), gap = choose(
+        slopes**2 / curvatures, _move, *pairs, slopes=slopes
     )
-
-    ceiling, floor = _next_stop(problem, beta, i, up=True), _next_stop(problem, beta, j, up=False)
-    room_up, room_down = ceiling - at(beta, i), at(beta, j) - floor
-    length = at(slopes / curvatures, j)
-    # Take a step that the larger variable can represent, or the sum of the two would drift.
-    larger = jnp.maximum(jnp.abs(at(beta, i)), jnp.abs(at(beta, j)))
-    length = jnp.minimum((larger + length) - larger, jnp.minimum(room_up, room_down))
-    # A variable that reaches its bound is set to it, since adding the room might round past it.
-    raised = jnp.where(length >= room_up, ceiling, at(beta, i) + length)
-    lowered = jnp.where(length >= room_down, floor, at(beta, j) - length)
     places = jnp.where(length > 0, jnp.arange(len(beta)), -1)
     beta = jnp.where(places == i, raised, jnp.where(places == j, lowered, beta))
     scores = scores - length * (gram.row(i) - gram.row(j))
-    return _State(beta, scores, largest_size(slopes) * (length > 0), state.steps + 1)
+    return _State(beta, scores, gap * (length > 0), state.steps + 1)
 
 
+def _move(
+    i: Any, length: Any, beta_i: Any, ceiling: Any, beta_j: Any, floor: Any
+) -> tuple[jax.Array, ...]:
+    """i, the step that the bounds allow, and the two variables after it."""
+    room_up, room_down = ceiling - beta_i, beta_j - floor
+    # Take a step that the larger variable can represent, or the sum of the two would drift.
+    larger = jnp.maximum(jnp.abs(beta_i), jnp.abs(beta_j))
+    length = jnp.minimum((larger + length) - larger, jnp.minimum(room_up, room_down))
+    # A variable that reaches its bound is set to it, since adding the room might round past it.
+    raised = jnp.where(length >= room_up, ceiling, beta_i + length)
+    return i, length, raised, jnp.where(length >= room_down, floor, beta_j - length)
+
+
+@jax.named_scope("smo_step")
 def _single_step(problem: Problem, gram: Block, state: _State) -> _State:
     """With no sum to keep, move the one variable with the most to gain."""
     beta, scores, diagonal = state.beta, state.scores, gram.diagonal
     rising, falling = problem.rising(beta, scores), problem.falling(beta, scores)
     slopes = jnp.maximum(rising, 0) + jnp.minimum(falling, 0)
     curvatures = _positive(diagonal, diagonal)
-    i = near_argmax(slopes**2 / curvatures)
-    floor, ceiling = _next_stop(problem, beta, i, up=False), _next_stop(problem, beta, i, up=True)
-    moved = jnp.clip(at(beta + slopes / curvatures, i), floor, ceiling)
-    scores = scores - (moved - at(beta, i)) * gram.row(i)
+    moves = beta, slopes / curvatures, *_next_stops(problem, beta)
+    i, (old, moved), steepest = choose(
+        slopes**2 / curvatures,
+        lambda old, length, *stops: (old, jnp.clip(old + length, *stops)),
+        *moves,
+        slopes=slopes,
+    )
+    scores = scores - (moved - old) * gram.row(i)
     beta = jnp.where(jnp.arange(len(beta)) == i, moved, beta)
-    return _State(beta, scores, 2 * largest_size(slopes), state.steps + 1)
+    return _State(beta, scores, 2 * steepest, state.steps + 1)
 
 
-def _next_stop(problem: Problem, beta: jax.Array, i: jax.Array, *, up: bool) -> jax.Array:
-    """Where variable i must stop: at its bound, or at the kink of ε|β|."""
-    bound = at(problem.upper if up else problem.lower, i)
+def _next_stops(problem: Problem, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where each variable must stop below and above: at its bound, or at the kink of ε|β|."""
     if problem.epsilon is None:
-        return bound
-    return jnp.where(at(beta, i) < 0 if up else at(beta, i) > 0, 0, bound)
+        return problem.lower, problem.upper
+    return jnp.where(beta > 0, 0, problem.lower), jnp.where(beta < 0, 0, problem.upper)
 
 
 def _positive(curvature: jax.Array, size: jax.Array) -> jax.Array:

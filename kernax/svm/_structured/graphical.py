@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arithmetic import logsumexp
 from kernax._core.arrays import ArrayLike, as_size, float_dtype, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.points import Points
@@ -100,7 +101,7 @@ class Multiclass(Graphical):
         return jnp.argmax(scores if truth is None else scores + self._costs(truth)).astype(np.int32)
 
     def log_partition(self, scores: Any, truth: Any, loss_weight: jax.Array) -> jax.Array:
-        return jax.nn.logsumexp(scores + loss_weight * self._costs(truth))
+        return logsumexp(scores + loss_weight * self._costs(truth))
 
     def _labels(self) -> tuple[int, Any]:
         return self.n_classes, self.cost
@@ -142,12 +143,12 @@ class Forest(Graphical):
 
         def send(beliefs: jax.Array, site: Any) -> tuple[jax.Array, None]:
             t, parent, linked = site
-            message = jax.nn.logsumexp(pairwise + beliefs[t][None], axis=1)
+            message = logsumexp(pairwise + beliefs[t][None], axis=1)
             return beliefs.at[parent].add(jnp.where(linked, message, 0)), None
 
         sites = np.arange(len(unary)), parents, present & (parents >= 0)
         beliefs, _ = jax.lax.scan(send, beliefs, sites, reverse=True)
-        return jnp.sum(jax.nn.logsumexp(beliefs, axis=1), where=present & (parents < 0))
+        return jnp.sum(logsumexp(beliefs, axis=1), where=present & (parents < 0))
 
     def _parents(self, n_sites: int) -> np.ndarray:
         raise NotImplementedError
