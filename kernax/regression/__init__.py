@@ -5,6 +5,7 @@ from kernax.regression._kernel_ridge import kernel_ridge
 from kernax.regression._laplace import GaussianProcessClassifier, gaussian_process_classifier
 from kernax.regression._least_squares import LeastSquares, least_squares
 from kernax.regression._nystrom_ridge import nystrom_ridge
+from kernax.regression._ridge_model import KernelRidge
 from kernax.regression._ridge_path import RidgePath, ridge_path
 from kernax.regression._smoothing import Smoother, local_linear, nadaraya_watson
 

@@ -53,3 +53,23 @@ def test_only_a_large_exact_product_on_a_gpu_is_split(name, shape, precision, sp
     with using(name), jax.default_matmul_precision(precision):
         program = jax.jit(arithmetic.matmul).lower(a, b).as_text()
     assert ("num_primitive_operations = 6" in program) == split
+
+
+@pytest.mark.parametrize(
+    ("ours", "usual"),
+    [
+        (arithmetic.sigmoid, jax.nn.sigmoid),
+        (arithmetic.softplus, jax.nn.softplus),
+        (arithmetic.tanh, jnp.tanh),
+        (lambda x: arithmetic.logsumexp(jnp.stack([x, -x, 1 + 0 * x])), None),
+    ],
+)
+def test_a_composite_function_and_two_of_its_derivatives(ours, usual):
+    usual = usual or (lambda x: jax.nn.logsumexp(jnp.stack([x, -x, 1 + 0 * x])))
+    x = np.float32([-200, -20, -1, -1e-4, 0, 1e-4, 0.3, 15, 200])
+    for tolerance in ({"rtol": 1e-6, "atol": 1e-37}, {"atol": 4e-7}, {"atol": 4e-7}):
+        with jax.enable_x64():
+            expected = jax.vmap(usual)(np.float64(x))
+        with using("tpu"), noisy():
+            np.testing.assert_allclose(jax.jit(jax.vmap(ours))(x), expected, **tolerance)
+        ours, usual = jax.grad(ours), jax.grad(usual)

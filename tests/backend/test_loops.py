@@ -1,10 +1,14 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from kernax._backend.loops import repeat_until
+from kernax._backend.loops import repeat_until, solve_apart
 from kernax._backend.sizes import Chunk
+from kernax._core.batching import batch_max
+from tests.emulation import using
 
 
 def collatz(n):
@@ -31,3 +35,33 @@ def test_long_steps_get_short_chunks():
     assert Chunk(64, 8).for_work(1000) == (64, 8)
     assert Chunk(64, 8).for_work(2**30) == (4, 4)
     assert Chunk(64, 8).for_work(10**15) == (1, 1)
+
+
+@pytest.mark.parametrize(("backend", "width"), [("cpu", 1), ("gpu", 6)])
+def test_members_of_nested_batches_run_as_many_at_once_as_the_back_end_likes(backend, width):
+    def member(a, b):
+        return solve_apart(lambda: (batch_max(a), a * b))
+
+    grid = jax.vmap(jax.vmap(member, (0, None)), (None, 0))
+    with using(backend):
+        largest, products = jax.jit(grid)(jnp.arange(3), jnp.array([10, 20]))
+    assert products.tolist() == [[0, 10, 20], [0, 20, 40]]
+    assert largest.tolist() == 2 * [[0, 1, 2] if width == 1 else [2, 2, 2]]
+
+
+def test_a_batch_of_large_problems_is_solved_in_groups_of_bounded_memory():
+    def member(a, b):
+        return solve_apart(lambda: jnp.linalg.norm(jnp.sort(a * b * jnp.ones(2**26)), ord=1))
+
+    grid = jax.vmap(jax.vmap(member, (0, None)), (None, 0))
+    with using("gpu"):
+        program = jax.jit(grid).lower(np.ones(5, np.float32), np.ones(40, np.float32)).as_text()
+    batches = re.findall(r"tensor<([\dx]*)67108864xf32>", program)
+    assert max(np.prod(np.array(b.split("x")[:-1], int)) for b in batches) == 5  # Of 8 that fit.
+
+
+def test_groups_that_do_not_divide_a_batch_cover_it(monkeypatch):
+    monkeypatch.setattr("kernax._backend.loops.at_once", lambda size, _: min(size, 3))
+    with using("gpu"):
+        squares = jax.vmap(lambda a: solve_apart(lambda: a * a))(jnp.arange(7))
+    assert squares.tolist() == [0, 1, 4, 9, 16, 25, 36]

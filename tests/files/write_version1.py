@@ -209,6 +209,7 @@ NEVER_SAVED = {
     "svm.Formulation",
     "svm.Labelled",
     "svm.Limits",
+    "svm.Problem",
 }
 
 

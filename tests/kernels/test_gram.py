@@ -10,6 +10,7 @@ from sklearn.preprocessing import KernelCenterer
 
 import kernax as kx
 from kernax import kernels as k
+from kernax.kernels import _stationary
 from tests.kernels.cases import Cauchy
 
 M, N = 1100, 2300  # Several tiles each way, and no multiple of one.
@@ -157,6 +158,36 @@ def test_is_psd():
     assert not jax.jit(kx.is_psd)(np.full((2, 2), np.nan, np.float32))
 
 
-def test_a_large_gram_matrix_is_exactly_symmetric():
-    matrix = np.asarray(kx.gram(k.Gaussian(), sample(12)[0]))
+def lopsided(monkeypatch):
+    """Make a distance depend on which of its points is the row, as a product's rounding may."""
+    exact = _stationary.squared_distances
+
+    def rounded(a, b, scale):
+        return exact(a, b, scale) * (1 + 1e-6 * (a.norms[:, None] > b.norms[None]))
+
+    monkeypatch.setattr(_stationary, "squared_distances", rounded)
+
+
+@pytest.mark.parametrize("n", [41, 2071])  # No other test traces these, of one tile and of several.
+def test_a_gram_matrix_is_symmetric_however_its_products_round(n, monkeypatch):
+    lopsided(monkeypatch)
+    x = np.random.default_rng(0).normal(size=(n, 12)).astype(np.float32)
+    matrix, apart = np.asarray(kx.gram(k.Gaussian(3.0), x)), kx.gram(k.Gaussian(3.0), x, x.copy())
+    assert np.any(apart != apart.T)
     np.testing.assert_array_equal(matrix, matrix.T)
+    assert_allclose(matrix, np.exp(-cdist(x, x, "sqeuclidean") / 18), atol=2e-6)
+
+
+def test_the_gradient_of_a_mirrored_matrix():
+    x = np.random.default_rng(0).normal(size=(1100, 6)).astype(np.float32)
+    weights, squared = np.float32(np.random.default_rng(1).random((1100, 1100))), cdist(x, x) ** 2
+    slope = jax.grad(lambda s: (weights * kx.gram(k.Gaussian(s), x)).sum())(2.0)
+    assert_allclose(slope, np.sum(weights * np.exp(-squared / 8) * squared / 8), rtol=1e-4)
+
+
+def test_a_users_asymmetric_formula_is_not_hidden():
+    class Skewed(k.Kernel):
+        def __call__(self, a, b):
+            return a * b + a
+
+    assert kx.gram(2 * Skewed(), [1.0, 2.0]).tolist() == [[4, 6], [8, 12]]

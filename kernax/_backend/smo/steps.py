@@ -82,7 +82,7 @@ def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:
         i, values, _ = choose(gains, lambda *entries: entries, gains, diagonal, beta, ceilings)
         return i, gram.row(i), *values
 
-    def per_row(*of_groups: jax.Array) -> jax.Array:
+    def per_row(*of_groups: Any) -> Any:
         return of_groups[0] if problem.first is None else jnp.where(problem.first, *of_groups)
 
     i, row, top, size, beta_i, ceiling = map(per_row, *map(leader, problem.groups()))
