@@ -8,6 +8,8 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
+from kernax._backend.cpu.lanes import from_lanes, over_runs, to_lanes
+from kernax._backend.cpu.runs import map_runs, per_run_bytes
 from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced, on_host
 from kernax._core.checks import Checks, as_flag, require_scalar, require_type
 from kernax._core.mesh import takes_mesh
@@ -15,9 +17,7 @@ from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.bandits._blocks import map_runs, per_run_bytes
 from kernax.bandits._interface import Environment, Policy
-from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
 from kernax.bandits._round import Keys, Players, Stream, choose, play, seat
 from kernax.bandits._setup import LAST_STEP, EnvironmentLike, facing, raise_if_invalid, set_up
 from kernax.bandits._sums import Sum

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.cpu.rewrites import SMALL
 from kernax._core.arrays import PyTree
-from kernax.bandits._rewrites import SMALL
 
 _SHORT = 48
 

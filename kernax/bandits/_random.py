@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._backend.cpu.folds import argmax_by_rank
 from kernax._core.arrays import ArrayLike, as_array, as_key, float_dtype, is_traced
-from kernax.bandits._folds import argmax_by_rank
 
 _GOLDEN = 0x9E3779B9
 _TIE_SALT = 255

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.cpu.runs import map_runs, per_run_bytes
 from kernax._core.arrays import ArrayLike, PyTree, as_array, as_key, as_size, is_traced, on_host
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
 from kernax._core.mesh import takes_mesh
 from kernax._core.progress import close_progress
 from kernax._core.status import Status, make_info, nan_unless
-from kernax.bandits._blocks import map_runs, per_run_bytes
 from kernax.bandits._interface import Policy
 from kernax.bandits._results import History, Simulation
 from kernax.bandits._setup import LAST_STEP, EnvironmentLike, raise_if_invalid, set_up

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._backend.cpu.lanes import from_lanes, over_runs, to_lanes
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
 from kernax._core.progress import show_progress
 from kernax.bandits._interface import Environment
-from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
 from kernax.bandits._ledger import PAGE, Ledger, enter, open_ledger
 from kernax.bandits._round import Keys, Players, play, seat
 from kernax.bandits._setup import facing

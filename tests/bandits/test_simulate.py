@@ -11,7 +11,7 @@ from scipy import stats
 
 import kernax as kx
 from kernax import bandits as b
-from kernax.bandits import _blocks
+from kernax._backend.cpu import runs as _blocks
 from tests.files.write_version1 import FOLDER, sweep
 
 KEY = jax.random.key(0)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from kernax.bandits._lanes import from_lanes, over_runs, to_lanes
-from kernax.bandits._routine import try_as_routine
+from kernax._backend.cpu.inline import try_as_routine
+from kernax._backend.cpu.lanes import from_lanes, over_runs, to_lanes
 
 
 def indexing(x, i):

@@ -16,8 +16,8 @@ from jax import lax
 from jax.extend.core import Literal
 
 from kernax._backend.choice import backend
+from kernax._backend.cpu.rewrites import SMALL, is_small, rewrite
 from kernax._core.arrays import PyTree
-from kernax.bandits._rewrites import SMALL, is_small, rewrite
 
 ELEMENTWISE = frozenset(
     """abs add and ceil clamp convert_element_type cos div eq erf erf_inv exp exp2 expm1 floor ge gt

@@ -8,6 +8,7 @@ Salmon, Moraes, Dror and Shaw (2011), Parallel random numbers: as easy as 1, 2, 
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,9 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax.bandits._random import as_threefry
-
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_wrap = partial(jax.random.wrap_key_data, impl="threefry2x32")
 
 
 def _encrypt(key: jax.Array, counter: Any) -> tuple[jax.Array, jax.Array]:
@@ -35,7 +35,7 @@ def _encrypt(key: jax.Array, counter: Any) -> tuple[jax.Array, jax.Array]:
 
 
 def _as_keys(left: jax.Array, right: jax.Array) -> jax.Array:
-    return as_threefry(jnp.stack(lax.optimization_barrier((left, right)), axis=-1))
+    return _wrap(jnp.stack(lax.optimization_barrier((left, right)), axis=-1))
 
 
 def unrolled(eqn: Any) -> Callable[..., jax.Array] | None:
@@ -46,7 +46,7 @@ def unrolled(eqn: Any) -> Callable[..., jax.Array] | None:
         or eqn.params.get("bit_width", 32) != 32
     ):
         return None
-    threefry = jax.eval_shape(as_threefry, np.zeros(2, np.uint32))
+    threefry = jax.eval_shape(_wrap, np.zeros(2, np.uint32))
     counts_plainly = getattr(jax.config, "jax_threefry_partitionable", True)
     if (key.shape, key.dtype) != ((), threefry.dtype) or not counts_plainly:
         return None

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._backend.cpu.folds import Terms, argmax_by_rank, fold, highest, lowest
+from kernax._backend.cpu.threefry import unrolled
 from kernax._core.select import at
-from kernax.bandits._folds import Terms, argmax_by_rank, fold, highest, lowest
-from kernax.bandits._threefry import unrolled
 
 Rewrite = Callable[..., jax.Array] | None
 

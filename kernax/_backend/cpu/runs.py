@@ -12,11 +12,11 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend.choice import backend
+from kernax._backend.cpu.inline import try_as_routine
 from kernax._core.arrays import PyTree, any_traced, float_dtype, is_tracing
 from kernax._core.blocks import n_blocks
 from kernax._core.compile import exact_products
 from kernax._core.mesh import map_shards
-from kernax.bandits._routine import try_as_routine
 
 # Measured with UCB1: blocks wider than 512 runs gain nothing, and LLVM unrolls a loop over 32 runs
 # instead of vectorising it, so that 48 take half the time.
