@@ -32,6 +32,15 @@ class SVM(NamedTuple):
     steps: Chunk
 
 
+class Rollouts(NamedTuple):
+    """For stepping many independent runs, as the bandits do."""
+
+    block_bytes: int  # of the states that are stepped side by side
+    chunk: Chunk  # between tests, where the length is not static. Its unrolling divides a page
+    search: Chunk  # of one that ends when all runs have stopped, and wastes the rest of a chunk
+    halvings: Chunk  # of a binomial draw, which takes log₂(count) of them
+
+
 class Sizes(NamedTuple):
     tile: tuple[int, int]  # the rows and columns of pairwise values to hold at once
     narrow: int  # the columns of a tile, where only a few may be needed
@@ -40,6 +49,7 @@ class Sizes(NamedTuple):
     svm: SVM
     cg_steps: Chunk  # of conjugate gradients, and other steps of about one product
     eigen_steps: Chunk
+    rollouts: Rollouts
 
     @property
     def side_by_side(self) -> bool:
@@ -56,6 +66,7 @@ _CPU = Sizes(
     svm=SVM(whole=4096, part=2048, dense=2048, dense_if_long=256, grain=64, steps=Chunk()),
     cg_steps=Chunk(),
     eigen_steps=Chunk(),
+    rollouts=Rollouts(2**19, chunk=Chunk(1024), search=Chunk(), halvings=Chunk()),
 )
 
 # A launch costs the same for little work as for much, and the host waits at every test of a loop.
@@ -67,6 +78,7 @@ _GPU = Sizes(
     svm=SVM(whole=4096, part=1024, dense=4096, dense_if_long=4096, grain=1, steps=Chunk(64, 8)),
     cg_steps=Chunk(8),
     eigen_steps=Chunk(2),
+    rollouts=Rollouts(2**30, chunk=Chunk(1024, 16), search=Chunk(256, 4), halvings=Chunk(8, 8)),
 )
 
 # A TPU tests a loop's condition on the device, so a chunk would only waste steps.
@@ -75,6 +87,7 @@ _TPU = _GPU._replace(
     svm=_GPU.svm._replace(steps=Chunk()),
     cg_steps=Chunk(),
     eigen_steps=Chunk(),
+    rollouts=Rollouts(2**30, chunk=Chunk(1024, 4), search=Chunk(), halvings=Chunk()),
 )
 
 

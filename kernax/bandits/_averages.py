@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arms import add_at
+from kernax._backend.sums import Sum
 from kernax._core.arrays import PyTree
 from kernax.bandits._builtin import Builtin, if_valid
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import random_argmax
-from kernax.bandits._sums import Sum, add_at
 
 
 class Averages(NamedTuple):

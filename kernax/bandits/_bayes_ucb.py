@@ -8,8 +8,8 @@ is a logit less that of the mean p = a / (a + b).
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, float_dtype
 from kernax._core.record import positive
 from kernax.bandits._families import excess, solve_bernoulli
@@ -49,14 +49,14 @@ def _offset(a: jax.Array, b: jax.Array, fall: jax.Array) -> jax.Array:
 def upper_tail(a: jax.Array, b: jax.Array, offset: jax.Array) -> tuple[jax.Array, ...]:
     """The log of the mass above `offset` ≥ 0, the hazard there, and the log-density's descent."""
     fall, slope = _fall(a, b, offset)
-    length = lax.optimization_barrier(_offset(a, b, fall + _NEGLIGIBLE) - offset)
+    length = computed_once(_offset(a, b, fall + _NEGLIGIBLE) - offset)
     # Gauss's rule in the square root of the distance, which puts the nodes where the mass is.
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     nodes = (nodes.reshape(-1, *(1,) * offset.ndim) + 1) / 2
     falls, _ = _fall(
         a[None], b[None], offset[None] + (nodes**2).astype(float_dtype()) * length[None]
     )
-    heights = lax.optimization_barrier(jnp.exp(fall[None] - falls))
+    heights = computed_once(jnp.exp(fall[None] - falls))
     mass = length * jnp.sum(weights.reshape(nodes.shape) * nodes * heights, axis=0)
     peak = _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
     peak += jnp.log(a / (a + b) * b / (2 * np.pi)) / 2

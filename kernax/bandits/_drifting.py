@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arms import add_at
+from kernax._backend.sums import Sum
 from kernax._core.arrays import ArrayLike, PyTree, as_size
 from kernax._core.checks import Checks
 from kernax._core.record import positive, static
@@ -19,7 +21,6 @@ from kernax.bandits._checks import within_open_unit
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._queue import Queue
 from kernax.bandits._random import random_argmax
-from kernax.bandits._sums import Sum, add_at
 
 
 class _Window(NamedTuple):

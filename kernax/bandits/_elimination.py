@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree
+from kernax._backend.sums import Sum
+from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.record import Record, data, static
 from kernax.bandits._averages import Averages
 from kernax.bandits._builtin import Builtin, if_valid, supported
@@ -15,7 +16,6 @@ from kernax.bandits._interface import Environment, Feedback, Problem
 from kernax.bandits._random import bits, random_argmax
 from kernax.bandits._round import choose
 from kernax.bandits._stochastic import is_stochastic
-from kernax.bandits._sums import Sum
 
 _ORDER_SALT = 8
 
@@ -116,12 +116,15 @@ class InRounds(Identifier, Builtin):
         over = jnp.all(~state.active | (current.pulls >= state.quota)) & ~self.stopped(state)
         return choose(over, self._end_round(state, current.means), state)
 
-    def _leap(self, key: jax.Array, state: Rounds, environment: Environment) -> Any:
-        if not is_stochastic(environment):
-            return None
-        means = environment._draw_averages(key, jnp.where(state.active, state.quota, 1))
-        if means is None:
-            return None
+    def _leaps(self, environment: Environment) -> bool:
+        return is_stochastic(environment) and hasattr(environment, "_draw_averages")
+
+    def _round_counts(self, state: Rounds) -> ArrayLike:
+        """The pulls of each arm in the coming round, or 1 if it has been dropped."""
+        return jnp.where(state.active, state.quota, 1)
+
+    def _leap(self, key: jax.Array, state: Rounds, environment: Any) -> tuple[Rounds, jax.Array]:
+        means = environment._draw_averages(key, self._round_counts(state))
         pulls = state.quota * state.active.sum()
         return self._end_round(self._shuffle(key, state), means), pulls
 

@@ -8,8 +8,9 @@ from dataclasses import field
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from kernax._core.arrays import ArrayLike
+from kernax._core.arrays import ArrayLike, float_dtype
 from kernax._core.checks import Checks
 from kernax._core.record import positive
 from kernax.bandits._checks import within_open_unit
@@ -91,6 +92,9 @@ class SuccessiveElimination(_Confident):
 
     def _quota(self, state: Rounds) -> jax.Array:
         return jnp.ones(())
+
+    def _round_counts(self, state: Rounds) -> ArrayLike:
+        return np.ones(len(state.active), float_dtype())  # Known, so their draw needs no loop.
 
     def _survivors(self, state: Rounds) -> jax.Array:
         rounds = state.number.astype(float)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.record import positive
@@ -45,7 +46,7 @@ class EpsilonGreedy(Averaging):
     def select(
         self, key: jax.Array, state: Averages, context: PyTree
     ) -> tuple[jax.Array, Averages]:
-        margin = jax.lax.optimization_barrier(_scheduled(self.epsilon, state) - uniform(key))
+        margin = computed_once(_scheduled(self.epsilon, state) - uniform(key))
         scores = jnp.where(margin > 0, jnp.inf, state.means)
         return jnp.where(jnp.isnan(margin), -1, state.best(key, scores)), state
 
@@ -67,7 +68,7 @@ class Softmax(Averaging):
     def select(
         self, key: jax.Array, state: Averages, context: PyTree
     ) -> tuple[jax.Array, Averages]:
-        means = jax.lax.optimization_barrier(state.means)
+        means = computed_once(state.means)
         weights = jnp.exp((means - means.max()) / _scheduled(self.temperature, state))
         untried = state.pulls == 0
         weights = jnp.where(untried.any(), untried, weights)

@@ -8,8 +8,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
-from kernax._backend.cpu.lanes import from_lanes, over_runs, to_lanes
-from kernax._backend.cpu.runs import map_runs, per_run_bytes
+from kernax._backend.rollouts import rollout_until
+from kernax._backend.runs import map_runs, per_run_bytes
+from kernax._backend.sums import Sum
 from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced, on_host
 from kernax._core.checks import Checks, as_flag, require_scalar, require_type
 from kernax._core.mesh import takes_mesh
@@ -20,7 +21,6 @@ from kernax._core.warn import ConvergenceWarning, warn
 from kernax.bandits._interface import Environment, Policy
 from kernax.bandits._round import Keys, Players, Stream, choose, play, seat
 from kernax.bandits._setup import LAST_STEP, EnvironmentLike, facing, raise_if_invalid, set_up
-from kernax.bandits._sums import Sum
 
 _DEFAULT_LIMIT = 1e7
 _STEPS = 1000  # A guess at the length of a run, which decides how many cores are worth waking.
@@ -59,11 +59,13 @@ class Identifier(Policy):
     def _check_arms(self, checks: Checks, n_arms: int) -> None:
         """State the requirements that depend on the number of arms."""
 
-    def _leap(
-        self, key: jax.Array, state: PyTree, environment: Environment
-    ) -> tuple[PyTree, jax.Array] | None:
-        """The state after many pulls at once, and their number, if both sides allow that."""
-        return None
+    def _leaps(self, environment: Environment) -> bool:
+        """Whether both sides allow many pulls at once."""
+        return False
+
+    def _leap(self, key: jax.Array, state: PyTree, environment: Any) -> tuple[PyTree, jax.Array]:
+        """The state after many pulls at once, and their number."""
+        raise NotImplementedError
 
 
 class Identification(Record):
@@ -163,13 +165,13 @@ def _begin(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
 
 def _advance(shared: _Shared, keys: Keys, search: _Search, instance: Environment | None) -> _Search:
     method, (environment, problem) = shared.method, facing(shared.environment, instance, None)
-    leap = method._leap(keys(Stream.REWARD), search.players.policy, environment)
-    if leap is None:
+    if not method._leaps(environment):
         players, last = play(method, environment, problem, keys, search.players)
         sound = jnp.isfinite(jnp.where(last.arrived, last.feedback.reward, 0))
         sound &= (last.arm >= 0) & (last.arm < problem.n_arms)
         pulls, spent = search.pulls.add(last.played * 1.0), ~jnp.asarray(last.played)
     else:
+        leap = method._leap(keys(Stream.REWARD), search.players.policy, environment)
         players, pulls = search.players._replace(policy=leap[0]), search.pulls.add(leap[1])
         sound, spent = jnp.isfinite(leap[1]), jnp.array(False)
     stopped = spent | method.stopped(players.policy)
@@ -180,32 +182,33 @@ def _advance(shared: _Shared, keys: Keys, search: _Search, instance: Environment
 
 
 def _identify_block(progress: bool, shared: _Shared, block: PyTree, _place: jax.Array) -> PyTree:
-    width, fixed = len(block[0]), to_lanes(block)
-
-    def one_step(loop: tuple[jax.Array, _Search]) -> tuple[jax.Array, _Search]:
-        step, search = loop
-
-        def one_run(search: _Search, words: jax.Array, instance: Environment | None) -> _Search:
-            return _advance(shared, Keys(shared.experiment, words, step), search, instance)
-
-        search = over_runs(one_run, width, step, search, *fixed)
-        if progress:
-            most = search.pulls.value.max()
-            lax.cond(step % 1024 == 0, lambda: show_progress("identify", most), lambda: None)
-        return step + 1, search
+    def step(time: jax.Array, search: _Search, own: PyTree) -> _Search:
+        words, instance = own
+        return _advance(shared, Keys(shared.experiment, words, time), search, instance)
 
     def conclude(state: PyTree, words: jax.Array) -> jax.Array:
         arm = shared.method.recommend(Keys(shared.experiment, words, 0)(Stream.ANSWER), state)
         return jnp.asarray(arm, np.int32)
 
-    start = jnp.int32(0), to_lanes(_begin(progress, shared, block))
-    _, search = lax.while_loop(lambda s: s[1].live.any() & (s[0] < LAST_STEP), one_step, start)
-    search = from_lanes(search, width)
-    arms = jax.vmap(conclude)(search.players.policy, block[0])
     first = jax.tree.map(lambda leaf: leaf[0], block[1])
-    n_arms = facing(shared.environment, first, None)[1].n_arms
-    sound = search.sound & (arms >= 0) & (arms < n_arms)
+    environment, problem = facing(shared.environment, first, None)
+    search = rollout_until(
+        lambda search: ~search.live,
+        step,
+        _begin(progress, shared, block),
+        block,
+        limit=LAST_STEP,
+        brief=shared.method._always_stops and shared.method._leaps(environment),
+        report=_show if progress else None,
+    )
+    arms = jax.vmap(conclude)(search.players.policy, block[0])
+    sound = search.sound & (arms >= 0) & (arms < problem.n_arms)
     return arms, search.pulls.value, search.stopped, sound
+
+
+def _show(time: jax.Array, search: _Search) -> None:
+    most = search.pulls.value.max()
+    lax.cond(time % 1024 == 0, lambda: show_progress("identify", most), lambda: None)
 
 
 @jax.jit

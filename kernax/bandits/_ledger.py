@@ -6,44 +6,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arms import add_at
+from kernax._backend.sums import Sum, Total
 from kernax.bandits._interface import Problem
 from kernax.bandits._round import Round
-from kernax.bandits._sums import Sum, add_at
-
-PAGE = 256
-"""Steps are summed plainly within a page, and the pages with compensation."""
 
 
 class Ledger(NamedTuple):
     pulls: jax.Array  # (n_arms,)
-    page: dict[str, jax.Array]  # Each figure's sum over the current page,
-    earlier: dict[str, Sum]  # and over the pages before it.
     leaders: Sum | None  # (switches + 1, arms or experts): see `_advance_leaders`.
 
-    @property
-    def totals(self) -> dict[str, jax.Array]:
-        return {name: self.earlier[name].add(part).value for name, part in self.page.items()}
 
-    def turn_page(self, now: jax.Array) -> "Ledger":
-        earlier = {n: self.earlier[n].add(jnp.where(now, part, 0)) for n, part in self.page.items()}
-        page = {name: jnp.where(now, 0, part) for name, part in self.page.items()}
-        return self._replace(page=page, earlier=earlier)
-
-
-def open_ledger(problem: Problem, *, discounted: bool) -> Ledger:
+def open_ledger(problem: Problem, *, discounted: bool) -> tuple[Ledger, dict[str, Total]]:
+    """The ledger before the first round, and the totals of the figures that `enter` gives."""
     names = ["regret", "reward"]
     names += ["discounted_reward"] * discounted + ["cost"] * (problem.budget is not None)
     hindsight = problem.switches is not None
     rivals = len(problem.context) if problem.context_kind == "advice" else problem.n_arms
-    return Ledger(
-        pulls=jnp.zeros(problem.n_arms, np.int32),
-        page={name: jnp.zeros(()) for name in names},
-        earlier={name: Sum.zeros() for name in names},
-        leaders=Sum.zeros(((problem.switches or 0) + 1, rivals)) if hindsight else None,
-    )
+    leaders = Sum.zeros(((problem.switches or 0) + 1, rivals)) if hindsight else None
+    totals = {name: Total(jnp.zeros(()), Sum.zeros()) for name in names}
+    return Ledger(jnp.zeros(problem.n_arms, np.int32), leaders), totals
 
 
-def enter(ledger: Ledger, problem: Problem, last: Round, means: jax.Array, weight: Any) -> Ledger:
+def enter(
+    ledger: Ledger, problem: Problem, last: Round, means: jax.Array, weight: Any
+) -> tuple[Ledger, dict[str, jax.Array]]:
     """Account for one round, in which the arms had these `means` and the discount this `weight`."""
     if jnp.shape(means) != (problem.n_arms,):
         raise ValueError(
@@ -67,12 +54,9 @@ def enter(ledger: Ledger, problem: Problem, last: Round, means: jax.Array, weigh
     if weight is not None:
         figures["discounted_reward"] = weight * figures["reward"]
     # A NaN regret is kept even when the pull was not affordable, so that it is reported.
-    page = {
-        name: ledger.page[name] + jnp.where(last.played | jnp.isnan(figure), figure, 0)
-        for name, figure in figures.items()
-    }
+    figures = {name: jnp.where(last.played | jnp.isnan(f), f, 0) for name, f in figures.items()}
     pulls = add_at(ledger.pulls, arm, jnp.asarray(last.played, np.int32))
-    return Ledger(pulls, page, ledger.earlier, leaders)
+    return Ledger(pulls, leaders), figures
 
 
 def _advance_leaders(leaders: Sum, rewards: jax.Array) -> tuple[Sum, jax.Array]:

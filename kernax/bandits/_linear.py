@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.sums import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.compile import exact_products
@@ -14,7 +15,6 @@ from kernax._core.record import positive
 from kernax.bandits._builtin import Builtin, if_valid
 from kernax.bandits._interface import Feedback, Policy, Problem, context_of
 from kernax.bandits._random import normal, random_argmax
-from kernax.bandits._sums import Sum, is_short
 
 
 def is_per_arm(policy: Policy, problem: Problem) -> bool:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.cpu.rewrites import SMALL
 from kernax._core.arrays import PyTree
 
-_SHORT = 48
+# A CPU rewrites all of an array of up to 512 elements to change one, so a ring is either short or
+# longer than that. Paused sweeps hold these sizes.
+_SHORT, _LONG = 48, 513
 
 
 class Queue(NamedTuple):
@@ -20,8 +21,7 @@ class Queue(NamedTuple):
 
     @classmethod
     def of_zeros(cls, length: int, entry: PyTree) -> "Queue":
-        # Writing to an array in the vector lanes rewrites all of it, so a long one is kept out.
-        size = max(1, length) if length <= _SHORT else max(length, SMALL + 1)
+        size = max(1, length) if length <= _SHORT else max(length, _LONG)
         zero = jax.tree.map(jnp.zeros_like, entry)
         slots = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), zero)
         return cls(slots, jnp.int32(0), zero)

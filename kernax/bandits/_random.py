@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._backend.cpu.folds import argmax_by_rank
+from kernax._backend.arms import argmax_by_rank, computed_once
 from kernax._core.arrays import ArrayLike, as_array, as_key, float_dtype, is_traced
 
 _GOLDEN = 0x9E3779B9
@@ -91,17 +91,13 @@ def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
         raise ValueError(f"values must have shape (n,) with n > 0, but has shape {values.shape}.")
     values = values.astype(np.int32) if values.dtype == bool else values
     labels = np.arange(len(values), dtype=np.int32)
-    values, word = lax.optimization_barrier((values, bits(key, salt=_TIE_SALT) | 1))
+    values, word = computed_once((values, bits(key, salt=_TIE_SALT) | 1))
     # The multiples of one random word by fixed, unrelated odd numbers are as good as a hash each.
     ranks = (word * (_mix(labels.astype(np.uint32) + np.uint32(_GOLDEN)) | 1)).astype(np.int32)
-    if not jnp.issubdtype(values.dtype, jnp.floating):
-        return argmax_by_rank(values, ranks, jnp.asarray(labels))
-    nan = jnp.isnan(values)
-    return argmax_by_rank(
-        jnp.where(nan, jnp.inf, values),
-        jnp.where(nan, np.iinfo(np.int32).max, ranks & -2 | 2),
-        jnp.where(nan, -1, labels),
-    )
+    if jnp.issubdtype(values.dtype, jnp.floating):
+        ranks = ranks & -2 | 2  # Paused sweeps go on with these ranks.
+    largest, label = argmax_by_rank(values, ranks, jnp.asarray(labels))
+    return jnp.where(jnp.isnan(largest), -1, label)
 
 
 def invert_weights(weights: jax.Array, level: jax.Array) -> jax.Array:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
+from kernax._backend.arms import computed_once
+from kernax._backend.sums import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax.bandits._builtin import Builtin, require_one_pull, supported
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import draw
-from kernax.bandits._sums import Sum, is_short
 
 
 class Weights(NamedTuple):
@@ -26,7 +26,7 @@ class Weights(NamedTuple):
 
     def add(self, change: jax.Array) -> "Weights":
         """Add to the logits, and keep the largest at 0, where they are most precise."""
-        logits = lax.optimization_barrier(self.logits.add(change))
+        logits = computed_once(self.logits.add(change))
         top = logits.value.max()
         weights = jnp.exp(logits.value - top)
         return Weights(weights / weights.sum(), logits.add(-top), self.rate)

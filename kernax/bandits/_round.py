@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from kernax._backend.arms import computed_once
+from kernax._backend.sums import Sum
 from kernax._core.arrays import PyTree
 from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback
 from kernax.bandits._random import as_threefry, derive
-from kernax.bandits._sums import Sum
 
 
 class Stream(enum.IntEnum):
@@ -72,9 +72,7 @@ def seat(policy: Policy, environment: Environment, problem: Problem, keys: Keys)
 def play(
     policy: Policy, environment: Environment, problem: Problem, keys: Keys, players: Players
 ) -> tuple[Players, Round]:
-    # The barriers keep XLA from computing each of these again for every arm.
-    context = environment.observe(keys(Stream.CONTEXT), players.environment)
-    context = lax.optimization_barrier(context)
+    context = computed_once(environment.observe(keys(Stream.CONTEXT), players.environment))
     arm, chosen = _pair(
         policy, "select", policy.select(keys(Stream.POLICY), players.policy, context)
     )
@@ -83,11 +81,11 @@ def play(
             f"{type(policy).__name__}.select must return one integer arm, but returned "
             f"{jnp.result_type(arm)} of shape {jnp.shape(arm)}."
         )
-    arm = lax.optimization_barrier(jnp.asarray(arm, np.int32))
+    arm = computed_once(jnp.asarray(arm, np.int32))
     stepped = environment.step(keys(Stream.REWARD), players.environment, context, arm)
     outcome, moved = _pair(environment, "step", stepped)
     feedback = as_feedback(outcome, arm, context)
-    feedback = feedback.replace(reward=lax.optimization_barrier(feedback.reward))
+    feedback = feedback.replace(reward=computed_once(feedback.reward))
 
     learnt = _same_form(policy, players.policy, policy.update(chosen, feedback))
     if feedback.valid is not None:

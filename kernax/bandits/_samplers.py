@@ -12,6 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._backend.arms import computed_once, zeros_unless
+from kernax._backend.loops import repeat_until
+from kernax._backend.sizes import sizes
 from kernax._core.arrays import ArrayLike, float_dtype
 from kernax.bandits._random import fold_in, normal, uniform
 
@@ -61,7 +64,7 @@ def logit_beta(
 ) -> jax.Array:
     """The logit of a Beta(alpha, beta) draw. `small` says whether a parameter may be below 1."""
     raised = [jnp.where(shape < 1, shape + 1, shape) for shape in (alpha, beta)]
-    z = lax.optimization_barrier([normal(key, index, salt) for salt in (0, 1)])
+    z = computed_once([normal(key, index, salt) for salt in (0, 1)])
     logit = jnp.log(raised[0] / raised[1])
     logit += log_gamma_quantile(raised[0], z[0]) - log_gamma_quantile(raised[1], z[1])
 
@@ -70,12 +73,10 @@ def logit_beta(
 
     if small is False:
         return logit
-    return logit + lax.cond(
-        small, lambda: lower(alpha, 2) - lower(beta, 3), lambda: jnp.zeros_like(logit)
-    )
+    return logit + zeros_unless(small, lambda: lower(alpha, 2) - lower(beta, 3))
 
 
-def binomial(key: jax.Array, count: jax.Array, p: jax.Array, index: ArrayLike = 0) -> jax.Array:
+def binomial(key: jax.Array, count: ArrayLike, p: jax.Array, index: ArrayLike = 0) -> jax.Array:
     """The number of `count` uniforms that lie below `p`, as a float, in log₂(count) rounds.
 
     The median of the uniforms is a beta draw, and settles half of them (Devroye 1986, X.4).
@@ -94,11 +95,14 @@ def binomial(key: jax.Array, count: jax.Array, p: jax.Array, index: ArrayLike = 
             successes + jnp.where(below & (left > 0), rank, 0),
         )
 
-    def unsettled(carry: Any) -> jax.Array:
-        return jnp.any((carry[1] > 0) & (carry[1] < jnp.inf))
+    def settled(carry: Any) -> jax.Array:
+        return ~jnp.any((carry[1] > 0) & (carry[1] < jnp.inf))
 
-    count, p, _ = (a.astype(float_dtype()) for a in jnp.broadcast_arrays(count, p, index))
-    return lax.while_loop(unsettled, halve, (jnp.int32(0), count, p, 0 * count * p))[-1]
+    left, p, _ = (a.astype(float_dtype()) for a in jnp.broadcast_arrays(count, p, index))
+    start = jnp.int32(0), left, p, 0 * left * p
+    if isinstance(count, np.ndarray):
+        return lax.fori_loop(0, int(count.max()).bit_length(), lambda _, c: halve(c), start)[-1]
+    return repeat_until(settled, halve, start, sizes().rollouts.halvings)[-1]
 
 
 def poisson(key: jax.Array, mean: jax.Array, index: ArrayLike = 0) -> jax.Array:

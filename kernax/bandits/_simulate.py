@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._backend.cpu.runs import map_runs, per_run_bytes
+from kernax._backend.runs import map_runs, per_run_bytes
 from kernax._core.arrays import ArrayLike, PyTree, as_array, as_key, as_size, is_traced, on_host
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type

@@ -18,7 +18,8 @@ from kernax.bandits._interface import Environment, Feedback, Problem
 class Stochastic(Environment):
     """Arms from one family, told apart by their `means`, `(n_arms,)`.
 
-    Every arm has a draw of its own at every step, so the feedback reveals all of the rewards.
+    Every arm has a draw of its own at every step, so the feedback reveals all of the rewards. A
+    family defines `_draw_averages` if it can draw the average of `counts` ≥ 1 rewards at once.
     """
 
     means: ArrayLike
@@ -51,10 +52,6 @@ class Stochastic(Environment):
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         """A reward for each element of `arm`, which has this `mean`."""
         raise NotImplementedError
-
-    def _draw_averages(self, key: jax.Array, counts: jax.Array) -> jax.Array | None:
-        """The average of `counts` ≥ 1 rewards of each arm in one draw, if the family allows it."""
-        return None
 
     def _divergence(self, mean: jax.Array) -> jax.Array:
         """The divergence of each arm from what it would be with this `mean`."""

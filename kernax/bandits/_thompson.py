@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.record import positive
@@ -64,7 +65,7 @@ class BetaPosterior(Builtin):
     @if_valid
     def update(self, state: Trials, feedback: Feedback) -> Trials:
         reward = supported("bounded", feedback.reward)
-        coin = jax.lax.optimization_barrier(jnp.where(jnp.isnan(reward), jnp.nan, state.coin))
+        coin = computed_once(jnp.where(jnp.isnan(reward), jnp.nan, state.coin))
         played, won = jnp.arange(len(state.successes)) == feedback.arm, coin < reward
         return Trials(state.successes + (played & won), state.failures + (played & ~won), coin)
 

@@ -1,5 +1,6 @@
 """The loop of `simulate`: one block of runs, from checkpoint to checkpoint."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._backend.cpu.lanes import from_lanes, over_runs, to_lanes
+from kernax._backend.rollouts import Runs, Schedule, rollout
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
 from kernax._core.progress import show_progress
 from kernax.bandits._interface import Environment
-from kernax.bandits._ledger import PAGE, Ledger, enter, open_ledger
+from kernax.bandits._ledger import Ledger, enter, open_ledger
 from kernax.bandits._round import Keys, Players, play, seat
 from kernax.bandits._setup import facing
 
@@ -35,83 +36,72 @@ class Shared(NamedTuple):
     valid: Any
 
 
-class _Loop(NamedTuple):
-    step: jax.Array
-    state: tuple[Players, Ledger]
-    history: tuple[jax.Array, jax.Array] | None  # Arms and rewards, (horizon, width).
+def begin(options: Options, shared: Shared, block: PyTree) -> Runs:
+    """The runs before their first step, without a history."""
 
-
-def begin(options: Options, shared: Shared, block: PyTree) -> tuple[Players, Ledger]:
-    def one_run(words: jax.Array, instance: Environment | None) -> tuple[Players, Ledger]:
+    def one_run(words: jax.Array, instance: Environment | None) -> Runs:
         environment, problem = facing(shared.environment, instance, options.horizon)
         players = seat(shared.policy, environment, problem, Keys(shared.experiment, words, 0))
-        return players, open_ledger(problem, discounted=shared.discount is not None)
+        ledger, totals = open_ledger(problem, discounted=shared.discount is not None)
+        return Runs((players, ledger), totals)
 
     return jax.vmap(one_run)(*block[:2])
 
 
 def play_block(options: Options, shared: Shared, block: PyTree, place: jax.Array) -> PyTree:
     """Play a block of runs from `shared.start` to `shared.stop`."""
-    words, instances, saved = block
-    width, policy, horizon = len(words), shared.policy, options.horizon
-    stop = jnp.where(batch_any(shared.valid), shared.stop, 0)
-
-    state = begin(options, shared, block)
-    state = to_lanes(state if saved is None else _restore(state, saved))
-    fixed = to_lanes((words, instances))
-
-    def one_step(loop: _Loop) -> _Loop:
-        def one_run(state: Any, words: jax.Array, instance: Environment | None) -> Any:
-            (before, ledger), keys = state, Keys(shared.experiment, words, loop.step)
-            environment, problem = facing(shared.environment, instance, horizon)
-            after, last = play(policy, environment, problem, keys, before)
-            means = environment.expected_rewards(before.environment, last.context)
-            weight = None if shared.discount is None else shared.discount ** (1.0 * loop.step)
-            state = after, enter(ledger, problem, last, means, weight)
-            if not options.record:
-                return state, None
-            reward = jnp.where(last.played & last.arrived, last.feedback.reward, jnp.nan)
-            return state, (jnp.where(last.played, last.arm, -1), reward)
-
-        state, row = over_runs(one_run, width, loop.step, loop.state, *fixed)
-        history = jax.tree.map(
-            lambda rows, new: lax.dynamic_update_index_in_dim(rows, new.ravel(), loop.step, 0),
-            loop.history,
-            row,
+    (words, instances, saved), horizon = block, options.horizon
+    runs = begin(options, shared, block)
+    if saved is not None:
+        runs = _restore(runs, saved)
+    if options.record:
+        shape = len(words), horizon
+        runs = runs._replace(
+            history=(jnp.full(shape, -1, np.int32), jnp.full(shape, jnp.nan, float))
         )
-        return _Loop(loop.step + 1, state, history)
-
-    def to_checkpoint(loop: _Loop, time: jax.Array) -> tuple[_Loop, PyTree]:
-        end = jnp.minimum(time, stop)
-
-        def one_page(loop: _Loop) -> _Loop:
-            # Pages end at fixed steps, so the checkpoints do not change the order of the sums.
-            first, last = loop.step, jnp.minimum(end, (loop.step // PAGE + 1) * PAGE)
-            loop = lax.while_loop(lambda loop: loop.step < last, one_step, loop)
-            if options.progress:
-                _show(first, last, place, horizon)
-            players, ledger = loop.state
-            return loop._replace(state=(players, ledger.turn_page(last % PAGE == 0)))
-
-        loop = lax.while_loop(lambda loop: loop.step < end, one_page, loop)
-        return loop, jax.tree.map(jnp.ravel, loop.state[1].totals)
-
-    blank = jnp.full((horizon, width), -1, np.int32), jnp.full((horizon, width), jnp.nan, float)
-    loop = _Loop(jnp.asarray(shared.start), state, blank if options.record else None)
-    loop, curves = lax.scan(to_checkpoint, loop, shared.times)
-    state = from_lanes(loop.state, width)
-    curves, history = jax.tree.map(jnp.transpose, (curves, loop.history))
-    return curves, state[1].pulls, history, jax.tree.leaves(state) if options.pause else None
+    stop = jnp.where(batch_any(shared.valid), shared.stop, 0)
+    length = horizon if saved is None and not options.pause else None
+    runs, curves = rollout(
+        partial(_step, options, shared),
+        runs,
+        (words, instances),
+        Schedule(shared.start, stop, shared.times, length),
+        report=partial(_show, place, horizon) if options.progress else None,
+    )
+    return curves, runs.states[1].pulls, runs.history, _save(runs) if options.pause else None
 
 
-def _restore(fresh: PyTree, saved: list[jax.Array]) -> PyTree:
-    leaves, structure = jax.tree.flatten(fresh)
-    if [(a.shape, a.dtype) for a in leaves] != [(a.shape, a.dtype) for a in saved]:
+def _step(
+    options: Options, shared: Shared, time: jax.Array, state: tuple[Players, Ledger], own: PyTree
+) -> tuple[PyTree, dict[str, jax.Array], PyTree]:
+    (before, ledger), (words, instance) = state, own
+    environment, problem = facing(shared.environment, instance, options.horizon)
+    keys = Keys(shared.experiment, words, time)
+    after, last = play(shared.policy, environment, problem, keys, before)
+    means = environment.expected_rewards(before.environment, last.context)
+    weight = None if shared.discount is None else shared.discount ** (1.0 * time)
+    ledger, figures = enter(ledger, problem, last, means, weight)
+    reward = jnp.where(last.played & last.arrived, last.feedback.reward, jnp.nan)
+    row = jnp.where(last.played, last.arm, -1), reward
+    return (after, ledger), figures, row if options.record else None
+
+
+def _save(runs: Runs) -> list[Any]:
+    """The arrays of the states and totals, in the order in which files hold them."""
+    players, ledger = runs.states
+    pages, earlier = zip(*(runs.totals[name] for name in sorted(runs.totals)), strict=True)
+    return jax.tree.leaves((players, ledger.pulls, pages, earlier, ledger.leaders))
+
+
+def _restore(fresh: Runs, saved: list[jax.Array]) -> Runs:
+    if [(a.shape, a.dtype) for a in _save(fresh)] != [(a.shape, a.dtype) for a in saved]:
         raise ValueError("init was made with another kind of policy or environment.")
-    return jax.tree.unflatten(structure, saved)
+    structure = jax.tree.structure(fresh)
+    places = _save(jax.tree.unflatten(structure, range(len(saved))))
+    return jax.tree.unflatten(structure, [saved[i] for i in np.argsort(places)])
 
 
-def _show(first: jax.Array, last: jax.Array, place: jax.Array, horizon: int) -> None:
+def _show(place: jax.Array, horizon: int, first: jax.Array, last: jax.Array) -> None:
     """Report about a hundred times in each block, as the mean number of steps of the runs."""
     stride = max(1, horizon // 100)
     done = jnp.round((place[0] * float(horizon) + last) / place[1])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
+from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax.bandits._builtin import if_valid
@@ -30,13 +30,11 @@ def refine_ratios(sample: InFamily, means: jax.Array, best: jax.Array, x: jax.Ar
     too, which is right at the fixed point.
     """
     top, others = means[best], jnp.arange(len(means)) != best
-    middle = lax.optimization_barrier(means + (top - means) / (1 + x))
+    middle = computed_once(means + (top - means) / (1 + x))
     from_top, from_arm = sample.divergence(top, middle), sample.divergence(means, middle)
     resolved = (from_top > 0) & (from_arm > 0)
     h = jnp.where(resolved, (from_top / x + from_arm) * (1 + x), 1e-25)  # A tie takes every pull.
-    h, rho = lax.optimization_barrier(
-        (h, jnp.where(resolved, from_top / from_arm / x**2, 1) * others)
-    )
+    h, rho = computed_once((h, jnp.where(resolved, from_top / from_arm / x**2, 1) * others))
     # xₐ = 1 / (hₐ u - 1). The inverse root of Σ ρ x² is concave in u, so Newton's method rises.
     u = jnp.max(others * (1 + jnp.sqrt(rho)) / h)
     for _ in range(3):
@@ -74,7 +72,7 @@ class TrackAndStop(Identifier, Divergent):
         self, key: jax.Array, state: _Tracking, context: PyTree
     ) -> tuple[jax.Array, _Tracking]:
         arms = state.sample.arms
-        means = lax.optimization_barrier(arms.means)
+        means = computed_once(arms.means)
         # The means move little in one pull, so one step from the last answer keeps up with them.
         ratios = refine_ratios(state.sample, means, jnp.argmax(means), state.ratios)
         steps, pulls = arms.steps.astype(float), arms.pulls.astype(float)
@@ -89,7 +87,7 @@ class TrackAndStop(Identifier, Divergent):
 
     def stopped(self, state: _Tracking) -> jax.Array:
         sample, arms = state.sample, state.sample.arms
-        means, pulls = lax.optimization_barrier(arms.means), arms.counts
+        means, pulls = computed_once(arms.means), arms.counts
         best = jnp.argmax(means)
         top, top_pulls = means[best], pulls[best]
         middle = means + (top - means) * (top_pulls / (top_pulls + pulls))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
+from kernax._backend.arms import computed_once
+from kernax._backend.sums import Sum
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._randomized import Randomized
-from kernax.bandits._sums import Sum
 
 
 class _Losses(NamedTuple):
@@ -39,7 +39,7 @@ class TsallisINF(Randomized):
         estimate = (1 - self._reward(feedback)) / state.probabilities[feedback.arm]
         losses = state.losses.add_at(feedback.arm, estimate)
         losses = losses.add(-losses.value.min())
-        gaps = lax.optimization_barrier(losses.value / jnp.sqrt(state.steps.astype(float) + 2))
+        gaps = computed_once(losses.value / jnp.sqrt(state.steps.astype(float) + 2))
         # Σ (gap + x)⁻² = 1 at some x ≥ 1. Its inverse root is concave and almost linear in x, so
         # Newton's method rises to the root in a few steps.
         x = jnp.ones(())

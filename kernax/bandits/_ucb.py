@@ -10,6 +10,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.arms import computed_once
+from kernax._backend.sums import Sum
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks, require_choice
 from kernax._core.record import Record, data, positive, static
@@ -17,7 +19,6 @@ from kernax.bandits._averages import Averages, Averaging
 from kernax.bandits._builtin import Builtin, if_valid, supported
 from kernax.bandits._families import divergence, upper_limit
 from kernax.bandits._interface import FAMILIES, Feedback, Problem
-from kernax.bandits._sums import Sum
 
 
 class UCB1(Averaging):
@@ -176,7 +177,7 @@ class KLUCB(_Comparing):
     ) -> tuple[jax.Array, InFamily]:
         arms = state.arms
         level = arms.log_steps + self.c * jnp.log(jnp.maximum(arms.log_steps, 1))
-        radius = jax.lax.optimization_barrier(level) / arms.counts
+        radius = computed_once(level) / arms.counts
         return arms.best(key, upper_limit(state.family, arms.means, radius, state.scale)), state
 
 
@@ -197,6 +198,6 @@ class IMED(_Comparing):
         self, key: jax.Array, state: InFamily, context: PyTree
     ) -> tuple[jax.Array, InFamily]:
         arms = state.arms
-        means = jax.lax.optimization_barrier(arms.means)
+        means = computed_once(arms.means)
         evidence = jnp.where(means == means.max(), 0, state.divergence(means, means.max()))
         return arms.best(key, -(arms.counts * evidence + jnp.log(arms.counts))), state

@@ -10,7 +10,8 @@ import pytest
 from jax import lax
 
 from kernax._backend.cpu.inline import try_as_routine
-from kernax._backend.cpu.lanes import from_lanes, over_runs, to_lanes
+from kernax._backend.cpu.lanes import over_runs
+from kernax._backend.layout import from_lanes, to_lanes
 
 
 def indexing(x, i):
@@ -62,7 +63,9 @@ def test_agrees_with_vmap(function, length, width):
 
     @jax.jit
     def in_lanes(x, i, step):
-        return from_lanes(over_runs(function, width, step, *to_lanes((x, i))), width)
+        return from_lanes(
+            over_runs(lambda _, *a: function(*a), width, step, *to_lanes((x, i))), width
+        )
 
     blocks = [in_lanes(x[at : at + width], i[at : at + width], 0) for at in range(0, 7, width)]
     found = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)

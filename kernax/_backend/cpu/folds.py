@@ -36,18 +36,3 @@ def lowest(dtype: Any) -> Any:
 
 def highest(dtype: Any) -> Any:
     return np.inf if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo(dtype).max
-
-
-def argmax_by_rank(values: jax.Array, ranks: jax.Array, labels: jax.Array) -> jax.Array:
-    """The label of the largest value, and among equal ones that of the highest rank.
-
-    It takes one pass. Comparing with the maximum would take two, and XLA may round a value
-    differently in each, so that nothing equals the maximum.
-    """
-
-    def better(a: Terms, b: Terms) -> Terms:
-        wins = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] >= a[1]))
-        return tuple(lax.select(wins, new, old) for old, new in zip(a, b, strict=True))
-
-    terms = lax.stop_gradient(values), ranks, labels
-    return fold(better, terms, (lowest(values.dtype), lowest(ranks.dtype), 0))[2]

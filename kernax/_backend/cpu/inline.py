@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
 from kernax._backend.cpu.lanes import ELEMENTWISE
-from kernax._backend.cpu.rewrites import SMALL
 from kernax._backend.cpu.routine import as_one_routine
+from kernax._backend.layout import SMALL
 from kernax._core.arrays import PyTree
 
 # A routine can call no library, so it holds no sort, scatter, matrix product or callback.

@@ -4,10 +4,11 @@
 along a handful of arms and gathers visit the runs one by one. This module reads the jaxpr of one
 run's step and evaluates it with a run in each vector lane, which is several times as fast on a
 CPU. Users' policies gain as much as the built-in ones. A primitive without a rule here goes
-through `jax.vmap`, so the rules affect only speed. A single run has no axis of runs at all.
+through `jax.vmap`, so the rules affect only speed.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +16,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
-from kernax._backend.choice import backend
-from kernax._backend.cpu.rewrites import SMALL, is_small, rewrite
+from kernax._backend.cpu.rewrites import is_small, rewrite
+from kernax._backend.layout import run_axis
 from kernax._core.arrays import PyTree
 
 ELEMENTWISE = frozenset(
@@ -39,39 +40,16 @@ class _Batch(NamedTuple):
     depth: int = 0  # Instructions since it was last stored, which XLA would fuse into a consumer.
 
 
-def _run_axis(size: int) -> int:
-    return -1 if size <= SMALL else 0
-
-
-def to_lanes(tree: PyTree) -> PyTree:
-    """Move the runs from the leading axis of each leaf to where `over_runs` wants them."""
-
-    def move(array: jax.Array) -> jax.Array:
-        width = len(array)
-        return array[0] if width == 1 else jnp.moveaxis(array, 0, _run_axis(array.size // width))
-
-    return jax.tree.map(move, tree)
-
-
-def from_lanes(tree: PyTree, width: int) -> PyTree:
-    def move(array: jax.Array) -> jax.Array:
-        return array[None] if width == 1 else jnp.moveaxis(array, _run_axis(array.size // width), 0)
-
-    return jax.tree.map(move, tree)
-
-
-def over_runs(function: Callable[..., PyTree], width: int, step: jax.Array, *args: Any) -> PyTree:
-    """`function(*args)` for `width` runs, with arguments and results laid out by `to_lanes`.
-
-    `step` is any count that is not negative, and that the compiler cannot know.
-    """
+def over_runs(function: Callable[..., PyTree], width: int, time: jax.Array, *args: Any) -> PyTree:
+    """`time` is any count that is not negative, and that the compiler cannot know."""
 
     def one_run(array: jax.Array) -> jax.ShapeDtypeStruct:
-        shape = array.shape[:-1] if _run_axis(array.size // width) else array.shape[1:]
+        shape = array.shape[:-1] if run_axis(array.size // width) else array.shape[1:]
         return jax.ShapeDtypeStruct(array.shape if width == 1 else shape, array.dtype)
 
-    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*jax.tree.map(one_run, args))
-    lanes, leaves = _Lanes(width, step), jax.tree.leaves(args)
+    trace = jax.make_jaxpr(partial(function, time), return_shape=True)
+    jaxpr, shapes = trace(*jax.tree.map(one_run, args))
+    lanes, leaves = _Lanes(width, time), jax.tree.leaves(args)
     if width == 1:
         results = list(map(jnp.asarray, lanes.evaluate(jaxpr, leaves)))
     else:
@@ -86,8 +64,8 @@ def _bind(eqn: Any, *operands: Any) -> list[Any]:
 
 
 class _Lanes:
-    def __init__(self, width: int, step: jax.Array) -> None:
-        self.width, self.step = width, step
+    def __init__(self, width: int, time: jax.Array) -> None:
+        self.width, self.time = width, time
 
     def evaluate(self, closed: Any, operands: Sequence[Any]) -> list[Any]:
         jaxpr = closed.jaxpr
@@ -112,7 +90,7 @@ class _Lanes:
         if isinstance(value, _Batch):
             return value.array
         copies = lax.broadcast(jnp.asarray(value, aval.dtype), (self.width,))
-        return jnp.moveaxis(copies, 0, _run_axis(aval.size))
+        return jnp.moveaxis(copies, 0, run_axis(aval.size))
 
     def apply(self, eqn: Any, operands: list[Any]) -> list[Any]:
         name, batched = eqn.primitive.name, [isinstance(x, _Batch) for x in operands]
@@ -139,12 +117,12 @@ class _Lanes:
                 depth += _DEEP if name in _COSTLY else name in ELEMENTWISE
                 return [_Batch(array, 0 if name == "reduce" else depth) for array in results]
         axes = [
-            _run_axis(v.aval.size) if b else None for v, b in zip(eqn.invars, batched, strict=True)
+            run_axis(v.aval.size) if b else None for v, b in zip(eqn.invars, batched, strict=True)
         ]
         mapped = jax.vmap(
             lambda *arrays: _bind(eqn, *arrays),
             in_axes=tuple(axes),
-            out_axes=[_run_axis(var.aval.size) for var in eqn.outvars],
+            out_axes=[run_axis(var.aval.size) for var in eqn.outvars],
         )
         arrays = [x.array if isinstance(x, _Batch) else x for x in operands]
         return list(map(_Batch, mapped(*arrays)))
@@ -180,9 +158,9 @@ class _Lanes:
         """
         chosen = [i for i, x in enumerate(operands) if isinstance(x, _Batch) and _is_plain(x.array)]
         arrays = [operands[i].array for i in chosen]
-        if arrays and not backend().plain:
+        if arrays:
             arrays = lax.cond(
-                self.step >= 0,
+                self.time >= 0,
                 lambda: arrays,
                 lambda: [lax.broadcasted_iota(int, a.shape, 0).astype(a.dtype) for a in arrays],
             )

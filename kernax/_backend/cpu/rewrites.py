@@ -13,15 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._backend.cpu.folds import Terms, argmax_by_rank, fold, highest, lowest
+from kernax._backend.arms import argmax_by_rank
+from kernax._backend.cpu.folds import Terms, fold, highest, lowest
 from kernax._backend.cpu.threefry import unrolled
+from kernax._backend.layout import SMALL
 from kernax._core.select import at
 
 Rewrite = Callable[..., jax.Array] | None
-
-# An array with more elements than this in one run fills the vectors by itself, and is better left
-# contiguous for matrix products and for updates of one row.
-SMALL = 512
 
 _SCATTERS: dict[str, Callable[..., jax.Array]] = {
     "scatter": lambda old, new: new,
@@ -85,7 +83,7 @@ def _arg_extreme(eqn: Any) -> Rewrite:
         values = lax.optimization_barrier(values if eqn.primitive.name == "argmax" else -values)
         labels, nan = jnp.arange(len(values), dtype=np.int32), jnp.isnan(values)
         ranks = jnp.where(nan, len(values), 0).astype(np.int32) - labels  # The first NaN wins.
-        chosen = argmax_by_rank(jnp.where(nan, jnp.inf, values), ranks, labels)
+        chosen = argmax_by_rank(jnp.where(nan, jnp.inf, values), ranks, labels)[1]
         return chosen.astype(eqn.params["index_dtype"])
 
     aval = eqn.invars[0].aval

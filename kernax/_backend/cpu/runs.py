@@ -1,68 +1,40 @@
 """Divides the runs of an experiment among blocks that fit the cache, and among the cores."""
 
 import os
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 
-from kernax._backend.choice import backend
 from kernax._backend.cpu.inline import try_as_routine
+from kernax._backend.sizes import sizes
 from kernax._core.arrays import PyTree, any_traced, float_dtype, is_tracing
 from kernax._core.blocks import n_blocks
 from kernax._core.compile import exact_products
-from kernax._core.mesh import map_shards
+
+if TYPE_CHECKING:
+    from kernax._backend.runs import Block
 
 # Measured with UCB1: blocks wider than 512 runs gain nothing, and LLVM unrolls a loop over 32 runs
 # instead of vectorising it, so that 48 take half the time.
 _WIDEST, _VECTOR, _UNROLLED = 512, 16, 32
 _WIDEST_ROUTINE = 128  # Beyond this the dispatch of kernels costs little.
-_CACHE_BYTES = 2**19  # For the states of a block.
 _THREAD_BYTES = 2**21  # Of states, summed over the steps: about the work that repays a thread.
 
-Block = Callable[[Any, PyTree, PyTree, jax.Array], PyTree]
-"""(static options, shared input, input with a leading axis of runs, place in the queue)"""
 
-
-@jax.tree_util.register_static
-class _Count(int):
-    """A result of `jit` that is fixed by tracing, and so is cached."""
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def per_run_bytes(begin: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> int:
-    """The size of one run's state, which `begin(options, shared, runs)` builds for all runs."""
-    shapes = jax.tree.leaves(jax.eval_shape(partial(begin, options), shared, runs))
-    return _Count(sum(leaf.size // leaf.shape[0] * leaf.dtype.itemsize for leaf in shapes))
-
-
-def map_runs(
-    block: Block,
-    options: Any,
-    shared: PyTree,
-    runs: PyTree,
-    *,
-    size: int,
-    steps: int,
-    mesh: Mesh | None = None,
+def on_one_device(
+    block: "Block", options: Any, size: int, steps: int, shared: PyTree, runs: PyTree
 ) -> PyTree:
-    """Apply `block` to all of `runs`, which hold `size` bytes each for up to `steps` steps.
+    """A concrete call gives each core runs of its own.
 
-    The results have the runs first. XLA spreads a loop over cores only by splitting each kernel,
-    and a step's kernels take less time than waking a thread. So a concrete call on a CPU gives each
-    core runs of its own.
+    XLA spreads a loop over cores only by splitting each kernel, and a step's kernels take less time
+    than waking a thread.
     """
-    if mesh is not None:
-        return _on_mesh(block, options, size, steps, mesh, shared, runs)
     n_runs = len(jax.tree.leaves(runs)[0])
-    if backend().plain:
-        return _in_blocks(block, options, min(n_runs, max(1, 2**30 // size)), shared, runs)
-    widest = min(max(1, _CACHE_BYTES // size), _WIDEST)
+    widest = min(max(1, sizes().rollouts.block_bytes // size), _WIDEST)
     if any_traced((shared, runs)) or is_tracing():
         # In the caller's program only XLA's threads are left, and they need large kernels.
         return _in_blocks(block, options, _width(n_runs, 8 * widest), shared, runs)
@@ -91,19 +63,9 @@ def _width(n_runs: int, widest: int) -> int:
     return width + _VECTOR if width == _UNROLLED and widest >= _WIDEST else width
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
-def _on_mesh(
-    block: Block, options: Any, size: int, steps: int, mesh: Mesh, shared: PyTree, runs: PyTree
-) -> PyTree:
-    def on_share(runs: PyTree, _: None, shared: PyTree) -> tuple[PyTree, None]:
-        return map_runs(block, options, shared, runs, size=size, steps=steps), None
-
-    return map_shards(mesh, on_share, runs, None, shared)[0]
-
-
 @exact_products
 def _blocks(
-    block: Block, options: Any, width: int, shared: PyTree, runs: PyTree, *, routine: bool = False
+    block: "Block", options: Any, width: int, shared: PyTree, runs: PyTree, *, routine: bool = False
 ) -> PyTree:
     n_runs = len(jax.tree.leaves(runs)[0])
     count = n_blocks(n_runs, width)
@@ -127,7 +89,7 @@ _in_blocks = jax.jit(_blocks, static_argnums=(0, 1, 2))
     static_argnums=(0, 1, 2),
     compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
 )
-def _on_one_core(block: Block, options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
+def _on_one_core(block: "Block", options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
     return _blocks(block, options, width, shared, runs, routine=width <= _WIDEST_ROUTINE)
 
 

@@ -4,20 +4,16 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from kernax._backend.arms import add_at
 from kernax._core.arrays import ArrayLike
+
+PAGE = 256
 
 
 def is_short(terms: int | None) -> bool:
     """Whether a plain float32 sum of so many terms is off by 0.1% at the very worst."""
     return terms is not None and terms <= 2**17
-
-
-def add_at(array: jax.Array, index: ArrayLike, term: ArrayLike) -> jax.Array:
-    """Add `term` to one row of `array`, or to none if `index` is negative or too large."""
-    row = array.at[jnp.asarray(index).astype(np.int32)]
-    return row.add(term, mode="drop", wrap_negative_indices=False)
 
 
 class Sum(NamedTuple):
@@ -45,3 +41,25 @@ class Sum(NamedTuple):
         if self.lost is None:
             return Sum(add_at(self.rounded, index, term), None)
         return self.add(add_at(jnp.zeros_like(self.rounded), index, term))
+
+
+class Total(NamedTuple):
+    """A sum over time: plain within a page of steps, and compensated over the pages.
+
+    Pages end at fixed steps, so neither checkpoints nor pauses change the order of the sum.
+    """
+
+    page: jax.Array
+    earlier: Sum
+
+    @property
+    def value(self) -> jax.Array:
+        return self.earlier.add(self.page).value
+
+    def add(self, term: jax.Array) -> "Total":
+        return Total(self.page + term, self.earlier)
+
+    def turn_page(self, steps: jax.Array) -> "Total":
+        """Begin a new page if one ends after so many `steps`."""
+        ends = steps % PAGE == 0
+        return Total(jnp.where(ends, 0, self.page), self.earlier.add(jnp.where(ends, self.page, 0)))

@@ -1,0 +1,76 @@
+"""Divides the independent runs of an experiment among blocks and devices."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from kernax._backend.choice import primitive
+from kernax._backend.cpu import runs as on_cpu
+from kernax._backend.sizes import sizes
+from kernax._core.arrays import PyTree
+from kernax._core.blocks import map_blocks
+from kernax._core.compile import exact_products
+from kernax._core.mesh import map_shards
+from kernax._core.points import count
+
+Block = Callable[[Any, PyTree, PyTree, jax.Array], PyTree]
+"""(static options, shared input, input with a leading axis of runs, [blocks before, all blocks])"""
+
+
+@jax.tree_util.register_static
+class _Count(int):
+    """A result of `jit` that is fixed by tracing, and so is cached."""
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def per_run_bytes(begin: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> int:
+    """The size of one run's state, which `begin(options, shared, runs)` builds for all runs."""
+    shapes = jax.tree.leaves(jax.eval_shape(partial(begin, options), shared, runs))
+    return _Count(sum(leaf.size // leaf.shape[0] * leaf.dtype.itemsize for leaf in shapes))
+
+
+def map_runs(
+    block: Block,
+    options: Any,
+    shared: PyTree,
+    runs: PyTree,
+    *,
+    size: int,
+    steps: int,
+    mesh: Mesh | None = None,
+) -> PyTree:
+    """Apply `block` to all of `runs`, which hold `size` bytes each for about `steps` steps.
+
+    The results have the runs first.
+    """
+    if mesh is None:
+        return _on_one_device(block, options, size, steps, shared, runs)
+    return _on_mesh(block, options, size, steps, mesh, shared, runs)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+def _on_mesh(
+    block: Block, options: Any, size: int, steps: int, mesh: Mesh, shared: PyTree, runs: PyTree
+) -> PyTree:
+    def on_share(runs: PyTree, _: None, shared: PyTree) -> tuple[PyTree, None]:
+        return _on_one_device(block, options, size, steps, shared, runs), None
+
+    return map_shards(mesh, on_share, runs, None, shared)[0]
+
+
+@primitive(cpu=on_cpu.on_one_device)
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@exact_products
+def _on_one_device(
+    block: Block, options: Any, size: int, _steps: int, shared: PyTree, runs: PyTree
+) -> PyTree:
+    def one_block(part: tuple[jax.Array, PyTree]) -> PyTree:
+        numbers, own = part
+        return block(options, shared, own, jnp.stack([numbers[0], count(runs)]) / len(numbers))
+
+    width = max(1, sizes().rollouts.block_bytes // size)
+    return map_blocks(one_block, (jnp.arange(count(runs)), runs), width)
