@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import add_at
 from kernax._backend.sums import Sum
 from kernax._core.arrays import PyTree
@@ -42,7 +43,7 @@ class Averages(NamedTuple):
 
     @property
     def log_steps(self) -> jax.Array:
-        return jnp.log(jnp.maximum(self.steps, 1).astype(float))
+        return arithmetic.log(jnp.maximum(self.steps, 1).astype(float))
 
     def best(self, key: jax.Array, scores: jax.Array) -> jax.Array:
         """An arm that has not been pulled, or else one with the highest score."""

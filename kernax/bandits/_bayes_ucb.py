@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, float_dtype
 from kernax._core.record import positive
@@ -25,25 +26,25 @@ def _stirling_error(x: jax.Array) -> jax.Array:
     shifted = jnp.where(x < 3, x + 3, x)
     series = (1 / 12 - (1 / 360 - 1 / (1260 * shifted**2)) / shifted**2) / shifted
     product = (small + 3) ** 2 / ((small + 1) * (small + 2))
-    correction = (small + 0.5) * jnp.log(1 + 3 / small) + jnp.log(product) - 3
+    correction = (small + 0.5) * arithmetic.log(1 + 3 / small) + arithmetic.log(product) - 3
     return series + jnp.where(x < 3, correction, 0)
 
 
 def _fall(a: jax.Array, b: jax.Array, offset: jax.Array) -> tuple[jax.Array, jax.Array]:
     """How far the log-density at `offset` ≥ 0 is below its peak, and the slope of that."""
     p, c = a / (a + b), b / (a + b)
-    decay, rise = jnp.exp(-offset), -jnp.expm1(-offset)
+    decay, rise = arithmetic.exp(-offset), -arithmetic.expm1(-offset)
     ratio = 1 / (p + c * decay)  # q / p, for the point q with this logit.
     up, down = c * rise * ratio, p * rise * ratio  # q / p - 1, and 1 - (1 - q) / c.
     # Far out `decay` underflows, but its logarithm is known.
-    failures = jnp.where(down < 0.5, excess(-down, 1 - down), offset - jnp.log(ratio) - down)
+    failures = jnp.where(down < 0.5, excess(-down, 1 - down), offset - arithmetic.log(ratio) - down)
     return a * excess(up, ratio) + b * failures, a * up
 
 
 def _offset(a: jax.Array, b: jax.Array, fall: jax.Array) -> jax.Array:
     """The offset ≥ 0 at which the log-density has fallen by `fall`."""
     y = solve_bernoulli(a / (a + b), fall / b)
-    return y + jnp.log1p(-b / a * jnp.expm1(-y))
+    return y + arithmetic.log1p(-b / a * arithmetic.expm1(-y))
 
 
 def upper_tail(a: jax.Array, b: jax.Array, offset: jax.Array) -> tuple[jax.Array, ...]:
@@ -56,25 +57,25 @@ def upper_tail(a: jax.Array, b: jax.Array, offset: jax.Array) -> tuple[jax.Array
     falls, _ = _fall(
         a[None], b[None], offset[None] + (nodes**2).astype(float_dtype()) * length[None]
     )
-    heights = computed_once(jnp.exp(fall[None] - falls))
+    heights = computed_once(arithmetic.exp(fall[None] - falls))
     mass = length * jnp.sum(weights.reshape(nodes.shape) * nodes * heights, axis=0)
     peak = _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
-    peak += jnp.log(a / (a + b) * b / (2 * np.pi)) / 2
-    return peak - fall + jnp.log(mass), 1 / mass, slope
+    peak += arithmetic.log(a / (a + b) * b / (2 * np.pi)) / 2
+    return peak - fall + arithmetic.log(mass), 1 / mass, slope
 
 
 def logit_quantile(a: jax.Array, b: jax.Array, tail: jax.Array) -> jax.Array:
     """The logit of the point that a Beta(a, b) draw exceeds with probability `tail` ≤ 1/2."""
     at_mean = upper_tail(a, b, jnp.zeros_like(a))[0]
-    above = jnp.log(tail) <= at_mean
+    above = arithmetic.log(tail) <= at_mean
     a, b = jnp.where(above, a, b), jnp.where(above, b, a)
-    target = jnp.log(jnp.where(above, tail, 1 - tail))
+    target = arithmetic.log(jnp.where(above, tail, 1 - tail))
     offset = _offset(a, b, jax.scipy.special.ndtri(tail) ** 2 / 2)
     for _ in range(2):  # Halley's method on the log of the tail, which is concave.
         log_tail, hazard, slope = upper_tail(a, b, offset)
         step = (log_tail - target) / hazard
         offset = jnp.maximum(offset + step / jnp.maximum(1 + step * (hazard - slope) / 2, 0.5), 0)
-    return jnp.where(above, 1, -1) * (jnp.log(a / b) + offset)
+    return jnp.where(above, 1, -1) * (arithmetic.log(a / b) + offset)
 
 
 class BayesUCB(BetaPosterior):

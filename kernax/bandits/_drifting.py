@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import add_at
 from kernax._backend.sums import Sum
 from kernax._core.arrays import ArrayLike, PyTree, as_size
@@ -94,7 +95,7 @@ class DiscountedUCB(Builtin):
 
     def select(self, key: jax.Array, state: _Faded, context: PyTree) -> tuple[jax.Array, _Faded]:
         pulls = state.pulls.value
-        level = self.exploration * jnp.log(jnp.maximum(pulls.sum(), 1))
+        level = self.exploration * arithmetic.log(jnp.maximum(pulls.sum(), 1))
         scores = state.rewards.value / pulls + 2 * self.scale * jnp.sqrt(level / pulls)
         return random_argmax(key, jnp.where(pulls > 0, scores, jnp.inf)), state
 

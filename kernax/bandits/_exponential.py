@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.compile import exact_products
 from kernax._core.record import positive
@@ -99,7 +100,7 @@ class Exp3IX(Exp3):
     def _bound(self, problem: Problem, delta: jax.Array) -> jax.Array:
         self._require_tuned()
         spread = math.sqrt(2) / self._base_rate(problem)
-        return 2 * spread * math.log(problem.n_arms) + (spread + 1) * jnp.log(2 / delta)
+        return 2 * spread * math.log(problem.n_arms) + (spread + 1) * arithmetic.log(2 / delta)
 
 
 class Exp4(Randomized):

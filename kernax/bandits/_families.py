@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
 from kernax._core.checks import Checks, require_choice
 from kernax.bandits._interface import FAMILIES
@@ -22,7 +23,7 @@ def excess(x: jax.Array, ratio: jax.Array) -> jax.Array:
     """x - log(ratio) for ratio = 1 + x, without cancellation near 0 or near -1."""
     near = jnp.abs(x) < (0.1 if float_dtype() == jnp.float32 else 0.005)
     series = x * x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * (1 / 5 - x * (1 / 6 - x / 7)))))
-    return jnp.where(near, series, x - jnp.log(ratio))
+    return jnp.where(near, series, x - arithmetic.log(ratio))
 
 
 def _poisson_divergence(p: jax.Array, q: jax.Array, difference: jax.Array) -> jax.Array:
@@ -38,6 +39,7 @@ def divergence(family: str, p: jax.Array, q: jax.Array, scale: ArrayLike = 1.0) 
         return excess((p - q) / q, p / q)
     if family == "poisson":
         return _poisson_divergence(p, q, q - p)
+    p, q = jnp.minimum(p, 1), jnp.minimum(q, 1)  # On a GPU, n / n may exceed 1.
     return _poisson_divergence(p, q, q - p) + _poisson_divergence(1 - p, 1 - q, p - q)
 
 
@@ -52,7 +54,7 @@ def solve_bernoulli(p: Any, target: jax.Array) -> jax.Array:
     odds = jnp.maximum(1 - p, 1e-12) / p
     y = target + jnp.sqrt(2 * p * target)
     for _ in range(2 if float_dtype() == jnp.float32 else 3):
-        decay = jnp.exp(-y)
+        decay = arithmetic.exp(-y)
         # 1 - e⁻ʸ and its shortfall from y, which cancel for small y.
         series = y * y * (1 / 2 - y * (1 / 6 - y * (1 / 24 - y * (1 / 120 - y * (1 / 720)))))
         near = y < (0.2 if float_dtype() == jnp.float32 else 0.005)
@@ -80,12 +82,12 @@ def upper_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any = 1.
     if family == "gaussian":
         return mean + scale * jnp.sqrt(2 * radius)
     if family == "exponential":
-        return mean * jnp.exp(solve_bernoulli(1.0, radius))
+        return mean * arithmetic.exp(solve_bernoulli(1.0, radius))
     if family == "poisson":
         safe = jnp.maximum(mean, 1e-12 * radius + 1e-30)
         return mean + safe * _solve_excess(radius / safe)
     rest = jnp.maximum(1 - mean, 0)
-    return mean - rest * jnp.expm1(-solve_bernoulli(mean, radius / jnp.maximum(rest, 1e-12)))
+    return mean - rest * arithmetic.expm1(-solve_bernoulli(mean, radius / jnp.maximum(rest, 1e-12)))
 
 
 def _lower_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any) -> jax.Array:
@@ -94,7 +96,7 @@ def _lower_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any) ->
     if family == "exponential":
         return mean / (1 + _solve_excess(radius))
     other = 1.0 if family == "poisson" else 1 - mean
-    return mean * jnp.exp(-solve_bernoulli(other, radius / jnp.maximum(mean, 1e-12)))
+    return mean * arithmetic.exp(-solve_bernoulli(other, radius / jnp.maximum(mean, 1e-12)))
 
 
 def kl_confidence_limits(

@@ -72,7 +72,9 @@ class SuccessiveRejects(_OnBudget):
         """The pulls that each arm needs before one of k is dropped, for k = 2, ..., K."""
         sizes = np.arange(2, len(state.active) + 1)
         shares = sizes * (0.5 + np.sum(1 / sizes))
-        return jnp.ceil((self.budget - len(state.active)) / shares)
+        spare = self.budget - len(state.active)
+        nearest = jnp.round(spare / shares)  # A quotient that is whole may be rounded up.
+        return nearest + (nearest * shares < spare)
 
     def _quota(self, state: Rounds) -> jax.Array:
         lacking = self._needs(state) - state.pulls.value

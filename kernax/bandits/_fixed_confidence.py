@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, float_dtype
 from kernax._core.checks import Checks
 from kernax._core.record import positive
@@ -38,7 +39,7 @@ class UniformSampling(_Confident):
     """
 
     def _quota(self, state: Rounds) -> jax.Array:
-        level = jnp.log(2 * len(state.active) / self.delta)
+        level = arithmetic.log(2 * len(state.active) / self.delta)
         return jnp.ceil(4 * (state.noise.width / self.epsilon) ** 2 * level)
 
     def _survivors(self, state: Rounds) -> jax.Array:
@@ -63,7 +64,7 @@ class MedianElimination(_Confident):
     def _quota(self, state: Rounds) -> jax.Array:
         number = state.number.astype(float)
         epsilon, delta = self.epsilon / 4 * 0.75**number, self.delta / 2 * 0.5**number
-        return jnp.ceil(4 * (state.noise.width / epsilon) ** 2 * jnp.log(3 / delta))
+        return jnp.ceil(4 * (state.noise.width / epsilon) ** 2 * arithmetic.log(3 / delta))
 
     def _survivors(self, state: Rounds) -> jax.Array:
         return state.top((state.active.sum() + 1) // 2)
@@ -98,7 +99,7 @@ class SuccessiveElimination(_Confident):
 
     def _survivors(self, state: Rounds) -> jax.Array:
         rounds = state.number.astype(float)
-        level = jnp.log(4 * len(state.active) / self.delta) + 2 * jnp.log(rounds)
+        level = arithmetic.log(4 * len(state.active) / self.delta) + 2 * arithmetic.log(rounds)
         margin = state.noise.width * jnp.sqrt(2 * level / rounds)
         means = jnp.where(state.active, state.means, -jnp.inf)
         leader = random_argmax(as_threefry(jnp.resize(state.order, (2,))), means)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
@@ -69,7 +70,7 @@ class Softmax(Averaging):
         self, key: jax.Array, state: Averages, context: PyTree
     ) -> tuple[jax.Array, Averages]:
         means = computed_once(state.means)
-        weights = jnp.exp((means - means.max()) / _scheduled(self.temperature, state))
+        weights = arithmetic.exp((means - means.max()) / _scheduled(self.temperature, state))
         untried = state.pulls == 0
         weights = jnp.where(untried.any(), untried, weights)
         return draw(key, weights / weights.sum()), state

@@ -215,7 +215,7 @@ def _show(time: jax.Array, search: _Search) -> None:
 def _assemble(arms: Any, pulls: Any, stopped: Any, sound: Any, valid: Any) -> Identification:
     valid &= sound.all()
     steps = jnp.minimum(pulls.max(), LAST_STEP)
-    info = make_info(valid=valid, converged=stopped.all(), steps=steps, residual=1 - stopped.mean())
+    info = make_info(valid=valid, converged=stopped.all(), steps=steps, residual=(~stopped).mean())
     return Identification(
         jnp.where(valid, arms, -1), nan_unless(valid, pulls), stopped & valid, info
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax.bandits._averages import Averages
@@ -50,7 +51,9 @@ class LUCB(Identifier, Builtin):
     def _radii(self, state: _Duel) -> jax.Array:
         arms, n_arms = state.arms, len(state.arms.pulls)
         rounds = (arms.steps.astype(float) + n_arms) / 2  # The first pulls are a round each.
-        level = jnp.log(1.25 * n_arms / self.delta) + 4 * jnp.log(jnp.maximum(rounds, 1))
+        level = arithmetic.log(1.25 * n_arms / self.delta) + 4 * arithmetic.log(
+            jnp.maximum(rounds, 1)
+        )
         return jnp.where(
             arms.pulls > 0, state.noise.width * jnp.sqrt(level / 2 / arms.counts), jnp.inf
         )

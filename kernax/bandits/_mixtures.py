@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.checks import Checks
 from kernax._core.record import positive, static
@@ -62,7 +63,7 @@ class Exp3P(Randomized):
 
     def _bound(self, problem: Problem, delta: jax.Array) -> jax.Array:
         self._require_tuned()
-        return (5.15 * math.log(problem.n_arms) - jnp.log(delta)) / self._base_rate(problem)
+        return (5.15 * math.log(problem.n_arms) - arithmetic.log(delta)) / self._base_rate(problem)
 
 
 def _mix(probabilities: jax.Array, exploration: jax.Array) -> jax.Array:
@@ -115,7 +116,9 @@ class Exp3S(Randomized):
     def update(self, state: _Shares, feedback: Feedback) -> _Shares:
         arms, estimate = len(state.weights), self._reward(feedback)
         estimate /= state.probabilities[feedback.arm]
-        weights = state.weights.at[feedback.arm].mul(jnp.exp(state.exploration * estimate / arms))
+        weights = state.weights.at[feedback.arm].mul(
+            arithmetic.exp(state.exploration * estimate / arms)
+        )
         weights += math.e * state.sharing / arms
         weights /= weights.sum()
         return state._replace(probabilities=_mix(weights, state.exploration), weights=weights)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
@@ -94,7 +95,9 @@ def optimal_value(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLik
 def _optimal_value(transitions: Any, rewards: Any, discount: Any, valid: Any) -> jax.Array:
     n_arms, n = rewards.shape
     # Each sweep shrinks the error by γ, so this many are sure to reach the rounding error.
-    sweeps = jnp.log(jnp.finfo(rewards.dtype).eps) / jnp.log(lax.stop_gradient(discount))
+    sweeps = arithmetic.log(jnp.finfo(rewards.dtype).eps) / arithmetic.log(
+        lax.stop_gradient(discount)
+    )
     sweeps = jnp.where(valid, jnp.minimum(sweeps + 1, 2.0**30), 0).astype(np.int32)
 
     def playing(arm: int, values: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
 from kernax._backend.sums import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
@@ -28,7 +29,7 @@ class Weights(NamedTuple):
         """Add to the logits, and keep the largest at 0, where they are most precise."""
         logits = computed_once(self.logits.add(change))
         top = logits.value.max()
-        weights = jnp.exp(logits.value - top)
+        weights = arithmetic.exp(logits.value - top)
         return Weights(weights / weights.sum(), logits.add(-top), self.rate)
 
     def at(self, arm: jax.Array, value: jax.Array) -> jax.Array:

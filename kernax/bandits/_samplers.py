@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once, zeros_unless
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
@@ -65,15 +66,20 @@ def logit_beta(
     """The logit of a Beta(alpha, beta) draw. `small` says whether a parameter may be below 1."""
     raised = [jnp.where(shape < 1, shape + 1, shape) for shape in (alpha, beta)]
     z = computed_once([normal(key, index, salt) for salt in (0, 1)])
-    logit = jnp.log(raised[0] / raised[1])
+    logit = arithmetic.log(raised[0] / raised[1])
     logit += log_gamma_quantile(raised[0], z[0]) - log_gamma_quantile(raised[1], z[1])
 
     def lower(shape: jax.Array, salt: int) -> jax.Array:  # Gamma(a) = Gamma(a + 1) U^(1/a)
-        return jnp.where(shape < 1, jnp.log(uniform(key, index, salt)) / shape, 0)
+        return jnp.where(shape < 1, arithmetic.log(uniform(key, index, salt)) / shape, 0)
 
     if small is False:
         return logit
     return logit + zeros_unless(small, lambda: lower(alpha, 2) - lower(beta, 3))
+
+
+def expit(logit: jax.Array) -> jax.Array:
+    """The inverse of the logit, as accurate as `arithmetic.exp` and never above 1."""
+    return jnp.minimum(1 / (1 + arithmetic.exp(-logit)), 1)
 
 
 def binomial(key: jax.Array, count: ArrayLike, p: jax.Array, index: ArrayLike = 0) -> jax.Array:
@@ -86,7 +92,7 @@ def binomial(key: jax.Array, count: ArrayLike, p: jax.Array, index: ArrayLike = 
         turn, left, p, successes = carry
         rank = jnp.floor(left / 2) + 1
         above = jnp.maximum(left - rank + 1, 1)
-        median = jax.nn.sigmoid(logit_beta(fold_in(key, turn), rank, above, index, small=False))
+        median = expit(logit_beta(fold_in(key, turn), rank, above, index, small=False))
         below = (median < p) | (p >= 1)
         return (
             turn + 1,
@@ -111,4 +117,6 @@ def poisson(key: jax.Array, mean: jax.Array, index: ArrayLike = 0) -> jax.Array:
     Draw the time of an arrival that is surely later. The earlier ones are uniform before it.
     """
     late = jnp.ceil(mean + 6 * jnp.sqrt(mean) + 15)
-    return binomial(key, late - 1, mean / late * jnp.exp(-log_gamma(key, late, index)), index)
+    return binomial(
+        key, late - 1, mean / late * arithmetic.exp(-log_gamma(key, late, index)), index
+    )

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, PyTree, warn_if_unresolved
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.record import positive
@@ -133,7 +134,7 @@ class Beta(Stochastic):
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         alpha, beta = self.concentration * mean, self.concentration * (1 - mean)
-        return jax.nn.sigmoid(_samplers.logit_beta(key, alpha, beta, arm, small=True))
+        return _samplers.expit(_samplers.logit_beta(key, alpha, beta, arm, small=True))
 
     def _divergence(self, mean: jax.Array) -> jax.Array:
         # The Fisher information, integrated twice: log-gamma functions would cancel. Its poles at
@@ -161,10 +162,12 @@ class Exponential(Stochastic):
         checks.positive(f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
-        return -mean * jnp.log(_random.uniform(key, arm))
+        return -mean * arithmetic.log(_random.uniform(key, arm))
 
     def _draw_averages(self, key: jax.Array, counts: jax.Array) -> jax.Array:
-        return self.means * jnp.exp(_samplers.log_gamma(key, counts, jnp.arange(self.n_arms)))
+        return self.means * arithmetic.exp(
+            _samplers.log_gamma(key, counts, jnp.arange(self.n_arms))
+        )
 
 
 class Poisson(Stochastic):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kernax._backend import arithmetic
 from kernax._backend.rollouts import Runs, Schedule, rollout
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
@@ -79,7 +80,8 @@ def _step(
     keys = Keys(shared.experiment, words, time)
     after, last = play(shared.policy, environment, problem, keys, before)
     means = environment.expected_rewards(before.environment, last.context)
-    weight = None if shared.discount is None else shared.discount ** (1.0 * time)
+    discount = shared.discount
+    weight = None if discount is None else arithmetic.exp(time * arithmetic.log(discount))
     ledger, figures = enter(ledger, problem, last, means, weight)
     reward = jnp.where(last.played & last.arrived, last.feedback.reward, jnp.nan)
     row = jnp.where(last.played, last.arm, -1), reward

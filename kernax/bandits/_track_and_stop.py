@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
@@ -93,7 +94,7 @@ class TrackAndStop(Identifier, Divergent):
         middle = means + (top - means) * (top_pulls / (top_pulls + pulls))
         evidence = top_pulls * sample.divergence(top, middle)
         evidence += pulls * sample.divergence(means, middle)
-        threshold = arms.log_steps + jnp.log(2 * (len(means) - 1) / self.delta)
+        threshold = arms.log_steps + arithmetic.log(2 * (len(means) - 1) / self.delta)
         beaten = (evidence > threshold) | (jnp.arange(len(means)) == best)
         return jnp.all(beaten & (arms.pulls > 0))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
 from kernax._backend.sums import Sum
 from kernax._core.arrays import ArrayLike, PyTree
@@ -68,7 +69,7 @@ class MOSS(Averaging):
         self, key: jax.Array, state: _Allotted, context: PyTree
     ) -> tuple[jax.Array, _Allotted]:
         arms = state.arms
-        bonus = jnp.sqrt(jnp.maximum(jnp.log(state.share / arms.counts), 0) / arms.counts)
+        bonus = jnp.sqrt(jnp.maximum(arithmetic.log(state.share / arms.counts), 0) / arms.counts)
         return arms.best(key, arms.means + self.scale * bonus), state
 
 
@@ -176,7 +177,7 @@ class KLUCB(_Comparing):
         self, key: jax.Array, state: InFamily, context: PyTree
     ) -> tuple[jax.Array, InFamily]:
         arms = state.arms
-        level = arms.log_steps + self.c * jnp.log(jnp.maximum(arms.log_steps, 1))
+        level = arms.log_steps + self.c * arithmetic.log(jnp.maximum(arms.log_steps, 1))
         radius = computed_once(level) / arms.counts
         return arms.best(key, upper_limit(state.family, arms.means, radius, state.scale)), state
 
@@ -200,4 +201,4 @@ class IMED(_Comparing):
         arms = state.arms
         means = computed_once(arms.means)
         evidence = jnp.where(means == means.max(), 0, state.divergence(means, means.max()))
-        return arms.best(key, -(arms.counts * evidence + jnp.log(arms.counts))), state
+        return arms.best(key, -(arms.counts * evidence + arithmetic.log(arms.counts))), state
