@@ -19,7 +19,7 @@ from kernax._backend.cpu import lanes
 from kernax._backend.cpu import rollouts as on_cpu
 from kernax._backend.layout import from_lanes, to_lanes
 from kernax._backend.sizes import Chunk, sizes
-from kernax._backend.sums import Total
+from kernax._backend.totals import Total
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
 from kernax._core.points import count

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernax._backend import arithmetic
 from kernax._backend.arms import add_at
-from kernax._backend.sums import Sum
+from kernax._backend.totals import Sum
 from kernax._core.arrays import PyTree
 from kernax.bandits._builtin import Builtin, if_valid
 from kernax.bandits._interface import Feedback, Problem

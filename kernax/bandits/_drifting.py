@@ -12,7 +12,7 @@ import numpy as np
 
 from kernax._backend import arithmetic
 from kernax._backend.arms import add_at
-from kernax._backend.sums import Sum
+from kernax._backend.totals import Sum
 from kernax._core.arrays import ArrayLike, PyTree, as_size
 from kernax._core.checks import Checks
 from kernax._core.record import positive, static

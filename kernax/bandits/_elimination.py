@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.sums import Sum
+from kernax._backend.totals import Sum
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.record import Record, data, static
 from kernax.bandits._averages import Averages

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from kernax._backend.rollouts import rollout_until
 from kernax._backend.runs import map_runs, per_run_bytes
-from kernax._backend.sums import Sum
+from kernax._backend.totals import Sum
 from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced, on_host
 from kernax._core.checks import Checks, as_flag, require_scalar, require_type
 from kernax._core.mesh import takes_mesh

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arms import add_at
-from kernax._backend.sums import Sum, Total
+from kernax._backend.totals import Sum, Total
 from kernax.bandits._interface import Problem
 from kernax.bandits._round import Round
 

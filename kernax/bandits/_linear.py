@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.sums import Sum, is_short
+from kernax._backend.totals import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.compile import exact_products

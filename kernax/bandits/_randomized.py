@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
-from kernax._backend.sums import Sum, is_short
+from kernax._backend.totals import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax.bandits._builtin import Builtin, require_one_pull, supported
 from kernax.bandits._interface import Feedback, Problem

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arms import computed_once
-from kernax._backend.sums import Sum
+from kernax._backend.totals import Sum
 from kernax._core.arrays import PyTree
 from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback
 from kernax.bandits._random import as_threefry, derive

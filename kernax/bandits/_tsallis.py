@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arms import computed_once
-from kernax._backend.sums import Sum
+from kernax._backend.totals import Sum
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._randomized import Randomized
 

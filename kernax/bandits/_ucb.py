@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
-from kernax._backend.sums import Sum
+from kernax._backend.totals import Sum
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks, require_choice
 from kernax._core.record import Record, data, positive, static

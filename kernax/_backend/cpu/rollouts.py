@@ -8,7 +8,7 @@ from jax import lax
 
 from kernax._backend.cpu.lanes import over_runs
 from kernax._backend.layout import from_lanes, to_lanes
-from kernax._backend.sums import PAGE, Total
+from kernax._backend.totals import PAGE, Total
 from kernax._core.arrays import PyTree
 from kernax._core.points import count
 
