@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.cpu.nearest import nearest_labels, own_distances
+from kernax._backend.cpu.sums import cluster_counts, cluster_sums
 from kernax._core.arrays import is_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -18,8 +20,6 @@ from kernax._core.status import Info, make_info, nan_unless, report, require_fin
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import check_centers, check_new_vectors
 from kernax.cluster._iteration import Solution
-from kernax.cluster._nearest import nearest_labels, own_distances
-from kernax.cluster._sums import cluster_counts, cluster_sums
 from kernax.kernels._inputs import Sample
 
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.marked import any_marked
 from kernax._core.points import rows_at
 from kernax.cluster._graph import Graph
-from kernax.cluster._marked import any_marked
 from kernax.linalg._block_iteration import unit_columns
 
 

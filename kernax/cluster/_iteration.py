@@ -13,18 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.batching import batch_any
-from kernax._core.blocks import even_size
-from kernax._core.mesh import Axes, from_device
-from kernax._core.points import rows_at
-from kernax.cluster._marked import Marked, find_marked, fold_marked, put
-from kernax.cluster._nearest import (
+from kernax._backend.cpu.marked import Marked, find_marked, fold_marked, put
+from kernax._backend.cpu.nearest import (
     distances_to,
     own_distances,
     scan_size,
     scanner,
 )
-from kernax.cluster._sums import Sums, marked_sums, no_sums
+from kernax._backend.cpu.sums import Sums, marked_sums, no_sums
+from kernax._core.batching import batch_any
+from kernax._core.blocks import even_size
+from kernax._core.mesh import Axes, from_device
+from kernax._core.points import rows_at
 
 # Up to this many rows, finding the points to skip costs more than comparing them.
 _FEW_ROWS = 2048

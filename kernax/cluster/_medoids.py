@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.sums import cluster_counts
 from kernax._core.arrays import ArrayLike, as_array, is_traced, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -15,7 +16,6 @@ from kernax._core.status import Info, Status, make_info, nan_unless, report
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, Metric, MetricLike, check_metric
-from kernax.cluster._sums import cluster_counts
 from kernax.cluster._swaps import Search
 from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.nearest import nearest_labels
+from kernax._backend.cpu.sums import Sums, cluster_sums
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
 from kernax._core.checks import Checks, require_type
@@ -17,8 +19,6 @@ from kernax.cluster._centers import KMeans, as_model, inertia_of, report_cluster
 from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
 from kernax.cluster._iteration import Solution, refill, spread_of
 from kernax.cluster._kmeans import check_init, check_limits, first_centers
-from kernax.cluster._nearest import nearest_labels
-from kernax.cluster._sums import Sums, cluster_sums
 from kernax.kernels._inputs import Sample
 
 # Mini-batches that are drawn at once, and before the first check on all of the data.

@@ -11,6 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.marked import any_marked
+from kernax._backend.cpu.nearest import (
+    FEW_FEATURES,
+    distances_to,
+    nearest_labels,
+    own_distances,
+    squared_norms,
+)
+from kernax._backend.cpu.sums import cluster_sums
 from kernax._backend.distances import prepare_vectors, squared_distances
 from kernax._backend.sizes import tile_shape
 from kernax._core.batching import batch_any
@@ -19,15 +28,6 @@ from kernax._core.points import rows_at
 from kernax._core.sampling import draw, draw_distinct, pick, uniforms_for
 from kernax._core.select import at
 from kernax.cluster._iteration import Spread, spread_of
-from kernax.cluster._marked import any_marked
-from kernax.cluster._nearest import (
-    FEW_FEATURES,
-    distances_to,
-    nearest_labels,
-    own_distances,
-    squared_norms,
-)
-from kernax.cluster._sums import cluster_sums
 
 # The most rounds in which one anomalous pattern may settle. Its inertia falls with each.
 _PATTERN_STEPS = 100

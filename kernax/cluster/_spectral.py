@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.nearest import nearest_labels
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -24,7 +25,6 @@ from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._kernel_graphs import LandmarkGraph
 from kernax.cluster._kmeans import fit_kmeans
 from kernax.cluster._laplacian_pairs import Limits
-from kernax.cluster._nearest import nearest_labels
 from kernax.kernels._inputs import Sample
 
 

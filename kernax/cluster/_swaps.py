@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.nearest import TwoSmallest, two_smallest
 from kernax._backend.sizes import tile_shape
 from kernax._core.blocks import n_blocks
 from kernax._core.points import Points, rows_at
 from kernax._core.select import at
 from kernax.cluster._metric import Metric
-from kernax.cluster._nearest import TwoSmallest, two_smallest
 from kernax.kernels._gram.operator import Gram
 
 

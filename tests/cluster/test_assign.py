@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from kernax._backend.cpu.marked import find_marked, fold_marked
+from kernax._backend.cpu.sums import marked_sums
 from kernax._backend.loops import solve_apart
 from kernax._core.sampling import draw, pick
 from kernax.cluster import assign
-from kernax.cluster._marked import find_marked, fold_marked
-from kernax.cluster._sums import marked_sums
 from tests.cluster.helpers import KEY, blobs
 
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.choice import backend
+from kernax._backend.cpu.marked import Marked, fold_marked
 from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.blocks import n_blocks, split_blocks, sum_blocks
 from kernax._core.points import rows_at
 from kernax._core.select import at
-from kernax.cluster._marked import Marked, fold_marked
 
 # Sums run in blocks of this many rows, so that their rounding does not pile up.
 _SUM_ROWS = 4096
