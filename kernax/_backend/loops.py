@@ -35,6 +35,36 @@ def repeat_until(done: Callable[[T], Any], step: Callable[[T], T], state: T, chu
     )
 
 
+def repeat_speculatively(
+    done: Callable[[T], Any],
+    step: Callable[[T, bool], tuple[T, Any]],
+    state: T,
+    chunk: Chunk,
+    name: str,
+) -> T:
+    """`repeat_until`, for a step whose rare work lies behind branches that the host would wait for.
+
+    `step(state, careful)` gives the next state, and whether there was any rare work, which it does
+    only if `careful`. Steps are taken without care until one meets such work. That step is taken
+    again with care, and so are the next for as long as they need it. A batch switches as one.
+    The two kinds have the scopes `name` and "rare_work" in a profile.
+    """
+    if not sizes().host_waits:
+        return repeat_until(done, lambda state: step(state, True)[0], state, chunk)
+
+    def attempt(careful: bool, carry: tuple[T, Any]) -> tuple[T, Any]:
+        with jax.named_scope("rare_work" if careful else name):
+            new, rare = step(carry[0], careful)
+        rare = batch_any(rare & ~done(carry[0]))
+        return new if careful else jax.tree.map(partial(jnp.where, rare), carry[0], new), rare
+
+    def both_ways(carry: tuple[T, Any]) -> tuple[T, Any]:
+        carry = repeat_until(lambda c: done(c[0]) | c[1], partial(attempt, False), carry, chunk)
+        return jax.lax.while_loop(lambda c: ~done(c[0]) & c[1], partial(attempt, True), carry)
+
+    return jax.lax.while_loop(lambda c: ~done(c[0]), both_ways, (state, jnp.array(False)))[0]
+
+
 def at_once(n_problems: int, bytes_each: int) -> int:
     """How many independent problems to solve side by side.
 

@@ -41,6 +41,14 @@ class Rollouts(NamedTuple):
     halvings: Chunk  # of a binomial draw, which takes log₂(count) of them
 
 
+class KMeansSizes(NamedTuple):
+    distances: int  # from points to centres, to hold at once for all members of a batch
+    sums: int  # the numbers that sums by label hold at once
+    one_hot: int  # up to this many labels, those sums are a matrix product and not a scatter
+    steps: Chunk  # of Lloyd's iteration, of mini-batches and of anomalous patterns
+    unroll: int  # of the loops over seeds and over single rows
+
+
 class Sizes(NamedTuple):
     tile: tuple[int, int]  # the rows and columns of pairwise values to hold at once
     narrow: int  # the columns of a tile, where only a few may be needed
@@ -50,6 +58,8 @@ class Sizes(NamedTuple):
     cg_steps: Chunk  # of conjugate gradients, and other steps of about one product
     eigen_steps: Chunk
     rollouts: Rollouts
+    kmeans: KMeansSizes
+    host_waits: bool  # whether the host must read back the condition of each loop and branch
 
     @property
     def side_by_side(self) -> bool:
@@ -67,6 +77,8 @@ _CPU = Sizes(
     cg_steps=Chunk(),
     eigen_steps=Chunk(),
     rollouts=Rollouts(2**19, chunk=Chunk(1024), search=Chunk(), halvings=Chunk()),
+    host_waits=False,
+    kmeans=KMeansSizes(distances=2**19, sums=2**19, one_hot=0, steps=Chunk(), unroll=1),
 )
 
 # A launch costs the same for little work as for much, and the host waits at every test of a loop.
@@ -79,6 +91,8 @@ _GPU = Sizes(
     cg_steps=Chunk(8),
     eigen_steps=Chunk(2),
     rollouts=Rollouts(2**30, chunk=Chunk(1024, 16), search=Chunk(256, 4), halvings=Chunk(8, 8)),
+    host_waits=True,
+    kmeans=KMeansSizes(distances=9 * 2**25, sums=2**28, one_hot=128, steps=Chunk(8), unroll=4),
 )
 
 # A TPU tests a loop's condition on the device, so a chunk would only waste steps.
@@ -88,6 +102,10 @@ _TPU = _GPU._replace(
     cg_steps=Chunk(),
     eigen_steps=Chunk(),
     rollouts=Rollouts(2**30, chunk=Chunk(1024, 4), search=Chunk(), halvings=Chunk()),
+    host_waits=False,
+    kmeans=_GPU.kmeans._replace(
+        distances=2**26, sums=2**26, one_hot=2**31, steps=Chunk(), unroll=1
+    ),
 )
 
 

@@ -6,11 +6,14 @@ where doing more than a member needs is harmless.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.extend
 import jax.numpy as jnp
+
+from kernax._core.compile import exact_products
 
 
 @jax.custom_batching.custom_vmap
@@ -31,6 +34,29 @@ def batch_max(count: Any) -> jax.Array:
 def batch_any(flag: Any) -> jax.Array:
     """Whether any of `flag` is true in any member of any enclosing `vmap`."""
     return _batch_max(jnp.any(flag))
+
+
+def share_budget(function: Callable[..., Any], budget: int) -> Callable[..., Any]:
+    """`function(budget, *arrays)`, where the members of a `vmap` divide the budget of memory.
+
+    It has no derivative, and `function` must close over no traced value.
+    """
+    call = jax.custom_batching.custom_vmap(exact_products(lambda *args: function(budget, *args)))
+
+    @call.def_vmap
+    def divide(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
+        if not any(batched):
+            results = call(*arrays)
+            return results, jax.tree.map(lambda _: False, results)
+
+        def members(budget: int, *arrays: jax.Array) -> Any:
+            member = partial(function, budget // max(1, size))
+            return jax.vmap(member, [0 if has_axis else None for has_axis in batched])(*arrays)
+
+        results = share_budget(members, budget)(*arrays)  # An outer `vmap` divides it again.
+        return results, jax.tree.map(lambda _: True, results)
+
+    return call
 
 
 @jax.custom_batching.custom_vmap

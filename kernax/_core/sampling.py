@@ -6,19 +6,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.arrays import float_dtype
 from kernax._core.points import rows_at
 
-_FANOUT = 64
+FANOUT = 64
+"""The children of each node in the tree that `pick` descends."""
+
+
+def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """The numbers of `jax.random.uniform`, without its bit cast, which a TPU refuses in float64."""
+    if float_dtype() == np.float32:
+        return jax.random.uniform(key, shape)
+    return (jax.random.bits(key, shape, np.uint64) >> 12).astype(np.float64) * 2.0**-52
 
 
 def n_levels(n: int) -> int:
     """How many uniforms one draw from `n` rows takes."""
-    return 1 if n <= _FANOUT else 1 + n_levels(-(-n // _FANOUT))
+    return 1 if n <= FANOUT else 1 + n_levels(-(-n // FANOUT))
 
 
 def uniforms_for(key: jax.Array, n: int, *shape: int) -> jax.Array:
     """The randomness for `pick` to draw `shape` rows from `n`."""
-    return jax.random.uniform(key, (*shape, n_levels(n)))
+    return uniform(key, (*shape, n_levels(n)))
 
 
 def pick(uniforms: jax.Array, masses: jax.Array) -> jax.Array:
@@ -28,19 +37,19 @@ def pick(uniforms: jax.Array, masses: jax.Array) -> jax.Array:
     rows no chance at all. A row of mass 0 is never drawn, unless all are 0: then it is row 0.
     """
     n = len(masses)
-    if n <= _FANOUT:
+    if n <= FANOUT:
         parents = jnp.zeros(len(uniforms), np.int32)
         children = jnp.broadcast_to(masses, (len(uniforms), n))
     else:
-        groups = jnp.pad(masses, (0, -n % _FANOUT)).reshape(-1, _FANOUT)
-        parents = pick(uniforms[:, 1:], groups @ jnp.ones(_FANOUT, masses.dtype))
+        groups = jnp.pad(masses, (0, -n % FANOUT)).reshape(-1, FANOUT)
+        parents = pick(uniforms[:, 1:], groups @ jnp.ones(FANOUT, masses.dtype))
         children = rows_at(groups, parents)
     width = children.shape[1]
     before = children @ np.triu(np.ones((width, width), masses.dtype), 1)
     target = uniforms[:, :1] * (before[:, -1:] + children[:, -1:])
     reached = (children > 0) & (before <= target)
     places = jnp.where(reached, jnp.arange(width, dtype=np.int32)[None], 0)
-    return parents * _FANOUT + jax.lax.argmax(places, 1, np.int32)
+    return parents * FANOUT + jax.lax.argmax(places, 1, np.int32)
 
 
 def draw(key: jax.Array, masses: jax.Array, m: int) -> jax.Array:
@@ -50,7 +59,7 @@ def draw(key: jax.Array, masses: jax.Array, m: int) -> jax.Array:
 
 def draw_distinct(key: jax.Array, weights: jax.Array, m: int) -> jax.Array:
     """`m` rows without replacement, by a race of exponentials. Rows of weight 0 come last."""
-    times = jax.random.exponential(key, weights.shape, weights.dtype)
+    times = -jnp.log1p(-uniform(key, weights.shape))
     speeds = jnp.where(weights > 0, weights / weights.max() / (times + 1e-30), -1)
     return jax.lax.top_k(speeds, m)[1]
 

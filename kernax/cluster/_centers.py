@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._backend.cpu.nearest import nearest_labels, own_distances
-from kernax._backend.cpu.sums import cluster_counts, cluster_sums
+from kernax._backend.nearest import nearest_labels, own_distances
+from kernax._backend.sums import cluster_counts, cluster_sums
 from kernax._core.arrays import is_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -19,7 +19,7 @@ from kernax._core.record import Record, data
 from kernax._core.status import Info, make_info, nan_unless, report, require_finite_result
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import check_centers, check_new_vectors
-from kernax.cluster._iteration import Solution
+from kernax.cluster._iteration import Solution, mean_shifts
 from kernax.kernels._inputs import Sample
 
 
@@ -92,7 +92,7 @@ def as_model(sample: Sample, solution: Solution, valid: Any, mesh: Mesh | None =
         x, labels = rows
 
         def means() -> jax.Array:
-            return found + jax.lax.psum(cluster_sums(x, weights, found, labels), axes).shifts
+            return found + mean_shifts(*jax.lax.psum(cluster_sums(x, weights, found, labels), axes))
 
         centers = with_derivative_of(means, found)
         sums = (

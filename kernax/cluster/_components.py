@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.cpu.marked import any_marked
 from kernax._core.points import rows_at
 from kernax.cluster._graph import Graph
 from kernax.linalg._block_iteration import unit_columns
@@ -23,7 +22,7 @@ def component_roots(graph: Graph) -> jax.Array:
         a, b = rows_at(state[0], rows), rows_at(state[0], cols)
         roots = state[0].at[jnp.maximum(a, b)].min(jnp.minimum(a, b))
         roots = jax.lax.fori_loop(0, len(roots).bit_length(), lambda _, r: rows_at(r, r), roots)
-        return roots, any_marked(roots != state[0])
+        return roots, jnp.any(roots != state[0])
 
     start = jnp.arange(len(graph.weights), dtype=np.int32), jnp.array(True)
     return jax.lax.while_loop(lambda state: state[1], merge, start)[0]

@@ -1,37 +1,18 @@
-"""Lloyd's iteration, which skips the points that cannot have changed cluster.
+"""Lloyd's iteration. Nothing here is differentiated."""
 
-Each point keeps one bound, after Hamerly (2010): a margin by which its centre beats all others.
-Centres that move use the margin up, and only a point without any is compared with them again.
-A point of many features keeps a margin over each centre, after Elkan (2003). Nothing here is
-differentiated.
-"""
-
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.cpu.marked import Marked, find_marked, fold_marked, put
-from kernax._backend.cpu.nearest import (
-    distances_to,
-    own_distances,
-    scan_size,
-    scanner,
-)
-from kernax._backend.cpu.sums import Sums, marked_sums, no_sums
+from kernax._backend.loops import repeat_speculatively
+from kernax._backend.nearest import assigner, distances_to, own_distances
+from kernax._backend.sizes import sizes
+from kernax._backend.sums import accumulator
+from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
-from kernax._core.blocks import even_size
 from kernax._core.mesh import Axes, from_device
-from kernax._core.points import rows_at
-
-# Up to this many rows, finding the points to skip costs more than comparing them.
-_FEW_ROWS = 2048
-# A cluster's running sums are taken afresh once it holds less than this share of its peak weight.
-_DRAINED = 2.0**-8
-# So are all sums after the centres' squared shifts were this many times the data's variance.
-_LEAP = 100
 
 
 class Spread(NamedTuple):
@@ -62,13 +43,17 @@ class Solution(NamedTuple):
     converged: jax.Array
 
 
+def unsolved(centers: jax.Array, n: int, steps: int = 0) -> Solution:
+    """A start at which no point has a cluster: every label is k."""
+    labels, residual = jnp.full(n, len(centers), np.int32), jnp.array(jnp.inf, centers.dtype)
+    return Solution(centers, labels, jnp.int32(steps), residual, jnp.array(False))
+
+
 class _State(NamedTuple):
     solution: Solution
-    margins: jax.Array  # (n,) or (n, k)
-    summed: jax.Array  # (n,), the labels that `sums` describes
-    switched: Marked  # the points whose label is another now
-    sums: Sums
-    peaks: jax.Array  # (k,), the largest counts since the sums were last taken afresh
+    settled: jax.Array  # whether the last step changed no label
+    bounds: PyTree  # the assigner's memory
+    sums: PyTree  # the accumulator's memory
 
 
 def run_lloyd(
@@ -83,100 +68,50 @@ def run_lloyd(
 ) -> Solution:
     """Iterate until no label changes, or the centres' squared shifts sum to `tol` units.
 
-    With `max_steps` below 0 it returns at once. With `axes`, the points are one device's share:
-    it keeps their margins and sums to itself, and only the totals travel.
+    With `max_steps` below 0 it returns at once. With `axes`, the points are one device's share,
+    and only totals travel. Call it within `solve_apart`.
     """
-    (n, d), k = x.shape, len(centers)
-    skipping, counted = n > min(_FEW_ROWS, scan_size(d, k)), weights > 0
+    counted = weights > 0
+    assign, bounds = assigner(x, spread.mean, spread.distances, centers)
+    add_up, sums = accumulator(x, weights, spread.variance, centers)
 
-    # A margin for each centre wears down more slowly, and is cheap beside a long row.
-    each = skipping and d >= max(32, 2 * k)
+    def anywhere(flag: Any) -> jax.Array:
+        return jax.lax.psum(jnp.int32(flag), axes) > 0 if axes else flag
 
-    def unfinished(state: _State) -> jax.Array:
-        return ~state.solution.converged & (state.solution.steps < max_steps)
+    def step(state: _State, careful: bool) -> tuple[_State, jax.Array]:
+        old = state.solution
+        started = old.steps >= 0  # The first pass has no labels to sum, and only assigns.
 
-    def iterate(state: _State) -> _State:
-        centers, labels, steps, residual, _ = state.solution
-        # The first pass has no labels to sum, and only assigns. Under `vmap` a member that has
-        # finished still runs, and must not make work for the others.
-        started, running = steps >= 0, unfinished(state)
-        settled = started & (jax.lax.psum(state.switched.size, axes) == 0)
-        afresh = settled | (residual > _LEAP * d)
-        sums, peaks = _update_sums(x, weights, state, afresh, started & running)
-        totals = jax.lax.psum(sums, axes)
-        empty = (totals.counts <= 0) & started & running
-        moved, refilled = refill(x, counted, centers + totals.shifts, labels, empty, axes)
-        squared = jnp.sum((moved - centers) ** 2, axis=1)
-        sums = sums._replace(pulls=sums.pulls - sums.counts[:, None] * (moved - centers))
+        # Update: each centre moves to the mean of its points.
+        totals, sums = add_up(old.centers, old.labels, state.sums, state.settled)
+        counts, pulls = jax.lax.psum(totals, axes)
+        centers, empty = old.centers + mean_shifts(counts, pulls), (counts <= 0) & started
+        refilled = jnp.array(False)
+        if careful:
+            centers, refilled = refill(x, counted, centers, old.labels, empty, axes)
 
-        scan = scanner(moved, spread.mean, each=each)
-        if skipping:
-            margins = _worn(state.margins, jnp.sqrt(squared), labels)
-            new_labels, margins = _rescan(scan, (x, spread.distances), k, labels, margins, running)
-        else:
-            new_labels, margins = scan(x, spread.distances)[0], state.margins
-        switched = find_marked((new_labels != labels) & counted)
+        # Assign: each point joins its nearest centre.
+        labels, doubt, bounds = assign(centers, old.labels, state.bounds, careful)
 
-        settled &= ~refilled & (jax.lax.psum(switched.size, axes) == 0)
-        residual = jnp.where(started, jnp.where(settled, 0, squared.sum() / spread.unit), jnp.inf)
+        # Test. The labels must hold twice, since only then do the centres come from fresh sums.
+        settled = ~anywhere(jnp.any((labels != old.labels) & counted))
+        shift = jnp.where(started, jnp.sum((centers - old.centers) ** 2) / spread.unit, jnp.inf)
+        residual = jnp.where(state.settled & settled & ~refilled, 0, shift)
         converged = ~(residual > tol) & ~refilled  # NaN ends it too.
-        solution = Solution(moved, new_labels, steps + 1, residual, converged)
-        return _State(solution, margins, labels, switched, sums, peaks)
+        new = Solution(centers, labels, old.steps + 1, residual, converged)
+        return _State(new, settled, bounds, sums), empty.any() | anywhere(doubt)
 
-    none, sums = jnp.full(n, k, np.int32), no_sums(centers)
-    solution = Solution(centers, none, jnp.int32(-1), jnp.array(jnp.inf, x.dtype), jnp.array(False))
-    margins = jnp.zeros((n, k) if each else n if skipping else 0, x.dtype)
-    start = _State(solution, margins, none, Marked(none, jnp.int32(0)), sums, sums.counts)
-    return jax.lax.while_loop(unfinished, iterate, start).solution
+    def done(state: _State) -> jax.Array:
+        return state.solution.converged | (state.solution.steps >= max_steps)
 
-
-def _update_sums(
-    x: jax.Array, weights: jax.Array, state: _State, afresh: jax.Array, wanted: jax.Array
-) -> tuple[Sums, jax.Array]:
-    """Bring the sums up to date with the labels, by visiting the points that changed cluster.
-
-    All points are visited if `afresh`, or if what has left a cluster dwarfs what remains.
-    """
-    centers, labels = state.solution.centers, state.solution.labels
-    everyone = Marked(jnp.arange(len(x), dtype=np.int32), jnp.int32(len(x)))
-
-    def attempt(carry: tuple[Sums, Any, Any, Any]) -> tuple[Sums, Any, Any, Any]:
-        sums, peaks, afresh, pending = carry
-        sums, peaks = jax.tree.map(lambda a: jnp.where(afresh & pending, 0, a), (sums, peaks))
-        rows, count = jax.tree.map(partial(jnp.where, afresh), everyone, state.switched)
-        joined = marked_sums(x, weights, centers, labels, Marked(rows, count * pending))
-        count *= pending & ~afresh
-        left = marked_sums(x, weights, centers, state.summed, Marked(rows, count))
-        sums = jax.tree.map(lambda old, plus, minus: old + (plus - minus), sums, joined, left)
-        drained = pending & jnp.any(sums.counts < _DRAINED * peaks)
-        return sums, jnp.maximum(peaks, sums.counts), drained, drained
-
-    start = state.sums, state.peaks, afresh, wanted
-    return jax.lax.while_loop(lambda carry: batch_any(carry[3]), attempt, start)[:2]
+    start = _State(unsolved(centers, len(x), steps=-1), jnp.array(False), bounds, sums)
+    chunk = sizes().kmeans.steps.for_work(x.size * len(centers))
+    return repeat_speculatively(done, step, start, chunk, "lloyd_step").solution
 
 
-def _worn(margins: jax.Array, lengths: jax.Array, labels: jax.Array) -> jax.Array:
-    """What is left of the margins after the centres moved by `lengths`."""
-    if margins.ndim == 2:
-        return margins - lengths[None] - rows_at(lengths, labels)[:, None]
-    is_longest = jnp.arange(len(lengths)) == jnp.argmax(lengths)
-    others = jnp.where(is_longest, jnp.where(is_longest, 0, lengths).max(), lengths.max())
-    return margins - rows_at(lengths + others, labels)
-
-
-def _rescan(
-    scan: Any, points: tuple[Any, Any], k: int, labels: jax.Array, margins: jax.Array, wanted: Any
-) -> tuple[jax.Array, jax.Array]:
-    n, d = points[0].shape
-    # Blocks are a small share of the rows, since the last one is mostly padding.
-    size = even_size(n, min(scan_size(d, k), max(512, n // 12)))
-
-    def visit(state: tuple[Any, Any], rows: jax.Array) -> tuple[Any, Any]:
-        found = scan(*rows_at(points, rows))
-        return put(state[0], rows, found[0]), put(state[1], rows, found[1])
-
-    least = margins if margins.ndim == 1 else margins.min(axis=1)
-    return fold_marked(visit, (labels, margins), find_marked(~(least > 0) & wanted), size)
+def mean_shifts(counts: jax.Array, pulls: jax.Array) -> jax.Array:
+    """From each centre to the mean of its points, given their `cluster_sums`."""
+    return pulls / jnp.where(counts > 0, counts, 1)[:, None]
 
 
 def refill(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.cpu.sums import cluster_counts
+from kernax._backend.sums import cluster_counts
 from kernax._core.arrays import ArrayLike, as_array, is_traced, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled

@@ -1,23 +1,26 @@
 """k-means from a stream: one point, or one batch, at a time."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.cpu.nearest import nearest_labels
-from kernax._backend.cpu.sums import Sums, cluster_sums
-from kernax._backend.loops import solve_apart
+from kernax._backend.loops import repeat_speculatively, solve_apart
+from kernax._backend.nearest import nearest_center, nearest_labels
+from kernax._backend.sizes import sizes
+from kernax._backend.sums import cluster_sums
 from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.sampling import draw
+from kernax._core.select import at
 from kernax._core.status import Status, nan_unless, require_finite_result
 from kernax.cluster._centers import KMeans, as_model, inertia_of, report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
-from kernax.cluster._iteration import Solution, refill, spread_of
+from kernax.cluster._iteration import Solution, mean_shifts, refill, spread_of, unsolved
 from kernax.cluster._kmeans import check_init, check_limits, first_centers
 from kernax.kernels._inputs import Sample
 
@@ -57,7 +60,7 @@ def _update(model: KMeans, sample: Sample, decay: Any, valid: Any) -> KMeans:
     labels = nearest_labels(x, model.centers)
     counts, pulls = cluster_sums(x, weights, model.centers, labels)
     before = decay * model.counts
-    shifts = Sums(before + counts, pulls).shifts
+    shifts = mean_shifts(before + counts, pulls)
     centers = model.centers + shifts
     # The old points' mean was the old centre, so the shift adds to each of them alike.
     inertia = decay * model.inertia + before @ jnp.sum(shifts**2, axis=1)
@@ -116,18 +119,20 @@ def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: 
 
         def one_pass(state: tuple[Solution, Any]) -> tuple[Solution, Any]:
             (centers, labels, steps, _, _), counts = state
-            (moved, _), new = jax.lax.scan(visit, (centers, counts), (x, weights, labels))
-            sums = cluster_sums(x, weights, moved, new)  # This clears the pass's rounding.
-            moved, refilled = refill(x, weights > 0, moved + sums.shifts, new, sums.counts == 0)
+            rows, unroll = (x, weights, labels), sizes().kmeans.unroll
+            (moved, _), new = jax.lax.scan(visit, (centers, counts), rows, unroll=unroll)
+            counts, pulls = cluster_sums(x, weights, moved, new)  # This clears the pass's rounding.
+            moved += mean_shifts(counts, pulls)
+            moved, refilled = refill(x, weights > 0, moved, new, counts == 0)
             changed = jnp.any((new != labels) & (weights > 0)) | refilled
             residual = jnp.where(changed, jnp.sum((moved - centers) ** 2) / unit, 0)
             converged = ~(residual > tol) & ~refilled
-            return Solution(moved, new, steps + 1, residual, converged), sums.counts
+            return Solution(moved, new, steps + 1, residual, converged), counts
 
         def unfinished(state: tuple[Solution, Any]) -> jax.Array:
             return valid & ~state[0].converged & (state[0].steps < max_steps)
 
-        start = _unsolved(as_matrix(centers), jnp.full(len(x), k, np.int32)), jnp.zeros(k, x.dtype)
+        start = unsolved(as_matrix(centers), len(x)), jnp.zeros(k, x.dtype)
         solution = jax.lax.while_loop(unfinished, one_pass, start)[0]
         return solution._replace(labels=nearest_labels(x, solution.centers))
 
@@ -180,47 +185,44 @@ def _minibatch(
     x, weights, (seed_key, key) = as_matrix(sample.x), sample.weights, jax.random.split(key)
     max_steps = jnp.where(valid, max_steps, 0)
 
-    def one_round(turn: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+    def one_round(origin: jax.Array, turn: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
         batches = draw(jax.random.fold_in(key, turn), weights, _ROUND * size).reshape(_ROUND, size)
+        n_batches = jnp.minimum(_ROUND, max_steps - turn * _ROUND)
 
-        def one_batch(i: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-            (centers, seen), batch = state, rows_at(x, batches[i])
-            labels = nearest_labels(batch, centers)
+        def one_batch(state: tuple[Any, Any, Any], careful: bool) -> tuple[Any, Any]:
+            i, centers, seen = state
+            batch = rows_at(x, at(batches, i))
+            labels, doubt = nearest_center(batch, centers, origin, repair=careful)
             counts, pulls = cluster_sums(batch, jnp.ones(size, x.dtype), centers, labels)
-            return centers + Sums(seen + counts, pulls).shifts, seen + counts
+            return (i + 1, centers + mean_shifts(seen + counts, pulls), seen + counts), doubt
 
-        return jax.lax.fori_loop(
-            0, jnp.minimum(_ROUND, max_steps - turn * _ROUND), one_batch, state
-        )
+        chunk = sizes().kmeans.steps.for_work(size * k * x.shape[1])
+        start = jnp.int32(0), *state
+        return repeat_speculatively(
+            lambda s: s[0] >= n_batches, one_batch, start, chunk, "minibatch_step"
+        )[1:]
 
-    def double(state: tuple[Solution, Any]) -> tuple[Solution, Any]:
+    def double(origin: jax.Array, state: tuple[Solution, Any]) -> tuple[Solution, Any]:
         done = state[0].steps // _ROUND
         until = jnp.maximum(1, 2 * done)
         # Each stretch starts its means afresh, so that the first, poor assignments are forgotten.
         start = state[0].centers, jnp.ones(k, x.dtype)
-        centers = jax.lax.fori_loop(done, until, one_round, start)[0]
+        centers = jax.lax.fori_loop(done, until, partial(one_round, origin), start)[0]
         labels = nearest_labels(x, centers)
-        sums, inertia = (
-            cluster_sums(x, weights, centers, labels),
-            inertia_of(x, weights, centers, labels),
-        )
-        saving = jnp.sum(sums.pulls * sums.shifts)
+        counts, pulls = cluster_sums(x, weights, centers, labels)
+        inertia = inertia_of(x, weights, centers, labels)
+        saving = jnp.sum(pulls * mean_shifts(counts, pulls))
         residual = jnp.where(inertia == 0, 0, saving / inertia)
         steps = jnp.minimum(until * _ROUND, max_steps)
         more = steps < max_steps
-        centers, refilled = refill(x, weights > 0, centers, labels, (sums.counts == 0) & more)
+        centers, refilled = refill(x, weights > 0, centers, labels, (counts == 0) & more)
         converged = ~(residual > tol) & ~refilled
         return Solution(centers, labels, steps, residual, converged), more & ~converged
 
     def solve() -> Solution:
-        start = first_centers(seed_key, x, weights, k, seeding or centers, spread_of(x, weights))
-        state = _unsolved(start, jnp.zeros(len(x), np.int32)), jnp.array(True)
-        return jax.lax.while_loop(lambda state: state[1], double, state)[0]
+        spread = spread_of(x, weights)
+        start = first_centers(seed_key, x, weights, k, seeding or centers, spread)
+        state = unsolved(start, len(x)), jnp.array(True)
+        return jax.lax.while_loop(lambda state: state[1], partial(double, spread.mean), state)[0]
 
     return as_model(sample._replace(x=x), solve_apart(solve), valid)
-
-
-def _unsolved(centers: jax.Array, labels: jax.Array) -> Solution:
-    return Solution(
-        centers, labels, jnp.int32(0), jnp.array(jnp.inf, centers.dtype), jnp.array(False)
-    )

@@ -11,32 +11,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.cpu.marked import any_marked
-from kernax._backend.cpu.nearest import (
-    FEW_FEATURES,
-    distances_to,
-    nearest_labels,
-    own_distances,
-    squared_norms,
-)
-from kernax._backend.cpu.sums import cluster_sums
 from kernax._backend.distances import prepare_vectors, squared_distances
-from kernax._backend.sizes import tile_shape
-from kernax._core.batching import batch_any
+from kernax._backend.loops import repeat_until
+from kernax._backend.nearest import distances_to, nearest_labels, own_distances
+from kernax._backend.sizes import sizes, tile_shape
+from kernax._backend.sums import cluster_sums
+from kernax._backend.trials import pick_trials, trial_distances
 from kernax._core.blocks import map_blocks
 from kernax._core.points import rows_at
 from kernax._core.sampling import draw, draw_distinct, pick, uniforms_for
 from kernax._core.select import at
-from kernax.cluster._iteration import Spread, spread_of
+from kernax.cluster._iteration import Spread, mean_shifts, spread_of
 
 # The most rounds in which one anomalous pattern may settle. Its inertia falls with each.
 _PATTERN_STEPS = 100
+# A pass over the points, bound by memory, takes as long as this many multiply-adds a number.
+_PASS_WORK = 64
 # k-means++ works on a sample of this many rows, and this many more for each cluster.
 _SAMPLE = 1024, 32
 # Each of its centres is the best of this many rows.
 _TRIALS = 12
-# A squared distance from a product keeps three digits if it is this share of the squared norms.
-_CANCELLED = 2.0**-11
 
 _Costs = Callable[[jax.Array], jax.Array]
 
@@ -55,7 +49,7 @@ def forgy(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array
 def random_partition(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
     means = jnp.tile(spread_of(x, weights).mean[None], (k, 1))
     labels = jax.random.randint(key, (len(x),), 0, k, np.int32)
-    return means + cluster_sums(x, weights, means, labels).shifts
+    return means + mean_shifts(*cluster_sums(x, weights, means, labels))
 
 
 def furthest_first(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
@@ -94,15 +88,16 @@ def _traverse(x: jax.Array, merits: jax.Array, start: Any, k: int) -> jax.Array:
         scores = jnp.where(merits > 0, merits * gaps, -1)
         return (jax.lax.argmax(scores, 0, np.int32), gaps), x[row]
 
-    return jax.lax.scan(take, (jnp.int32(start), jnp.full(len(x), jnp.inf, x.dtype)), length=k)[1]
+    state = jnp.int32(start), jnp.full(len(x), jnp.inf, x.dtype)
+    return jax.lax.scan(take, state, length=k, unroll=sizes().kmeans.unroll)[1]
 
 
 def anomalous_patterns(x: jax.Array, weights: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """The centres and weights of the k heaviest anomalous patterns, padded with weight 0."""
-    spread = spread_of(x, weights)
+    spread, chunk = spread_of(x, weights), sizes().kmeans.steps.for_work(_PASS_WORK * x.size)
 
     def extract(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
-        left, centers, sizes = state
+        left, centers, masses = state
         furthest = jnp.argmax(jnp.where(left, spread.distances, -1))
 
         def refine(pattern: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -113,19 +108,20 @@ def anomalous_patterns(x: jax.Array, weights: jax.Array, k: int) -> tuple[jax.Ar
             return shares / shares.sum() @ x, members, jnp.any(members != old), step + 1
 
         alone = jnp.arange(len(x)) == furthest
-        center, members, _, _ = jax.lax.while_loop(
-            lambda p: p[2] & (p[3] < _PATTERN_STEPS), refine, (x[furthest], alone, True, 0)
+        pattern = x[furthest], alone, jnp.array(True), jnp.int32(0)
+        center, members, _, _ = repeat_until(
+            lambda p: ~p[2] | (p[3] >= _PATTERN_STEPS), refine, pattern, chunk
         )
-        size, lightest = jnp.sum(weights, where=members), jnp.argmin(sizes)
-        place = jnp.where(size > sizes[lightest], lightest, k)
-        return left & ~members, centers.at[place].set(center), sizes.at[place].set(size)
+        size, lightest = jnp.sum(weights, where=members), jnp.argmin(masses)
+        place = jnp.where(size > masses[lightest], lightest, k)
+        return left & ~members, centers.at[place].set(center), masses.at[place].set(size)
 
     # Without a finite spread no point is nearer than the mean, and each would be a pattern.
     left = (weights > 0) & jnp.isfinite(spread.variance)
     start = left, jnp.zeros((k, x.shape[1]), x.dtype), jnp.zeros(k, x.dtype)
-    _, centers, sizes = jax.lax.while_loop(lambda state: state[0].any(), extract, start)
-    order = jnp.argsort(-sizes)
-    return centers[order], sizes[order]
+    _, centers, masses = jax.lax.while_loop(lambda state: state[0].any(), extract, start)
+    order = jnp.argsort(-masses)
+    return centers[order], masses[order]
 
 
 def intelligent(key: Any, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
@@ -136,7 +132,9 @@ def intelligent(key: Any, x: jax.Array, weights: jax.Array, k: int) -> jax.Array
         return jnp.minimum(gaps, distances_to(x, center)), center
 
     gaps = jnp.where(weights > 0, jnp.inf, -1).astype(x.dtype)
-    return jax.lax.scan(take, gaps, anomalous_patterns(x, weights, k))[1]
+    return jax.lax.scan(
+        take, gaps, anomalous_patterns(x, weights, k), unroll=sizes().kmeans.unroll
+    )[1]
 
 
 def kmeans_plus_plus(
@@ -152,52 +150,45 @@ def kmeans_plus_plus(
         boosts = 1 + norms / jnp.where(spread.variance > 0, spread.variance, 1)
         sources = pick(uniforms[:m], weights * boosts)
         x, norms, weights = rows_at((x, norms, 1 / boosts), sources)
-    moved = jnp.where(weights[:, None] > 0, x - spread.mean[None], 0)
-    # [a, 1, ‖a‖²]·[-2b, ‖b‖², 1] is a distance good enough to rank the candidates by.
-    left = jnp.column_stack([moved, jnp.ones_like(norms), norms])
-    right = jnp.vstack([-2 * moved.T, norms, jnp.ones_like(norms)])
-
-    def rough(rows: jax.Array) -> jax.Array:
-        return rows_at(left, rows) @ right
-
-    def refine(row: jax.Array, offer: jax.Array) -> jax.Array:
-        def exact() -> jax.Array:
-            return squared_norms(x - at(x, row)[None])
-
-        if x.shape[1] <= FEW_FEATURES:
-            return exact()
-        is_copy = sources == at(sources, row)
-        cancelled = ~(offer > _CANCELLED * (norms + at(norms, row))) & ~is_copy
-        needed = batch_any(any_marked(cancelled))
-        return jax.lax.cond(needed, exact, lambda: jnp.where(is_copy, 0, offer))
-
-    return rows_at(x, _greedy(uniforms[m:].reshape(k, _TRIALS, -1), weights, rough, refine))
+    costs, refine = trial_distances(x, weights, spread.mean, norms, sources)
+    return rows_at(x, _greedy(uniforms[m:].reshape(k, _TRIALS, -1), weights, costs, refine))
 
 
 def greedy_rows(key: jax.Array, weights: jax.Array, k: int, costs: _Costs) -> jax.Array:
     """k different rows by greedy k-means++, for the `(trials, n)` `costs(rows)` of serving all."""
     uniforms = uniforms_for(key, len(weights), k, _TRIALS)
-    return _greedy(uniforms, weights, costs, lambda _, offer: offer)
+    return _greedy(uniforms, weights, costs, lambda _, offer: offer, distinct=True)
 
 
 def _greedy(
-    uniforms: Any, weights: jax.Array, costs: _Costs, refine: Callable[..., jax.Array]
+    uniforms: Any,
+    weights: jax.Array,
+    costs: _Costs,
+    refine: Callable[..., jax.Array],
+    distinct: bool = False,
 ) -> jax.Array:
-    """The `costs` may be rough: `refine(row, its costs)` corrects those of the row that wins."""
+    """The `costs` may be rough: `refine(row, its costs)` corrects those of the row that wins.
 
+    Once every point is served at no cost, rows repeat unless they must be `distinct`.
+    """
+
+    @jax.named_scope("seeding_step")
     def take(state: tuple[Any, Any], chance: tuple[Any, Any]) -> tuple[tuple[Any, Any], jax.Array]:
         (gaps, free), (uniforms, is_first) = state, chance
-        masses = free * gaps
-        trials = pick(uniforms, jnp.where(is_first | ~(masses.max() > 0), free, masses))
+        masses = jnp.where(is_first, free, free * gaps)
+        if distinct:
+            masses = jnp.where(masses.max() > 0, masses, free)
+        trials = pick_trials(uniforms, masses)
         offers = costs(trials)
         totals = jnp.minimum(offers, gaps[None]) @ weights
         best = jnp.where(is_first, 0, jnp.argmin(totals))
-        offer = refine(trials[best], offers[best])
-        return (jnp.minimum(gaps, offer), free.at[trials[best]].set(0)), trials[best]
+        row = at(trials, best)
+        gaps = jnp.minimum(gaps, refine(row, at(offers, best)))
+        return (gaps, free.at[row].set(0) if distinct else free), row
 
     gaps = jnp.where(weights > 0, jnp.inf, 0).astype(weights.dtype)
     chances = uniforms, np.arange(len(uniforms)) == 0
-    rows = jax.lax.scan(take, (gaps, weights), chances)[1]
+    rows = jax.lax.scan(take, (gaps, weights), chances, unroll=sizes().kmeans.unroll)[1]
     return jnp.where(weights[rows] > 0, rows, rows[0])  # There may be fewer than k rows to take.
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.cpu.nearest import nearest_labels
+from kernax._backend.nearest import nearest_labels
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled

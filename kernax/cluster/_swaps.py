@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.cpu.nearest import TwoSmallest, two_smallest
+from kernax._backend.nearest import two_smallest
 from kernax._backend.sizes import tile_shape
+from kernax._backend.ties import TwoSmallest
 from kernax._core.blocks import n_blocks
 from kernax._core.points import Points, rows_at
 from kernax._core.select import at
@@ -130,7 +131,7 @@ def swap(
         return at(changes, best), best % k, at(rows, best // k)
 
     def iterate(state: _State) -> _State:
-        near = jax.lax.cond(state.moved, lambda: _nearest_two(state.table), lambda: state.near)
+        near = jax.lax.cond(state.moved, lambda: two_smallest(state.table), lambda: state.near)
         state = state._replace(near=near)
         if eager:
             change, leaving, entering = best_of_block(state, state.visits % n_tiles)
@@ -186,7 +187,7 @@ def alternate(costs: Costs, medoids: jax.Array, tol: Any, max_steps: Any) -> Sea
 
     def iterate(state: tuple[Search, Any]) -> tuple[Search, Any]:
         medoids, _, steps, _, _ = state[0]
-        near = _nearest_two(costs.to(medoids))
+        near = two_smallest(costs.to(medoids))
         labels = near.place.at[medoids].set(jnp.arange(k, dtype=np.int32))
 
         def within(block: jax.Array) -> jax.Array:
@@ -205,10 +206,6 @@ def alternate(costs: Costs, medoids: jax.Array, tol: Any, max_steps: Any) -> Sea
     zero = jnp.zeros((), weights.dtype)
     start = Search(medoids, zero, jnp.int32(0), zero, jnp.array(False)), jnp.asarray(max_steps >= 0)
     return jax.lax.while_loop(lambda state: state[1], iterate, start)[0]
-
-
-def _nearest_two(table: jax.Array) -> TwoSmallest:
-    return two_smallest(lambda j: at(table, j), len(table))
 
 
 def _share(saving: jax.Array, loss: jax.Array) -> jax.Array:

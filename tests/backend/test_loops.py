@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from kernax._backend.loops import repeat_until, solve_apart
+from kernax._backend.loops import repeat_speculatively, repeat_until, solve_apart
 from kernax._backend.sizes import Chunk
 from kernax._core.batching import batch_max
 from tests.emulation import using
@@ -65,3 +65,24 @@ def test_groups_that_do_not_divide_a_batch_cover_it(monkeypatch):
     with using("gpu"):
         squares = jax.vmap(lambda a: solve_apart(lambda: a * a))(jnp.arange(7))
     assert squares.tolist() == [0, 1, 4, 9, 16, 25, 36]
+
+
+@pytest.mark.parametrize(("name", "chunk"), [("gpu", Chunk()), ("gpu", Chunk(4)), ("tpu", Chunk())])
+def test_a_step_that_meets_rare_work_is_taken_again_with_care(name, chunk):
+    def run(n):
+        def step(state, careful):
+            n, steps, with_care = state
+            odd = n % 2 == 1  # Without care an odd number is halved too, which is wrong.
+            return (
+                jnp.where(odd & careful, 3 * n + 1, n // 2),
+                steps + 1,
+                with_care + careful,
+            ), odd
+
+        return repeat_speculatively(lambda state: state[0] == 1, step, (n, 0, 0), chunk, "step")
+
+    starts = np.arange(1, 30)
+    with using(name):
+        assert jax.vmap(run)(starts)[1].tolist() == list(map(collatz, starts))
+        # 40, 20, 10, 5, 16, 8, 4, 2: care is needed at 5, and given up after 16.
+        assert run(40)[1:] == (8, 2 if name == "gpu" else 8)

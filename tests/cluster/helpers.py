@@ -47,6 +47,28 @@ def plain_lloyd(x, centers, weights, max_steps=1000):
     return centers, labels, weights @ ((x - centers[labels]) ** 2).sum(1), steps
 
 
+def closest_call(x, centers):
+    """The least relative gap between a point's two nearest centres at any step of `plain_lloyd`.
+
+    If it is well above the rounding, every processor must take the very same steps.
+    """
+    ones, gaps = np.ones(len(x)), []
+    for _ in range(plain_lloyd(x, centers, ones)[3] + 1):
+        first, second = np.sort(cdist(x, centers, "sqeuclidean"), axis=1).T[:2]
+        gaps.append(np.min(1 - first / second))
+        centers = plain_lloyd(x, centers, ones, max_steps=1)[0]
+    return min(gaps)
+
+
+def assert_nearest(x, centers, labels):
+    """Each label is the nearest centre's, up to the ties that the manual allows."""
+    squared = cdist(x, centers, "sqeuclidean")
+    assert np.min(labels) >= 0
+    np.testing.assert_allclose(
+        squared[np.arange(len(x)), labels], squared.min(1), rtol=2.5e-4 if x.shape[1] > 4 else 1e-6
+    )
+
+
 def gaussian_affinities(x, lengthscale):
     return np.exp(-cdist(x, x, "sqeuclidean") / 2 / lengthscale**2) - np.eye(len(x))
 

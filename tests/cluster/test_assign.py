@@ -3,10 +3,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from kernax._backend.cpu.marked import find_marked, fold_marked
-from kernax._backend.cpu.sums import marked_sums
-from kernax._backend.loops import solve_apart
-from kernax._core.sampling import draw, pick
+from kernax._core.sampling import draw, pick, uniform
 from kernax.cluster import assign
 from tests.cluster.helpers import KEY, blobs
 
@@ -58,30 +55,17 @@ def test_bad_points():
         assign([1, 2], [[1, 2]])
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_marked_rows_are_each_visited_and_summed_once(backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    n, rng = 70_003, np.random.default_rng(0)  # So many that XLA would use several threads.
-    masks, labels = rng.random((4, n)) < np.c_[[0, 0.02, 0.5, 1]], rng.integers(0, 3, n, np.int32)
-    x, centers = np.float32(rng.integers(0, 9, (n, 2))), np.float32([[0, 0], [1, 2], [3, 4]])
-
-    def visits_and_sums(mask):
-        marked = find_marked(mask)
-        visits = fold_marked(lambda seen, rows: seen.at[rows].add(1), 0 * mask, marked, 64)
-        return visits, marked_sums(x, np.full(n, 2, np.float32), centers, labels, marked)
-
-    visits, sums = jax.jit(jax.vmap(lambda mask: solve_apart(lambda: visits_and_sums(mask))))(masks)
-    np.testing.assert_array_equal(visits, masks)
-    members = 2 * masks[:, None] * (labels == np.c_[:3])
-    np.testing.assert_array_equal(sums.counts, members.sum(axis=2))
-    np.testing.assert_array_equal(sums.pulls, members @ (x - centers[labels]))
-
-
 @pytest.mark.parametrize("n", [19, 190])
 def test_extreme_uniforms_never_draw_a_row_of_weight_zero(n):
     masses = np.float32([0] + [1 / n] * n + [0])
     uniforms = np.float32([[0, 0], [1 - 2**-23] * 2])
     assert jax.jit(pick)(uniforms, masses).tolist() == [1, n]
+
+
+def test_uniform_numbers_in_float64_are_jaxs(x64):
+    np.testing.assert_array_equal(
+        uniform(KEY, (5, 40)), jax.random.uniform(KEY, (5, 40)), strict=True
+    )
 
 
 def test_draws_follow_the_weights():

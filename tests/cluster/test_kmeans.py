@@ -1,3 +1,5 @@
+import contextlib
+
 import jax
 import numpy as np
 import pytest
@@ -5,34 +7,61 @@ from sklearn.cluster import KMeans
 
 import kernax as kx
 from kernax.cluster import kmeans, lloyd, seed_forgy, seed_kmeans_plus_plus
-from tests.cluster.helpers import KEY, blobs, plain_lloyd
+from tests.cluster.helpers import KEY, assert_nearest, blobs, closest_call, plain_lloyd
+from tests.emulation import noisy, using
 
 N, K = 3000, 12  # Enough rows for points to be skipped.
 
 
+def assert_steps_are_lloyds(x, centers, weights, n_checks=8):
+    """Rounding may break a tie either way and so change the path. Steps are judged one by one."""
+    after = jax.jit(lambda x, steps: lloyd(x, centers, weights=weights, tol=0, max_steps=steps))
+    info = after(x, 300).info
+    assert info.converged
+    assert info.steps > 3
+    for step in np.unique(np.geomspace(1, info.steps, n_checks).round()).astype(int).tolist():
+        labels = after(x, step - 1).labels if step > 1 else kx.cluster.assign(x, centers)[0]
+        labels, model = jax.device_get((labels, after(x, step)))
+        members = (labels == np.c_[: len(centers)]) * weights.astype(float)
+        np.testing.assert_allclose(model.centers, members @ x / members.sum(1)[:, None], atol=2e-5)
+        assert_nearest(x, model.centers, model.labels)
+    np.testing.assert_array_equal(model.labels[weights > 0], labels[weights > 0])
+    squared = np.sum((x.astype(float) - model.centers[labels]) ** 2, axis=1)
+    np.testing.assert_allclose(model.inertia, weights @ squared, rtol=1e-5)
+    np.testing.assert_allclose(model.counts, np.bincount(labels, weights), rtol=1e-5)
+
+
+def two_far_halves(x):
+    return x + np.float32(100 * (-1) ** np.arange(len(x)))[:, None]
+
+
 @pytest.mark.parametrize("d", [2, 6, 40])
 @pytest.mark.parametrize("case", ["plain", "weighted", "uneven", "offset"])
-def test_skipping_gives_plain_lloyds_answer(d, case):
+def test_skipping_changes_no_step(d, case):
     x, _ = blobs(N, d, 5, spread=1.5 if d < 40 else 0.5)
     rng = np.random.default_rng(1)
     weights = {
         "weighted": rng.integers(0, 4, N),
         "uneven": np.where(rng.random(N) < 0.004, 1e8, 0.1),
     }.get(case, np.ones(N))
-    if case == "offset":
-        x += np.float32(100) * (-1) ** np.arange(N)[:, None]
-    centers, labels, inertia, steps = plain_lloyd(x, x[:K], weights)
-    model = lloyd(x, x[:K], weights=weights, tol=0)
-    np.testing.assert_array_equal(model.labels, labels)
-    np.testing.assert_allclose(model.centers, centers, atol=2e-5)
-    np.testing.assert_allclose(model.inertia, inertia, rtol=1e-5)
-    np.testing.assert_allclose(model.counts, np.bincount(labels, weights), rtol=1e-5)
-    assert steps > 3
+    x = two_far_halves(x) if case == "offset" else x
+    assert_steps_are_lloyds(x, x[:K], weights)
+
+
+@pytest.mark.parametrize("backend", ["gpu", "tpu", "plain"])
+@pytest.mark.slow(unless=["gpu"])
+def test_plain_forms_repair_doubtful_labels_and_refill_clusters(backend):
+    # So wide that a GPU takes the product.
+    x = two_far_halves(np.pad(blobs(400, 6, 5, spread=1.5, seed=37)[0], [(0, 0), (0, 2000)]))
+    with using(backend):
+        assert_steps_are_lloyds(x, x[:K], np.ones(400), n_checks=4)
+        assert lloyd(x, x[[0] * K], tol=0).counts.all()
 
 
 @pytest.mark.parametrize("tol", [1e-4, 1e-2])
 def test_stops_where_scikit_learn_does(tol):
-    x, _ = blobs(N, 6, 5, spread=1.5, seed=1)
+    x, _ = blobs(400, 6, 5, spread=1.5, seed=37)
+    assert closest_call(x, x[:K]) > 5e-4
     model, peer = lloyd(x, x[:K], tol=tol), KMeans(K, init=x[:K], n_init=1, tol=tol).fit(x)
     np.testing.assert_allclose(model.inertia, peer.inertia_, rtol=1e-5)
     assert model.info.steps == peer.n_iter_
@@ -40,14 +69,32 @@ def test_stops_where_scikit_learn_does(tol):
     np.testing.assert_array_equal(model.labels, model.predict(x))
 
 
-def test_batch_of_large_fits_equals_each_alone():
-    x = np.stack([blobs(N, 2, 5, seed=seed)[0] for seed in range(3)])
+@pytest.mark.parametrize("backend", ["cpu", "gpu", "tpu", "plain"])
+@pytest.mark.parametrize("name", ["pendigits", "satimage", "usps"])
+@pytest.mark.slow
+def test_inertia_on_real_data_is_scikit_learns(dataset, name, backend):
+    x = dataset(name)["x_train"].astype(np.float32)
+    start = x[:: len(x) // 10][:10]
+    with using(backend), noisy() if backend == "tpu" else contextlib.nullcontext():
+        model = lloyd(x, start, tol=0)
+    peer = KMeans(10, init=start, n_init=1, tol=0).fit(x.astype(float))
+    np.testing.assert_allclose(model.inertia, peer.inertia_, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backend", [pytest.param("", id="default"), "gpu"])
+def test_each_member_of_a_batch_takes_its_own_steps(backend):
+    x = np.stack([blobs(N, 2, 5, seed=seed)[0] for seed in (1, 2, 3)])
     x[1, 20] = np.nan
-    models = jax.vmap(lambda x: lloyd(x, x[:K]))(x)
+    with using(backend):
+        models = jax.vmap(lambda x: lloyd(x, x[:K], tol=0))(x)
     assert models.info.status.tolist() == [0, kx.Status.INVALID_INPUT, 0]
     assert (models.labels[1] == -1).all()
+    assert models.info.steps[0] != models.info.steps[2]
     for i in (0, 2):
-        np.testing.assert_array_equal(models.labels[i], lloyd(x[i], x[i, :K]).labels)
+        assert closest_call(x[i], x[i, :K]) > 5e-5
+        _, labels, _, steps = plain_lloyd(x[i], x[i, :K], np.ones(N))
+        np.testing.assert_array_equal(models.labels[i], labels)
+        assert models.info.steps[i] - steps in (0, 1)  # One more confirms that nothing moves.
 
 
 def test_far_apart_clusters_do_not_cancel():
@@ -67,8 +114,8 @@ def test_a_long_sum_does_not_drift():
 def test_labels_follow_the_last_update():
     with pytest.warns(kx.ConvergenceWarning, match="MAX_STEPS"):
         model = lloyd([0, 2, 3, 10], [0, 2], max_steps=1)
-    assert model.centers.ravel().tolist() == [0, 5]
-    assert (model.labels.tolist(), model.inertia) == ([0, 0, 1, 1], 33)
+    np.testing.assert_allclose(model.centers.ravel(), [0, 5], rtol=3e-7)
+    assert (model.labels.tolist(), model.inertia) == ([0, 0, 1, 1], pytest.approx(33))
 
 
 def test_empty_clusters_are_refilled():

@@ -79,7 +79,7 @@ def test_intelligent_equals_a_plain_loop():
 
 def test_intelligent_chooses_k_and_drops_a_singleton():
     x = np.array([[10, 0]] * 4 + [[-10, 0]] * 3 + [[0, 10]] * 2 + [[0, -30]])
-    assert cluster.seed_intelligent(x).tolist() == [[10, 0], [-10, 0], [0, 10]]
+    np.testing.assert_allclose(cluster.seed_intelligent(x), [[10, 0], [-10, 0], [0, 10]], 3e-7)
     with pytest.raises(TypeError, match="n_clusters"):
         jax.jit(cluster.seed_intelligent)(x)
 

@@ -1,4 +1,7 @@
-"""Loops whose cost follows the number of marked rows, under static shapes."""
+"""Loops whose cost follows the number of marked rows, under static shapes.
+
+They cannot be batched, so call them within `solve_apart`.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -7,11 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.choice import backend
 from kernax._backend.cpu.routine import as_one_routine
-from kernax._core.batching import batch_max
 from kernax._core.blocks import n_blocks
-from kernax._core.select import at, marked_first
+from kernax._core.select import at
 
 T = TypeVar("T")
 
@@ -25,10 +26,6 @@ class Marked(NamedTuple):
 
 
 def find_marked(mask: jax.Array) -> Marked:
-    """On a CPU it cannot be batched, so call it within `solve_apart`."""
-    if backend().plain:
-        return Marked(*marked_first(mask))
-
     # A running sum and a scatter over all rows would cost as much as the work that is skipped.
     def list_rows(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
         def append_eight(i: jax.Array, found: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -58,12 +55,7 @@ def fold_marked(visit: Callable[[T, jax.Array], T], start: T, marked: Marked, si
         rows = jax.lax.dynamic_slice_in_dim(marked.rows, first, size, allow_negative_indices=False)
         return visit(state, jnp.where((places >= i * size) & (places < marked.size), rows, n))
 
-    return jax.lax.fori_loop(0, n_blocks(batch_max(marked.size), size), visit_block, start)
-
-
-def any_marked(mask: jax.Array) -> jax.Array:
-    """`any`. On a CPU the maximum of floats is several times faster."""
-    return mask.astype(np.float32).max() > 0
+    return jax.lax.fori_loop(0, n_blocks(marked.size, size), visit_block, start)
 
 
 def put(array: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:

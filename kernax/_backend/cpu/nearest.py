@@ -1,7 +1,7 @@
-"""The nearest centre of each point. Nothing here is differentiated, except `own_distances`."""
+"""The nearest centre, in blocks that fit the cache, by comparing the bits of the distances."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 
 from kernax._backend.distances import sum_over_features
 from kernax._backend.sizes import tile_area
+from kernax._backend.ties import FEW_FEATURES, TwoSmallest, is_doubtful, product_error
 from kernax._core.batching import batch_any
 from kernax._core.blocks import even_size, map_blocks, n_blocks, slice_rows
 from kernax._core.points import rows_at
@@ -16,21 +17,15 @@ from kernax._core.select import at
 
 # Candidates that one pass over the points compares.
 _GROUP = 16
-# Up to this many features, differences are faster than a matrix product.
-FEW_FEATURES = 4
-# A tie may go either way if the two squared distances agree to this many units in the last place.
-_TIE = 1024
 # Points that are computed again from differences at once.
 _REPAIR = 64
 
 
-class TwoSmallest(NamedTuple):
-    place: jax.Array
-    first: jax.Array
-    second: jax.Array  # rounded down by up to k units in the last place
+def two_smallest(table: jax.Array) -> TwoSmallest:
+    return _two_smallest(lambda j: at(table, j), len(table))
 
 
-def two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
+def _two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
     """For each column of the `k` non-negative rows `row(j)`, its two smallest entries.
 
     The first row wins a tie. This is several times faster than `argmin`, since it is elementwise.
@@ -100,7 +95,7 @@ def scanner(
             first, *rest = ((features[f] - at(centers, j)[f]) ** 2 for f in range(d))
             return sum(rest, first)
 
-        found = two_smallest(row, k)
+        found = _two_smallest(row, k)
         return found.place, margin(found, 4 * eps * found.second)
 
     if d <= FEW_FEATURES:
@@ -113,11 +108,10 @@ def scanner(
 
     def from_product(x: jax.Array, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
         products = factors @ x.T
-        found = two_smallest(lambda j: abs(at(products, j) + at(constants, j) + norms), k)
+        found = _two_smallest(lambda j: abs(at(products, j) + at(constants, j) + norms), k)
         size = norms + found.first
-        error = (8 + d**0.5) * eps * (size + offset * jnp.sqrt(size))
-        doubtful = (found.second - found.first <= 2 * error) & (error > _TIE * eps * found.first)
-        labels = _repair(x, centers, found.place, doubtful)
+        error = product_error(size + offset * jnp.sqrt(size), d)
+        labels = _repair(x, centers, found.place, is_doubtful(found, error))
         if not each:
             return labels, margin(found, error)
         lower = jnp.maximum(products.T + constants[None] + (norms - error)[:, None], 0)
@@ -142,16 +136,12 @@ def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.A
     return jax.lax.while_loop(lambda s: batch_any(s[1] > 0), repair_last, (labels, ends.max()))[0]
 
 
-def nearest_labels(x: jax.Array, centers: jax.Array) -> jax.Array:
-    """`(n,)`, the index of each point's nearest centre."""
-    x, centers = jax.lax.stop_gradient((x, centers))
-    origin = centers.mean(axis=0)
-    scan = scanner(centers, origin)
-    return map_blocks(
-        lambda block: scan(block, squared_norms(block - origin[None]))[0],
-        x,
-        scan_size(*centers.shape[::-1]),
-    )
+def nearest_center(
+    x: jax.Array, centers: jax.Array, origin: jax.Array, *, repair: bool
+) -> tuple[jax.Array, bool]:
+    """A branch costs nothing here, so no doubt is ever left."""
+    scan, size = scanner(centers, origin), scan_size(*centers.shape[::-1])
+    return map_blocks(lambda b: scan(b, squared_norms(b - origin[None]))[0], x, size), False
 
 
 def squared_norms(x: jax.Array) -> jax.Array:
@@ -163,19 +153,17 @@ def squared_norms(x: jax.Array) -> jax.Array:
 
 
 def own_distances(x: jax.Array, centers: jax.Array, labels: jax.Array) -> jax.Array:
-    """`(n,)`, each point's squared distance to the centre of its label, from differences."""
     return map_blocks(
         lambda block: squared_norms(block[0] - rows_at(centers, block[1])),
         (x, labels),
-        pass_size(x),
+        _pass_size(x),
     )
 
 
 def distances_to(x: jax.Array, point: jax.Array) -> jax.Array:
-    """`(n,)`, each point's squared distance to one `(d,)` point, from differences."""
-    return map_blocks(lambda block: squared_norms(block - point[None]), x, pass_size(x))
+    return map_blocks(lambda block: squared_norms(block - point[None]), x, _pass_size(x))
 
 
-def pass_size(x: jax.Array) -> int:
+def _pass_size(x: jax.Array) -> int:
     """How many points to hold at once where the work on each is O(d)."""
     return even_size(len(x), max(256, tile_area() // x.shape[1]))

@@ -1,13 +1,13 @@
-"""The sums over each cluster's points, from which its centre moves."""
+"""Sums by label in blocks that fit the cache, and running sums that visit only what changed."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.choice import backend
-from kernax._backend.cpu.marked import Marked, fold_marked
+from kernax._backend.cpu.marked import Marked, find_marked
 from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.blocks import n_blocks, split_blocks, sum_blocks
 from kernax._core.points import rows_at
@@ -15,67 +15,76 @@ from kernax._core.select import at
 
 # Sums run in blocks of this many rows, so that their rounding does not pile up.
 _SUM_ROWS = 4096
+# The running sums are taken afresh once a cluster holds less than this share of its peak weight,
+_DRAINED = 2.0**-8
+# and after the centres' squared shifts were this many times the data's variance.
+_LEAP = 100
+
+_Sums = tuple[jax.Array, jax.Array]  # counts and pulls
 
 
-class Sums(NamedTuple):
-    """Sums about the centres, not about 0, which survive a large offset."""
+def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> _Sums:
+    def block_sums(block: tuple[Any, jax.Array]) -> _Sums:
+        (points, owners), masses = block
+        pulls = masses[:, None] * (points - rows_at(centers, owners))
+        return _block_totals((masses, pulls), owners, len(centers))
 
-    counts: jax.Array  # (k,), Σ w
-    pulls: jax.Array  # (k, d), Σ w (x - centre)
-
-    @property
-    def shifts(self) -> jax.Array:
-        """From each centre to the mean of its points."""
-        return self.pulls / jnp.where(self.counts > 0, self.counts, 1)[:, None]
-
-
-def no_sums(centers: jax.Array) -> Sums:
-    return Sums(jnp.zeros(len(centers), centers.dtype), jnp.zeros(centers.shape, centers.dtype))
-
-
-def block_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> Sums:
-    """The `Sums` of one block of points. Labels of k are left out."""
-
-    def total(values: jax.Array) -> jax.Array:
-        zeros = jnp.zeros((len(centers), *values.shape[1:]), x.dtype)
-        return zeros.at[labels].add(values, mode="drop", wrap_negative_indices=False)
-
-    sums = Sums(total(weights), total(weights[:, None] * (x - rows_at(centers, labels))))
-    # The compiler would scatter straight into a running total, whose rounding then piles up.
-    return jax.lax.optimization_barrier(sums)
-
-
-def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> Sums:
     blocks = split_blocks((x, labels), _SUM_ROWS), split_blocks(weights, _SUM_ROWS, zeros=True)
-    return sum_blocks(lambda b: block_sums(b[0][0], b[1], centers, b[0][1]), blocks)
+    return sum_blocks(block_sums, blocks)
 
 
 def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
     blocks = split_blocks((weights, labels), _SUM_ROWS // 8, zeros=True)
-    return sum_blocks(
-        lambda b: jax.lax.optimization_barrier(jax.ops.segment_sum(b[0], b[1], k)), blocks
-    )
+    return sum_blocks(lambda block: _block_totals(block[0], block[1], k), blocks)
+
+
+def _block_totals(terms: Any, labels: jax.Array, k: int) -> Any:
+    totals = jax.tree.map(lambda values: jax.ops.segment_sum(values, labels, k), terms)
+    # The compiler would scatter straight into a running total, whose rounding then piles up.
+    return jax.lax.optimization_barrier(totals)
+
+
+class _Running(NamedTuple):
+    centers: jax.Array  # about which the pulls are taken
+    labels: jax.Array  # that the sums describe
+    sums: _Sums
+    peaks: jax.Array  # (k,), the largest counts since the sums were last taken afresh
+
+
+def accumulator(
+    x: jax.Array, weights: jax.Array, variance: jax.Array, centers: jax.Array
+) -> tuple[Callable[..., tuple[_Sums, _Running]], _Running]:
+    """It visits only the points that changed cluster, and cannot be batched."""
+
+    def add_up(centers: jax.Array, labels: jax.Array, old: _Running, afresh: Any) -> Any:
+        (counts, pulls), moves = old.sums, centers - old.centers
+        is_first = (old.peaks.max() == 0) & (labels[0] < len(centers))
+        afresh |= is_first | (jnp.sum(moves**2) > _LEAP * variance)
+
+        def attempt(carry: tuple[_Sums, Any, Any, Any]) -> tuple[_Sums, Any, Any, Any]:
+            sums, peaks, afresh, _ = carry
+            sums, peaks = jax.tree.map(lambda a: jnp.where(afresh, 0, a), (sums, peaks))
+            rows, count = find_marked(((labels != old.labels) | afresh) & (weights > 0))
+            joined = marked_sums(x, weights, centers, labels, Marked(rows, count))
+            left = marked_sums(x, weights, centers, old.labels, Marked(rows, count * ~afresh))
+            sums = jax.tree.map(lambda kept, plus, minus: kept + (plus - minus), sums, joined, left)
+            drained = jnp.any(sums[0] < _DRAINED * peaks)
+            return sums, jnp.maximum(peaks, sums[0]), drained, drained
+
+        start = (counts, pulls - counts[:, None] * moves), old.peaks, afresh, jnp.array(True)
+        sums, peaks, _, _ = jax.lax.while_loop(lambda carry: carry[3], attempt, start)
+        return sums, _Running(centers, labels, sums, peaks)
+
+    zeros = _no_sums(centers)
+    return add_up, _Running(centers, jnp.full(len(x), len(centers), np.int32), zeros, zeros[0])
 
 
 def marked_sums(
     x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array, marked: Marked
-) -> Sums:
-    """The `Sums` of the marked rows, at their cost alone. It has no derivative."""
-    if not backend().plain:
-        return as_one_routine(_row_by_row, x, weights, centers, labels, marked)
+) -> _Sums:
+    """The sums of the marked rows, at their cost alone."""
 
-    def add_block(sums: Sums, rows: jax.Array) -> Sums:
-        points, masses, owners = rows_at((x, weights, labels), rows)
-        part = block_sums(points, masses * (rows < len(x)), centers, owners)
-        return jax.tree.map(jnp.add, sums, part)
-
-    return fold_marked(add_block, no_sums(centers), marked, min(len(x), _SUM_ROWS))
-
-
-def _row_by_row(
-    x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array, marked: Marked
-) -> Sums:
-    def add_row(place: jax.Array, sums: Sums) -> Sums:
+    def add_row(place: jax.Array, sums: _Sums) -> _Sums:
         row = at(marked.rows, place)
         label, weight = at(labels, row), at(weights, row)
 
@@ -84,12 +93,19 @@ def _row_by_row(
                 total, at(total, label) + term, label, 0, allow_negative_indices=False
             )
 
-        return jax.tree.map(add, sums, Sums(weight, weight * (at(x, row) - at(centers, label))))
+        return jax.tree.map(add, sums, (weight, weight * (at(x, row) - at(centers, label))))
 
-    def add_block(i: jax.Array, sums: Sums) -> Sums:
+    def add_block(i: jax.Array, sums: _Sums) -> _Sums:
         end = jnp.minimum((i + 1) * _SUM_ROWS, marked.size)
-        part = jax.lax.fori_loop(i * _SUM_ROWS, end, add_row, no_sums(centers))
+        part = jax.lax.fori_loop(i * _SUM_ROWS, end, add_row, _no_sums(centers))
         return jax.tree.map(jnp.add, sums, part)
 
-    blocks = n_blocks(marked.size, _SUM_ROWS)
-    return jax.lax.fori_loop(np.int32(0), blocks, add_block, no_sums(centers))
+    def add_all() -> _Sums:
+        blocks = n_blocks(marked.size, _SUM_ROWS)
+        return jax.lax.fori_loop(np.int32(0), blocks, add_block, _no_sums(centers))
+
+    return as_one_routine(add_all)
+
+
+def _no_sums(centers: jax.Array) -> _Sums:
+    return jnp.zeros(len(centers), centers.dtype), jnp.zeros(centers.shape, centers.dtype)
