@@ -41,6 +41,21 @@ def _calibrated(x):
     return svm.calibrate(model, x, LABELS).predict_proba(x)
 
 
+def _posterior(x):
+    model = regression.gaussian_process(KERNEL, x, TARGETS, noise=1)
+    return model.variance(x), model.sample(key(), x[:_OBJECTS])
+
+
+def _density(x):
+    model = stats.kde(x)
+    return model.log_density(x), model.sample(key())
+
+
+def _fourier_features(x):
+    kernel = kernels.Matern() * kernels.Periodic() + kernels.Laplacian() * kernels.BSpline()
+    return kx.rkhs.fourier_features(key(), kernel, x, 99)(x)
+
+
 def _chain(x):
     words = x.reshape(-1, 4, x.shape[1]), LABELS.reshape(-1, 4)
     return svm.structured(key(), KERNEL, *words, svm.Chain(3), regularization=0.1)
@@ -90,9 +105,7 @@ FITS = {
     ],
     "nystrom_ridge": lambda x: regression.nystrom_ridge(key(), KERNEL, x, TARGETS, 99, ridge=1),
     "ridge_path": lambda x: regression.ridge_path(KERNEL, x, TARGETS, [1, 2]),
-    "gaussian_process": lambda x: regression.gaussian_process(KERNEL, x, TARGETS, noise=1).variance(
-        x
-    ),
+    "gaussian_process": _posterior,
     "gaussian_process_classifier": lambda x: regression.gaussian_process_classifier(
         KERNEL, x, LABELS
     ),
@@ -105,7 +118,7 @@ FITS = {
     "kernel_ica": lambda x: decomposition.kernel_ica(key(), x),
     "mmd_test": lambda x: stats.mmd_test(key(), KERNEL, x, x**2),
     "hsic_test": lambda x: stats.hsic_test(key(), KERNEL, KERNEL, x, x**2),
-    "kde": lambda x: stats.kde(x).log_density(x),
+    "kde": _density,
     "conjugate_gradients": lambda x: kx.linalg.conjugate_gradients(kx.gram(KERNEL, x), TARGETS),
     "kmeans update": lambda x: cluster.update(cluster.kmeans(key(), x, 3), x),
     "lloyd": lambda x: cluster.lloyd(x, x[:3]),
@@ -121,6 +134,7 @@ FITS = {
     "recursive_spectral": lambda x: cluster.recursive_spectral(_graph(x), 3),
     "mercer": lambda x: kx.rkhs.mercer(KERNEL, x, 3),
     "nystrom_features": lambda x: kx.rkhs.nystrom_features(key(), KERNEL, x, 100),
+    "fourier_features": _fourier_features,
     "leading_eigenpairs": lambda x: kx.linalg.leading_eigenpairs(kx.gram(KERNEL, x), 3),
     "pivoted_cholesky": lambda x: kx.linalg.pivoted_cholesky(key(), kx.gram(KERNEL, x), 3),
     "simulate": lambda x: bandits.simulate(

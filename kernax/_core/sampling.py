@@ -1,5 +1,6 @@
 """Draws of rows in proportion to their weights, and noise that needs no key."""
 
+import math
 from typing import Any
 
 import jax
@@ -13,11 +14,23 @@ FANOUT = 64
 """The children of each node in the tree that `pick` descends."""
 
 
-def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+def uniform(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     """The numbers of `jax.random.uniform`, without its bit cast, which a TPU refuses in float64."""
     if float_dtype() == np.float32:
         return jax.random.uniform(key, shape)
     return (jax.random.bits(key, shape, np.uint64) >> 12).astype(np.float64) * 2.0**-52
+
+
+def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Those of `jax.random.normal`, likewise."""
+    above_minus_one = np.nextafter(float_dtype().type(-1), float_dtype().type(0))
+    return math.sqrt(2) * jax.lax.erf_inv(above_minus_one + 2 * uniform(key, shape))
+
+
+def cauchy(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Those of `jax.random.cauchy`, likewise."""
+    least = np.finfo(float_dtype()).eps
+    return jnp.tan(math.pi * (least + (1 - least) * uniform(key, shape) - 0.5))
 
 
 def n_levels(n: int) -> int:

@@ -12,6 +12,7 @@ from kernax._core.blocks import n_blocks, require_room
 from kernax._core.checks import require_choice
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
+from kernax._core.sampling import uniform
 from kernax.cluster._medoids import KMedoids, Problem, as_model, check_problem, reported
 from kernax.cluster._metric import MetricLike
 from kernax.cluster._restarts import best_of
@@ -161,7 +162,7 @@ def _clara(key: jax.Array, problem: Problem, k: int, size: int, n_samples: int) 
 
         def attempt(best: Search, key: jax.Array) -> tuple[Search, Any]:
             sample_key, start_key = jax.random.split(key)
-            priorities = jnp.where(weights > 0, jax.random.uniform(sample_key, weights.shape), -1)
+            priorities = jnp.where(weights > 0, uniform(sample_key, weights.shape), -1)
             rows = jax.lax.top_k(priorities.at[best.medoids].set(2), size)[1]
             costs = stored_costs(metric, rows_at(x, rows), weights[rows])
             start = greedy_rows(start_key, costs.weights, k, costs.to)
@@ -217,7 +218,7 @@ def _clarans(key: jax.Array, problem: Problem, n_candidates: Any, k: int, n_init
     def attempt(key: jax.Array) -> Search:
         (order_key, key), (metric, x, weights) = jax.random.split(key), problem.parts()
         n, n_present = len(weights), jnp.sum(weights > 0)
-        order = jnp.argsort(jax.random.uniform(order_key, (n,)) + (weights == 0)).astype(np.int32)
+        order = jnp.argsort(uniform(order_key, (n,)) + (weights == 0)).astype(np.int32)
         # Rows of weight 0 are no candidates, so the others take their turns.
         costs = computed_costs(metric, x, weights, order[jnp.arange(n) % n_present])
         patience = n_blocks(n_candidates, costs.candidates.shape[1])

@@ -17,7 +17,7 @@ from kernax._core.compile import compiled, exact_products
 from kernax._core.implicit import with_derivative_of
 from kernax._core.mesh import map_shards
 from kernax._core.record import Record, data
-from kernax._core.sampling import hashed_noise, n_levels, pick
+from kernax._core.sampling import hashed_noise, n_levels, pick, uniform
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigenpairs import as_symmetric
@@ -182,7 +182,7 @@ def search_pivots(
         shape = width, 1 + n_levels(n)
         if key is None:
             return jnp.abs(hashed_noise(shape, step, diagonal.dtype))
-        return jax.random.uniform(jax.random.fold_in(key, step), shape)
+        return uniform(jax.random.fold_in(key, step), shape)
 
     def extend(state: _State) -> _State:
         uniforms = uniforms_at(state.step)

@@ -15,6 +15,7 @@ from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_points, count
 from kernax._core.record import Record, data
+from kernax._core.sampling import normal
 from kernax._core.status import Info, Status, make_info, nan_unless, report
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import Sample
@@ -153,7 +154,7 @@ def _answer(
 @compiled("n_samples")
 def _draw(model: GaussianProcess, x: Points, finite: Any, key: jax.Array, n_samples: int) -> Answer:
     mean = _answer(model, x, finite, "mean").values
-    normals = jax.random.normal(key, (n_samples, *mean.shape), mean.dtype)
+    normals = normal(key, (n_samples, *mean.shape))
     if not count(x):
         return Answer(normals, True)
     covariance = _answer(model, x, finite, "covariance").values

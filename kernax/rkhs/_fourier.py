@@ -13,6 +13,7 @@ from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, as_points, finite_rows, rows_at
 from kernax._core.record import Record, data
+from kernax._core.sampling import uniform
 from kernax._core.status import nan_unless, require_finite_result
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._inputs import check_kernel, check_points
@@ -79,7 +80,7 @@ def _draw(
     frequencies, masses = draw_frequencies(for_frequencies, kernel, (m + 1) // 2, d, orthogonal)
     phases = jnp.asarray(np.arange(m) % 2 * -math.pi / 2, masses.dtype)
     if m % 2:  # A cosine without its sine is unbiased at a random phase.
-        phases = phases.at[-1].set(math.pi * jax.random.uniform(for_phase, (), masses.dtype))
+        phases = phases.at[-1].set(math.pi * uniform(for_phase))
     amplitudes = nan_unless(valid, safe_sqrt(2 / m * masses)).repeat(2)[:m]
     features = FourierFeatures(frequencies.repeat(2, axis=0)[:m], phases, amplitudes, origin)
     return features, jnp.isfinite(amplitudes.sum() + as_matrix(origin).sum())

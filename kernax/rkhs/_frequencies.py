@@ -10,6 +10,7 @@ import numpy as np
 
 from kernax._core.arrays import float_dtype
 from kernax._core.blocks import n_blocks
+from kernax._core.sampling import cauchy, normal, uniform
 from kernax._core.status import nan_unless
 from kernax.kernels import (
     BSpline,
@@ -70,9 +71,7 @@ def draw_frequencies(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bo
     if orthogonal:
         raise ValueError(f"orthogonal=True needs a kernel of Euclidean distance, not {kernel!r}.")
     if kind is Laplacian:
-        return Draws(
-            jax.random.cauchy(key, (m, d), ones.dtype) * inverse_lengthscales(kernel, d)[None], ones
-        )
+        return Draws(cauchy(key, (m, d)) * inverse_lengthscales(kernel, d)[None], ones)
     if kind is BSpline:
         peak = diagonal_of(kernel, jnp.zeros((1, d), ones.dtype))[0]
         return Draws(
@@ -89,7 +88,7 @@ def _convolution(left: Draws, right: Draws) -> Draws:
 def _mixture(key: jax.Array, left: Draws, right: Draws) -> Draws:
     ours, theirs = jax.lax.stop_gradient((left.masses.mean(), right.masses.mean()))
     chance = jnp.where(ours + theirs > 0, ours / (ours + theirs), 1)
-    first = jax.random.uniform(key, left.masses.shape, chance.dtype) < chance
+    first = uniform(key, left.masses.shape) < chance
     return Draws(
         jnp.where(first[:, None], left.frequencies, right.frequencies),
         jnp.where(first, left.masses, right.masses) / jnp.where(first, chance, 1 - chance),
@@ -100,18 +99,20 @@ def _radial(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bool) -> ja
     """These kernels are mixtures of Gaussians, so each frequency is a normal one, stretched."""
     dtype, nu = float_dtype(), smoothness(kernel)
     stretch_key, normal_key, rotation_key = jax.random.split(key, 3)
-    normals = jax.random.normal(normal_key, (m, d), dtype)
+    normals = normal(normal_key, (m, d))
     if orthogonal:
-        frames = jax.random.normal(rotation_key, (n_blocks(m, d), d, min(m, d)), dtype)
+        frames = normal(rotation_key, (n_blocks(m, d), d, min(m, d)))
         q, r = jnp.linalg.qr(frames)
         # QR's own signs are not random, which would bias a product of kernels.
         q *= jnp.where(jnp.diagonal(r, axis1=1, axis2=2) < 0, -1, 1)[:, None, :]
         normals = q.mT.reshape(-1, d)[:m] * jnp.linalg.norm(normals, axis=1, keepdims=True)
     if nu is not None and nu * np.finfo(dtype).eps > 1:
         return normals
-    shape = jnp.asarray(kernel.alpha if nu is None else nu, dtype)
-    shape = jnp.where((shape > 0) & (shape < jnp.inf), shape, 1)  # Or the sampler never stops.
-    log = jax.random.loggamma(stretch_key, shape, (m, 1), dtype) - jnp.log(shape)
+    # In float32 always, since JAX's sampler holds a bit cast, which a TPU refuses in float64.
+    shape = jnp.minimum(kernel.alpha if nu is None else nu, 1e30).astype(np.float32)
+    shape = jnp.where(shape > 0, shape, 1)  # Or the sampler never stops.
+    log = jax.random.loggamma(stretch_key, shape, (m, 1), np.float32) - jnp.log(shape)
+    log = log.astype(dtype)
     return normals * jnp.exp(jnp.minimum(log / 2 if nu is None else -log / 2, 30))
 
 
@@ -120,9 +121,9 @@ def _sinc_power(key: jax.Array, power: int, m: int, d: int) -> jax.Array:
 
     def propose(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         key, for_value, for_test = jax.random.split(state[0], 3)
-        u = jax.random.cauchy(for_value, (m, d), float_dtype())
+        u = cauchy(for_value, (m, d))
         chance = jnp.sinc(u / math.pi) ** power * (1 + u**2) / 2
-        accepted = jax.random.uniform(for_test, (m, d), u.dtype) < chance
+        accepted = uniform(for_test, (m, d)) < chance
         return key, jnp.where(jnp.isnan(state[1]) & accepted, 2 * u, state[1])
 
     start = key, jnp.full((m, d), jnp.nan, float_dtype())
@@ -147,9 +148,9 @@ def _harmonics(key: jax.Array, kernel: Any, m: int, d: int) -> Draws:
     fixed = jax.lax.stop_gradient(lines)
     chances = jnp.where(fixed > 1e-6 * fixed[:, :1], fixed, 0)
     chances /= chances.sum(axis=1, keepdims=True)
-    picks = jax.vmap(lambda key, p: jax.random.choice(key, _GRID, (m,), p=p))(
-        jax.random.split(key, d), chances
-    )
+    ends = jnp.cumsum(chances, axis=1)
+    targets = 1 - jax.vmap(lambda key: uniform(key, (m,)))(jax.random.split(key, d))
+    picks = jax.vmap(jnp.searchsorted)(ends, ends[:, -1:] * targets)
     # Dividing by a chance that is held fixed lets the derivative through.
     masses = jnp.take_along_axis(lines, picks, 1) / jnp.take_along_axis(chances, picks, 1)
     frequencies = 2 * math.pi * _GRID * turns[picks.T, 0] / periods[None]

@@ -22,7 +22,7 @@ from kernax._core.points import (
     rows_at,
 )
 from kernax._core.record import Record, data
-from kernax._core.sampling import draw
+from kernax._core.sampling import draw, normal
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax._core.weights import as_weights
 from kernax.kernels._gram.operator import Gram
@@ -187,7 +187,7 @@ def _log_density(model: KernelDensity, x: Points, finite: Any) -> jax.Array:
 def _sample(key: jax.Array, model: KernelDensity, n_samples: int) -> Points:
     row_key, noise_key = jax.random.split(key)
     centers = rows_at(model.points, draw(row_key, model.weights, n_samples))
-    noise = jax.random.normal(noise_key, (n_samples, len(model.bandwidth))) @ model.bandwidth.T
+    noise = normal(noise_key, (n_samples, len(model.bandwidth))) @ model.bandwidth.T
     leaves, structure = jax.tree.flatten(centers)
     parts = jnp.split(noise, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
     moved = [leaf + part.reshape(leaf.shape) for leaf, part in zip(leaves, parts, strict=True)]

@@ -11,7 +11,7 @@ from scipy import stats
 
 import kernax as kx
 from kernax import bandits as b
-from kernax._backend.cpu import runs as _blocks
+from kernax._backend.cpu import runs as cpu_runs
 from tests.files.write_version1 import FOLDER, sweep
 
 KEY = jax.random.key(0)
@@ -45,12 +45,14 @@ class Always(b.Policy):
         return state
 
 
-def run(policy=None, key=KEY, **options):
+def run(policy=None, key=KEY, arms=ARMS, **options):
     defaults = {"horizon": 700, "n_runs": 130, "record": True, "discount": 0.99, "until": 700}
-    return b.simulate(key, policy or b.EpsilonGreedy(0.2), ARMS, **(defaults | options))
+    return b.simulate(key, policy or b.EpsilonGreedy(0.2), arms, **(defaults | options))
 
 
 whole = functools.cache(run)
+# Vectors of another width may round otherwise, which must not tip a choice between these arms.
+distinct = functools.partial(run, arms=b.Gaussian(MEANS, 0.005))
 
 
 def test_the_accounts_agree_with_the_history():
@@ -68,20 +70,20 @@ def test_the_accounts_agree_with_the_history():
 
 @pytest.mark.parametrize(("first_run", "n_runs"), [(77, 1), (100, 21)])
 def test_a_run_does_not_depend_on_the_others_or_on_the_checkpoints(first_run, n_runs):
-    part = run(first_run=first_run, n_runs=n_runs, checkpoints=[7, 343])
-    rows = slice(first_run, first_run + n_runs)
+    part = distinct(first_run=first_run, n_runs=n_runs, checkpoints=[7, 343])
+    every, rows = distinct(), slice(first_run, first_run + n_runs)
     np.testing.assert_array_equal(part.times, [7, 343, 700])
-    np.testing.assert_array_equal(part.history.arms, whole().history.arms[rows])
-    np.testing.assert_allclose(
-        part.reward, np.asarray(whole().reward)[rows, [0, 48, 99]], 1e-6, 1e-6
-    )
+    np.testing.assert_array_equal(part.history.arms, every.history.arms[rows])
+    np.testing.assert_allclose(part.history.rewards, every.history.rewards[rows], 1e-6)
+    np.testing.assert_allclose(part.reward, np.asarray(every.reward)[rows, [0, 48, 99]], 1e-6, 1e-6)
 
 
+@pytest.mark.cpu
 def test_a_run_does_not_depend_on_the_cores_or_the_blocks(monkeypatch):
-    expected = whole()
-    monkeypatch.setattr(_blocks, "_cores", lambda: 3)
-    monkeypatch.setattr(_blocks, "_WIDEST", 16)
-    chex.assert_trees_all_close(run(), expected, rtol=1e-6, atol=1e-5)
+    expected = distinct()
+    monkeypatch.setattr(cpu_runs, "_cores", lambda: 3)
+    monkeypatch.setattr(cpu_runs, "_WIDEST", 16)
+    chex.assert_trees_all_close(distinct(), expected, rtol=1e-6, atol=1e-5)
 
 
 def test_resuming_gives_the_uninterrupted_result():
@@ -131,12 +133,12 @@ def test_keys_decide_the_luck_and_policies_share_it():
 
 def test_a_sweep_equals_separate_calls_and_flags_only_its_bad_members():
     def experiment(epsilon, scale):
-        arms = b.Gaussian(MEANS, scale)
+        arms = b.Gaussian(MEANS, scale / 100)
         return b.simulate(KEY, b.EpsilonGreedy(epsilon), arms, horizon=700, n_runs=130)
 
     sweep = jax.jit(jax.vmap(experiment))(jnp.array([0.2, 1, 2, 0.2]), jnp.array([0.5, 0.5, 1, -1]))
-    np.testing.assert_allclose(sweep.regret[0], whole().regret, 1e-6)
-    np.testing.assert_array_equal(sweep.pulls[1], run(b.EpsilonGreedy(1)).pulls)
+    np.testing.assert_allclose(sweep.regret[0], distinct().regret, 1e-6)
+    np.testing.assert_array_equal(sweep.pulls[1], distinct(b.EpsilonGreedy(1)).pulls)
     assert sweep.info.status.tolist() == [0, 0, kx.Status.INVALID_INPUT, kx.Status.INVALID_INPUT]
     assert np.isnan(sweep.regret[2:]).all()
     assert np.all(sweep.pulls[2:] == -1)

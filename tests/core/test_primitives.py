@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 from kernax._backend.cpu.exponential import fast_exp2
 from kernax._backend.distances import prepare_vectors, squared_distances
 from kernax._backend.loops import solve_apart
+from kernax._core import sampling
 from kernax._core.batching import batch_max
 from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.implicit import is_differentiated
@@ -69,3 +70,13 @@ def test_fast_exp2_is_right_to_the_last_place():
     ends = fast_exp2(jnp.array([0, -127, -1e30, -np.inf, np.nan]))
     np.testing.assert_array_equal(ends, [1, 0, 0, 0, np.nan])
     np.testing.assert_allclose(jax.grad(jax.grad(fast_exp2))(-1.0), np.log(2) ** 2 / 2, 1e-6)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("name", ["uniform", "normal", "cauchy"])
+def test_draws_without_bit_casts_are_jaxs_own(name, x64):
+    with jax.enable_x64(x64):
+        ours, theirs = (getattr(m, name)(jax.random.key(0), (999,)) for m in (sampling, jax.random))
+    assert ours.dtype == theirs.dtype
+    # The arctangent, since a Cauchy draw magnifies its rounding near the poles.
+    np.testing.assert_allclose(np.arctan(ours), np.arctan(theirs), atol=1e-15 if x64 else 1e-6)

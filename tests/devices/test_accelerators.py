@@ -13,10 +13,11 @@ from sklearn.preprocessing import scale
 
 import kernax as kx
 from accelerators.lowering import faults, lower
-from accelerators.programs import FITS, KERNEL, PROGRAMS, TARGETS
+from accelerators.programs import FITS, KERNEL, PROGRAMS, TARGETS, Program
 from kernax import cluster, svm
 from tests.devices.helpers import X, Y
 from tests.emulation import using
+from tests.files.write_release_0_1 import SWEEPS, sweep
 
 
 @pytest.fixture
@@ -25,11 +26,25 @@ def _as_on_a_gpu():
         yield
 
 
-@pytest.mark.usefixtures("_as_on_a_gpu")
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.slow(unless=[name for name in FITS if name.islower()])  # Without the discrete kernels.
-def test_lowers_without_callbacks_or_rough_products(name):
-    assert faults(lower(PROGRAMS[f"{name}, float32"], ["cuda", "tpu"])) == []
+def test_lowers_for_a_tpu_without_callbacks_rough_products_or_wide_bit_casts(name):
+    with using("tpu"):
+        assert faults(lower(PROGRAMS[f"{name}, float64"], ["tpu"])) == []
+
+
+@pytest.mark.usefixtures("_as_on_a_gpu")
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow(unless=["gram_matvec of many columns", "lloyd", "simulate"])
+def test_lowers_for_a_gpu_without_callbacks_or_rough_products(name):
+    assert faults(lower(PROGRAMS[f"{name}, float32"], ["cuda"])) == []
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.slow(unless=["GaussianThompson", "IMED", "UCBV"])
+def test_every_policy_lowers_for_a_tpu_in_float64(name):
+    with using("tpu"):
+        assert faults(lower(Program(lambda: sweep(name), (), x64=True), ["tpu"])) == []
 
 
 def test_every_function_that_returns_an_outcome_is_lowered():
@@ -57,6 +72,17 @@ def test_the_accelerators_loops_give_the_right_answers():
         assert_allclose(actual, expected, atol=1e-2)
     peer = peer_cluster.KMeans(3, init=x[:3], tol=0).fit(x)
     assert_allclose(cluster.lloyd(x, x[:3], tol=0).centers, peer.cluster_centers_, atol=1e-4)
+
+
+@pytest.mark.noisy
+def test_an_svm_with_a_large_cost_survives_a_tpus_arithmetic():
+    """With the usual `exp` there, this fit is far from LIBSVM's and yet seems converged."""
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.normal(size=(600, 2)))
+    y = x[:, 0] * x[:, 1] + rng.normal(size=600) / 2 > 0
+    expected = peer_svm.SVC(C=300, gamma=1 / 8, tol=1e-6).fit(x, y).decision_function(x)
+    with using("tpu"):
+        assert_allclose(svm.svc(KERNEL, x, y, C=300).decision_function(x), expected, atol=2e-2)
 
 
 def test_lloyds_inertia_on_real_data(dataset):

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from kernax._backend.choice import backend
 from kernax._core.arrays import is_traced
 
 T = TypeVar("T")
@@ -21,8 +20,6 @@ def as_one_routine(loop: Callable[..., T], *arguments: Any) -> T:
     the work. XLA does this unasked for the tiniest loops only. The loop must hold nothing but
     elementwise operations, reductions, slices and gathers, so it cannot be batched.
     """
-    if backend().plain:
-        return loop(*arguments)
     program, shapes = jax.make_jaxpr(lambda: loop(*arguments), return_shape=True)()
     inputs = {i: c for i, c in enumerate(program.consts) if is_traced(c) and c.size}
 

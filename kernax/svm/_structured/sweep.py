@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree
 from kernax._core.points import rows_at
+from kernax._core.sampling import uniform
 from kernax.svm._structured.problem import Certificate, Parts, Problem, row, violation, with_row
 
 
@@ -49,7 +50,7 @@ def sweep(
     # Evenly spaced draws miss no example whose gap is above the mean.
     offset, shuffle = jax.random.split(key)
     ends = jnp.cumsum(gaps)
-    draws = (jnp.arange(n) + jax.random.uniform(offset, dtype=ends.dtype)) / n * ends[-1]
+    draws = (jnp.arange(n) + uniform(offset)) / n * ends[-1]
     order = jax.random.permutation(shuffle, jnp.minimum(jnp.searchsorted(ends, draws), n - 1))
 
     # With K = left rightᵀ, the function is kept as its weights, and otherwise as its coefficients.
