@@ -72,6 +72,7 @@ def play_block(options: Options, shared: Shared, block: PyTree, place: jax.Array
     return curves, runs.states[1].pulls, runs.history, _save(runs) if options.pause else None
 
 
+@jax.named_scope("bandit_step")
 def _step(
     options: Options, shared: Shared, time: jax.Array, state: tuple[Players, Ledger], own: PyTree
 ) -> tuple[PyTree, dict[str, jax.Array], PyTree]:

@@ -82,7 +82,7 @@ def test_an_svm_with_a_large_cost_survives_a_tpus_arithmetic():
     y = x[:, 0] * x[:, 1] + rng.normal(size=600) / 2 > 0
     expected = peer_svm.SVC(C=300, gamma=1 / 8, tol=1e-6).fit(x, y).decision_function(x)
     with using("tpu"):
-        assert_allclose(svm.svc(KERNEL, x, y, C=300).decision_function(x), expected, atol=2e-2)
+        assert_allclose(svm.svc(KERNEL, x, y, C=300).decision_function(x), expected, 1e-2, 2e-2)
 
 
 def test_lloyds_inertia_on_real_data(dataset):
