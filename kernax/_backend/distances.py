@@ -42,6 +42,8 @@ class Vectors(Record):
     """`(n,)`, the squared norms of `centered`."""
     smooth: bool = static()
     """Whether a small absolute error will do, as it does for a smooth function of distance²."""
+    symmetric: bool = static(False)
+    """Whether the distances from a to b and from b to a must add their terms in one order."""
 
     @property
     def n_features(self) -> int:
@@ -71,10 +73,12 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
 
     if a.centered is None:
         return from_differences()
-    if a.raw is None:
+    if a.raw is None and not a.symmetric:
         return distances_by_product(a, b)
     norms = a.norms[:, None] + b.norms[None, :]
     product = norms - 2 * matmul(a.centered, b.centered.T)
+    if a.raw is None:
+        return product
     sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)
     if a.smooth:
         sound |= norms < 2 * _SMALL_NORM
@@ -85,6 +89,12 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
 def distances_by_product(a: Vectors, b: Vectors) -> jax.Array:
     """`squared_distances` with no guard against cancellation."""
     return a.norms[:, None] + b.norms[None, :] - 2 * matmul(a.centered, b.centered.T)
+
+
+@primitive(cpu=cpu.lopsided_rows)
+def lopsided_rows(points: Vectors) -> int:
+    """How many of the last rows of the points' own product may round unlike their columns."""
+    return count(points)
 
 
 def manhattan_distances(x: jax.Array, y: jax.Array, scale: Any = 1.0) -> jax.Array:

@@ -11,6 +11,7 @@ from sklearn.preprocessing import KernelCenterer
 import kernax as kx
 from kernax import kernels as k
 from kernax.kernels import _stationary
+from tests.emulation import using
 from tests.kernels.cases import Cauchy
 
 M, N = 1100, 2300  # Several tiles each way, and no multiple of one.
@@ -172,16 +173,29 @@ def lopsided(monkeypatch):
 def test_a_gram_matrix_is_symmetric_however_its_products_round(n, monkeypatch):
     lopsided(monkeypatch)
     x = np.random.default_rng(0).normal(size=(n, 12)).astype(np.float32)
-    matrix, apart = np.asarray(kx.gram(k.Gaussian(3.0), x)), kx.gram(k.Gaussian(3.0), x, x.copy())
+    with using("plain"):
+        matrix = np.asarray(kx.gram(k.Gaussian(3.0), x))
+        apart = kx.gram(k.Gaussian(3.0), x, x.copy())
     assert np.any(apart != apart.T)
     np.testing.assert_array_equal(matrix, matrix.T)
     assert_allclose(matrix, np.exp(-cdist(x, x, "sqeuclidean") / 18), atol=2e-6)
 
 
-def test_the_gradient_of_a_mirrored_matrix():
+# With AVX-512, the last two columns of the first product are summed in an order of their own.
+@pytest.mark.parametrize(("n", "d"), [(1794, 35), (1500, 12), (577, 64), (1100, 65)])
+def test_a_gram_matrix_is_symmetric_on_this_processor(n, d):
+    x = np.random.default_rng(0).normal(size=(n, d)).astype(np.float32)
+    matrix = np.asarray(kx.gram(k.Gaussian(4.0), x))
+    np.testing.assert_array_equal(matrix, matrix.T)
+    assert_allclose(matrix, np.exp(-cdist(x, x, "sqeuclidean") / 32), atol=3e-6)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "plain"])
+def test_the_gradient_of_a_mirrored_matrix(backend):
     x = np.random.default_rng(0).normal(size=(1100, 6)).astype(np.float32)
     weights, squared = np.float32(np.random.default_rng(1).random((1100, 1100))), cdist(x, x) ** 2
-    slope = jax.grad(lambda s: (weights * kx.gram(k.Gaussian(s), x)).sum())(2.0)
+    with using(backend):
+        slope = jax.grad(lambda s: (weights * kx.gram(k.Gaussian(s), x)).sum())(2.0)
     assert_allclose(slope, np.sum(weights * np.exp(-squared / 8) * squared / 8), rtol=1e-4)
 
 

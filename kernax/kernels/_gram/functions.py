@@ -17,7 +17,7 @@ from kernax._core.points import Points, as_matrix, count
 from kernax._core.record_names import is_ours
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
-from kernax.kernels._gram.matrices import dense, mirrored
+from kernax.kernels._gram.matrices import dense, symmetric
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_kernel, check_points
@@ -137,11 +137,12 @@ def is_psd(matrix: ArrayLike, *, tol: ArrayLike | None = None) -> jax.Array:
 
 @compiled("precision")
 def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> tuple[Any, Any]:
-    symmetric, y = y is None and _rounds_apart(kernel, x), x if y is None else y
+    build = symmetric if y is None and _rounds_apart(kernel, x) else dense
+    y = x if y is None else y
     if not count(x) or not count(y):
         return jnp.zeros((count(x), count(y)), float_dtype()), True
     with jax.default_matmul_precision(precision):
-        matrix = Gram.between(kernel, x, y).unguarded(mirrored if symmetric else dense)
+        matrix = Gram.between(kernel, x, y).unguarded(build)
     for axis, mask in enumerate(sound):
         if mask is not None:
             matrix = nan_unless(jnp.expand_dims(jnp.atleast_1d(mask), 1 - axis), matrix)

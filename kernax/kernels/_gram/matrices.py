@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.distances import Vectors
+from kernax._backend.distances import Vectors, lopsided_rows, map_vectors
 from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import even_size, map_blocks, slice_rows
@@ -36,17 +36,32 @@ def dense(gram: "Gram") -> jax.Array:
     return gram.map_rows(band, height=max(16, tile_area() // min(gram.shape[1], width)))
 
 
-def mirrored(gram: "Gram") -> jax.Array:
-    """The values on and above the diagonal, and their mirror image below it.
+def symmetric(gram: "Gram") -> jax.Array:
+    """`dense`, equal to its transpose in every bit, which a matrix product alone need not be."""
+    points, n = gram.rows.points, gram.shape[0]
+    cheap = isinstance(points, Vectors) and points.raw is None and not gram.has_long_points
+    if not cheap or (edge := lopsided_rows(points)) >= n:
+        return _mirrored(gram)
+    # Such values cost less to compute than to transpose, so only those in doubt are mirrored.
+    gram = map_vectors(lambda v: v.replace(symmetric=True), gram)
+    strip = gram.on(slice_rows(gram.rows, n - edge, edge), gram.cols).block()
+    strip = strip.at[:, -edge:].set(_from_upper(strip[:, -edge:]))
+    matrix = jax.lax.dynamic_update_slice(dense(gram), strip, (n - edge, 0))
+    return jax.lax.dynamic_update_slice(matrix, strip.T, (0, n - edge))
 
-    A matrix product need not round its entries [i, j] and [j, i] alike. With AVX-512 it does not.
-    """
+
+def _from_upper(tile: jax.Array, is_diagonal: Any = True) -> jax.Array:
+    """The tile's transpose, but on the diagonal of the matrix it keeps its own upper half."""
+    places = jnp.arange(len(tile))
+    return jnp.where(is_diagonal & (places[:, None] <= places[None]), tile, tile.T)
+
+
+def _mirrored(gram: "Gram") -> jax.Array:
+    """The values on and above the diagonal, and their mirror image below it."""
     n = gram.shape[0]
     size = even_size(n, tile_shape()[1])
-    upper = jnp.arange(size)[:, None] <= jnp.arange(size)[None]
     if size == n:
-        tile = gram.matrix()
-        return jnp.where(upper, tile, tile.T)
+        return _from_upper(gram.matrix())
 
     @jax.checkpoint
     def tile_at(i: jax.Array, j: jax.Array) -> jax.Array:
@@ -56,8 +71,7 @@ def mirrored(gram: "Gram") -> jax.Array:
         i, j = corner
         tile = tile_at(i, j)
         matrix = jax.lax.dynamic_update_slice(matrix, tile, (i, j))
-        image = jnp.where((i == j) & upper, tile, tile.T)
-        return jax.lax.dynamic_update_slice(matrix, image, (j, i)), None
+        return jax.lax.dynamic_update_slice(matrix, _from_upper(tile, i == j), (j, i)), None
 
     # The last block overlaps the one before it. Its own tile comes last, and settles that square.
     starts = np.minimum(np.arange(0, n, size), n - size).astype(np.int32)
