@@ -4,6 +4,7 @@ A tile above the diagonal also serves as its mirror image. That halves the kerne
 fresh memory for keeping them, which can cost more than they do.
 """
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -55,14 +56,21 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
         # The mirror images take v on their left, since a CPU is slow to read a tile by columns.
         lying = parts.swapaxes(1, 2)
 
-        def add(sums: Any, visit: Any) -> tuple[Any, None]:
-            (i, j), tile = visit[0], compute(visit[0]) if kept is None else visit[1]
-            own = matmul(tile, at(parts, j))
-            mirrored = matmul(jnp.where(i == j, 0, at(lying, i)), tile)
-            return (_add_at(sums[0], i, own), _add_at(sums[1], j, mirrored)), None
+        def products(place: jax.Array, tile: jax.Array) -> tuple[jax.Array, jax.Array]:
+            i, j = place
+            return matmul(tile, at(parts, j)), matmul(jnp.where(i == j, 0, at(lying, i)), tile)
 
-        zeros = jnp.zeros_like(parts), jnp.zeros_like(lying)
-        own, mirrored = jax.lax.scan(add, zeros, (places, kept))[0]
+        def add(sums: Any, place: jax.Array) -> tuple[Any, None]:
+            return tuple(map(_add_at, sums, place, products(place, compute(place)))), None
+
+        if kept is None:
+            zeros = jnp.zeros_like(parts), jnp.zeros_like(lying)
+            own, mirrored = jax.lax.scan(add, zeros, places)[0]
+        else:  # A loop would copy each tile out first.
+            terms = jax.vmap(products)(places, kept)
+            own, mirrored = map(
+                partial(jax.ops.segment_sum, num_segments=len(parts)), terms, places.T
+            )
         total = (own + mirrored.swapaxes(1, 2)).reshape(-1, *v.shape[1:])
         return rows_at(total, positions)
 
