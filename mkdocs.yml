@@ -68,6 +68,7 @@ nav:
   - Tools:
       - plot.md
       - files.md
+      - accelerators.md
       - devices.md
   - Notebooks:
       - notebooks/cross_validation.md
@@ -93,6 +94,5 @@ nav:
       - api/sklearn.md
   - Project:
       - performance.md
-      - accelerators.md
       - architecture.md
       - development.md

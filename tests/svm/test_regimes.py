@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 import kernax as kx
 from kernax.kernels import Gaussian
 
-# The first number of variables in each regime of `_dual/sizes.py`, or the last in the smallest.
+# The first number of variables in each regime of a CPU's `sizes`, or the last in the smallest.
 VARIABLES = {"single": 256, "dense": 257, "fetched": 2049, "parts": 4097}
 OPTIONS = {
     "svc": {"C": 100.0},
