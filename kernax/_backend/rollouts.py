@@ -97,10 +97,17 @@ def rollout(
         history=jax.tree.map(jnp.transpose, runs.history),
     )
     chunk = _unrolling(sizes().rollouts.chunk, step_all, loop.states, loop.time)
+    for history in jax.tree.leaves(loop.history):  # A trip's rows must fit, even if none is taken.
+        chunk = _unrolled_at_most(chunk, len(history))
     if schedule.length is not None and report is None:
         chunk = chunk._replace(steps=chunk.unroll)  # Nothing need happen between the trips.
-    for trips, length, unroll in _stretches(start, stop, chunk):
-        loop = lax.fori_loop(0, trips, partial(stretch, length, unroll), loop)
+
+    def all_stretches(loop: _Loop) -> _Loop:
+        for trips, length, unroll in _stretches(start, stop, chunk):
+            loop = lax.fori_loop(0, trips, partial(stretch, length, unroll), loop)
+        return loop
+
+    loop = lax.cond(batch_any(schedule.stop > 0), all_stretches, lambda loop: loop, loop)
 
     totals = {name: jax.tree.map(itemgetter(i), loop.total) for i, name in enumerate(names)}
     runs = Runs(from_lanes(loop.states, width), totals, jax.tree.map(jnp.transpose, loop.history))
@@ -191,5 +198,10 @@ def _unrolling(chunk: Chunk, step: Callable[..., PyTree], *args: PyTree) -> Chun
     def operations(jaxpr: Any) -> int:
         return len(jaxpr.eqns) + sum(map(operations, subjaxprs(jaxpr)))
 
-    most = max(1, _UNROLLED_OPERATIONS // operations(jax.make_jaxpr(step)(*args).jaxpr))
-    return chunk._replace(unroll=min(chunk.unroll, 2 ** int(math.log2(most))))
+    length = operations(jax.make_jaxpr(step)(*args).jaxpr)
+    return _unrolled_at_most(chunk, _UNROLLED_OPERATIONS // length)
+
+
+def _unrolled_at_most(chunk: Chunk, times: int) -> Chunk:
+    """The unrolling stays a power of two, so that it divides a page."""
+    return chunk._replace(unroll=min(chunk.unroll, 2 ** int(math.log2(max(1, times)))))

@@ -18,7 +18,7 @@ from kernax._core.compile import exact_products
 
 @jax.custom_batching.custom_vmap
 def _batch_max(value: jax.Array) -> jax.Array:
-    return jnp.max(value)
+    return jnp.max(value) if value.size else jnp.zeros((), value.dtype)
 
 
 @_batch_max.def_vmap

@@ -78,8 +78,8 @@ def logit_beta(
 
 
 def expit(logit: jax.Array) -> jax.Array:
-    """The inverse of the logit, as accurate as `arithmetic.exp` and never above 1."""
-    return jnp.minimum(1 / (1 + arithmetic.exp(-logit)), 1)
+    """The inverse of the logit. On a GPU the quotient within may exceed 1."""
+    return jnp.minimum(arithmetic.sigmoid(logit), 1)
 
 
 def binomial(key: jax.Array, count: ArrayLike, p: jax.Array, index: ArrayLike = 0) -> jax.Array:

@@ -60,7 +60,7 @@ def play_block(options: Options, shared: Shared, block: PyTree, place: jax.Array
         runs = runs._replace(
             history=(jnp.full(shape, -1, np.int32), jnp.full(shape, jnp.nan, float))
         )
-    stop = jnp.where(batch_any(shared.valid), shared.stop, 0)
+    stop = jnp.where(batch_any(shared.valid), jnp.minimum(shared.stop, horizon), 0)
     length = horizon if saved is None and not options.pause else None
     runs, curves = rollout(
         partial(_step, options, shared),

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from kernax import cluster
 from kernax._backend.loops import repeat_speculatively, repeat_until, solve_apart
 from kernax._backend.sizes import Chunk
 from kernax._core.batching import batch_max
@@ -86,3 +87,11 @@ def test_a_step_that_meets_rare_work_is_taken_again_with_care(name, chunk):
         assert jax.vmap(run)(starts)[1].tolist() == list(map(collatz, starts))
         # 40, 20, 10, 5, 16, 8, 4, 2: care is needed at 5, and given up after 16.
         assert run(40)[1:] == (8, 2 if name == "gpu" else 8)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_an_empty_batch_of_fits(backend):
+    x = np.float32(np.random.default_rng(0).normal(size=(20, 6)))
+    with using(backend):
+        fit = jax.vmap(lambda centers: cluster.lloyd(x, centers).inertia)
+        assert jax.eval_shape(fit, jnp.ones((0, 3, 6))).shape == (0,)

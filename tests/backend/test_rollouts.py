@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from kernax import Status
 from kernax import bandits as b
 from kernax._backend import sizes
 from kernax._backend.rollouts import _stretches
@@ -49,6 +50,32 @@ def test_a_sweep_paused_on_one_back_end_resumes_on_another():
         actual = run(backend, until=1303, init=second)
         for name in ("regret", "discounted_reward", "pulls", "history"):
             chex.assert_trees_all_close(getattr(actual, name), getattr(expected, name), rtol=2e-6)
+
+
+def test_a_sweep_shorter_than_an_unrolled_trip_resumes():
+    resumed = run("gpu", horizon=3, init=run("cpu", horizon=3, until=1))
+    assert_array_equal(resumed.history.arms, run("cpu", horizon=3, until=3).history.arms)
+
+
+def test_no_step_is_taken_beyond_the_horizon_or_for_invalid_input():
+    steps = []
+
+    class Counted(b.RoundRobin):
+        def select(self, key, state, context):
+            jax.debug.callback(lambda: steps.append(1))
+            return super().select(key, state, context)
+
+    def status(means, **until):
+        return b.simulate(KEY, Counted(), b.Bernoulli(means), horizon=8, **until).info.status
+
+    with using("tpu"):
+        assert jax.jit(status)(np.array([0.2, 1.8])) == Status.INVALID_INPUT
+        jax.effects_barrier()
+        assert not steps
+        statuses = jax.vmap(lambda until: status([0.2, 0.8], until=until))(np.array([5, 1000]))
+        assert statuses.tolist() == [Status.CONVERGED, Status.INVALID_INPUT]
+    jax.effects_barrier()
+    assert len(steps) <= 2 * 8
 
 
 def test_runs_too_large_for_one_block_report_their_progress(monkeypatch, capsys):

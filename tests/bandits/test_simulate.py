@@ -156,6 +156,15 @@ def test_forward_derivatives_hold_the_choices_fixed():
     np.testing.assert_array_equal(slopes, pulls)
 
 
+def test_a_beta_arm_near_zero_has_a_derivative():
+    def reward(means):
+        arms = b.Beta(means, 1.0)
+        return b.simulate(KEY, b.RoundRobin(), arms, horizon=200, n_runs=64).reward[:, -1].mean()
+
+    slope = jax.jvp(reward, (jnp.array([0.05, 0.6]),), (jnp.ones(2),))[1]
+    np.testing.assert_allclose(slope, 200, rtol=0.1)  # Each pull gains what its mean does.
+
+
 def test_summary():
     summary, rewards = whole().summary("reward", quantiles=[0.25, 1]), np.asarray(whole().reward)
     np.testing.assert_allclose(summary.mean, rewards.mean(axis=0), 1e-5)

@@ -50,6 +50,7 @@ def test_threshold():
 @pytest.mark.parametrize(
     "graph", [lambda x: similarity_graph(Gaussian(), x), lambda x: neighbor_graph(x, 10)]
 )
+@pytest.mark.cpu  # An accelerator's tile alone is larger.
 def test_memory_is_linear(graph):
     n = 100_000
     assert n < largest_array(lambda x: spectral(KEY, graph(x), 3).labels, n, 3) < 100 * n

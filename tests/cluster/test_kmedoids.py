@@ -101,6 +101,7 @@ def test_alternating_ends_with_each_cluster_served_by_its_most_central_member():
 
 
 @pytest.mark.parametrize("fit", [clara, clarans])
+@pytest.mark.cpu  # An accelerator's tile alone is larger.
 def test_sampling_finds_clusters_in_linear_memory(fit):
     n = 20_000
     x, y = blobs(n, 2, 3, spread=30)

@@ -182,7 +182,7 @@ def test_a_gram_matrix_is_symmetric_however_its_products_round(n, monkeypatch):
 
 
 # With AVX-512, the last two columns of the first product are summed in an order of their own.
-@pytest.mark.parametrize(("n", "d"), [(1794, 35), (1500, 12), (577, 64), (1100, 65)])
+@pytest.mark.parametrize(("n", "d"), [(1794, 35), (1500, 12), (1001, 20), (1100, 65)])
 def test_a_gram_matrix_is_symmetric_on_this_processor(n, d):
     x = np.random.default_rng(0).normal(size=(n, d)).astype(np.float32)
     matrix = np.asarray(kx.gram(k.Gaussian(4.0), x))

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
+from kernax._backend import sizes
 from kernax._core.select import marked_first
 from kernax.kernels import Convolution, Gaussian
 from kernax.kernels._gram.operator import Gram
@@ -25,6 +26,18 @@ def test_half_of_the_tiles_give_the_product(keep, shape):
         return Gram.square(kernel, x).multiplier(few=not keep)(v)
 
     np.testing.assert_allclose(product(x, v), rbf_kernel(x.astype(float), gamma=0.5) @ v, atol=1e-4)
+
+
+def test_a_gpu_tests_all_its_tiles_at_once_for_cancellation(monkeypatch):
+    monkeypatch.setattr(sizes, "_GPU", sizes._GPU._replace(tile=(64, 128)))
+    rng = np.random.default_rng(0)
+    x, v = (rng.normal(size=shape).astype(np.float32) for shape in [(307, 5), 307])
+    product = jax.jit(lambda x: Gram.square(Gaussian(), x).multiplier(few=True)(v))
+    for offset in (0, 300):
+        x[:20] += offset
+        with using("gpu"):
+            actual = product(x)
+        np.testing.assert_allclose(actual, rbf_kernel(x.astype(float), gamma=0.5) @ v, atol=1e-4)
 
 
 def test_points_may_be_sets_of_vectors():

@@ -50,10 +50,9 @@ def symmetric(gram: "Gram") -> jax.Array:
     return jax.lax.dynamic_update_slice(matrix, strip.T, (0, n - edge))
 
 
-def _from_upper(tile: jax.Array, is_diagonal: Any = True) -> jax.Array:
-    """The tile's transpose, but on the diagonal of the matrix it keeps its own upper half."""
-    places = jnp.arange(len(tile))
-    return jnp.where(is_diagonal & (places[:, None] <= places[None]), tile, tile.T)
+def _from_upper(tile: jax.Array) -> jax.Array:
+    # A `where` between the tile and its transpose can take XLA a minute to compile for a CPU.
+    return jnp.triu(tile) + jnp.triu(tile, 1).T
 
 
 def _mirrored(gram: "Gram") -> jax.Array:
@@ -71,7 +70,8 @@ def _mirrored(gram: "Gram") -> jax.Array:
         i, j = corner
         tile = tile_at(i, j)
         matrix = jax.lax.dynamic_update_slice(matrix, tile, (i, j))
-        return jax.lax.dynamic_update_slice(matrix, _from_upper(tile, i == j), (j, i)), None
+        image = jnp.where(i == j, _from_upper(tile), tile.T)
+        return jax.lax.dynamic_update_slice(matrix, image, (j, i)), None
 
     # The last block overlaps the one before it. Its own tile comes last, and settles that square.
     starts = np.minimum(np.arange(0, n, size), n - size).astype(np.int32)

@@ -4,6 +4,7 @@ A tile above the diagonal also serves as its mirror image. That halves the kerne
 fresh memory for keeping them, which can cost more than they do.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,10 @@ import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.distances import Vectors, far_columns
-from kernax._backend.sizes import tile_shape
+from kernax._backend.sizes import sizes, tile_shape
 from kernax._core.arrays import float_dtype
-from kernax._core.blocks import CACHE_BYTES, even_size, split_blocks
-from kernax._core.points import count, rows_at
+from kernax._core.blocks import CACHE_BYTES, even_size, n_blocks, split_blocks
+from kernax._core.points import rows_at
 from kernax._core.select import at
 from kernax.kernels._gram.products import mixed, summation_order, times_in_order
 from kernax.linalg._cg import Operator
@@ -41,15 +42,21 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
 
     order = summation_order(jnp.ones(n, bool), far_columns(gram.rows, gram.cols))[0]
     positions = jnp.zeros_like(order).at[order].set(jnp.arange(n, dtype=order.dtype))
-    rows, cols = split_blocks(rows_at((gram.rows, gram.cols), order), size)
-    places = np.array(np.triu_indices(count(rows)), np.int32).T
+    gram = gram.on(*rows_at((gram.rows, gram.cols), order))
+    places = np.array(np.triu_indices(n_blocks(n, size)), np.int32).T
 
-    def compute(place: jax.Array) -> jax.Array:
-        tile = gram.on(rows_at(rows, place[0]), rows_at(cols, place[1]))
-        return tile.unguarded(lambda tile: tile.block() - level)
+    def tiles_of(gram: "Gram") -> Callable[[jax.Array], jax.Array]:
+        rows, cols = split_blocks((gram.rows, gram.cols), size)
+
+        def compute(place: jax.Array) -> jax.Array:
+            tile = gram.on(rows_at(rows, place[0]), rows_at(cols, place[1]))
+            return tile.unguarded(lambda tile: tile.block() - level)
+
+        return compute
 
     fits = len(places) * even_size(n, size) ** 2 * float_dtype().itemsize <= CACHE_BYTES
-    kept = jax.lax.map(compute, places) if fits and not (few and _is_cheap(gram)) else None
+    keep = fits and not (few and _is_cheap(gram))
+    kept = jax.lax.map(tiles_of(gram), places) if keep else None
 
     def times(v: jax.Array) -> jax.Array:
         parts = split_blocks(rows_at(v.reshape(n, -1), order), size, zeros=True)
@@ -60,17 +67,21 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
             i, j = place
             return matmul(tile, at(parts, j)), matmul(jnp.where(i == j, 0, at(lying, i)), tile)
 
-        def add(sums: Any, place: jax.Array) -> tuple[Any, None]:
-            return tuple(map(_add_at, sums, place, products(place, compute(place)))), None
+        def tile_by_tile(gram: "Gram") -> Any:
+            compute = tiles_of(gram)
 
-        if kept is None:
-            zeros = jnp.zeros_like(parts), jnp.zeros_like(lying)
-            own, mirrored = jax.lax.scan(add, zeros, places)[0]
-        else:  # A loop would copy each tile out first.
-            terms = jax.vmap(products)(places, kept)
-            own, mirrored = map(
-                partial(jax.ops.segment_sum, num_segments=len(parts)), terms, places.T
-            )
+            def add(sums: Any, place: jax.Array) -> tuple[Any, None]:
+                return tuple(map(_add_at, sums, place, products(place, compute(place)))), None
+
+            return jax.lax.scan(add, (jnp.zeros_like(parts), jnp.zeros_like(lying)), places)[0]
+
+        if keep:  # A loop would copy each tile out first.
+            add_up = partial(jax.ops.segment_sum, num_segments=len(parts))
+            own, mirrored = map(add_up, jax.vmap(products)(places, kept), places.T)
+        elif sizes().host_waits:  # One test for all the tiles spares it a wait at each.
+            own, mirrored = gram.unguarded(tile_by_tile)
+        else:
+            own, mirrored = tile_by_tile(gram)
         total = (own + mirrored.swapaxes(1, 2)).reshape(-1, *v.shape[1:])
         return rows_at(total, positions)
 
