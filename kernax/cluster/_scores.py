@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, is_traced, namespace
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -154,7 +155,7 @@ def _normalized_mutual_information(labels: Any, other: Any, weights: Any, valid:
 
     def surprise(part: jax.Array, whole: jax.Array) -> jax.Array:
         part = jnp.where(part > 0, part, 1)
-        return jnp.sum(weights / total * jnp.log1p(jnp.maximum(whole - part, 0) / part))
+        return jnp.sum(weights / total * arithmetic.log1p(jnp.maximum(whole - part, 0) / part))
 
     entropies = surprise(first, total) + surprise(second, total)
     variation = surprise(both, first) + surprise(both, second)  # H(a | b) + H(b | a)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -178,7 +179,7 @@ def _bayes(targets: Targets, table: jax.Array, valid: Any) -> tuple[jax.Array, j
         risks = jnp.sum(jnp.where(jax.nn.one_hot(best, len(classes), dtype=bool), 0, table), axis=1)
         return decode_labels(classes, best, valid), risks, True
     if isinstance(loss, Softmax):
-        logs = jnp.log(jnp.where(table > 0, table, 1))
+        logs = arithmetic.log(jnp.where(table > 0, table, 1))
         rule = jnp.where(table > 0, logs, jnp.log(jnp.finfo(table.dtype).tiny))
         rule = rule[:, 1] - rule[:, 0] if len(classes) == 2 else rule
         return nan_unless(valid, rule), -jnp.sum(table * logs, axis=1), True

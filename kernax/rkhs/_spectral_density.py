@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln, logsumexp
+from jax.scipy.special import gammaln
 
+from kernax._backend import arithmetic
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix
@@ -75,8 +76,8 @@ def _density(kernel: Any, frequencies: jax.Array) -> jax.Array:
         from scipy.special import betaln
 
         ratio = math.lgamma(d / 2) - betaln(nu, d / 2) - d / 2 * math.log(nu)
-        log = float(ratio) - (nu + d / 2) * jnp.log1p(squared / (2 * nu))
-    return jnp.exp(log + jnp.sum(jnp.log(lengthscales / math.sqrt(2 * math.pi))))
+        log = float(ratio) - (nu + d / 2) * arithmetic.log1p(squared / (2 * nu))
+    return arithmetic.exp(log + arithmetic.log(lengthscales / math.sqrt(2 * math.pi)).sum())
 
 
 def _log_rational_quadratic(alpha: jax.Array, d: int, squared: jax.Array) -> jax.Array:
@@ -90,10 +91,14 @@ def _log_rational_quadratic(alpha: jax.Array, d: int, squared: jax.Array) -> jax
     squared = jnp.where(long_tail, 1, squared)
 
     def log_integrand(u: jax.Array) -> jax.Array:
-        return alpha * (u - jnp.expm1(u)) - d / 2 * u - squared[None] / 2 * jnp.exp(-u)
+        return (
+            alpha * (u - arithmetic.expm1(u)) - d / 2 * u - squared[None] / 2 * arithmetic.exp(-u)
+        )
 
     root = jnp.sqrt(power**2 + 2 * alpha * squared)
-    peak = jnp.log(jnp.where(power > 0, (power + root) / (2 * alpha), squared / (root - power)))
+    peak = arithmetic.log(
+        jnp.where(power > 0, (power + root) / (2 * alpha), squared / (root - power))
+    )
 
     def halve(_: int, bounds: jax.Array) -> jax.Array:
         middle = bounds.mean(axis=0)
@@ -107,8 +112,10 @@ def _log_rational_quadratic(alpha: jax.Array, d: int, squared: jax.Array) -> jax
     # α log α - α - log Γ(α), by Stirling's series where those terms would cancel.
     large = jnp.maximum(alpha, 20)
     series = -1 / (12 * large) + 1 / (360 * large**3) - 1 / (1260 * large**5)
-    direct = alpha * (jnp.log(alpha) - 1) - gammaln(alpha)
-    constant = jnp.where(alpha > 20, jnp.log(large / (2 * math.pi)) / 2 + series, direct)
-    at_zero = gammaln(jnp.where(power > 0, power, 1)) - gammaln(alpha) + d / 2 * jnp.log(alpha)
-    integral = constant + logsumexp(log_integrand(nodes), axis=0) + jnp.log(step)
+    direct = alpha * (arithmetic.log(alpha) - 1) - gammaln(alpha)
+    constant = jnp.where(alpha > 20, arithmetic.log(large / (2 * math.pi)) / 2 + series, direct)
+    at_zero = (
+        gammaln(jnp.where(power > 0, power, 1)) - gammaln(alpha) + d / 2 * arithmetic.log(alpha)
+    )
+    integral = constant + arithmetic.logsumexp(log_integrand(nodes), axis=0) + arithmetic.log(step)
     return jnp.where(long_tail, jnp.where(power > 0, at_zero, jnp.inf), integral)

@@ -10,7 +10,7 @@ from kernax import Status
 from kernax import bandits as b
 from kernax._backend import sizes
 from kernax._backend.rollouts import _stretches
-from tests.emulation import using
+from tests.emulation import noisy, using
 from tests.files.write_release_0_1 import SWEEPS, sweep
 
 KEY = jax.random.key(0)
@@ -109,13 +109,17 @@ def test_a_search_stops_where_it_does_on_a_cpu(method):
     assert np.mean(found["gpu"].pulls == found["cpu"].pulls) >= 0.9
 
 
-@pytest.mark.noisy
+@pytest.mark.cpu
 @pytest.mark.parametrize(
     "policy", [b.IMED(), b.KLUCB(), b.UCBV(), b.BayesUCB(), b.Thompson()], ids=repr
 )
 @pytest.mark.slow(unless=[repr(b.IMED())])
 def test_an_arm_that_always_pays_survives_inexact_division(policy):
     """Its mean n / n may then exceed 1."""
-    with using("tpu"):
-        runs = b.simulate(KEY, policy, b.Bernoulli([0.5, 1.0]), horizon=600, n_runs=16)
-    assert runs.regret[:, -1].mean() < 20
+
+    def regret():
+        return b.simulate(KEY, policy, b.Bernoulli([0.5, 1.0]), horizon=600, n_runs=16).regret
+
+    with using("tpu"), noisy():
+        actual = regret()
+    assert_allclose(actual[:, -1].mean(), regret()[:, -1].mean(), atol=0.5)  # One wrong pull.

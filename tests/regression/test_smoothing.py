@@ -115,9 +115,8 @@ def test_nadaraya_watson_gradients_in_a_batch_with_an_invalid_member(x64):
 
 def test_strings_have_a_local_mean_but_no_local_plane():
     kernel, texts = kx.kernels.Spectrum(1), kx.kernels.encode_strings(["a", "bb"])
-    assert_allclose(
-        nadaraya_watson(kernel, texts, [0, 3]).predict(kx.kernels.encode_strings(["ab"])), 2
-    )
+    mean = nadaraya_watson(kernel, texts, [0, 3]).predict(kx.kernels.encode_strings(["ab"]))
+    assert_allclose(mean, 2, rtol=3e-7)  # A GPU's quotient is not exact.
     with pytest.raises(TypeError, match="must be vectors"):
         local_linear(kernel, texts, [0, 3])
     with pytest.raises(TypeError, match="needs coordinates"):

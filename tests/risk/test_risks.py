@@ -84,7 +84,7 @@ def test_a_median_moves_with_its_outcome_alone():
     def median(outcomes):
         return risk.bayes_rule("absolute", outcomes, [0.3, 0.3, 0.4])
 
-    assert jax.jit(jax.grad(median))(np.float32([1, 2, 5])).tolist() == [0, 1, 0]
+    np.testing.assert_allclose(jax.jit(jax.grad(median))(np.float32([1, 2, 5])), [0, 1, 0], 3e-7)
 
 
 @pytest.mark.parametrize(
