@@ -42,7 +42,7 @@ class Vectors(Record):
     """`(n,)`, the squared norms of `centered`."""
     smooth: bool = static()
     """Whether a small absolute error will do, as it does for a smooth function of distance²."""
-    symmetric: bool = static(False)
+    symmetric: bool = static(default=False)
     """Whether the distances from a to b and from b to a must add their terms in one order."""
 
     @property

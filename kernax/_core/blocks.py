@@ -28,7 +28,7 @@ def even_size(n: int, size: int) -> int:
     return min(n, n_blocks(even, 16) * 16) if size >= 64 else even  # Whole SIMD vectors.
 
 
-def slice_rows(points: Points, start: jax.Array, size: int) -> Points:
+def slice_rows(points: Points, start: jax.Array | int, size: int) -> Points:
     return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, size), points)
 
 

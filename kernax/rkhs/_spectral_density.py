@@ -91,9 +91,8 @@ def _log_rational_quadratic(alpha: jax.Array, d: int, squared: jax.Array) -> jax
     squared = jnp.where(long_tail, 1, squared)
 
     def log_integrand(u: jax.Array) -> jax.Array:
-        return (
-            alpha * (u - arithmetic.expm1(u)) - d / 2 * u - squared[None] / 2 * arithmetic.exp(-u)
-        )
+        prior = alpha * (u - arithmetic.expm1(u))
+        return prior - d / 2 * u - squared[None] / 2 * arithmetic.exp(-u)
 
     root = jnp.sqrt(power**2 + 2 * alpha * squared)
     peak = arithmetic.log(

@@ -43,7 +43,7 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
     order = summation_order(jnp.ones(n, bool), far_columns(gram.rows, gram.cols))[0]
     positions = jnp.zeros_like(order).at[order].set(jnp.arange(n, dtype=order.dtype))
     gram = gram.on(*rows_at((gram.rows, gram.cols), order))
-    places = np.array(np.triu_indices(n_blocks(n, size)), np.int32).T
+    places = jnp.array(np.triu_indices(n_blocks(n, size)), np.int32).T
 
     def tiles_of(gram: "Gram") -> Callable[[jax.Array], jax.Array]:
         rows, cols = split_blocks((gram.rows, gram.cols), size)
@@ -75,7 +75,7 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
 
             return jax.lax.scan(add, (jnp.zeros_like(parts), jnp.zeros_like(lying)), places)[0]
 
-        if keep:  # A loop would copy each tile out first.
+        if kept is not None:  # A loop would copy each tile out first.
             add_up = partial(jax.ops.segment_sum, num_segments=len(parts))
             own, mirrored = map(add_up, jax.vmap(products)(places, kept), places.T)
         elif sizes().host_waits:  # One test for all the tiles spares it a wait at each.
