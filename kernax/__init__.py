@@ -9,7 +9,7 @@ from kernax._core.parameters import constrain, unconstrain
 from kernax._core.record import Record, data, positive, static
 from kernax._core.saving import save
 from kernax._core.standardize import Standardizer, standardize
-from kernax._core.status import Info, Status, check
+from kernax._core.status import Info, NumericalError, Status, check
 from kernax._core.subsets import concatenate, take
 from kernax._core.warn import ConvergenceWarning, PrecisionWarning
 
@@ -34,6 +34,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "Info",
+    "NumericalError",
     "PrecisionWarning",
     "Record",
     "Standardizer",

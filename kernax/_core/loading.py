@@ -37,9 +37,10 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> Any:
             for number, entry in enumerate(table):
                 _require_type(archive.inspect(str(number)), _expect(entry, dict))
             # Whatever is wrong with the tree is found before any array is read.
-            _Reader(_stand_ins(table), like, quiet=True).build(manifest["tree"], like)
+            version = manifest["version"]
+            _Reader(_stand_ins(table), like, version, quiet=True).build(manifest["tree"], like)
             arrays = [_restore(archive.read(str(i)), entry) for i, entry in enumerate(table)]
-            return _Reader(arrays, like, quiet=False).build(manifest["tree"], like)
+            return _Reader(arrays, like, version, quiet=False).build(manifest["tree"], like)
         except Damaged as error:
             raise ValueError(f"{path} is truncated or damaged: {error}.") from error
         except ValueError as error:
@@ -104,8 +105,8 @@ def _restore(array: Any, entry: dict[str, Any]) -> Any:
 
 
 class _Reader:
-    def __init__(self, arrays: list[Any], like: PyTree, *, quiet: bool) -> None:
-        self._arrays, self._like, self._quiet = arrays, like, quiet
+    def __init__(self, arrays: list[Any], like: PyTree, version: int, *, quiet: bool) -> None:
+        self._arrays, self._like, self._version, self._quiet = arrays, like, version, quiet
         self._built_in, self._tuples = built_in_records(), built_in_tuples()
         self._supplied: dict[int, Any] = {}
         self._by_parts = False  # Whether `like` has stood in for a part of the tree.
@@ -169,23 +170,26 @@ class _Reader:
         cls = self._class(node, like, place)
         like = self._choose(like, lambda candidate: type(candidate) is cls)
         static, fields = (_expect(node.get(group, {}), dict) for group in ("static", "fields"))
+        values = {}
+        for field, child in (fields | static).items():
+            guide = getattr(like, field, None) if field in marks(cls) else None
+            value = self.build(child, guide, f"{place}.{field}", depth + 1)
+            if is_function(value) and not isinstance(value, _Function):
+                value = _Function(value)
+            values[field] = _hashable(value) if field in static else value
+        if self._version == 1 and set(values) != set(marks(cls)):
+            values = cls._from_version1(values)
         wanted = {field: mark == "static" for field, mark in marks(cls).items()}
-        if wanted != dict.fromkeys(fields, False) | dict.fromkeys(static, True):
+        saved = dict.fromkeys(fields, False) | dict.fromkeys(static, True)
+        if set(values) != set(wanted) or any(wanted.get(f, s) != s for f, s in saved.items()):
             raise ValueError(
                 f"{place} was saved with the fields {[*fields]} and the static {[*static]}, but "
                 f"{cls.__name__} now has {[f for f in wanted if not wanted[f]]} and "
                 f"{[f for f in wanted if wanted[f]]}."
             )
-        values = {}
-        for field, is_static in wanted.items():
-            child, guide = (static if is_static else fields)[field], getattr(like, field, None)
-            value = self.build(child, guide, f"{place}.{field}", depth + 1)
-            if is_function(value) and not isinstance(value, _Function):
-                value = _Function(value)
-            values[field] = _hashable(value) if is_static else value
         return assemble(cls, values)  # Not `__init__`, which may compute or convert.
 
-    def _class(self, node: Any, like: Any, place: str) -> type:
+    def _class(self, node: Any, like: Any, place: str) -> Any:
         name = _expect(node["record"], str)
         if "module" not in node:
             if name not in self._built_in:

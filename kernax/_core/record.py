@@ -69,6 +69,16 @@ class Record:
     def _check(self, checks: "Checks", name: str) -> None:
         """State requirements beyond the marks. `Checks.record` calls this on entry."""
 
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Today's fields, from those in a file of format 1 or in a pickle of release 0.1."""
+        return fields
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """Release 0.1 pickled a record as its attributes."""
+        known = set(fields) == set(marks(type(self)))
+        vars(self).update(fields if known else self._from_version1(fields))
+
     def __repr__(self) -> str:
         shown = [field for field in marks(type(self)) if not field.startswith("_")]
         fields = ", ".join(f"{field}={_summarize(getattr(self, field))}" for field in shown)

@@ -14,7 +14,7 @@ from kernax._core.arrays import PyTree, is_traced, on_host
 from kernax._core.record import Record, marks
 from kernax._core.record_names import built_in_records, built_in_tuples, is_ours, stored_name
 
-VERSION = 1
+VERSION = 2
 MAX_DEPTH = 128
 
 SHORT_FLOATS = {t.__name__: t for t in (jnp.bfloat16, jnp.float8_e4m3fn, jnp.float8_e5m2)}

@@ -115,9 +115,10 @@ def as_model(sample: Sample, solution: Solution, valid: Any, mesh: Mesh | None =
     return KMeans(centers, jnp.where(valid & sample.kept, labels, -1), counts, inertia, info)
 
 
-def report_clusters(name: str, info: Info, counts: jax.Array) -> None:
+def report_clusters(name: str, model: Any) -> None:
     """`report`, and a warning if a concrete fit that converged left clusters empty."""
-    report(name, info)
+    report(name, model)
+    info, counts = model.info, model.counts
     if is_traced(counts) or is_traced(info.status) or int(info.status):
         return
     if n_empty := np.sum(np.asarray(counts) == 0):

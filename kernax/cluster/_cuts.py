@@ -147,7 +147,7 @@ def recursive_spectral(
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps)
     model, n_pieces = _fit(graph, k, limits)
-    report("recursive_spectral", model.info)
+    report("recursive_spectral", model)
     warn_if_scattered("recursive_spectral", n_pieces, k)
     return model
 

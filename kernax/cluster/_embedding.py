@@ -71,7 +71,7 @@ def spectral_embedding(
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_components", n_components, tol, max_steps)
     result, _ = _embed(graph, k, limits)
-    report("spectral_embedding", result.info)
+    report("spectral_embedding", result)
     return result
 
 

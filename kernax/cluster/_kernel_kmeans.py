@@ -95,7 +95,7 @@ def kernel_kmeans(
         init, n_init = check_labels(checks, "init", init, sample.weights, k)[0], 1
     max_steps = checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), kernel, sample, init, max_steps, checks.valid, k, n_init)
-    report_clusters("kernel_kmeans", model.info, model.counts)
+    report_clusters("kernel_kmeans", model)
     return model
 
 

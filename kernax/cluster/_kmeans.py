@@ -62,7 +62,7 @@ def kmeans(
     model = _fit(
         as_key(key), sample, centers, tol, max_steps, checks.valid, k, seeding, n_init, mesh
     )
-    report_clusters("kmeans", model.info, model.counts)
+    report_clusters("kmeans", model)
     return model
 
 
@@ -101,7 +101,7 @@ def lloyd(
     k = as_n_clusters(count(centers), count(sample.x), "The number of centers")
     tol, max_steps = check_limits(checks, tol, max_steps)
     model = _fit(None, sample, centers, tol, max_steps, checks.valid, k, None, 1, mesh)
-    report_clusters("lloyd", model.info, model.counts)
+    report_clusters("lloyd", model)
     return model
 
 

@@ -164,5 +164,5 @@ def reported(name: str, model: KMedoids) -> KMedoids:
     if not is_traced(model.info.status) and model.info.status == Status.ILL_CONDITIONED:
         warn(f"{name} ended with ILL_CONDITIONED. {TOO_CLOSE}", ConvergenceWarning)
         return model
-    report(name, model.info)
+    report(name, model)
     return model

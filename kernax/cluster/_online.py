@@ -96,7 +96,7 @@ def macqueen(
     centers = check_centers(checks, "centers", centers, sample.x)
     as_n_clusters(count(centers), count(sample.x), "The number of centers")
     model = _macqueen(sample, centers, *check_limits(checks, tol, max_steps), checks.valid)
-    report_clusters("macqueen", model.info, model.counts)
+    report_clusters("macqueen", model)
     return model
 
 
@@ -166,7 +166,7 @@ def minibatch_kmeans(
     seeding, centers = check_init(checks, init, sample.x, k)
     limits = check_limits(checks, tol, max_steps)
     model = _minibatch(as_key(key), sample, centers, *limits, checks.valid, k, seeding, size)
-    report_clusters("minibatch_kmeans", model.info, model.counts)
+    report_clusters("minibatch_kmeans", model)
     return model
 
 

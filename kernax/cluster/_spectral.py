@@ -84,7 +84,7 @@ def spectral(
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps)
     model, n_pieces = _fit(as_key(key), graph, k, as_size("n_init", n_init), limits)
-    report_clusters("spectral", model.info, model.counts)
+    report_clusters("spectral", model)
     warn_if_scattered("spectral", n_pieces, k)
     return model
 

@@ -125,7 +125,7 @@ def kernel_cca(
         instead = "Pass kx.rkhs.nystrom_features of each view, with Linear kernels."
         require_room(f"kernel_cca on {n:,} rows", 12 * n * n, instead)
     model = _fit(views, k, ridge, tol, max_steps, checks.valid)
-    report("kernel_cca", model.info)
+    report("kernel_cca", model)
     return model
 
 

@@ -114,7 +114,7 @@ def kernel_ica(
             ConvergenceWarning,
         )
     else:
-        report("kernel_ica", model.info)
+        report("kernel_ica", model)
     return model
 
 

@@ -66,7 +66,7 @@ def kernel_pca(
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     init = as_start(checks, init, (count(sample.x), k))
     model = _fit(kernel, sample, k, tol, max_steps, init, checks.valid, weights is not None, mesh)
-    report("kernel_pca", model.info)
+    report("kernel_pca", model)
     return model
 
 

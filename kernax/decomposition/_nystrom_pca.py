@@ -79,7 +79,7 @@ def nystrom_pca(
     require_room(f"Choosing {m:,} centres", pool * m, "Use fewer.")
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), kernel, sample, k, m, tol, max_steps, checks.valid)
-    report("nystrom_pca", model.info)
+    report("nystrom_pca", model)
     return model
 
 

@@ -75,7 +75,7 @@ def conjugate_gradients(
     max_steps = 10 * len(b) if max_steps is None else max_steps
     limits = as_limits(checks, "conjugate_gradients", tol, max_steps, progress)
     solution = _solve(operators, b, start, limits)
-    report("conjugate_gradients", solution.info)
+    report("conjugate_gradients", solution)
     return solution
 
 

@@ -100,7 +100,7 @@ def leading_eigenpairs(
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     init = as_start(checks, init, (n, k))
     pairs = _leading(_Operator(operator), n, k, tol, max_steps, init, checks.valid)
-    report("leading_eigenpairs", pairs.info)
+    report("leading_eigenpairs", pairs)
     return pairs
 
 

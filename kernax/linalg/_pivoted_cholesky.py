@@ -96,7 +96,7 @@ def pivoted_cholesky(
         raise ValueError(f"rank must be at most the {len(diagonal)} rows, but is {rank}.")
     tol = checks.scalar("tol", tol, allow_zero=True)
     result = _factorize(as_key(key), _Matrix(matrix), diagonal, int(rank), tol, checks.valid)
-    report("pivoted_cholesky", result.info)
+    report("pivoted_cholesky", result)
     return result
 
 

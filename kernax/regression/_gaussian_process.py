@@ -106,7 +106,7 @@ def gaussian_process(
         "kx.regression.kernel_ridge with ridge=noise gives its mean without storing the matrix.",
     )
     model = _fit(kernel, sample, y, noise, checks.valid)
-    report("gaussian_process", model.info)
+    report("gaussian_process", model)
     return model
 
 

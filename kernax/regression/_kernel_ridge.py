@@ -100,7 +100,7 @@ def kernel_ridge(
         require_room(f"A preconditioner of rank {rank:,}", n * rank, "Lower preconditioner_rank.")
         options = {"intercept": intercept, "rank": rank, "choose_tol": tol is None}
         model = _fit_iteratively(kernel, sample, y, ridge, start, limits, mesh, **options)
-    report("kernel_ridge", model.info)
+    report("kernel_ridge", model)
     return model
 
 

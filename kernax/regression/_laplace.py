@@ -106,7 +106,7 @@ def gaussian_process_classifier(
     init = init.function.coefficients if isinstance(init, GaussianProcessClassifier) else init
     start = as_start(checks, init, (n,) if n_latent == 1 else (n, n_latent))
     model = _fit(kernel, sample, labels, classes, start, *limits, checks.valid)
-    report("gaussian_process_classifier", model.info)
+    report("gaussian_process_classifier", model)
     return model
 
 

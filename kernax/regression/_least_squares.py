@@ -94,7 +94,7 @@ def least_squares(
     ridge = checks.scalar("ridge", ridge, allow_zero=True)
     sample = Sample(x, weights, kept & kept_targets)
     model = fit_linear(sample, y, ridge, checks.valid, intercept, mesh)
-    report("least_squares", model.info)
+    report("least_squares", model)
     return model
 
 

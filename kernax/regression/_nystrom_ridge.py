@@ -109,7 +109,7 @@ def nystrom_ridge(
             key, kernel, sample, y, ridge, start, limits, floor, m, intercept, mesh
         )
     if is_traced(crowded) or not crowded:
-        report("nystrom_ridge", model.info)
+        report("nystrom_ridge", model)
     else:
         warn(
             "nystrom_ridge ended with ILL_CONDITIONED: the centres are too alike for the "

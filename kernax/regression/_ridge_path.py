@@ -102,7 +102,7 @@ def ridge_path(
     instead = "kernel_ridge is matrix-free, and kx.folds gives it held-out rows."
     require_room(f"A path on {len(y):,} rows", 6 * len(y) ** 2, instead)
     path = _fit(kernel, sample, y, ridges, checks.valid, intercept)
-    report("ridge_path", path.info)
+    report("ridge_path", path)
     return path
 
 

@@ -94,7 +94,7 @@ def _smoother(
     checks = Checks()
     sample, y = check_regression(checks, kernel, x, y, weights)
     model = _fit(kernel, sample, y, degree, checks.valid)
-    report(name, model.info)
+    report(name, model)
     return model
 
 

@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced
+from kernax._core.arrays import ArrayLike, as_real, float_dtype
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points
-from kernax._core.status import Info, Status, report
-from kernax._core.warn import ConvergenceWarning, warn
+from kernax._core.status import report
 from kernax.kernels._affine import as_affine
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
@@ -87,7 +86,7 @@ def minimize(
     limits = Limits(tol, max_steps, checks.valid)
     model, verdict = fit(kernel, sample, targets, regularization, optimizer, start, limits)
     _require(verdict)
-    _report(model.info, targets)
+    report("minimize", model, limit=_KINKS if is_joint(targets) else "Raise max_steps or tol.")
     return model
 
 
@@ -125,17 +124,11 @@ def _on_rows(kernel: Kernel, sample: Sample, on_axes: jax.Array) -> jax.Array:
     return jnp.linalg.lstsq(jnp.where(weights[:, None] > 0, form.features(x), 0).T, w)[0]
 
 
-def _report(info: Info, targets: Targets) -> None:
-    if is_traced(info.status) or info.status != Status.MAX_STEPS or not is_joint(targets):
-        report("minimize", info)
-        return
-    warn(
-        f"minimize ended with MAX_STEPS after {int(info.steps)} steps, at residual "
-        f"{float(info.residual):.3g}. A loss that gives one number for several outputs must be "
-        "smooth. If it has kinks, return a loss for each output, as abs(y - f) does, or round "
-        "them off, as in sqrt(sum((y - f)**2) + 0.01). Otherwise raise max_steps or tol.",
-        ConvergenceWarning,
-    )
+_KINKS = (
+    "A loss that gives one number for several outputs must be smooth. If it has kinks, return a "
+    "loss for each output, as abs(y - f) does, or round them off, as in "
+    "sqrt(sum((y - f)**2) + 0.01). Otherwise raise max_steps or tol."
+)
 
 
 def _require(verdict: Verdict) -> None:

@@ -67,7 +67,7 @@ def mercer(
     k, mass = as_n_components(n_components, count(sample.x)), checks.scalar("mass", mass)
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     system = _fit(kernel, sample, k, mass, tol, max_steps, checks.valid)
-    report("mercer", system.info)
+    report("mercer", system)
     return system
 
 

@@ -82,7 +82,7 @@ def nystrom_features(
     if method == "pivoted":
         require_room(f"A {n:,} × {m:,} factor", n * m, 'method="uniform" does not store one.')
     features = _fit(as_key(key), kernel, sample, m, method, checks.valid)
-    report("nystrom_features", features.info)
+    report("nystrom_features", features)
     return features
 
 

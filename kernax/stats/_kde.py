@@ -108,7 +108,7 @@ def kde(
             else f"The bandwidth {bandwidth!r} needs x to vary in every direction, but its "
             "covariance is singular. Drop constant or collinear features, or pass a number."
         )
-    report("kde", model.info)
+    report("kde", model)
     return model
 
 

@@ -79,7 +79,7 @@ def calibrate(
         "y must hold every class of the model with positive weight, but lacks one.",
     )
     calibrated = _calibrate(model, model.machine_decisions(x), labels, weights, checks.valid)
-    report("calibrate", calibrated.info)
+    report("calibrate", calibrated)
     return calibrated
 
 

@@ -72,7 +72,7 @@ def svc(
     start = as_start(checks, init, labelled.coefficient_shape)
     limits = as_limits(checks, "svc", len(sample.weights), tol, max_steps, progress)
     model = fit_classifier(kernel, sample, labelled, formulation, start, limits, mesh)
-    report("svc", model.info)
+    report("svc", model)
     return model
 
 
@@ -121,7 +121,7 @@ def nu_svc(
     model = fit_classifier(
         kernel, sample, labelled, Formulation(None, nu, True), start, limits, mesh
     )
-    report("nu_svc", model.info)
+    report("nu_svc", model)
     return model
 
 

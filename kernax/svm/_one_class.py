@@ -47,7 +47,7 @@ def one_class(
     start = as_start(checks, init, sample.weights.shape)
     limits = as_limits(checks, "one_class", len(sample.weights), tol, max_steps, progress)
     model = _fit(kernel, sample, nu, start, limits, mesh)
-    report("one_class", model.info)
+    report("one_class", model)
     return model
 
 

@@ -57,7 +57,7 @@ def svr(
     model = _fit_svr(
         kernel, sample, y, C, epsilon, start, limits, mesh, as_flag("intercept", intercept)
     )
-    report("svr", model.info)
+    report("svr", model)
     return model
 
 
@@ -90,7 +90,7 @@ def nu_svr(
     start = as_start(checks, init, y.shape)
     limits = as_limits(checks, "nu_svr", len(y), tol, max_steps, progress)
     model = _fit_nu_svr(kernel, sample, y, C, nu, start, limits, mesh)
-    report("nu_svr", model.info)
+    report("nu_svr", model)
     return model
 
 

@@ -229,8 +229,8 @@ def test_foreign_and_newer_files_are_named_as_such(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=r"not written by kx\.save"):
             kx.load(path)
-    with pytest.raises(ValueError, match="version 2, which is newer"):
-        kx.load(forge(path, "null", version=2))
+    with pytest.raises(ValueError, match="version 3, which is newer"):
+        kx.load(forge(path, "null", version=3))
 
 
 def test_no_cut_or_changed_byte_gives_a_wrong_tree(path):

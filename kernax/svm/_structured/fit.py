@@ -96,7 +96,7 @@ def structured(
             f"{type(structure).__name__}.argmax must maximise score plus loss exactly, loss(y, y) "
             "must be 0, and the kernel must be positive semidefinite."
         )
-    report("structured", model.info)
+    report("structured", model)
     return model
 
 
