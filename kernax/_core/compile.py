@@ -11,11 +11,29 @@ from kernax._core.arrays import is_traced
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def standard_modes(function: F) -> F:
+    """Run `function` with standard promotion of types, and without `jax_debug_nans`.
+
+    Those modes are meant for the user's own code. The library mixes counts with reals, and uses
+    NaN on purpose: in masks, in branches not taken, and for entries that have no value.
+    """
+
+    @functools.wraps(function)
+    def standard(*args: Any, **kwargs: Any) -> Any:
+        if not jax.debug_nans.value and jax.numpy_dtype_promotion.value == "standard":
+            return function(*args, **kwargs)
+        with jax.debug_nans(False), jax.numpy_dtype_promotion("standard"):
+            return function(*args, **kwargs)
+
+    return cast(F, standard)
+
+
 def exact_products(function: F) -> F:
     """Give the highest precision to each matrix product in `function` that names none.
 
     This reaches the products in users' kernels too, so a GPU's TF32 changes no answer. A custom
     derivative rule is traced after its caller has returned, and needs the decorator itself.
+    It includes `standard_modes`.
     """
 
     @functools.wraps(function)
@@ -23,7 +41,7 @@ def exact_products(function: F) -> F:
         with jax.default_matmul_precision("highest"):
             return function(*args, **kwargs)
 
-    return cast(F, exact)
+    return cast(F, standard_modes(exact))
 
 
 def compiled(*static_argnames: str) -> Callable[[F], F]:
@@ -35,7 +53,10 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
             args, kwargs = jax.tree.map(_opaque, (args, kwargs))
             return core(*args, **kwargs)
 
-        return cast(F, jax.jit(exact_products(run), static_argnames=static_argnames))
+        # Outside too, since `jax_debug_nans` looks at the results of a compiled call.
+        return cast(
+            F, standard_modes(jax.jit(exact_products(run), static_argnames=static_argnames))
+        )
 
     return decorate
 
