@@ -4,6 +4,8 @@ It is last in a small array, so that neighbouring vector lanes, or a GPU's threa
 neighbouring runs and read neighbouring memory. A single run has no such axis.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -34,3 +36,12 @@ def from_lanes(tree: PyTree, width: int) -> PyTree:
         return array[None] if width == 1 else jnp.moveaxis(array, run_axis(array.size // width), 0)
 
     return jax.tree.map(move, tree)
+
+
+def typed_as(array: jax.Array, like: Any) -> jax.Array:
+    """`array`, weakly typed if `like` is. That decides the type of its sum with a narrow number."""
+    if jax.typeof(array).weak_type == like.weak_type:
+        return array
+    return jax.lax.convert_element_type_p.bind(
+        array, new_dtype=like.dtype, weak_type=like.weak_type, sharding=None
+    )

@@ -17,7 +17,7 @@ from jax import lax
 from jax.extend.core import Literal
 
 from kernax._backend.cpu.rewrites import is_small, rewrite
-from kernax._backend.layout import run_axis
+from kernax._backend.layout import run_axis, typed_as
 from kernax._core.arrays import PyTree
 
 ELEMENTWISE = frozenset(
@@ -45,7 +45,8 @@ def over_runs(function: Callable[..., PyTree], width: int, time: jax.Array, *arg
 
     def one_run(array: jax.Array) -> jax.ShapeDtypeStruct:
         shape = array.shape[:-1] if run_axis(array.size // width) else array.shape[1:]
-        return jax.ShapeDtypeStruct(array.shape if width == 1 else shape, array.dtype)
+        shape = array.shape if width == 1 else shape
+        return jax.ShapeDtypeStruct(shape, array.dtype, weak_type=jax.typeof(array).weak_type)
 
     trace = jax.make_jaxpr(partial(function, time), return_shape=True)
     jaxpr, shapes = trace(*jax.tree.map(one_run, args))
@@ -54,7 +55,7 @@ def over_runs(function: Callable[..., PyTree], width: int, time: jax.Array, *arg
         results = list(map(jnp.asarray, lanes.evaluate(jaxpr, leaves)))
     else:
         results = lanes.evaluate_all(jaxpr, list(map(_Batch, leaves)))
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(typed_as, results, jaxpr.out_avals))
 
 
 def _bind(eqn: Any, *operands: Any) -> list[Any]:
