@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 import jax
 
 from kernax._core.arrays import is_traced
+from kernax._core.interrupt import can_interrupt, run_until_interrupted, with_switch
+from kernax._core.programs import bounded_jit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,7 +47,7 @@ def exact_products(function: F) -> F:
 
 
 def compiled(*static_argnames: str) -> Callable[[F], F]:
-    """`jax.jit` with `exact_products`."""
+    """`jax.jit` with `exact_products`. Ctrl-C ends a concrete call, and few programs are kept."""
 
     def decorate(core: F) -> F:
         @functools.wraps(core)
@@ -53,10 +55,21 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
             args, kwargs = jax.tree.map(_opaque, (args, kwargs))
             return core(*args, **kwargs)
 
-        # Outside too, since `jax_debug_nans` looks at the results of a compiled call.
-        return cast(
-            F, standard_modes(jax.jit(exact_products(run), static_argnames=static_argnames))
-        )
+        @functools.wraps(core)
+        def switched(*args: Any, _switch: jax.Array, **kwargs: Any) -> Any:
+            return with_switch(_switch, lambda: inner(*args, **kwargs))
+
+        inner = bounded_jit(exact_products(run), static_argnames=static_argnames)
+        outermost = bounded_jit(switched, static_argnames=static_argnames)
+
+        @standard_modes  # Here too, since `jax_debug_nans` looks at the results of a program.
+        @functools.wraps(core)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if can_interrupt():
+                return run_until_interrupted(outermost, *args, **kwargs)
+            return inner(*args, **kwargs)
+
+        return cast(F, call)
 
     return decorate
 
