@@ -1,5 +1,6 @@
 """Haussler's convolution: a kernel between objects, from one between their parts."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree, as_real, float_dtype, namespace, on_host
-from kernax._core.blocks import map_blocks
+from kernax._core.blocks import map_blocks, require_room
 from kernax._core.checks import Checks
 from kernax._core.points import (
     Points,
@@ -24,7 +25,7 @@ from kernax._core.points import (
 from kernax._core.record import data
 from kernax._core.subsets import concatenate
 from kernax.kernels._algebra import require_kernel
-from kernax.kernels._encoded import Encoded, as_list, round_up
+from kernax.kernels._encoded import Encoded, as_list, require_padded_room, round_up
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
 from kernax.kernels._strings.encoding import encode_strings
 
@@ -67,13 +68,14 @@ def encode_sets(sets: Iterable[Any]) -> Sets:
         sizes = np.array([len(items) for items in collections])
         items = encode_strings([text for texts in collections for text in texts])
     else:
-        parts = [as_points(f"sets[{i}]", s, allow_empty=True) for i, s in enumerate(collections)]
+        parts = _read_all(collections)
         sizes = np.array([count(part) for part in parts], int)
         if not sizes.any():
             raise ValueError(
                 "sets must hold at least one item, to show their shape, but are empty."
             )
         items = _join([part for part in parts if count(part)])
+    require_padded_room("sets", len(sizes), sizes.max(), _numbers_in_item(items))
     offsets, starts = np.arange(round_up(sizes.max(), 2)), np.cumsum(sizes) - sizes
     present = offsets < sizes[:, None]
     stand_ins = np.where(sizes > 0, starts, np.argmax(finite_rows(items)))
@@ -143,8 +145,10 @@ class Convolution(BlockKernel):
         def band(a: PyTree) -> jax.Array:
             return map_blocks(lambda b: tile(a, b), cols, width, axis=1)
 
-        height = max(1, tile_shape()[0] // rows[1].shape[1])
-        width = max(1, tile_shape()[1] // cols[1].shape[1])
+        m, n = rows[1].shape[1], cols[1].shape[1]
+        require_room(f"Comparing sets of {m:,} and {n:,} parts", m * n, "Sample fewer parts.")
+        height = max(1, tile_shape()[0] // m)
+        width = max(1, tile_shape()[1] // n)
         return map_blocks(band, rows, height)
 
     def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
@@ -217,9 +221,25 @@ def _sum_parts(values: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.einsum("nmk,nm->nk", _group(values, len(weights)), weights)
 
 
+def _read_all(collections: list[Any]) -> list[Points]:
+    """Each set as points. A size that cannot fit is refused as soon as it shows."""
+    parts, largest = [], 0
+    for i, items in enumerate(collections):
+        parts.append(as_points(f"sets[{i}]", items, allow_empty=True))
+        if count(parts[-1]) > largest:
+            largest = count(parts[-1])
+            require_padded_room("sets", len(collections), largest, _numbers_in_item(parts[-1]))
+    return parts
+
+
+def _numbers_in_item(items: Points) -> int:
+    """With those of the indices that place it."""
+    return 4 + sum(map(math.prod, _point_shapes(items)))
+
+
 def _is_texts(items: Any) -> bool:
     is_list = isinstance(items, list | tuple) or getattr(items, "ndim", None) == 1
-    return is_list and all(isinstance(item, str) for item in items)
+    return is_list and all(isinstance(item, str | bytes) for item in items)
 
 
 def _join(parts: list[Points]) -> Points:

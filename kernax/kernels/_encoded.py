@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree, namespace
+from kernax._core.blocks import require_room
 from kernax._core.points import Points
 from kernax._core.record import Record, data
 from kernax._core.subsets import take
@@ -53,7 +54,18 @@ def as_list(name: str, value: Any, each: str) -> list[Any]:
             f"{name} must be a sequence with one entry for each {each}, but is {value!r:.80}. "
             f"Put a single {each} in a list."
         )
+    if hasattr(value, "__len__"):
+        require_padded_room(name, len(value), 1)
     return list(value)
+
+
+def require_padded_room(name: str, n: int, width: int, numbers: int = 1) -> None:
+    """Refuse n objects that are padded to `width` entries, of which each takes these `numbers`."""
+    require_room(
+        f"Encoding {name}, {n:,} objects that are each padded to {width:,} entries,",
+        n * round_up(width) * numbers,
+        "Encode fewer at a time, or split or leave out the largest.",
+    )
 
 
 def round_up(size: Any, multiple: int = 8) -> int:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, sparse
@@ -180,21 +181,93 @@ def test_kernels_on_one_graph():
     assert_allclose(k.regularized_laplacian(graph, 0.3).matrix, inverse, atol=2e-6)
     heat = k.diffusion(nx.adjacency_matrix(graph), 2.0, normalized=True)
     assert_allclose(heat.matrix, linalg.expm(-2 * scaled.toarray()), atol=2e-6)
-    commute = k.laplacian_transform(graph, lambda v: jnp.where(v > 0, 1 / v, 0))
+    commute = k.laplacian_transform(graph, pseudo_inverse)
     assert_allclose(commute.matrix, np.linalg.pinv(laplacian.toarray(), 1e-10), atol=2e-5)
     # In the end, heat spreads evenly over each component.
     late = linalg.block_diag(np.full((34, 34), 1 / 34), 1)
     assert_allclose(k.diffusion(graph, 1e9, normalized=False).matrix, late, atol=2e-6)
 
 
-def test_an_eigenvalue_that_rounding_hides_warns_only_if_it_matters():
-    weak = np.diag([1, 1e-6, 1], 1) + np.diag([1, 1e-6, 1], -1)
-    expected = linalg.expm(weak - np.diag(weak.sum(1)))
-    assert_allclose(k.diffusion(weak, 1.0).matrix, expected, atol=3e-6)
-    with pytest.warns(kx.PrecisionWarning, match="weak edge"):
-        k.diffusion(weak, 1e6)
-    with pytest.warns(kx.PrecisionWarning, match="weak edge"):
-        k.laplacian_transform(weak, lambda v: jnp.where(v > 0, 1 / v, 0))
+def pseudo_inverse(values):
+    return jnp.where(values > 0, 1 / values, 0)
+
+
+def chain(weights):
+    return np.diag(weights, 1) + np.diag(weights, -1)
+
+
+@pytest.mark.slow(unless=["600"])
+@pytest.mark.parametrize("n", [600, 2000])
+def test_the_pseudo_inverse_of_a_long_path(n):
+    def corner(path):
+        return k.laplacian_transform(path, pseudo_inverse).matrix[0, 0]
+
+    path = chain(np.ones(n - 1))
+    assert_allclose(corner(path), (n - 1) * (2 * n - 1) / (6 * n), rtol=1e-5)
+    assert np.isnan(jax.jit(corner)(path))
+
+
+def test_an_eigenvalue_that_float32_hides_is_found_or_refused():
+    weak = chain([1, 1e-7, 1])
+    traced = jax.jit(lambda weights, time: k.diffusion(weights, time).matrix)
+    of_time = jax.jit(lambda time: k.diffusion(weak, time).matrix)
+    for time in (1.0, 1e7):
+        expected = linalg.expm(time * (weak - np.diag(weak.sum(1))))
+        assert_allclose(k.diffusion(weak, time).matrix, expected, atol=3e-6)
+        assert_allclose(of_time(time), expected, atol=3e-6)
+        assert_allclose(traced(weak, time), expected if time == 1 else np.nan, atol=3e-6)
+    # Without that edge the same eigenvalue is exactly 0.
+    assert_allclose(
+        traced(chain([1, 0, 1]), 1e7), np.kron(np.eye(2), np.full((2, 2), 0.5)), 0, 1e-6
+    )
+    with pytest.raises(kx.NumericalError, match="weak edge"):
+        k.laplacian_transform(chain([1, 1e-20, 1]), pseudo_inverse)
+    with pytest.raises(kx.NumericalError, match="jax_enable_x64"):
+        jax.grad(lambda weights: k.diffusion(weights, 1e7).matrix[0, 3])(weak)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2, 3], [1, 2, 3, 4], [-5, 7, 20_000_000, 20_000_001]])
+def test_integer_vertices_are_known_by_name(names, tmp_path):
+    a, b, c, d = names
+    graph, path = nx.Graph([(d, c), (a, b), (b, c)]), chain(np.ones(3))
+    expected, points = linalg.expm(path - np.diag(path.sum(1))), np.array(names)
+    table = nx.to_pandas_adjacency(graph).iloc[:, ::-1]
+    for kernel in (k.diffusion(graph, 1.0), k.diffusion(table, 1.0)):
+        assert_allclose(kx.gram(kernel, points), expected, atol=1e-6)
+        assert_allclose(kx.gram_diagonal(kernel, points), np.diag(expected), atol=1e-6)
+    kx.save(tmp_path / "kernel", kernel)
+    assert_allclose(jax.jit(kx.gram)(kx.load(tmp_path / "kernel"), points), expected, atol=1e-6)
+    with pytest.raises(ValueError, match=r"x\[0\] is 5"):
+        kx.gram(kernel, [5])
+    assert np.isnan(jax.jit(kx.gram)(kernel, np.array([5]))).all()
+
+
+def test_labels_follow_their_vertices():
+    graph, path = nx.Graph([(3, 2), (0, 1), (1, 2)]), chain(np.ones(3))
+    bonds, degrees = chain([1, 2, 3]), [1, 2, 2, 1]
+    expected = encode_graphs([path], ["abcd"], edge_labels=[bonds])
+    series = pd.Series(list("dcab"), index=list(graph))
+    for labels in (list("abcd"), series, list(series.items())):
+        actual = encode_graphs([graph], [labels], edge_labels=[bonds])
+        jax.tree.map(assert_array_equal, actual, expected)
+    for some in (graph, path):
+        actual = encode_graphs([some], [graph.degree])
+        jax.tree.map(assert_array_equal, actual, encode_graphs([path], [degrees]))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: encode_graphs([nx.Graph([(3, 1), (1, 2)])], ["abc"]), "Pass a dict"),
+        (lambda: encode_graphs([nx.Graph([(1, 0)])], [{1: "a", 0: "b"}.values()]), "Pass a dict"),
+        (lambda: encode_graphs([PATH], [[0.1, 0.2, 0.3]]), "real number"),
+        (lambda: k.diffusion(nx.Graph([("a", 0)]), 1.0), "Number them from 0"),
+        (lambda: k.diffusion(nx.Graph([(0, 2**40)]), 1.0), "Number them from 0"),
+    ],
+)
+def test_what_has_no_clear_meaning_is_refused(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()
 
 
 def test_the_gradient_in_an_edge_weight_at_repeated_eigenvalues():

@@ -85,8 +85,9 @@ class CountingKernel(BlockKernel):
         return solve_apart(lambda: _squared_norms(self._bag(x)))
 
 
-def require_bag_room(n: int, width: int) -> None:
-    what, advice = f"Listing {width:,} features for each of {n:,} points", "Use fewer at a time."
+def require_bag_room(n: int, width: int, advice: str) -> None:
+    what = f"Listing {width:,} features for each of {n:,} points"
+    advice += " Or use fewer points at a time."
     if n * width >= 2**29:
         raise ValueError(f"{what} overflows 32-bit indices. {advice}")
     require_room(what, 8 * n * width, advice)
@@ -111,6 +112,8 @@ def _as_counts(bag: Bag, numbers: jax.Array, n_features: jax.Array, source: Bag)
     n_dense = most if sure else min(_DENSE_IN_CASE, _DENSE_ADVANTAGE * source.counts.shape[1])
     n_dense = round_up(n_dense, _DENSE_STEP if n_dense > _DENSE_STEP else 8)
     fits = n_features <= n_dense
+    what = f"Counting {n_dense:,} features in each of {n:,} points"
+    require_room(what, n * n_dense, "Use fewer points at a time.")
 
     def spread(run: Run, dense: jax.Array) -> jax.Array:
         features = pieces_at(numbers, run, none)

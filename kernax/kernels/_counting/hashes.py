@@ -65,28 +65,41 @@ def symbol_codes(name: str, sequences: Sequence[Any]) -> np.ndarray:
         for symbol in (sequence.tolist() if hasattr(sequence, "tolist") else sequence)
     ]
     try:
-        codes = {symbol: _code(symbol) for symbol in set(symbols)}
+        codes = {symbol: _code(name, symbol) for symbol in set(symbols)}
     except TypeError as error:
         raise TypeError(
             f"{name} must hold symbols, which are strings, numbers or tuples of them, but does "
             f"not ({error}). Turn one-hot rows into their argmax first."
         ) from None
-    if any(symbol != symbol for symbol in codes):
-        raise ValueError(f"{name} must not hold NaN, but does. Give missing values a symbol.")
     return np.fromiter(map(codes.__getitem__, symbols), np.uint64, len(symbols))
 
 
-def _code(symbol: Any) -> int:
+def _code(name: str, symbol: Any) -> int:
     if isinstance(symbol, np.generic):
         symbol = symbol.item()
-    if isinstance(symbol, float) and symbol.is_integer():
-        symbol = int(symbol)
+    if isinstance(symbol, bytes):
+        symbol = symbol.decode(errors="surrogateescape")
+    if isinstance(symbol, numbers.Real) and not isinstance(symbol, int):
+        symbol = _as_category(name, symbol)
     if isinstance(symbol, int) and -(2**63) <= symbol < 2**64:
         return symbol % 2**64
     if isinstance(symbol, str) and len(symbol) == 1:
         return _CHARACTERS + ord(symbol)
     if isinstance(symbol, tuple):
-        symbol = tuple(map(_code, symbol))
-    elif not isinstance(symbol, str | bytes | numbers.Real):
+        symbol = tuple(_code(name, part) for part in symbol)
+    elif not isinstance(symbol, str | numbers.Real):
         raise TypeError(f"found {symbol!r:.40}")
     return int.from_bytes(hashlib.blake2b(ascii(symbol).encode(), digest_size=8).digest())
+
+
+def _as_category(name: str, number: Any) -> int | float:
+    """A measurement equals no other, so it would match nothing. Halves, as of bonds, are exact."""
+    if number != number:
+        raise ValueError(f"{name} must not hold NaN, but does. Give missing values a symbol.")
+    if 2 * number % 1 != 0:
+        raise ValueError(
+            f"{name} must hold symbols, which are only compared for equality, but holds the real "
+            f"number {number}. Put such numbers into bins, as numpy.digitize does, or pass "
+            "categories as strings."
+        )
+    return int(number) if number % 1 == 0 else float(number)

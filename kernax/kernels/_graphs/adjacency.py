@@ -1,11 +1,12 @@
 """Reads one graph, in any of the forms that users hold."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernax._core.arrays import as_array, is_traced
+from kernax.kernels._graphs.vertices import is_networkx, listed_vertices, ordered_vertices
 
 
 class Edges(NamedTuple):
@@ -17,8 +18,18 @@ class Edges(NamedTuple):
     weights: np.ndarray
 
 
-def is_networkx(graph: Any) -> bool:
-    return hasattr(graph, "adj") and hasattr(graph, "is_multigraph")
+def count_vertices(graph: Any) -> int:
+    """How many vertices it seems to have, found without reading it."""
+    shape = getattr(graph, "shape", None)
+    if shape is not None:
+        return shape[0] if len(shape) == 2 and shape[0] == shape[1] else 0
+    return len(graph) if hasattr(graph, "__len__") else 0
+
+
+def in_vertex_order(table: Any) -> Any:
+    """A pandas table of pairs of vertices, with its rows and columns in one order."""
+    names = ordered_vertices(table)
+    return table if names is None else table.reindex(index=names, columns=names)
 
 
 def read_edges(name: str, graph: Any) -> Edges:
@@ -32,7 +43,7 @@ def read_edges(name: str, graph: Any) -> Edges:
         sources = np.repeat(np.arange(graph.shape[0]), np.diff(entries.indptr))
         return Edges(graph.shape[0], sources, entries.indices, as_array(name, entries.data))
     if type(graph) is not np.ndarray or graph.dtype.kind not in "biuf":
-        graph = as_array(name, graph)
+        graph = as_array(name, in_vertex_order(graph))
         if is_traced(graph):
             raise TypeError(f"{name} must be concrete: encode graphs outside jit and vmap.")
         graph = np.asarray(graph)
@@ -44,11 +55,15 @@ def read_edges(name: str, graph: Any) -> Edges:
 
 def read_vertex_labels(name: str, graph: Any, edges: Edges, labels: Any) -> Any:
     """A label for each vertex, from a sequence, a mapping or the name of a NetworkX attribute."""
+    names = ordered_vertices(graph)
+    vertices = range(edges.n_vertices) if names is None else names
     if isinstance(labels, Attribute):
-        return labels.read(graph, lambda: graph.nodes.values())
-    if isinstance(labels, Mapping):
-        vertices = graph if is_networkx(graph) else range(edges.n_vertices)
-        labels = [labels[vertex] for vertex in vertices if vertex in labels]
+        return labels.read(graph, lambda: map(dict(graph.nodes.items()).get, vertices))
+    if (named := _by_vertex(labels, vertices)) is not None:
+        labels = [named[vertex] for vertex in vertices if vertex in named]
+    elif names:
+        indexed = isinstance(labels, Sequence) or hasattr(labels, "__array__")
+        _require_one_order(name, graph, indexed=indexed)
     ordered = hasattr(labels, "__len__") and not isinstance(labels, set | frozenset)
     if not ordered or len(labels) != edges.n_vertices:
         raise ValueError(
@@ -61,7 +76,7 @@ def read_vertex_labels(name: str, graph: Any, edges: Edges, labels: Any) -> Any:
 def read_edge_labels(name: str, graph: Any, edges: Edges, labels: Any) -> Any:
     """A label for each entry, from a matrix, a mapping or the name of a NetworkX attribute."""
     if isinstance(labels, Attribute | Mapping):
-        names = list(graph) if is_networkx(graph) else range(edges.n_vertices)
+        names = ordered_vertices(graph) or range(edges.n_vertices)
         pairs = [(names[u], names[v]) for u, v in zip(edges.sources, edges.targets, strict=True)]
         if isinstance(labels, Attribute):
             return labels.read(graph, lambda: (graph.adj[u][v] for u, v in pairs))
@@ -69,6 +84,11 @@ def read_edge_labels(name: str, graph: Any, edges: Edges, labels: Any) -> Any:
             return [labels[pair] if pair in labels else labels[pair[::-1]] for pair in pairs]
         except KeyError as error:
             raise ValueError(f"{name} must label every edge, but lacks {error}.") from None
+    vertices = ordered_vertices(graph)
+    if vertices and set(listed_vertices(labels) or ()) == set(vertices):
+        labels = labels.reindex(index=vertices, columns=vertices)
+    elif vertices:
+        _require_one_order(name, graph, indexed=True)
     sparse = hasattr(labels, "tocsr")
     if sparse or hasattr(labels, "__array__"):
         labels = labels.tocsr() if sparse else np.asarray(labels)
@@ -99,10 +119,36 @@ class Attribute(NamedTuple):
             ) from None
 
 
+def _by_vertex(labels: Any, vertices: Any) -> Mapping[Any, Any] | None:
+    """`labels` as a mapping, if they name their vertices as `graph.degree` and a Series do."""
+    if isinstance(labels, Mapping):
+        return labels
+    if type(labels).__module__.startswith("networkx."):
+        return dict(labels)
+    if isinstance(vertices, range) or not hasattr(labels, "__len__"):
+        return None
+    pairs = list(labels.items() if hasattr(labels, "reindex") else labels)
+    if not all(type(pair) is tuple and len(pair) == 2 for pair in pairs):
+        return None
+    named = dict(pairs)
+    return named if len(named) == len(labels) and named.keys() == set(vertices) else None
+
+
+def _require_one_order(name: str, graph: Any, *, indexed: bool) -> None:
+    """Entry v of a list or a matrix is for the vertex v. Otherwise its order must be plain."""
+    vertices = ordered_vertices(graph) or []
+    by_number = indexed and vertices == list(range(len(vertices)))
+    if not by_number and vertices != listed_vertices(graph):
+        raise ValueError(
+            f"{name} must say which vertex each label is for, since its graph does not list its "
+            "vertices in ascending order. Pass a dict, or the name of an attribute."
+        )
+
+
 def _from_networkx(name: str, graph: Any) -> Edges:
     if graph.is_multigraph():
         raise TypeError(f"{name} must not be a multigraph. networkx.Graph(graph) merges its edges.")
-    number = {vertex: i for i, vertex in enumerate(graph)}
+    number = {vertex: i for i, vertex in enumerate(ordered_vertices(graph) or ())}
     entries = sorted(
         (number[u], number[v], attributes.get("weight", 1))
         for u, neighbors in graph.adjacency()

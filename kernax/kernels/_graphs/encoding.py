@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax._core.record import data, static
@@ -16,12 +17,14 @@ from kernax.kernels._encoded import (
     as_list,
     padded,
     require_encoded,
+    require_padded_room,
     round_up,
     stack_padded,
 )
 from kernax.kernels._graphs.adjacency import (
     Attribute,
     Edges,
+    count_vertices,
     read_edge_labels,
     read_edges,
     read_vertex_labels,
@@ -30,6 +33,7 @@ from kernax.kernels._kernel import BlockKernel
 
 # Up to this many vertices, their number is a good enough bound on a graph's diameter.
 _SMALL_GRAPH = 128
+_NUMBERS = 8  # About how many the encoder holds for each padded vertex or edge.
 
 
 class Graphs(Encoded):
@@ -73,15 +77,16 @@ def encode_graphs(
 ) -> Graphs:
     """Undirected graphs as the points of a graph kernel.
 
-    Labels are strings, numbers or tuples of them, and are only ever compared for equality. They
-    are stored as hashes, so sets from separate calls can be compared and concatenated. It runs
-    on the host, outside `jit`.
+    Labels are strings, whole or half numbers, or tuples of them, and are only ever compared for
+    equality. They are stored as hashes, so sets from separate calls can be compared and
+    concatenated. It runs on the host, outside `jit`.
 
     Args:
         adjacencies: for each graph, a symmetric dense or SciPy sparse matrix, or a NetworkX graph.
             Entries other than 0 and 1 are edge weights, and so is NetworkX's attribute "weight".
-        labels: for each graph, a sequence or a dict with a label for each vertex. Or the name of a
-            vertex attribute of NetworkX graphs.
+            An edge of weight 0 is no edge.
+        labels: for each graph, a sequence whose entry v labels the vertex v, or a dict from
+            vertices, such as `graph.degree`. Or the name of a vertex attribute of NetworkX graphs.
         edge_labels: for each graph, a matrix that holds labels where the adjacency is not 0, or a
             dict from pairs of vertices. Or the name of an edge attribute of NetworkX graphs.
 
@@ -92,7 +97,7 @@ def encode_graphs(
            [ 4.,  8.]], dtype=float32)
     """
     graphs = as_list("adjacencies", adjacencies, "graph")
-    lists = [read_edges(f"adjacencies[{i}]", graph) for i, graph in enumerate(graphs)]
+    lists = _read_all(graphs)
     codes = _label_codes("labels", labels, read_vertex_labels, graphs, lists)
     edge_codes = _label_codes("edge_labels", edge_labels, read_edge_labels, graphs, lists)
 
@@ -143,6 +148,21 @@ class GraphKernel(BlockKernel):
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         require_comparable(x, y)
         return super()._prepare(x, y)
+
+
+def _read_all(graphs: list[Any]) -> list[Edges]:
+    """The edges of each graph. A size that cannot fit is refused as soon as it shows."""
+    n, lists, most_edges = len(graphs), [], 0
+    require_padded_room("adjacencies", n, max(map(count_vertices, graphs), default=0), _NUMBERS)
+    for i, graph in enumerate(graphs):
+        name = f"adjacencies[{i}]"
+        if isinstance(graph, np.ndarray):
+            require_room(f"Reading {name}", graph.size // 4, "Pass a SciPy sparse matrix.")
+        lists.append(read_edges(name, graph))
+        if len(lists[-1].sources) > most_edges:
+            most_edges = len(lists[-1].sources)
+            require_padded_room("adjacencies", n, most_edges, _NUMBERS)
+    return lists
 
 
 def _label_codes(

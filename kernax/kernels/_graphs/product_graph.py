@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.sizes import tile_shape
+from kernax._core.blocks import require_room
 from kernax.kernels._counting.ragged import gather
 from kernax.kernels._graphs.encoding import Graphs
 from kernax.kernels._graphs.unions import Packing, Union
@@ -76,6 +77,12 @@ def _sum_walks(decay: jax.Array, a: Union, b: Union, only: Any = True) -> jax.Ar
     This is Gauss quadrature by Lanczos' recurrence, whose error is quadratic in the residual: it
     takes half the steps of a linear solve, and its vectors do not depend on the decay.
     """
+    m, n = len(a.rows), len(b.rows)
+    require_room(
+        f"A labelled random walk on graphs of {m:,} and {n:,} vertices",
+        4 * m * n + max(len(a.sources) * n, len(b.sources) * m),
+        "Encode them without labels, or use WeisfeilerLehman.",
+    )
     matched = a.labels.map(lambda h: h[:, None]).equals(b.labels.map(lambda h: h[None, :]))
     matched &= a.vertices.valid[:, None] & b.vertices.valid[None, :] & only
     eps = jnp.finfo(decay.dtype).eps

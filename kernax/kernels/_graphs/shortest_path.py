@@ -47,7 +47,7 @@ class ShortestPath(GraphKernel, CountingKernel):
     def _bag(self, x: Graphs) -> Bag:
         n, vertices = x._ranks.shape
         width = round_up(min(x._most_labels**2 * x._diameter, vertices**2))
-        require_bag_room(n, width)
+        require_bag_room(n, width, "Use fewer distinct labels, or leave out the largest graphs.")
         all_n_labels = x._ranks.max(axis=1) + 1
 
         def add_union(union: Union, bag: Bag) -> Bag:

@@ -22,9 +22,9 @@ class WeisfeilerLehman(GraphKernel, CountingKernel):
 
     The first colouring is the vertex labels. The next joins a vertex's colour with the multiset
     of its neighbours' colours, each with its edge's label if there are any. Edge weights play no
-    part. Its points come from `encode_graphs`. A graph costs O(depth · edges) once, and a value at
-    most O(depth · vertices). See Shervashidze, Schweitzer, van Leeuwen, Mehlhorn and Borgwardt,
-    JMLR 12 (2011).
+    part, except that an edge of weight 0 is no edge. Its points come from `encode_graphs`. A graph
+    costs O(depth · edges) once, and a value at most O(depth · vertices). See Shervashidze,
+    Schweitzer, van Leeuwen, Mehlhorn and Borgwardt, JMLR 12 (2011).
 
     >>> graphs = kx.kernels.encode_graphs([np.zeros((2, 2)), np.zeros((3, 3))])
     >>> kx.kernels.WeisfeilerLehman(2)(graphs[0], graphs[1])
@@ -38,7 +38,7 @@ class WeisfeilerLehman(GraphKernel, CountingKernel):
 
     def _bag(self, x: Graphs) -> Bag:
         (n, vertices), n_colorings = x._ranks.shape, self.depth + 1
-        require_bag_room(n, vertices * n_colorings)
+        require_bag_room(n, vertices * n_colorings, "Lower depth.")
 
         def color(union: Union, keys: Hash) -> Hash:
             def refine(colors: Hash, _: None) -> tuple[Hash, Hash]:

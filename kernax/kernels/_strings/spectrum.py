@@ -35,7 +35,9 @@ class Spectrum(StringKernel, CountingKernel):
         as_size(f"{name}.length", self.length)
 
     def _bag(self, x: Strings) -> Bag:
-        return _gapped_substrings(x, np.ones((1, self.length), bool))
+        # Substrings longer than any string are all alike: there are none.
+        length = min(self.length, x._symbols.low.shape[1] + 1)
+        return _gapped_substrings(x, np.ones((1, length), bool))
 
 
 class Mismatch(StringKernel, CountingKernel):
@@ -77,10 +79,13 @@ class Mismatch(StringKernel, CountingKernel):
         )
 
     def _bag(self, x: Strings) -> Bag:
-        worth = self._worth_of_blanks()
-        n_patterns = sum(math.comb(self.length, t) for t in range(len(worth)))
-        require_bag_room(len(x), n_patterns * x._symbols.low.shape[1])
-        places = range(self.length)
+        longest, n_patterns = x._symbols.low.shape[1], 0
+        if self.length > longest:
+            return Spectrum(self.length)._bag(x)
+        for t in range(min(self.length, 2 * self.mismatches) + 1):
+            n_patterns += math.comb(self.length, t)
+            require_bag_room(len(x), n_patterns * longest, "Allow fewer mismatches.")
+        worth, places = self._worth_of_blanks(), range(self.length)
         blanks = [b for t in range(len(worth)) for b in itertools.combinations(places, t)]
         bag = _gapped_substrings(x, np.array([[i not in b for i in places] for b in blanks]))
         weights = jnp.array([float(worth[len(b)]) for b in blanks], float_dtype())
@@ -117,7 +122,7 @@ def _gapped_substrings(x: Strings, patterns: np.ndarray) -> Bag:
     """Each window of the strings, seen through each row of a `(patterns, length)` mask."""
     (n, longest), (n_patterns, length) = x._symbols.low.shape, patterns.shape
     n_windows = round_up(longest - length + 1)
-    require_bag_room(n, n_windows * n_patterns)
+    require_bag_room(n, n_windows * n_patterns, "Split the longest strings.")
     spare = max(0, n_windows + length - 1 - longest)
     symbols = x._symbols.map(lambda half: jnp.pad(half, ((0, 0), (0, spare))))
 

@@ -1,6 +1,7 @@
 """The gap-weighted subsequence kernel."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 
 from kernax._backend.sizes import tile_area
 from kernax._core.arrays import PyTree, as_size, float_dtype
-from kernax._core.blocks import map_blocks
+from kernax._core.blocks import map_blocks, require_room
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import positive, static
@@ -49,8 +50,11 @@ class Subsequence(StringKernel):
         checks.each(f"{name}.decay", self.decay, lambda decay: decay >= least, wanted)
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
-        if y._n_symbols is None or y._n_symbols**self.length > _EXPLICIT:
+        if y._n_symbols is None or y._n_symbols ** min(self.length, 8) > _EXPLICIT:
             return x, y
+        n, width = max(len(x), len(y)), y._n_symbols**self.length
+        what = f"Listing {width:,} subsequences for each of {n:,} strings"
+        require_room(what, n * width, "Lower length, or use fewer strings at a time.")
         # A subsequence with a symbol that y lacks adds nothing.
         alphabet, features = _alphabet(y), functools.partial(_features, self.length)
         return once_if_same(lambda s: smooth_in_decay(features, self.decay, (s, alphabet)), x, y)
@@ -146,7 +150,13 @@ class _Cell(NamedTuple):
 
 def _align(length: int, decay: jax.Array, a: Strings, b: Strings) -> jax.Array:
     """The dynamic program, on all the pairs that the leading axes of a and b broadcast to."""
-    shape = jnp.broadcast_shapes(a._lengths.shape, b._lengths.shape)
+    shape, longest = (
+        jnp.broadcast_shapes(a._lengths.shape, b._lengths.shape),
+        b._symbols.low.shape[-1],
+    )
+    length = min(length, longest + 1)  # There is none that is longer than the strings.
+    what = f"Aligning strings of {longest:,} symbols"
+    require_room(what, 2 * longest * length * math.prod(shape), "Lower length, or split them.")
     first, second = (x._symbols.map(lambda half: jnp.moveaxis(half, -1, 0)) for x in (a, b))
     zero, levels = jnp.zeros(shape, decay.dtype), jnp.zeros((length - 1, *shape), decay.dtype)
 
