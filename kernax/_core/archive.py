@@ -1,11 +1,14 @@
 """The container of a saved file: an uncompressed `.npz` that is written whole or not at all."""
 
 import contextlib
+import errno
+import glob
 import math
 import os
 import secrets
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
@@ -19,13 +22,17 @@ class Damaged(Exception):
 
 def write_archive(path: str, arrays: Mapping[str, Any]) -> None:
     """Write beside `path` and rename, so that a failure at any moment leaves the old file whole."""
-    path = os.path.realpath(path)  # Through a link, as `open` would.
+    given, path = path, os.path.realpath(path)  # Through a link, as `open` would.
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"path must name a regular file, but {path} is something else.")
     folder = os.path.dirname(path)
     if not os.path.isdir(folder):
         raise FileNotFoundError(f"{path} cannot be written, since its folder does not exist.")
-    draft = os.path.join(folder, f".kernax-{secrets.token_hex(8)}.tmp")
+    # A rename would get round the old file's protection.
+    if not _is_writable(folder) or (os.path.exists(path) and not _is_writable(path)):
+        raise PermissionError(errno.EACCES, "The file or its folder is write-protected", given)
+    stem = os.path.join(folder, f".kernax-{zlib.crc32(os.fsencode(os.path.basename(path))):08x}-")
+    abandoned, draft = glob.glob(f"{glob.escape(stem)}*.tmp"), f"{stem}{secrets.token_hex(8)}.tmp"
     try:
         with open(draft, "xb") as file:
             if os.path.exists(path):
@@ -33,10 +40,21 @@ def write_archive(path: str, arrays: Mapping[str, Any]) -> None:
             _write_members(file, arrays)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        try:
+            os.replace(draft, path)
+        except FileNotFoundError:  # A later save to this path has finished, and took the draft.
+            if not os.path.exists(path):
+                raise
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
+    for leftover in abandoned:  # Of a save that was killed.
+        with contextlib.suppress(OSError):
+            os.remove(leftover)
+
+
+def _is_writable(path: str) -> bool:
+    return os.access(path, os.W_OK) and bool(os.stat(path).st_mode & 0o222)  # For root too.
 
 
 def _write_members(file: IO[bytes], arrays: Mapping[str, Any]) -> None:

@@ -12,15 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.warn import PrecisionWarning, warn
+from kernax._core.containers import to_numbers
 
 ArrayLike: TypeAlias = Any
-"""An array, a number, a nested list, a pandas object or a SciPy sparse matrix."""
+"""An array, a number, a nested list, a pandas or polars object, or a sparse matrix."""
 
 PyTree: TypeAlias = Any
-
-# Rounding to float32 may move a value by this share of its feature's range without a warning.
-_RESOLUTION = 1e-3
 
 
 def float_dtype() -> np.dtype:
@@ -66,17 +63,14 @@ def on_host(value: Any) -> Any:
 
 
 def as_array(name: str, value: ArrayLike) -> Any:
-    """A NumPy or JAX array of real numbers or booleans, with its values and type unchanged."""
+    """A NumPy or JAX array of real numbers or booleans, with its values unchanged."""
     if isinstance(value, list | tuple) and any_traced(value):
         value = jnp.asarray(value)
     elif not isinstance(value, jax.Array):
-        value = _to_numpy(name, value)
+        value = to_numbers(name, value)
     real = any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
     if not real:
-        raise TypeError(
-            f"{name} must hold real numbers, but has type {value.dtype}. "
-            "Encode it as numbers first; kx.kernels.encode_strings takes texts as points."
-        )
+        raise TypeError(f"{name} must hold real numbers, but has type {value.dtype}.")
     return value
 
 
@@ -120,56 +114,13 @@ def as_key(key: Any) -> jax.Array:
     )
 
 
+def holds_exactly(dtype: Any, integers: Any) -> bool:
+    """Whether an integer type holds every one of these values."""
+    if np.can_cast(integers.dtype, dtype) or is_traced(integers):
+        return np.can_cast(integers.dtype, dtype)
+    values, limits = on_host(integers), np.iinfo(dtype)
+    return limits.min <= int(values.min(initial=0)) and int(values.max(initial=0)) <= limits.max
+
+
 def warn_if_unresolved(name: str, array: Any) -> None:
-    """Warn if the working type would blur the differences between the rows of `array`."""
-    exact = array.dtype.itemsize < 4 or array.dtype == np.float32
-    if exact or stays_on_device(array) or float_dtype() == np.float64 or array.size == 0:
-        return
-    columns = np.asarray(array).reshape(len(array), -1)
-    # A range can only grow with more rows, so a few of them clear nearly every feature.
-    low, high = _finite_range(columns[:: max(1, len(columns) // 64)])
-    doubtful = np.finfo(np.float32).eps * np.maximum(-low, high) > _RESOLUTION * (high - low)
-    if not doubtful.any():
-        return
-    columns = columns[:, doubtful].astype(np.float64)
-    low, high = _finite_range(columns)
-    with np.errstate(over="ignore", invalid="ignore"):
-        _, error = _finite_range(np.abs(columns - columns.astype(np.float32)))
-    varies = high - low > 1e-12 * np.abs(high)  # Less is float64's own rounding.
-    blurred = varies & (error > _RESOLUTION * (high - low))
-    if blurred.any():
-        first = blurred.argmax()
-        warn(
-            f"float32 cannot resolve {name}: feature {np.flatnonzero(doubtful)[first]} lies near "
-            f"{high[first]:.3g} and spans only {high[first] - low[first]:.3g}. "
-            "Subtract its mean first, or enable jax_enable_x64.",
-            PrecisionWarning,
-        )
-
-
-def _finite_range(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    columns = columns.astype(np.float64, copy=False)
-    finite = np.isfinite(columns)
-    return (
-        columns.min(axis=0, where=finite, initial=np.inf),
-        columns.max(axis=0, where=finite, initial=-np.inf),
-    )
-
-
-def _to_numpy(name: str, value: Any) -> np.ndarray:
-    if value is None:
-        raise TypeError(f"{name} must be an array, but is None.")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        return np.ma.filled(value.astype(np.float64), np.nan)
-    if hasattr(value, "toarray"):
-        value = value.toarray()
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be rectangular, but its rows differ in length.") from error
-    if array.dtype != object:
-        return array
-    # pandas gives objects for nullable columns, and for a mix of booleans and numbers.
-    if hasattr(value, "to_numpy"):
-        array = value.to_numpy(dtype=object, na_value=np.nan)
-    return np.array(array.tolist())
+    """TEMPORARY"""

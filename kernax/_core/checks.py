@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_real, as_size, is_traced, namespace, on_host
+from kernax._core.arrays import (
+    ArrayLike,
+    as_real,
+    as_size,
+    holds_exactly,
+    is_traced,
+    namespace,
+    on_host,
+)
 from kernax._core.record import Record, marks
 
 
@@ -71,7 +79,7 @@ class Checks:
         for field, mark in marks(type(record)).items():
             if mark == "static":
                 continue
-            label, value = f"{name}.{field}", getattr(record, field)
+            label, value = f"{name}.{field}", vars(record)[field]
             for leaf in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Record)):
                 if isinstance(leaf, Record):
                     self.record(label, leaf)
@@ -81,7 +89,19 @@ class Checks:
                     self.non_negative(label, as_real(label, leaf))
                 elif mark == "parameter" and jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
                     self.each(label, leaf, lambda v: v == v, "a number")
+                elif getattr(leaf, "dtype", None) in (np.int64, np.uint64):
+                    require_exact_integers(label, leaf)
         record._check(self, name)
+
+
+def require_exact_integers(name: str, array: Any) -> None:
+    """JAX would silently wrap 64-bit integers around."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    if not holds_exactly(dtype, array):
+        raise ValueError(
+            f"{name} holds integers too large for {dtype}. Number them from 0 if they are ids, "
+            "convert them to floats if they are quantities, or enable jax_enable_x64."
+        )
 
 
 def require_scalar(name: str, value: Any) -> None:

@@ -1,5 +1,6 @@
 """Reading trees from files that may be damaged or come from anywhere."""
 
+import functools
 import json
 import os
 from typing import Any
@@ -9,13 +10,22 @@ import numpy as np
 
 from kernax._core.archive import Archive, Damaged
 from kernax._core.arrays import PyTree
+from kernax._core.fingerprints import same_fingerprint
 from kernax._core.record import Record, _Function, assemble, marks
-from kernax._core.record_names import built_in_records, built_in_tuples, imported_records
-from kernax._core.saving import MAX_DEPTH, SHORT_FLOATS, VERSION, is_function, name_of, one_level
+from kernax._core.record_names import built_in, imported_records
+from kernax._core.saving import (
+    MAX_DEPTH,
+    SHORT_FLOATS,
+    VERSION,
+    is_function,
+    keys_of,
+    name_of,
+    one_level,
+)
 from kernax._core.warn import warn
 
 
-def load(path: str | os.PathLike[str], *, like: PyTree = None) -> Any:
+def load(path: str | os.PathLike[str], *, like: PyTree = None, check_functions: bool = True) -> Any:
     """The tree that `save` wrote, with the same types and bits.
 
     It runs no code from the file and imports nothing, so your own `Record` classes must be defined
@@ -24,7 +34,8 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> Any:
 
     `like` supplies what a file cannot hold: functions, and pytrees of other types than records,
     tuples, lists and dicts. It is a tree of the same structure, whose numbers are ignored, or just
-    the part that holds these, such as a model's kernel.
+    the part that holds these, such as a model's kernel. A function whose code or numbers differ
+    from the saved one's is refused. If you have only rewritten it, pass `check_functions=False`.
     """
     path = os.fspath(path)
     with open(path, "rb") as file:
@@ -37,10 +48,10 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None) -> Any:
             for number, entry in enumerate(table):
                 _require_type(archive.inspect(str(number)), _expect(entry, dict))
             # Whatever is wrong with the tree is found before any array is read.
-            version = manifest["version"]
-            _Reader(_stand_ins(table), like, version, quiet=True).build(manifest["tree"], like)
+            reader = functools.partial(_Reader, like, manifest["version"], check_functions)
+            reader(_stand_ins(table), quiet=True).build(manifest["tree"], like)
             arrays = [_restore(archive.read(str(i)), entry) for i, entry in enumerate(table)]
-            return _Reader(arrays, like, version, quiet=False).build(manifest["tree"], like)
+            return reader(arrays, quiet=False).build(manifest["tree"], like)
         except Damaged as error:
             raise ValueError(f"{path} is truncated or damaged: {error}.") from error
         except ValueError as error:
@@ -105,9 +116,11 @@ def _restore(array: Any, entry: dict[str, Any]) -> Any:
 
 
 class _Reader:
-    def __init__(self, arrays: list[Any], like: PyTree, version: int, *, quiet: bool) -> None:
+    def __init__(
+        self, like: PyTree, version: int, check_functions: bool, arrays: list[Any], *, quiet: bool
+    ) -> None:
         self._arrays, self._like, self._version, self._quiet = arrays, like, version, quiet
-        self._built_in, self._tuples = built_in_records(), built_in_tuples()
+        self._check_functions = check_functions
         self._supplied: dict[int, Any] = {}
         self._by_parts = False  # Whether `like` has stood in for a part of the tree.
 
@@ -160,7 +173,7 @@ class _Reader:
 
     def _named_tuple(self, node: Any, like: Any, place: str, depth: int) -> Any:
         name, fields = _expect(node["namedtuple"], str), _expect(node.get("fields"), dict)
-        cls = self._tuples.get(name)
+        cls = built_in(name, named_tuple=True)
         if cls is None or set(cls._fields) != set(fields):
             raise ValueError(f"{place} is a {name:.80} of {[*fields]}, which this kernax lacks.")
         children = [fields[field] for field in cls._fields]
@@ -192,9 +205,9 @@ class _Reader:
     def _class(self, node: Any, like: Any, place: str) -> Any:
         name = _expect(node["record"], str)
         if "module" not in node:
-            if name not in self._built_in:
+            if built_in(name) is None:
                 raise ValueError(f"{place} is a {name:.80}, which this kernax lacks. Upgrade it.")
-            return self._built_in[name]
+            return built_in(name)
         module, short = _expect(node["module"], str), name.rpartition(".")[2]
         if isinstance(like, Record) and type(like).__name__ == short:
             return type(like)
@@ -217,15 +230,36 @@ class _Reader:
         if like is None or len(likes) != len(children) or any(child is like for child in likes):
             raise _needs_like(place, f"a {name} with {len(children)} parts")
         self._supply(node, structure, place)
+        if isinstance(like, functools.partial):
+            self._require_same(node, like.func, place)
+        if "keys" in node:  # Version 1 has none, and goes by position.
+            keys = [_expect(key, str) for key in _expect(node["keys"], list)]
+            if sorted(keys) != sorted(keys_of(like)):
+                raise ValueError(f"{place} was saved with {keys}, but like has {keys_of(like)}.")
+            if keys != keys_of(like):
+                children = [children[keys.index(key)] for key in keys_of(like)]
         return structure.unflatten(self._each(children, likes, place, depth))
 
     def _function(self, node: Any, like: Any, place: str) -> Any:
         name, like = _expect(node["function"], str), self._choose(like, is_function)
         if like is None:
             raise _needs_like(place, f"the function {name}")
-        if name_of(like) != name and "<lambda>" not in (name, name_of(like)):
-            self._warn(f"{place} was saved with the function {name}, but like has {name_of(like)}.")
-        return self._supply(node, like, place)
+        self._supply(node, like, place)
+        self._require_same(node, like, place)
+        return like
+
+    def _require_same(self, node: Any, function: Any, place: str) -> None:
+        name = node.get("function", "<lambda>")
+        if "code" in node:
+            same = same_fingerprint(function, _expect(node["code"], dict))
+        else:  # Version 1 has only its name.
+            same = name == name_of(function) or "<lambda>" in (name, name_of(function))
+        if self._check_functions and not same:
+            raise ValueError(
+                f"{place} was saved with another function than like's {name_of(function)}: "
+                f"{name:.80}, with other code or numbers. If they compute the same, "
+                "pass check_functions=False."
+            )
 
     def _choose(self, like: Any, fits: Any) -> Any:
         """What `like` holds in this place, or else all of `like`, or None if neither fits."""

@@ -84,7 +84,7 @@ def _free(name: str, tree: PyTree, mark: str) -> PyTree:
             return _free_leaf(name, node, mark)
         cls = type(node)
         fields = {
-            field: _free(f"{name}.{field}", getattr(node, field), mark)
+            field: _free(f"{name}.{field}", vars(node)[field], mark)
             for field, mark in marks(cls).items()
         }
         return assemble(cls, fields)

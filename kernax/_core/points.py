@@ -11,13 +11,13 @@ from kernax._core.arrays import (
     as_array,
     as_real,
     float_dtype,
+    holds_exactly,
     is_traced,
     namespace,
     on_host,
     stays_on_device,
-    warn_if_unresolved,
 )
-from kernax._core.checks import Checks
+from kernax._core.checks import Checks, require_exact_integers
 from kernax._core.record import Record
 
 Points: TypeAlias = Any
@@ -26,7 +26,8 @@ Points: TypeAlias = Any
 
 def as_points(name: str, value: Points, *, allow_empty: bool = False) -> Points:
     """Points whose floats have the working type. Integers stay integers: they may be indices."""
-    points = _convert(name, value)
+    parts, structure = split_parts(read_points(name, value))
+    points = structure.unflatten([_in_working_types(name, part) for part in parts])
     sizes = {len(leaf) for leaf in jax.tree.leaves(points)}
     if len(sizes) != 1:
         raise ValueError(
@@ -35,7 +36,30 @@ def as_points(name: str, value: Points, *, allow_empty: bool = False) -> Points:
         )
     if sizes == {0} and not allow_empty:
         raise ValueError(f"{name} must hold at least one point, but is empty.")
+    if all(not isinstance(part, Record) and 0 in part.shape[1:] for part in parts):
+        raise ValueError(f"{name} must have at least one feature, but has shape {parts[0].shape}.")
     return points
+
+
+def read_points(name: str, value: Points) -> Points:
+    """Points whose parts are arrays, with every digit that they came with."""
+
+    def read(node: Any) -> Points:
+        if type(node) is tuple and node and all(map(_spells_a_row, node)):
+            raise TypeError(
+                f"{name} is a tuple of tuples of numbers, which could be rows or the parts of each "
+                "point. Use a list for rows, or a tuple of lists for parts."
+            )
+        if _is_part(node):
+            return _read_part(name, node)
+        return jax.tree.map(read, node, is_leaf=lambda child: child is not node)
+
+    return read(value)
+
+
+def split_parts(points: Points) -> tuple[list[Any], Any]:
+    """The arrays, frames and records within tuples and dicts, and the structure that joins them."""
+    return jax.tree.flatten(points, is_leaf=_is_part)
 
 
 def is_encoded(part: Any) -> bool:
@@ -126,44 +150,37 @@ def _point_shape(part: Any) -> tuple[int, ...] | str:
     return f"{type(part).__name__}{list(map(_point_shape, jax.tree.leaves(part, is_encoded)))}"
 
 
-def _convert(name: str, value: Any) -> Points:
-    if isinstance(value, Record):
-        # A record's integers may be codes or hashes, whose type matters.
-        return jax.tree.map(lambda leaf: _as_rows(name, leaf, keep_integers=True), value)
-    if type(value) is tuple and value and all(map(_spells_a_row, value)):
-        raise TypeError(
-            f"{name} is a tuple of tuples of numbers, which could be rows or the parts of each "
-            "point. Use a list for rows, or a tuple of lists for parts."
-        )
-    spelled_out = type(value) is tuple and all(np.isscalar(item) for item in value)
-    if isinstance(value, tuple | dict) and not spelled_out:
-        return jax.tree.map(
-            lambda part: _convert(name, part), value, is_leaf=lambda p: p is not value
-        )
-    return _as_rows(name, value, keep_integers=False)
-
-
 def _spells_a_row(item: Any) -> bool:
     return type(item) is tuple and all(map(np.isscalar, item))
 
 
-def _as_rows(name: str, value: ArrayLike, *, keep_integers: bool) -> Any:
+def _is_part(node: Any) -> bool:
+    return not isinstance(node, tuple | dict) or _spells_a_row(node)
+
+
+def _read_part(name: str, value: ArrayLike) -> Any:
+    if isinstance(value, Record):
+        return jax.tree.map(lambda leaf: _read_part(name, leaf), value)
     array = as_array(name, value)
     if array.ndim == 0:
         raise ValueError(
             f"{name} must have a first axis that counts the points, but is a single number. "
             "Write [x] for one scalar point."
         )
-    if keep_integers and not jnp.issubdtype(array.dtype, jnp.floating):
-        return array
-    warn_if_unresolved(name, array)
-    if jnp.issubdtype(array.dtype, jnp.integer):
-        wide = np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
-        if np.can_cast(array.dtype, wide) or (not is_traced(array) and _fits(array, wide)):
-            return array if array.dtype == wide else namespace(array).asarray(array, wide)
-    return as_real(name, array)
+    return array
 
 
-def _fits(array: Any, dtype: np.dtype) -> bool:
-    array, limits = np.asarray(array), np.iinfo(dtype)
-    return limits.min <= int(array.min(initial=0)) and int(array.max(initial=0)) <= limits.max
+def _in_working_types(name: str, part: Any) -> Any:
+    if isinstance(part, Record):  # Its integers may be codes or hashes, whose type matters.
+        return jax.tree.map(lambda leaf: _keep_integers(name, leaf), part)
+    wide = np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+    if jnp.issubdtype(part.dtype, jnp.integer) and holds_exactly(wide, part):
+        return part if part.dtype == wide else namespace(part).asarray(part, wide)
+    return as_real(name, part)
+
+
+def _keep_integers(name: str, leaf: Any) -> Any:
+    if jnp.issubdtype(leaf.dtype, jnp.floating):
+        return as_real(name, leaf)
+    require_exact_integers(name, leaf)
+    return leaf

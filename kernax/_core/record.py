@@ -1,15 +1,17 @@
 """Immutable dataclasses that are pytrees."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import as_array, is_traced
+from kernax._core.record_names import register
 
 if TYPE_CHECKING:
     from kernax._core.checks import Checks
@@ -56,11 +58,20 @@ class Record:
     Decay(rate=12.0, order=3)
     """
 
+    # Read from the class at each use: cloudpickle makes a class first, and fills it in afterwards.
+    _field_marks: ClassVar[dict[str, str]]
+    _static_fields: ClassVar[tuple[str, ...]]
+    _child_fields: ClassVar[tuple[str, ...]]
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))  # type: ignore[arg-type]
+        cls._field_marks = {f.name: f.metadata.get("mark", "parameter") for f in fields}
+        cls._static_fields = tuple(f for f, mark in marks(cls).items() if mark == "static")
+        cls._child_fields = tuple(f for f, mark in marks(cls).items() if mark != "static")
         _convert_fields_after_init(cls)
         _register_pytree(cls)
+        register(cls)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -73,6 +84,17 @@ class Record:
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """Today's fields, from those in a file of format 1 or in a pickle of release 0.1."""
         return fields
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from kernax._core.pickling import reduce_record  # It builds on this module.
+
+        return reduce_record(self)
+
+    def __copy__(self) -> Self:
+        return assemble(type(self), fields_of(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return assemble(type(self), copy.deepcopy(fields_of(self), memo))
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """Release 0.1 pickled a record as its attributes."""
@@ -87,14 +109,13 @@ class Record:
 
 def marks(cls: Any) -> dict[str, str]:
     """Each field's mark: "static", "positive", "non_negative", "data" or "parameter"."""
-    return _marks(cls)
+    return cls._field_marks
 
 
-@functools.cache
-def _marks(cls: Any) -> dict[str, str]:
-    return {
-        field.name: field.metadata.get("mark", "parameter") for field in dataclasses.fields(cls)
-    }
+def fields_of(record: Record) -> dict[str, Any]:
+    """The fields as they are stored."""
+    stored = vars(record)
+    return {field: stored[field] for field in marks(type(record))}
 
 
 def assemble(cls: Any, fields: dict[str, Any]) -> Any:
@@ -122,6 +143,9 @@ class _Function:
         function = self.__wrapped__
         return tuple(id(getattr(function, part, function)) for part in ("__func__", "__self__"))
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Function) and self._identity() == other._identity()
 
@@ -138,34 +162,42 @@ def _convert_fields_after_init(cls: type[Record]) -> None:
     @functools.wraps(init)
     def convert(self: Record, *args: Any, **kwargs: Any) -> None:
         init(self, *args, **kwargs)
-        for field, mark in marks(cls).items():
-            name, value = f"{cls.__name__}.{field}", getattr(self, field)
-            vars(self)[field] = (
-                _as_static(name, value) if mark == "static" else _as_leaves(name, value, mark)
+        stored = vars(self)
+        if lost := stored.keys() - marks(type(self)).keys():
+            raise TypeError(
+                f"{cls.__name__} sets {min(lost)}, which is no field, and so would be lost under "
+                "jit and in files. Declare it as a field, or make it a property."
+            )
+        for field in marks(cls):
+            stored[field] = as_field(
+                cls, field, stored[field] if field in stored else getattr(self, field)
             )
 
     cls.__init__ = convert  # type: ignore[method-assign, assignment]
 
 
+def as_field(cls: type[Record], field: str, value: Any) -> Any:
+    name, mark = f"{cls.__name__}.{field}", marks(cls)[field]
+    return _as_static(name, value) if mark == "static" else _as_leaves(name, value, mark)
+
+
 def _register_pytree(cls: type[Record]) -> None:
     # Not `register_dataclass`: it gives equal treedefs to two classes with the same fields, and
     # jit's cache would then run the wrong one.
-    statics = [field for field, mark in marks(cls).items() if mark == "static"]
-    children = [field for field in marks(cls) if field not in statics]
-    keys = [jax.tree_util.GetAttrKey(field) for field in children]
-
     def flatten(record: Record) -> tuple[list[Any], Hashable]:
-        values = tuple(getattr(record, field) for field in statics)
-        return [getattr(record, field) for field in children], (values, _types(values))
+        stored = vars(record)
+        values = tuple(stored[field] for field in cls._static_fields)
+        return [stored[field] for field in cls._child_fields], (values, _types(values))
 
     def flatten_with_keys(record: Record) -> tuple[list[Any], Hashable]:
         values, structure = flatten(record)
+        keys = map(jax.tree_util.GetAttrKey, cls._child_fields)
         return list(zip(keys, values, strict=True)), structure
 
     def unflatten(structure: Any, values: Any) -> Record:
         record = object.__new__(cls)  # JAX passes placeholders, which `__init__` would refuse.
-        vars(record).update(zip(statics, structure[0], strict=True))
-        vars(record).update(zip(children, values, strict=True))
+        vars(record).update(zip(cls._static_fields, structure[0], strict=True))
+        vars(record).update(zip(cls._child_fields, values, strict=True))
         return record
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
@@ -207,8 +239,15 @@ def _as_leaves(name: str, value: Any, mark: str) -> Any:
     array = as_array(name, value)
     if mark != "data" and array.dtype not in (np.float32, np.float64, np.bool_):
         return array.astype(float) if is_traced(array) else np.asarray(array, np.float64)
-    # A copy, so that the record does not change with the caller's array.
-    return array.copy() if mark != "data" and isinstance(array, np.ndarray) else array
+    return _own(array) if isinstance(array, np.ndarray) else array
+
+
+def _own(array: np.ndarray) -> np.ndarray:
+    """An array that does not change with the caller's. Records share it without another copy."""
+    if array.flags.writeable or array.base is not None:
+        array = np.array(array)
+        array.flags.writeable = False
+    return array
 
 
 def _is_numbers(value: Any, mark: str) -> bool:

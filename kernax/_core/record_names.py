@@ -1,9 +1,14 @@
-"""The names under which files store records."""
+"""The names under which files and pickles store records."""
 
 import sys
+import weakref
 from typing import Any
 
-from kernax._core.record import Record
+_records: "weakref.WeakKeyDictionary[type, None]" = weakref.WeakKeyDictionary()
+
+
+def register(cls: type) -> None:
+    _records[cls] = None
 
 
 def is_ours(cls: type) -> bool:
@@ -20,43 +25,36 @@ def stored_name(cls: type) -> str:
 
 
 def all_records() -> list[type]:
-    """Every subclass of `Record` that exists now. Siblings come in the order of definition."""
+    """Every subclass of `Record`, in the order of definition."""
     library = sys.modules["kernax"]
-    for name in library.__all__:  # Its packages are imported on first use.
+    for name in library.__all__:
         getattr(library, name)
-    found: dict[type, None] = {}
-    waiting: list[type] = [Record]
-    while waiting:
-        subclasses: list[type] = waiting.pop().__subclasses__()
-        children = [cls for cls in subclasses if cls not in found]
-        found.update(dict.fromkeys(children))
-        waiting += children
-    return list(found)
+    return list(_records)
 
 
-def built_in_records() -> dict[str, type]:
-    """The library's records, by stored name."""
-    return _by_name(all_records())
+def built_in(name: str, *, named_tuple: bool = False) -> Any:
+    """The library's one record or named tuple of that stored name, or None."""
+    package, _, short = name.rpartition(".")
+    if package in (library := sys.modules["kernax"]).__all__:
+        getattr(library, package)  # Its packages are imported on first use.
+    tuples = (cls for cls in tuple.__subclasses__() if hasattr(cls, "_fields"))
+    found = [
+        cls
+        for cls in (tuples if named_tuple else list(_records))
+        if cls.__name__ == short and is_ours(cls) and stored_name(cls) == name
+    ]
+    return found[0] if len(found) == 1 else None
 
 
-def built_in_tuples() -> dict[str, Any]:
-    """The library's named tuples, by stored name. Strings and policies' states hold them."""
-    return _by_name([cls for cls in tuple.__subclasses__() if hasattr(cls, "_fields")])
-
-
-def _by_name(candidates: list[type]) -> dict[str, type]:
-    """Two classes that share a name are both left out."""
-    classes: dict[str, list[type]] = {}
-    for cls in filter(is_ours, candidates):
-        classes.setdefault(stored_name(cls), []).append(cls)
-    return {name: same[0] for name, same in classes.items() if len(same) == 1}
+def has_stored_name(cls: type) -> bool:
+    return is_ours(cls) and built_in(stored_name(cls), named_tuple=issubclass(cls, tuple)) is cls
 
 
 def imported_records(module: str, name: str) -> list[type]:
     """The user's classes that this could name. Nothing is imported."""
     named = [
         cls
-        for cls in all_records()
+        for cls in list(_records)
         if (cls.__module__, cls.__qualname__) == (module, name) and not is_ours(cls)
     ]
     if len(named) < 2:

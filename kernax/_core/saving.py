@@ -1,5 +1,6 @@
 """Writing trees to files, in the format of docs/files.md."""
 
+import functools
 import json
 import math
 import os
@@ -11,8 +12,9 @@ import numpy as np
 
 from kernax._core.archive import is_plain, write_archive
 from kernax._core.arrays import PyTree, is_traced, on_host
+from kernax._core.fingerprints import fingerprint
 from kernax._core.record import Record, marks
-from kernax._core.record_names import built_in_records, built_in_tuples, is_ours, stored_name
+from kernax._core.record_names import has_stored_name, is_ours, stored_name
 
 VERSION = 2
 MAX_DEPTH = 128
@@ -47,6 +49,12 @@ def one_level(node: Any) -> tuple[list[Any], Any]:
     return jax.tree.flatten(node, is_leaf=lambda child: child is not node)
 
 
+def keys_of(node: Any) -> list[str]:
+    """What a node calls its children, in the order of `one_level`."""
+    found = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
+    return [jax.tree_util.keystr(path) for path, _ in found]
+
+
 def is_function(value: Any) -> bool:
     """Whether `value` is a callable that holds nothing else: no record, and no `Partial`."""
     if not callable(value) or isinstance(value, Record | type):
@@ -65,8 +73,6 @@ class _Writer:
     def __init__(self) -> None:
         self.table: list[dict[str, str]] = []
         self.members: dict[str, Any] = {}
-        self._built_in = built_in_records()
-        self._tuples = {cls: name for name, cls in built_in_tuples().items()}
         self._stored: dict[int, tuple[int, Any]] = {}  # Holding an array keeps its id its own.
         self._omitted: list[Any] = []
 
@@ -90,18 +96,25 @@ class _Writer:
             return self._record(value, place, depth)
         if type(value) in (tuple, list):
             return {type(value).__name__: each(value)}
-        if type(value) in self._tuples:
-            fields = dict(zip(value._fields, each(value), strict=True))
-            return {"namedtuple": self._tuples[type(value)], "fields": fields}
+        if isinstance(value, tuple) and has_stored_name(type(value)):
+            fields = dict(zip(value._fields, each(value), strict=True))  # type: ignore[attr-defined]
+            return {"namedtuple": stored_name(type(value)), "fields": fields}
         if type(value) is dict:
             items = [self.describe(v, f"{place}[{k!r}]", depth + 1) for k, v in value.items()]
             return {"dict": items, "keys": each(value)}
         if is_function(value):
-            return {"function": name_of(value), "id": self._number(value)}
+            return {
+                "function": name_of(value),
+                "id": self._number(value),
+                "code": fingerprint(value),
+            }
         children, structure = one_level(value)
         if not any(child is value for child in children):
             name = type(value).__name__
-            return {"node": name, "id": self._number(structure), "children": each(children)}
+            node = {"node": name, "id": self._number(structure), "keys": keys_of(value)}
+            if isinstance(value, functools.partial):
+                node["code"] = fingerprint(value.func)
+            return node | {"children": each(children)}
         if static:
             return {"object": name_of(value), "id": self._number(value)}
         raise TypeError(
@@ -114,10 +127,10 @@ class _Writer:
         node: dict[str, Any] = {"record": cls.__qualname__, "module": cls.__module__}
         if is_ours(cls):
             node = {"record": stored_name(cls)}
-            if self._built_in.get(node["record"]) is not cls:
+            if not has_stored_name(cls):
                 raise TypeError(f"{place} cannot be saved, since {cls.__name__} is internal.")
         for field, mark in marks(cls).items():
-            value, static = getattr(record, field), mark == "static"
+            value, static = vars(record)[field], mark == "static"
             group = node.setdefault("static" if static else "fields", {})
             group[field] = self.describe(value, f"{place}.{field}", depth + 1, static)
         return node

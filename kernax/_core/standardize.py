@@ -1,5 +1,6 @@
 """Features of mean 0 and variance 1."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from kernax._core.arrays import (
     stays_on_device,
 )
 from kernax._core.checks import Checks
+from kernax._core.fitted import Fitted, attach, on_model, require_paired_rows
 from kernax._core.points import (
     Points,
     as_points,
@@ -26,17 +28,18 @@ from kernax._core.points import (
     is_encoded,
     require_alike,
     require_finite_rows,
+    split_parts,
 )
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.schema import Invariance, describe
 from kernax._core.status import nan_unless
-from kernax._core.warn import PrecisionWarning, warn
 from kernax._core.weights import as_weights
 
 # A feature that varies by less than this share of its size holds only float64's rounding.
 _ROUNDING = 4 * np.finfo(np.float64).eps
 
 
-class Standardizer(Record):
+class Standardizer(Fitted):
     """The map x ↦ (x - mean) / scale, from `standardize`. Both have the shape of one point.
 
     A NaN in the points stays where it is, so that its row can still be given weight 0.
@@ -45,9 +48,16 @@ class Standardizer(Record):
     mean: Points = data()
     scale: Points = data()
 
+    _located = ("mean",)
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return super()._from_version1(fields) | {"_precision": 32}  # It held float64 regardless.
+
     def __call__(self, x: Points) -> Points:
         return self._apply(lambda x, mean, scale: (x - mean) / scale, x)
 
+    @functools.partial(on_model, points="", gives_points=True)
     def inverse(self, x: Points) -> Points:
         """Standardised points, in the original units again."""
         return self._apply(lambda x, mean, scale: x * scale + mean, x)
@@ -57,8 +67,6 @@ class Standardizer(Record):
         require_alike("x", x, "the fitted points", jax.tree.map(lambda m: m[None], self.mean))
 
         def of_part(part: Any, mean: Any, scale: Any) -> jax.Array:
-            if part.dtype == np.float32:
-                _warn_if_blurred(mean, scale)
             shape = (1, *part.shape[1:])
             result = formula(part, mean.reshape(shape), scale.reshape(shape))
             return jnp.asarray(result, float_dtype())
@@ -77,7 +85,9 @@ def standardize(x: Points, *, weights: ArrayLike | None = None) -> Standardizer:
     >>> scaler([[4, 5]])
     Array([[2., 0.]], dtype=float32)
     """
+    require_paired_rows({"x": x, "weights": weights}, "x")
     checks = Checks()
+    schema, x = describe("x", x, lambda x: [Invariance()] * len(split_parts(x)[0]), weights)
     x = _as_features(x, exact=not any_traced((x, weights)))
     if not count(x):
         raise ValueError("x must hold at least one point, but is empty.")
@@ -86,20 +96,7 @@ def standardize(x: Points, *, weights: ArrayLike | None = None) -> Standardizer:
     parts, structure = jax.tree.flatten(x)
     moments = zip(*(_moments(part, weights) for part in parts), strict=True)
     mean, scale = (jax.tree.unflatten(structure, moment) for moment in moments)
-    return Standardizer(*nan_unless(checks.valid, (mean, scale)))
-
-
-def _warn_if_blurred(mean: Any, scale: Any) -> None:
-    """Traced or divided points cannot be inspected, but the fitted ones show their size."""
-    if any_traced((mean, scale)) or mean.dtype != np.float64:
-        return
-    rounding = np.finfo(np.float32).eps / 2 * np.abs(mean)
-    if np.any((rounding > 1e-2 * scale) & (scale != 1)):  # A constant feature has scale 1.
-        warn(
-            "float32 cannot resolve x, since a feature's mean dwarfs its spread. Standardise it as "
-            "a NumPy array outside jit and vmap, or enable jax_enable_x64.",
-            PrecisionWarning,
-        )
+    return attach(Standardizer(*nan_unless(checks.valid, (mean, scale))), schema)
 
 
 def _moments(x: Any, weights: Any) -> tuple[Any, Any]:

@@ -11,12 +11,14 @@ from kernax._core.points import (
     as_points,
     count,
     finite_rows,
+    read_points,
     require_alike,
     require_finite_rows,
 )
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._kernel import Kernel
+from kernax.kernels._rounding import survives_rounding
 
 
 class Sample(NamedTuple):
@@ -45,10 +47,12 @@ def check_sample(
 ) -> Sample:
     """Check a kernel and the weighted points to fit it on."""
     check_kernel(checks, kernel)
-    x = as_points(name, x)
+    given = read_points(name, x)
+    x = as_points(name, given)
     weights = as_weights(checks, weights, count(x))
     x, kept = clean_rows(checks, name, x, weights)
     check_domain(checks, kernel, name, x, weights == 0)
+    checks.valid &= survives_rounding(kernel, name, given, x, weights)
     return Sample(x, weights, kept)
 
 
@@ -58,10 +62,11 @@ def check_points(kernel: Kernel, name: str, x: Points, like: Points = None) -> t
     Returns them and which are finite. A traced point that is not should spoil its own results
     and no others, as the kernel does for a point outside its domain.
     """
-    x, checks = as_points(name, x, allow_empty=True), Checks()
+    given, checks = read_points(name, x), Checks()
+    x = as_points(name, given, allow_empty=True)
     if like is not None:
         require_alike(name, x, "the points it is compared with", like)
     finite = finite_rows(x)
     require_finite_rows(checks, name, finite)
     check_domain(checks, kernel, name, x)
-    return x, finite
+    return x, finite & survives_rounding(kernel, name, given, x, like=like)

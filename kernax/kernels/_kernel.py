@@ -13,7 +13,7 @@ from kernax._core.arrays import ArrayLike, PyTree, as_array, float_dtype
 from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points, as_points, count, is_encoded, require_alike
+from kernax._core.points import Points, count, is_encoded, read_points
 from kernax._core.record import Record
 from kernax._core.record_names import is_ours
 from kernax._core.status import nan_unless
@@ -177,9 +177,11 @@ class BlockKernel(Kernel):
     """A kernel defined by its block computation, of which one pair is the smallest case."""
 
     def __call__(self, a: Any, b: Any) -> jax.Array:
-        checks, x, y = Checks(), self._as_set("a", a), self._as_set("b", b)
+        from kernax.kernels._entry import as_pair  # It asks the subclasses of this class.
+
+        checks = Checks()
         checks.record("kernel", self)
-        require_alike("a", x, "b", y)
+        x, y = as_pair(checks, self, self._as_set("a", a), self._as_set("b", b))
         self._check_points(checks, "a", x, np.False_)
         self._check_points(checks, "b", y, np.False_)
         return _pair_value(self, x, y, checks.valid)
@@ -191,7 +193,7 @@ class BlockKernel(Kernel):
             point,
             is_leaf=lambda part: isinstance(part, list),
         )
-        return as_points(name, rows)
+        return read_points(name, rows)
 
     def _pair(self, x: Points, y: Points) -> jax.Array:
         """The value between two sets of one point."""

@@ -10,17 +10,20 @@ from jax.sharding import Mesh
 from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_points, count, finite_rows
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.schema import describe
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_domain, check_kernel, check_points
+from kernax.kernels._invariance import invariances
 from kernax.kernels._kernel import Kernel, is_built_in
 
 
-class Function(Record):
+class Function(Fitted):
     """f = Σ cᵢ k(·, xᵢ). Call it on points, add it to another, or scale it.
 
     `coefficients` is `(n,)`, or `(n, k)` for k functions on the same points. A call on m points
@@ -37,17 +40,21 @@ class Function(Record):
     points: Points = data()
     coefficients: jax.Array
 
+    _located = ("points",)
     __array_ufunc__ = None  # So that `np.float32(2) * f` reaches `__rmul__`.
 
     def __post_init__(self) -> None:
-        points = as_points("points", self.points, allow_empty=True)
+        schema, points = describe(
+            "points", vars(self)["points"], lambda x: invariances(self.kernel, x)
+        )
+        points = as_points("points", points, allow_empty=True)
         coefficients, n = as_real("coefficients", self.coefficients), count(points)
         if coefficients.ndim not in (1, 2) or len(coefficients) != n:
             raise ValueError(
                 f"coefficients must have shape ({n},) or ({n}, k), with a row for each point, "
                 f"but has shape {coefficients.shape}."
             )
-        vars(self).update(points=points, coefficients=coefficients)
+        vars(self).update(points=points, coefficients=coefficients, _schema=schema)
 
     @takes_mesh
     def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:

@@ -78,14 +78,14 @@ def test_new_values_do_not_compile(name):
         FITS[name].fit(np.float32(2.5), X + 1, Y, WEIGHTS[::-1])
 
 
-def shuffled(array, seed):
-    index = np.random.default_rng(seed).permutation(N)
+def indexed(array):
+    index = np.random.default_rng(0).permutation(N)
     return (pd.Series if array.ndim == 1 else pd.DataFrame)(array, index)
 
 
 CONTAINERS = {
     "lists": {"x": X.tolist(), "y": Y.tolist(), "weights": WEIGHTS.astype(int).tolist()},
-    "pandas": {"x": shuffled(X, 0), "y": shuffled(Y, 1), "weights": shuffled(WEIGHTS, 2)},
+    "pandas": {"x": indexed(X), "y": indexed(Y), "weights": indexed(WEIGHTS)},
     "column": {"y": Y[:, None]},
 }
 # To these a column is one output of many, which is another program.

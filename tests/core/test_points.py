@@ -49,12 +49,6 @@ def test_refusals(points, error, cause):
         as_points("x", points)
 
 
-@pytest.mark.parametrize("points", [1.7e9 + np.arange(3), 2**40 + np.arange(3)])
-def test_warns_when_float32_merges_points(points):
-    with pytest.warns(kx.PrecisionWarning, match="feature 0"):
-        as_points("x", points)
-
-
 def test_take_never_wraps_or_clamps_silently():
     assert kx.take([1.0, 2.0, 3.0], [True, False, True]).tolist() == [1, 3]
     with pytest.raises(IndexError):

@@ -99,15 +99,19 @@ def test_standardized_points_stay_divided(mesh, how):
     assert_allclose(z, (x - repeated.mean(0)) / repeated.std(0), atol=1e-5)
 
 
-def test_timestamps_that_reach_a_standardizer_in_float32_warn(mesh):
+def test_timestamps_on_devices_are_kept_or_refused(mesh):
     seconds = 1_700_000_000 + np.arange(8)
     scaler = kx.standardize(seconds)
     assert_allclose(scaler(put(mesh, seconds)), (np.arange(8) - 3.5) / np.sqrt(5.25), rtol=1e-6)
-    with pytest.warns(kx.PrecisionWarning, match="mean dwarfs its spread"):
-        jax.eval_shape(scaler, seconds)
-    with pytest.warns(kx.PrecisionWarning):
-        jax.eval_shape(lambda weights: kx.standardize(seconds, weights=weights), np.ones(8))
-    jax.eval_shape(kx.standardize(np.full(8, seconds[0])), seconds)  # A constant loses nothing.
+    for apply in (
+        jax.jit(scaler),
+        jax.jit(lambda w: kx.standardize(seconds, weights=w > 0)(seconds)),
+    ):
+        assert_allclose(apply(seconds), (np.arange(8) - 3.5) / np.sqrt(5.25), rtol=1e-6)
+    with pytest.raises(kx.NumericalError, match="x is float32"):
+        jax.eval_shape(scaler, 1.0 * seconds)
+    with pytest.raises(kx.NumericalError, match="Rounding x"):
+        kx.gram_matvec(kx.kernels.Gaussian(), put(mesh, seconds), None, np.ones(8), mesh=mesh)
 
 
 def test_strings(mesh):

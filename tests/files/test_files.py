@@ -17,6 +17,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from jax.tree_util import Partial
 
 import kernax as kx
 from kernax.kernels import Gaussian, Kernel, Linear, Mapped
@@ -164,8 +165,56 @@ def test_like_supplies_functions_and_not_numbers(path):
         assert_identical(again(path, function, like=like), function)
     with pytest.raises(ValueError, match=r"tree\.kernel\.fn is the function multiply.* like="):
         kx.load(path)
-    with pytest.warns(UserWarning, match="saved with the function multiply, but like has add"):
+    with pytest.raises(ValueError, match="another function than like's add: multiply"):
         kx.load(path, like=jnp.add)
+    assert kx.load(path, like=jnp.add, check_functions=False).kernel.fn(1, 2) == 3
+
+
+def test_a_function_is_known_by_what_it_computes_with(path):
+    def scaled(factor):
+        return lambda a: factor * jnp.sqrt(a)
+
+    def renamed(b):
+        """Neither names nor comments count."""
+        return b**2
+
+    for saved, same, others in (
+        (lambda a: a**2, renamed, [lambda a: a**3, lambda a: a * 2, jnp.square]),
+        (scaled(2), scaled(2), [scaled(3), scaled(np.ones(2))]),
+        (lambda a: jnp.sin(a), lambda x: jnp.sin(x), [lambda a: jnp.cos(a)]),
+        (jax.jit(lambda a: -a), lambda a: -a, [jax.jit(lambda a: a)]),
+        (Partial(jnp.add, 1.0), Partial(jnp.add, 5.0), [Partial(jnp.subtract, 1.0)]),
+    ):
+        kx.save(path, Mapped(Linear(), saved))
+        assert kx.load(path, like=Mapped(Linear(), same)).fn(4.0) == saved(4.0)
+        for other in others:
+            with pytest.raises(ValueError, match="another function"):
+                kx.load(path, like=Mapped(Linear(), other))
+
+
+def test_other_pytrees_are_matched_by_key(path):
+    ordered = collections.OrderedDict
+    found = again(path, ordered(train=0.9, test=0.6), like=ordered(test=0.0, train=0.0))
+    assert dict(found) == {"train": 0.9, "test": 0.6}
+    with pytest.raises(ValueError, match=r"saved with .*train.* but like has .*valid"):
+        kx.load(path, like=ordered(valid=0.0, test=0.0))
+
+
+def test_a_write_protected_file_is_kept(path):
+    kx.save(path, "old")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=path.name):
+        kx.save(path, "new")
+    assert kx.load(path) == "old"
+
+
+def test_the_next_save_removes_the_draft_of_one_that_was_killed(path):
+    script = f"import os, kernax; os.fsync = os._exit; kernax.save({str(path)!r}, 1)"
+    subprocess.run([sys.executable, "-c", script], check=False, cwd=Path(__file__).parents[2])
+    assert len(list(path.parent.iterdir())) == 1
+    assert not path.exists()
+    kx.save(path, 2)
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_one_function_does_not_stand_for_two(path):

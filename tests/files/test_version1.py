@@ -1,4 +1,4 @@
-"""Files of version 1 still load, and there is one for every kind of record."""
+"""Files of each version still load, and there is one for every kind of record."""
 
 import dataclasses
 import functools
@@ -9,14 +9,16 @@ import pytest
 
 import kernax as kx
 from kernax._core.record_names import all_records, is_ours, stored_name
-from tests.files.write_version1 import FOLDER, KINDS, NEVER_SAVED, X, Y, distance
+from tests.files import write_version2
+from tests.files.write_version1 import FOLDER, KINDS, NEVER_SAVED, G, X, Y, distance
 
-HOW = "See tests/files/write_version1.py."
+HOW = "See tests/files/write_version2.py."
 
 
 @functools.cache
 def fixture(name):
-    return kx.load(FOLDER / f"{name}.npz", like=distance)
+    folder = FOLDER if name in KINDS else write_version2.FOLDER
+    return kx.load(folder / f"{name}.npz", like=distance)
 
 
 def classes_in(tree):
@@ -43,7 +45,8 @@ def test_a_file_loads_with_todays_fields_and_keeps_every_array(name, tmp_path):
 
 
 def test_every_record_of_the_library_has_a_fixture():
-    covered = {cls for name in KINDS if name != "plain_values" for cls in classes_in(fixture(name))}
+    names = {*KINDS, *write_version2.KINDS} - {"plain_values"}
+    covered = {cls for name in names for cls in classes_in(fixture(name))}
     ours = [cls for cls in all_records() if is_ours(cls) and cls.__module__ != "kernax.demo"]
     concrete = {cls for cls in ours if not any(map(is_ours, cls.__subclasses__()))}
     assert set(map(stored_name, concrete - covered)) - NEVER_SAVED == set(), HOW
@@ -60,6 +63,12 @@ def test_a_public_record_is_stored_under_its_public_name():
     records = set(all_records()) & {value for value in public.values() if isinstance(value, type)}
     assert len(records) > 100
     assert [cls for cls in records if public.get(stored_name(cls)) is not cls] == []
+
+
+def test_a_model_of_version_2_keeps_its_origin_and_its_columns():
+    expected = kx.rkhs.Function(G, X, Y)(X)
+    found = fixture("Schema")(write_version2.FRAME[["size", "time"]])
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 def test_old_files_keep_their_meaning():

@@ -1,9 +1,6 @@
-"""Writes the files of format version 1 that `version1/` lacks.
+"""How release 0.1.0 wrote the files in `version1/`.
 
-    python -m tests.files.write_version1
-
-A new kind of record takes one line in `KINDS`. The files stand for those that users hold, so one
-that a release has shipped must never be written again: change the loader instead.
+They stand for those that users hold, so none may be written again: change the loader instead.
 """
 
 from pathlib import Path
@@ -211,14 +208,3 @@ NEVER_SAVED = {
     "svm.Limits",
     "svm.Problem",
 }
-
-
-def write_missing():
-    for name, make in KINDS.items():
-        if not (path := FOLDER / f"{name}.npz").exists():
-            kx.save(path, make())
-            print(path.name)
-
-
-if __name__ == "__main__":
-    write_missing()

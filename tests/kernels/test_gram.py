@@ -85,11 +85,6 @@ def test_products_keep_full_precision():
         assert ("HIGHEST" in lowered.as_text()) == named
 
 
-def test_points_that_float32_merges_warn():
-    with pytest.warns(kx.PrecisionWarning):
-        kx.gram(k.Gaussian(), 1.7e9 + np.arange(3))
-
-
 def test_float64_is_accurate_to_its_own_rounding(x64):
     x = np.random.default_rng(0).normal(size=(20, 8)) + 1e6
     matrix = kx.gram(k.Gaussian(3.0), x)

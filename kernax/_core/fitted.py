@@ -1,0 +1,244 @@
+"""Models that know their points' schema and their own precision.
+
+Only this file and the decorator `takes_points` deal with either. Within a fit or a method, the
+points are plain arrays measured from the origin, and the models have no schema.
+"""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.arrays import any_traced, float_dtype, holds_exactly, is_tracing
+from kernax._core.compile import standard_modes
+from kernax._core.containers import require_same_order
+from kernax._core.points import split_parts
+from kernax._core.record import Record, assemble, fields_of, marks
+from kernax._core.record_names import is_ours
+from kernax._core.schema import Schema, change_origin, conform, require_comparable, restore
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPERATORS = ("__call__", "__add__", "__sub__", "__mul__", "__rmul__", "__truediv__", "__neg__")
+
+
+def precision() -> int:
+    """The bits of the working type."""
+    return 8 * float_dtype().itemsize
+
+
+class Fitted(Record):
+    """A result that takes new points, in the argument `x` of its public methods.
+
+    Those methods run as `on_model` says. The fields in `_located` hold points: they are stored as
+    measured from the origin, and read as the user gave them.
+    """
+
+    _schema: Schema | None = dataclasses.field(default=None, init=False, metadata={"mark": "data"})
+    _precision: int = dataclasses.field(
+        default_factory=precision, init=False, metadata={"mark": "static"}
+    )
+
+    _located: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not is_ours(cls):
+            return
+        for name, member in list(vars(cls).items()):
+            if name.startswith("_") and name not in _OPERATORS:
+                continue
+            if isinstance(member, property):
+                setattr(cls, name, property(on_model(cast(Any, member.fget))))
+            elif inspect.isfunction(member) and not hasattr(member, "_on_model"):
+                setattr(cls, name, on_model(member))
+        for name in vars(cls).get("_located", ()):
+            setattr(cls, name, _located_field(name))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        schema = self._schema
+        if schema is None and self._precision == precision():
+            return super().replace(**changes)
+        other_kernel = jax.tree.structure(changes.get("kernel")) != jax.tree.structure(
+            getattr(self, "kernel", None) if "kernel" in changes else None
+        )
+        if other_kernel and isinstance(schema, Schema) and schema.moves:
+            return super().replace(**changes)  # It may depend on where the origin is.
+        for name in changes.keys() & set(self._located) if schema else ():
+            changes[name] = conform(dataclasses.replace(schema, coarse=False), name, changes[name])
+        return _replace(self, **changes)
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        arrays = [value for value in fields.values() if _has_type(value, np.float32, np.float64)]
+        inner = [value._precision for value in fields.values() if isinstance(value, Fitted)]
+        bits = min(inner or [8 * array.dtype.itemsize for array in arrays], default=32)
+        return {"_schema": None, "_precision": bits} | fields
+
+
+def on_model(function: F, *, points: str = "x", gives_points: bool = False) -> F:
+    """Run a function of models in their precision, with its `points` in their schema.
+
+    Models in the result are given that schema, and if it `gives_points` they are restored.
+    """
+    names = parameter_names(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        arguments = dict(zip(names, args, strict=False)) | kwargs
+        require_paired_rows(arguments, points)
+        models = {name: value for name, value in arguments.items() if isinstance(value, Fitted)}
+        bits = precision()
+        if all(model._schema is None and model._precision == bits for model in models.values()):
+            return function(*args, **kwargs)
+        if bits < max(model._precision for model in models.values()):
+            return _in_float64(call, args, kwargs, models.values())
+        schemas = [model._schema for model in models.values() if model._schema]
+        schema = max(schemas, key=lambda s: (s.anchored, s.moves), default=None)
+        changes = {name: adopt(model, schema) for name, model in models.items()}
+        if schema and arguments.get(points) is not None:
+            changes[points] = conform(schema, points, arguments[points])
+        result = call_with(function, names, args, kwargs, changes)
+        return restore(schema, result) if gives_points else attach(result, schema)
+
+    call._on_model = True  # type: ignore[attr-defined]
+    return cast(F, standard_modes(call))
+
+
+def gives_points(method: F) -> F:
+    """Mark a method of a `Fitted` whose result is a set of points."""
+    return on_model(method, gives_points=True)
+
+
+def adopt(model: Fitted, schema: Schema | None, *, as_start: bool = False) -> Any:
+    """`model` in the working precision, with its points as `schema` has them, and no schema."""
+    require_comparable(model._schema, schema)
+    if not as_start and not _same_origin(model._schema, schema):
+        moved = _change_origin(model, schema)
+        if any(s is not None and s.anchored for s in (model._schema, schema)):
+            raise ValueError(
+                "These functions have a linear kernel and are measured from different origins, "
+                "so they lie in different spaces. Subtract one origin from all points first."
+            )
+    else:
+        moved = model if model._schema is schema else _change_origin(model, schema)
+    if model._precision < precision():
+        moved = jax.tree.map(lambda v: v.astype(float) if _has_type(v, np.float32) else v, moved)
+    return _each_model(moved, lambda _: {"_schema": None, "_precision": precision()})
+
+
+def attach(result: Any, schema: Schema | None) -> Any:
+    """`result`, whose points `schema` has measured, with that schema in each of its models."""
+    if schema is None or not isinstance(result, Fitted):
+        return result
+    return _each_model(_change_origin(result, None), lambda _: {"_schema": schema})
+
+
+def parameter_names(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def call_with(
+    function: Callable[..., Any], names: list[str], args: Any, kwargs: Any, changes: dict[str, Any]
+) -> Any:
+    """The call with some of its arguments changed."""
+    args = [changes.get(name, value) for name, value in zip(names, args, strict=False)] + [
+        *args[len(names) :]
+    ]
+    return function(*args, **{name: changes.get(name, value) for name, value in kwargs.items()})
+
+
+def require_paired_rows(arguments: dict[str, Any], *sets: str) -> None:
+    """Compare the indexes of pandas arguments, each of which belongs to one of `sets` of rows."""
+    first: dict[str, tuple[str, Any]] = {}
+    for name, value in arguments.items():
+        for part in split_parts(value)[0] if type(value) in (tuple, dict) else (value,):
+            if hasattr(part, "iloc"):
+                owner = "y" if name in ("weights_y", "v") else name
+                rows = first.setdefault(owner if owner in sets else sets[0], (name, part))
+                require_same_order(*rows, name, part)
+
+
+def pairs_rows(function: F) -> F:
+    """For a function that takes no points, but whose arguments describe the same rows."""
+    return on_model(function, points="")
+
+
+@on_model
+def _replace(model: Fitted, **changes: Any) -> Any:
+    return Record.replace(model, **changes)
+
+
+def _located_field(name: str) -> property:
+    def read(model: Fitted) -> Any:
+        return restore(model._schema, vars(model)[name], keyed=name == "centers")
+
+    def write(model: Fitted, value: Any) -> None:  # Only `__init__` gets past the frozen class.
+        vars(model)[name] = value
+
+    return property(read, write)
+
+
+def _each_model(model: Fitted, changes: Callable[[Fitted], dict[str, Any]]) -> Any:
+    """A copy, in which it and each model that it holds have their `changes`."""
+    fields = {
+        name: _each_model(value, changes) if isinstance(value, Fitted) else value
+        for name, value in fields_of(model).items()
+    }
+    return assemble(type(model), fields | changes(model))
+
+
+def _change_origin(model: Fitted, schema: Schema | None) -> Any:
+    def moved(node: Fitted) -> dict[str, Any]:
+        return {
+            name: change_origin(vars(node)[name], node._schema, schema) for name in node._located
+        }
+
+    return _each_model(model, moved)
+
+
+def _same_origin(first: Schema | None, second: Schema | None) -> bool:
+    ours, theirs = (jax.tree.leaves(schema) for schema in (first, second))
+    return len(ours) == len(theirs) and all(
+        a is b or (not any_traced((a, b)) and np.array_equal(a, b))
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def _in_float64(
+    call: Callable[..., Any], args: Any, kwargs: Any, models: Collection[Fitted]
+) -> Any:
+    """A float64 model may rest on digits that float32 lacks, so only its answers are rounded."""
+    if any(map(_is_cut, models)) or any_traced((args, kwargs)) or is_tracing():
+        raise ValueError(
+            "This model was fitted in float64, and JAX cuts it to float32 under jit, vmap and "
+            "grad. Enable jax_enable_x64, as when it was fitted, and use the model as it was then."
+        )
+    with jax.enable_x64():
+        result = call(*args, **kwargs)
+
+    def narrow(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array):
+            return leaf
+        dtype, values = jax.dtypes.canonicalize_dtype(leaf.dtype), np.asarray(leaf)
+        fits = values.dtype.kind not in "iu" or holds_exactly(dtype, values)
+        return jnp.asarray(values.astype(dtype)) if fits else values
+
+    return result if isinstance(result, Record) else jax.tree.map(narrow, result)
+
+
+def _is_cut(model: Fitted) -> bool:
+    fields = (
+        value for name, value in vars(model).items() if marks(type(model)).get(name) != "data"
+    )
+    return model._precision == 64 and any(_has_type(value, np.float32) for value in fields)
+
+
+def _has_type(value: Any, *dtypes: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype in dtypes

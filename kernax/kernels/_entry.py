@@ -1,0 +1,132 @@
+"""The decorator through which a user's points enter a public function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from kernax._core.arrays import any_traced
+from kernax._core.checks import Checks
+from kernax._core.compile import standard_modes
+from kernax._core.fitted import (
+    Fitted,
+    adopt,
+    attach,
+    call_with,
+    parameter_names,
+    require_paired_rows,
+)
+from kernax._core.origins import may_round
+from kernax._core.points import Points, as_points, require_alike, split_parts
+from kernax._core.record import assemble, fields_of
+from kernax._core.schema import Invariance, conform, describe, restore
+from kernax.kernels._invariance import common, invariances
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._rounding import survives_rounding
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def takes_points(
+    *sets: str,
+    kernel: str | None = None,
+    centered: bool = False,
+    gives_points: bool = False,
+    holder: str | None = None,
+) -> Callable[[F], F]:
+    """Hand a function its points by name and from an origin, and tell its model of both.
+
+    Args:
+        sets: the arguments that hold points of one space, by default "x". Any other argument
+            that has a pandas index must list the first one's rows in the same order.
+        kernel: the argument that compares them, if it is not called kernel, kernels or metric.
+            A function without one must depend on the points' differences alone.
+        centered: whether terms f(a) + f(b) in the kernel leave the answer as it is. An argument
+            `intercept` says so for itself.
+        gives_points: whether the result is a set of points.
+        holder: the field of the result that is the model of these points, if not all of it.
+    """
+    sets = sets or ("x",)
+
+    def decorate(function: F) -> F:
+        names, parameters = parameter_names(function), inspect.signature(function).parameters
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        measure = kernel or next((n for n in ("kernel", "kernels", "metric") if n in names), None)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            arguments = dict(zip(names, args, strict=False)) | kwargs
+            require_paired_rows(arguments, *sets)
+            given = {name: arguments[name] for name in sets if _is_points(arguments.get(name))}
+            options, schema = defaults | arguments, None
+            changes = {}
+            if not all(map(_is_plain, given.values())) and _can_read(measure, options):
+                # The origin must come from points that still have all their digits.
+                first = next(name for name in given if not _is_plain(given[name]))
+                allows = functools.partial(_invariances, measure, options, centered)
+                weights = arguments.get(f"weights_{first}", arguments.get("weights"))
+                schema, changes[first] = describe(first, given.pop(first), allows, weights)
+                if schema:
+                    changes |= {name: conform(schema, name, x) for name, x in given.items()}
+            for name, value in arguments.items():
+                if isinstance(value, Fitted):
+                    changes[name] = adopt(value, schema, as_start=True)
+            result = call_with(function, names, args, kwargs, changes)
+            if gives_points:
+                return restore(schema, result, keyed=True)
+            if holder is None:
+                return attach(result, schema)
+            fields = fields_of(result)
+            return assemble(type(result), fields | {holder: attach(fields[holder], schema)})
+
+        return cast(F, standard_modes(call))
+
+    return decorate
+
+
+def _is_points(value: Any) -> bool:
+    return value is not None and not isinstance(value, str | Fitted) and not callable(value)
+
+
+def _is_plain(x: Points) -> bool:
+    """Whether `x` is an array that has no names, and no digits to lose."""
+    return (type(x) is np.ndarray or isinstance(x, jax.Array)) and (
+        x.dtype.kind == "f" and not may_round(x.dtype)
+    )
+
+
+def _can_read(measure: str | None, options: dict[str, Any]) -> bool:
+    """False for a matrix of distances, and for a wrong kernel, which the function will refuse."""
+    if measure == "metric":
+        return not (isinstance(options[measure], str) and options[measure] == "precomputed")
+    return measure in (None, "kernels") or isinstance(options[measure], Kernel)
+
+
+def _invariances(
+    measure: str | None, options: dict[str, Any], centered: bool, x: Points
+) -> list[Invariance]:
+    value, n_parts = options.get(measure or ""), len(split_parts(x)[0])
+    intercept = options.get("intercept")
+    centered = bool(intercept) if isinstance(intercept, bool | np.bool_) else centered
+    if isinstance(value, Kernel):
+        return invariances(value, x, centered or measure == "metric")
+    if isinstance(value, list | tuple) and value:
+        return common([invariances(kernel, x, centered) for kernel in value])
+    by_differences = value is None or (isinstance(value, str) and value != "cosine")
+    return [Invariance(by_differences and (intercept is None or centered))] * n_parts
+
+
+def as_pair(checks: Checks, kernel: Kernel, a: Points, b: Points) -> tuple[Points, Points]:
+    """Two sets of one point, for a call of the kernel itself."""
+    if not any_traced((a, b)):
+        schema, a = describe("a", a, functools.partial(invariances, kernel))
+        b = conform(schema, "b", b) if schema else b
+    x, y = as_points("a", a), as_points("b", b)
+    require_alike("a", x, "b", y)
+    if not any_traced((a, b)):
+        checks.valid &= survives_rounding(kernel, "a", a, x, like=y)
+        checks.valid &= survives_rounding(kernel, "b", b, y, like=x)
+    return x, y

@@ -1,0 +1,27 @@
+"""Writes the files that `version2/` lacks: one for each record that is new in format 2.
+
+    python -m tests.files.write_version2
+
+A new kind of record takes one line in `KINDS`. Once a release has shipped a file, it stays.
+"""
+
+import numpy as np
+import pandas as pd
+
+import kernax as kx
+from tests.files import write_version1
+from tests.files.write_version1 import G, X, Y
+
+FOLDER = write_version1.FOLDER.with_name("version2")
+FRAME = pd.DataFrame(X + np.array([1.7e9, 0]), columns=["time", "size"])
+
+KINDS = {
+    "Schema": lambda: kx.rkhs.Function(G, FRAME, Y),
+}
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for name, make in KINDS.items():
+        if not (path := FOLDER / f"{name}.npz").exists():
+            kx.save(path, make())
+            print(path.name)
