@@ -5,13 +5,18 @@ BIN := .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST = $(BIN)/python -m pytest --numprocesses auto --dist worksteal
 DEVICE := $(EXTRA:%=.venv/.extra-%)
+NEW_ENOUGH = import sys; sys.version_info >= (3, 11) or sys.exit("kernax needs Python 3.11 or later, \
+	but this is %d.%d. Name another, as in: make demo PYTHON=python3.13" % sys.version_info[:2])
+# An environment that an older Python left, or that has no pip, is made again.
+ENVIRONMENT = $(BIN)/python -c 'import pip; $(NEW_ENOUGH)' 2>/dev/null \
+	|| { $(PYTHON) -c '$(NEW_ENOUGH)' && $(PYTHON) -m venv --clear $(@D); }
 
 MAIN_JOB := tests/test_demo.py \
 	tests/svm/test_against_libsvm.py::test_svmguide1 \
 	tests/devices/test_accelerators.py::test_lloyds_inertia_on_real_data \
 	tests/bandits/test_reference_values.py::test_mean_regret_on_ten_rare_arms
 
-.PHONY: demo test backends lint docs notebooks bench accelerators gpu-check
+.PHONY: demo test backends oldest lint docs notebooks bench accelerators gpu-check
 
 demo: .venv/.base $(DEVICE)
 	$(BIN)/python -m kernax.demo $(ARGS)
@@ -24,6 +29,10 @@ backends: .venv/.test $(DEVICE)
 	for name in cpu plain gpu tpu; do \
 		echo "KERNAX_BACKEND=$$name"; KERNAX_BACKEND=$$name $(PYTEST) $(MAIN_JOB) $(ARGS) || exit; \
 	done
+
+oldest .venv-oldest/.ready: BIN := .venv-oldest/bin
+oldest: .venv-oldest/.ready
+	$(PYTEST) $(or $(ARGS),kernax tests/plot tests/core/test_interrupt.py tests/core/test_programs.py)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -48,7 +57,7 @@ gpu-check: .venv/.base $(or $(DEVICE),$(addprefix .venv/.extra-,$(shell sh accel
 	$(BIN)/python -m accelerators.gpu_check $(ARGS)
 
 .venv/.base: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(ENVIRONMENT)
 	$(PIP) "pip>=25.1"
 	$(PIP) --editable ".[plot,sklearn]"
 	touch $@
@@ -60,6 +69,12 @@ gpu-check: .venv/.base $(or $(DEVICE),$(addprefix .venv/.extra-,$(shell sh accel
 # The docs group is large and little of it is imported, so compiling it all would be wasted.
 .venv/.test .venv/.lint .venv/.docs .venv/.bench: .venv/.%: .venv/.base
 	$(PIP) --group $* $(if $(filter docs,$*),--no-compile)
+	touch $@
+
+.venv-oldest/.ready: pyproject.toml
+	@$(ENVIRONMENT)
+	$(PIP) "pip>=25.1"
+	$(PIP) --group test --editable . $$($(BIN)/python tests/oldest.py)
 	touch $@
 
 # JAX loads its CUDA plugin at import, so that is kept out of .venv.

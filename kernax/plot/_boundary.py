@@ -8,6 +8,7 @@ import numpy as np
 
 from kernax import svm
 from kernax._core.arrays import ArrayLike, as_size
+from kernax._core.blocks import require_room
 from kernax.plot._canvas import (
     NO_CLASS,
     as_axes,
@@ -61,8 +62,11 @@ def decision_boundary(
             f"{name} must have two features, not {found.shape[1]}. "
             "For more, colour an embedding by the predictions with plot.embedding."
         )
+    resolution = as_size("resolution", resolution, minimum=2)
+    what = f"A grid of {resolution:,} × {resolution:,} predictions"
+    require_room(what, (16 + len(classes)) * resolution**2, "Lower resolution.")
     places = _places(classes, model.predict(x)) if y is None else _known(classes, y, len(x))
-    grid = _grid(np.concatenate([x, support]), as_size("resolution", resolution, minimum=2))
+    grid = _grid(np.concatenate([x, support]), resolution)
     # The sign of a single machine is its prediction, and its zeros give a smooth boundary.
     signed = isinstance(model, svm.Model) and len(classes) == 2 and np.ndim(model.intercept) == 0
     values = (model.decision_function if signed else model.predict)(grid.reshape(2, -1).T)
@@ -145,10 +149,12 @@ def _draw_machine(
 ) -> None:
     reach = 1 + 2 * np.abs(decisions).max()
     ax.contourf(*grid, decisions, levels=[-reach, 0, reach], colors=tints[:2], zorder=0)
-    ax.contour(*grid, decisions, levels=[0], colors="k", linewidths=1.2, zorder=1, gid="boundary")
+    ax.contour(*grid, decisions, levels=[0], colors="k", linewidths=1.2, zorder=1).set_gid(
+        "boundary"
+    )
     if margins:
         style: Any = {"colors": "0.35", "linewidths": 0.7, "linestyles": "dashed", "zorder": 1}
-        ax.contour(*grid, decisions, levels=[-1, 1], gid="margin", **style)
+        ax.contour(*grid, decisions, levels=[-1, 1], **style).set_gid("margin")
         ax.plot([], [], "--", color="0.35", linewidth=0.7, label="margin")
 
 
@@ -159,4 +165,4 @@ def _draw_regions(ax: Axes, grid: np.ndarray, places: np.ndarray, tints: np.ndar
     ax.imshow(tints[places], extent=extent, origin="lower", aspect="auto", interpolation="nearest")
     for place in np.unique(places)[1:]:
         inside = 1.0 * (places == place)
-        ax.contour(*grid, inside, levels=[0.5], colors="0.3", linewidths=0.6, gid="boundary")
+        ax.contour(*grid, inside, levels=[0.5], colors="0.3", linewidths=0.6).set_gid("boundary")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 N_COLORS = 20
 NO_CLASS = (0.0, 0.0, 0.0)  # Black, since the palette has greys.
+_UNSEEN = "\N{ZERO WIDTH SPACE}"
 
 
 def as_axes(ax: Axes | None) -> Axes:
@@ -45,6 +46,26 @@ def class_name(label: Any) -> str:
     return str(int(label) if whole else label)
 
 
+def as_label(name: Any, math: bool) -> str:
+    """A user's text as an artist's label, so that any legend shows it as it stands.
+
+    Matplotlib reads mathematics between dollar signs, and hides a label that starts with "_".
+    """
+    text = str(name) if math else str(name).replace("$", r"\$")
+    return _UNSEEN + text if text.startswith("_") else text
+
+
+def draw_legend(ax: Axes, *entries: Any, **style: Any) -> None:
+    """A legend of these entries, or of all that have labels. Its texts are the user's own again."""
+    legend = ax.legend(*entries, frameon=False, fontsize="small", **style)
+    for text in legend.get_texts():
+        label = text.get_text().removeprefix(_UNSEEN)
+        is_plain = label.count("$") == label.count(r"\$")
+        text.set_text(label.replace(r"\$", "$") if is_plain else label)
+        if is_plain:
+            text.set_parse_math(False)
+
+
 def dot_area(n: int) -> float:
     """In square points. Dots shrink as they multiply, so that crowds stay legible."""
     return float(np.clip(5000 / n, 4, 22))
@@ -56,11 +77,11 @@ def draw_dots(ax: Axes, points: np.ndarray, **style: Any) -> ScalarMappable:
     return ax.scatter(points[:, 0], points[:, 1], **style)
 
 
-def name_classes(ax: Axes, names: list[str], colors: np.ndarray) -> None:
+def name_classes(ax: Axes, names: list[str], colors: np.ndarray, math: bool = False) -> None:
     """Give the classes entries in the legend, unless there are more of them than colours."""
     if len(names) <= N_COLORS:
         for name, color in zip(names, colors, strict=True):
-            ax.plot([], [], "o", color=color, markersize=5, label=name)
+            ax.plot([], [], "o", color=color, markersize=5, label=as_label(name, math))
 
 
 def colorbar_beside(ax: Axes, artist: ScalarMappable) -> None:
@@ -71,12 +92,11 @@ def colorbar_beside(ax: Axes, artist: ScalarMappable) -> None:
 def legend_beside(ax: Axes) -> None:
     """A legend to the right of the axes, where it hides no point."""
     if n_entries := len(ax.get_legend_handles_labels()[1]):
-        ax.legend(
+        draw_legend(
+            ax,
             loc="upper left",
             bbox_to_anchor=(1, 1),
             ncols=1 + (n_entries > 13),
-            frameon=False,
-            fontsize="small",
             handlelength=1.4,
             handletextpad=0.4,
             borderaxespad=0.2,

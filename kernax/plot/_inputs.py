@@ -7,7 +7,7 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, any_traced, as_array, as_size
 from kernax._core.checks import Checks
 from kernax._core.record import Record
-from kernax._core.status import Info, Status
+from kernax._core.status import Info, Status, has_answer
 
 
 def require_concrete(name: str, value: Any) -> None:
@@ -16,7 +16,7 @@ def require_concrete(name: str, value: Any) -> None:
 
 
 def require_drawable(name: str, result: Any) -> None:
-    """Refuse a result that is traced, a batch, or made from invalid input."""
+    """Refuse a result that is traced, a batch, made from invalid input, or itself refused."""
     require_concrete(name, result)
     info = getattr(result, "info", None)
     if not isinstance(info, Info):
@@ -26,9 +26,9 @@ def require_drawable(name: str, result: Any) -> None:
             f"{name} is a batch of shape {np.shape(info.status)}. "
             f"Pick one member, as in jax.tree.map(lambda leaf: leaf[0], {name})."
         )
-    if info.status == Status.INVALID_INPUT:
+    if not has_answer(info):
         raise ValueError(
-            f"{name} has the status INVALID_INPUT, so there is nothing to draw. "
+            f"{name} has the status {Status(int(info.status)).name}, so there is nothing to draw. "
             "Repeat its call outside jit and vmap to see the cause."
         )
 
@@ -58,6 +58,8 @@ def field_or_array(name: str, value: Any, field: str) -> Any:
 def as_labels(name: str, value: ArrayLike, n: int) -> np.ndarray:
     """`(n,)` numbers, booleans or strings."""
     require_concrete(name, value)
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Fill them, or leave out their points.")
     labels = np.asarray(value)
     if labels.shape not in ((n,), (n, 1)):
         raise ValueError(
@@ -65,8 +67,8 @@ def as_labels(name: str, value: ArrayLike, n: int) -> np.ndarray:
             f"but has shape {labels.shape}."
         )
     labels = labels.reshape(n)
-    if all(isinstance(label, str) for label in labels):
-        return labels.astype(str)
+    if all(isinstance(label, str | bytes) for label in labels):
+        return np.array([text.decode() if isinstance(text, bytes) else text for text in labels])
     if labels.dtype == object and any(isinstance(label, str) for label in labels):
         raise TypeError(f"{name} mixes strings with other values. Is one of them missing?")
     labels = np.asarray(as_array(name, labels))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_size
-from kernax.plot._canvas import as_axes, class_name, colorbar_beside
+from kernax._core.checks import as_flag
+from kernax.plot._canvas import as_axes, as_label, class_name, colorbar_beside, draw_legend
 from kernax.plot._inputs import as_finite, as_labels, field_or_array
 
 if TYPE_CHECKING:
@@ -16,13 +17,20 @@ if TYPE_CHECKING:
 _MOST_NAMES = 40  # More would overlap along an axis.
 
 
-def gram(matrix: ArrayLike, labels: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
+def gram(
+    matrix: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    math: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
     """A matrix of kernel values as an image. White is 0, blue is positive and red is negative.
 
     Args:
         matrix: `(m, n)`, such as the result of `kx.gram`.
         labels: `(n,)` numbers or strings for a square matrix. Its rows and columns are then
             grouped by label: numbers in ascending order, and strings as they first occur.
+        math: read what lies between two dollar signs in a label as mathematics.
         ax: where to draw; by default a new figure.
 
     >>> from kernax import plot
@@ -31,6 +39,7 @@ def gram(matrix: ArrayLike, labels: ArrayLike | None = None, *, ax: Axes | None 
     (['b', 'a'], array([0.5, 2. ]))
     """
     matrix = as_finite("matrix", matrix, 2, "a matrix, such as kx.gram(kernel, x)")
+    math = as_flag("math", math)
     if labels is not None:
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"matrix must be square to take labels, but has shape {matrix.shape}.")
@@ -54,8 +63,9 @@ def gram(matrix: ArrayLike, labels: ArrayLike | None = None, *, ax: Axes | None 
         ax.set(xticks=[], yticks=[])  # Row numbers would mislead, now that the rows have moved.
         return ax
     ends = np.cumsum(sizes) - 0.5
-    ax.set_xticks(ends - sizes / 2, names, rotation=90 if len("".join(names)) > 24 else 0)
-    ax.set_yticks(ends - sizes / 2, names)
+    rotation = 90 if len("".join(names)) > 24 else 0
+    ax.set_xticks(ends - sizes / 2, names, rotation=rotation, parse_math=math)
+    ax.set_yticks(ends - sizes / 2, names, parse_math=math)
     ax.tick_params(length=0)
     if sizes.max() > 1:
         for end in ends[:-1]:
@@ -65,7 +75,12 @@ def gram(matrix: ArrayLike, labels: ArrayLike | None = None, *, ax: Axes | None 
 
 
 def spectrum(
-    eigenvalues: Any, *, cut: int | None = None, label: str | None = None, ax: Axes | None = None
+    eigenvalues: Any,
+    *,
+    cut: int | None = None,
+    label: str | None = None,
+    math: bool = False,
+    ax: Axes | None = None,
 ) -> Axes:
     """Eigenvalues in the order given, against their ranks 1, 2, ...
 
@@ -73,6 +88,7 @@ def spectrum(
         eigenvalues: a `(k,)` array, or a model with `.eigenvalues`.
         cut: draws a dashed line after this many, such as the result of `suggest_n_clusters`.
         label: a name for the legend, to compare several spectra on one `ax`.
+        math: read what lies between two dollar signs in `label` as mathematics.
         ax: where to draw; by default a new figure.
 
     >>> from kernax import plot
@@ -83,6 +99,7 @@ def spectrum(
     values = as_finite("eigenvalues", values, 1, "a vector of at least one number")
     if cut is not None and (cut := as_size("cut", cut)) > len(values):
         raise ValueError(f"cut must be at most the {len(values)} eigenvalues, but is {cut}.")
+    label = None if label is None else as_label(label, as_flag("math", math))
 
     ax, size = as_axes(ax), 5 if len(values) <= 40 else 2
     (line,) = ax.plot(1 + np.arange(len(values)), values, "o-", ms=size, lw=1, label=label)
@@ -92,7 +109,7 @@ def spectrum(
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="rank", ylabel="eigenvalue")
     if label is not None:
-        ax.legend(frameon=False, fontsize="small")
+        draw_legend(ax)
     return ax
 
 

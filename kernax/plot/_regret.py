@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from scipy.special import stdtrit
 
-from kernax._core.checks import require_choice, require_type
+from kernax._core.checks import as_flag, require_choice, require_type
 from kernax.bandits import Environment, Simulation, lai_robbins_constant
-from kernax.plot._canvas import as_axes
+from kernax.plot._canvas import as_axes, as_label, draw_legend
 from kernax.plot._inputs import as_finite, require_concrete, require_drawable
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def regret(
     band: str | None = "runs",
     coverage: float = 0.8,
     lai_robbins: Environment | None = None,
+    math: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """The mean regret of simulations against time, each within a band.
@@ -36,6 +37,7 @@ def regret(
             confidence interval of the mean at that level. `None` draws no band, nor does one run.
         coverage: between 0 and 1.
         lai_robbins: an environment, whose asymptotic lower bound c log t is drawn dashed.
+        math: read what lies between two dollar signs in a name as mathematics.
         ax: where to draw; by default a new figure.
 
     >>> from kernax import plot
@@ -44,7 +46,10 @@ def regret(
     >>> plot.regret(runs, label="UCB1").lines[0].get_xydata()[-1]
     array([2., 1.])
     """
-    curves = [(name, *_played(member)) for name, member in _members(runs, label)]
+    math = as_flag("math", math)
+    curves = [
+        (name and as_label(name, math), *_played(member)) for name, member in _members(runs, label)
+    ]
     if band is not None:
         require_choice("band", band, ("runs", "mean"))
     coverage = float(as_finite("coverage", coverage, 0, "one number"))
@@ -71,9 +76,7 @@ def regret(
     ax.set(xlabel="step", ylabel="mean regret")
     entries = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))  # Once for all calls.
     if entries:
-        ax.legend(
-            entries.values(), entries.keys(), loc="upper left", frameon=False, fontsize="small"
-        )
+        draw_legend(ax, entries.values(), entries.keys(), loc="upper left")
     return ax
 
 

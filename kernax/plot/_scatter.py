@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernax._core.arrays import ArrayLike
-from kernax._core.checks import Checks
+from kernax._core.checks import Checks, as_flag
 from kernax.plot._canvas import (
     N_COLORS,
     NO_CLASS,
@@ -31,6 +31,7 @@ def embedding(
     values: ArrayLike | None = None,
     *,
     components: Sequence[int] = (0, 1),
+    math: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Two components of an embedding, coloured by a class or a number for each point.
@@ -40,6 +41,7 @@ def embedding(
         values: `(n,)`. Strings, booleans and up to 20 distinct whole numbers are classes, and get
             a legend. Other numbers get a colour bar.
         components: the two columns to draw, counted from 0.
+        math: read what lies between two dollar signs in a class as mathematics.
         ax: where to draw; by default a new figure.
 
     >>> from kernax import plot
@@ -49,7 +51,7 @@ def embedding(
     coordinates = field_or_array("coordinates", coordinates, "embedding")
     coordinates = as_finite("coordinates", coordinates, 2, "a row for each point, shape (n, k)")
     columns = as_columns("components", components, coordinates.shape[1])
-    points = coordinates[:, columns]
+    points, math = coordinates[:, columns], as_flag("math", math)
     values = None if values is None else as_labels("values", values, len(points))
 
     ax = as_axes(ax)
@@ -59,7 +61,7 @@ def embedding(
         classes, places = np.unique(values, return_inverse=True)
         colors = class_colors(classes)
         draw_dots(ax, points, color=colors[places])
-        name_classes(ax, [class_name(label) for label in classes], colors)
+        name_classes(ax, [class_name(label) for label in classes], colors, math)
         legend_beside(ax)
     else:
         colorbar_beside(ax, draw_dots(ax, points, c=values))

@@ -27,10 +27,12 @@ class Estimator(BaseEstimator):
     def _training_data(self, X: ArrayLike, y: Any = "no_validation", **options: Any) -> Any:
         """Checked `X`, or `X` and `y` if that is given. A sparse `X` stays sparse."""
         self.__dict__.pop("_fitted", None)
+        _require_unmasked(X=X, y=y)
         return validate_data(self, X, y, accept_sparse="csr", dtype=self._input_types(), **options)
 
     def _new_data(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
+        _require_unmasked(X=X)
         return dense(
             validate_data(self, X, reset=False, accept_sparse="csr", dtype=self._input_types())
         )
@@ -47,6 +49,13 @@ class Estimator(BaseEstimator):
         return tags
 
 
+def _require_unmasked(**arrays: Any) -> None:
+    """scikit-learn's checks would take what lies under a mask for data."""
+    for name, array in arrays.items():
+        if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+            raise ValueError(f"{name} has masked entries. Fill them, or leave out their rows.")
+
+
 def dense(X: Any) -> np.ndarray:
     if not sparse.issparse(X):
         return np.asarray(X)
@@ -56,6 +65,7 @@ def dense(X: Any) -> np.ndarray:
 
 
 def as_sample_weight(sample_weight: ArrayLike | None, n: int) -> np.ndarray:
+    _require_unmasked(sample_weight=sample_weight)
     weights = 1.0 if sample_weight is None else sample_weight
     weights = np.full(n, weights) if np.isscalar(weights) else weights
     weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from sklearn.metrics import pairwise_kernels
+from sklearn.metrics.pairwise import chi2_kernel
 
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax.kernels import Gaussian, Kernel, Laplacian, Linear, Normalized, Polynomial, Precomputed
 from kernax.sklearn._base import FLOATS, Estimator, dense, require_square
@@ -16,7 +18,7 @@ from kernax.sklearn._layout import Layout, layout_of, repeat_rows
 KernelLike = str | Kernel | Callable[..., Any]
 _Finish = Callable[[np.ndarray], np.ndarray]
 
-NAMES = ("linear", "poly", "polynomial", "rbf", "laplacian", "cosine", "precomputed")
+NAMES = ("linear", "poly", "polynomial", "rbf", "laplacian", "cosine", "chi2", "precomputed")
 
 
 class ByModel(NamedTuple):
@@ -76,7 +78,15 @@ def design_of(X: np.ndarray, kernel: KernelLike, gamma: Any, degree: Any, coef0:
         layout = layout_of(X, widen=False)
         return Design(layout, kernel, layout.points(X), len(X))
     layout = layout_of(X)
+    if kernel == "chi2":
+        with layout.precision():
+            kernel = partial(_chi2, _as_gamma(gamma).item())
     if callable(kernel):
+        require_room(
+            f"The matrix of this kernel on {len(X):,} rows",
+            3 * len(X) ** 2 * X.itemsize // 4,
+            "Use fewer rows, or a kernax kernel, which needs no matrix.",
+        )
         values: Any = partial(_call, kernel, X.copy())
     elif kernel == "precomputed":
         require_square(X)
@@ -124,9 +134,7 @@ def _named(name: str, gamma: Any, degree: Any, coef0: Any) -> Kernel:
         )
     if name in ("linear", "cosine"):
         return Linear() if name == "linear" else Normalized(Linear())
-    if isinstance(gamma, str):
-        raise ValueError(f"gamma must be a positive number, but is {gamma!r}.")
-    gamma = Checks().scalar("gamma", gamma)
+    gamma = _as_gamma(gamma)
     if name == "rbf":
         return Gaussian.from_gamma(gamma)
     if name == "laplacian":
@@ -135,6 +143,17 @@ def _named(name: str, gamma: Any, degree: Any, coef0: Any) -> Kernel:
         raise ValueError(f"degree must be a whole number, but is {degree}.")
     offset = Checks().scalar("coef0", coef0, allow_zero=True)
     return Polynomial(int(degree), scale=gamma, offset=offset)
+
+
+def _as_gamma(gamma: Any) -> Any:
+    if isinstance(gamma, str):
+        raise ValueError(f"gamma must be a positive number, but is {gamma!r}.")
+    return Checks().scalar("gamma", gamma)
+
+
+def _chi2(gamma: float, X: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    Checks().each("X", X, lambda values: values >= 0, 'at least 0 for the kernel "chi2"')
+    return chi2_kernel(X.copy(), fitted.copy(), gamma=gamma)  # It refuses a read-only array.
 
 
 def _call(function: Callable[..., Any], fitted: np.ndarray, X: np.ndarray) -> np.ndarray:
