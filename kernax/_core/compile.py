@@ -1,10 +1,12 @@
 """The one way in which the library compiles its cores."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 
 from kernax._core.arrays import is_traced
 from kernax._core.interrupt import can_interrupt, run_until_interrupted, with_switch
@@ -65,6 +67,8 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
         @standard_modes  # Here too, since `jax_debug_nans` looks at the results of a program.
         @functools.wraps(core)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+                return _call_with_arrays(exact_products(core), static_argnames, args, kwargs)
             if can_interrupt():
                 return run_until_interrupted(outermost, *args, **kwargs)
             return inner(*args, **kwargs)
@@ -72,6 +76,14 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
         return cast(F, call)
 
     return decorate
+
+
+def _call_with_arrays(core: Any, static_argnames: tuple[str, ...], args: Any, kwargs: Any) -> Any:
+    """A `jit` that is disabled would pass NumPy arrays and Python numbers on as they are."""
+    call = inspect.signature(core).bind(*args, **kwargs)
+    for name in call.arguments.keys() - static_argnames:
+        call.arguments[name] = jax.tree.map(jnp.asarray, call.arguments[name])
+    return core(*call.args, **call.kwargs)
 
 
 def _opaque(leaf: Any) -> Any:

@@ -35,8 +35,7 @@ with jax.core.eval_context():
 
 def can_interrupt() -> bool:
     """Whether a call made here runs as a program of its own, outside any transformation."""
-    outermost = get_opaque_trace_state() == _UNTRACED and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
-    return outermost and _shares_memory()
+    return get_opaque_trace_state() == _UNTRACED and _shares_memory()
 
 
 def with_switch(switch: jax.Array, function: Callable[[], Any]) -> tuple[Any, jax.Array | None]:

@@ -1,0 +1,65 @@
+"""Every public function works under `jax_disable_jit`, `jax_debug_nans` and strict promotion."""
+
+import doctest
+import importlib
+import pkgutil
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+import kernax as kx
+from accelerators import programs
+
+MODES = {
+    "disable_jit": jax.disable_jit,
+    "debug_nans": partial(jax.debug_nans, True),
+    "strict": partial(jax.numpy_dtype_promotion, "strict"),
+}
+
+
+def _examples():
+    """Each public name has an example in its docstring."""
+    for module in pkgutil.walk_packages(kx.__path__, "kernax."):
+        for test in doctest.DocTestFinder().find(importlib.import_module(module.name)):
+            if test.examples:
+                parts = test.name.split(".")[1:]
+                yield ".".join(part for part in parts if part[0] != "_"), test
+
+
+EXAMPLES = dict(_examples())
+QUICK = ["svm.svc", "cluster.lloyd", "regression.kernel_ridge", "kernels.Spectrum"]
+
+
+@pytest.mark.slow(unless=QUICK)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_prints_the_same(name, mode, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example, complaints = EXAMPLES[name], []
+    example.globs = {"jax": jax, "jnp": jnp, "np": np, "kx": kx}
+    with MODES[mode]():
+        doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(
+            example, out=complaints.append
+        )
+    pyplot.close("all")
+    assert not complaints, "".join(complaints)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", programs.FITS)
+def test_a_fit_is_the_same_with_strict_promotion_and_checks_for_nan(name, monkeypatch):
+    n = 120
+    monkeypatch.setattr(programs, "LABELS", programs.LABELS[:n])
+    monkeypatch.setattr(programs, "TARGETS", programs.TARGETS[:n])
+    monkeypatch.setattr(programs, "_OBJECTS", 12)
+    x = np.random.default_rng(0).uniform(size=(n, 6)).astype(np.float32)
+    with MODES["debug_nans"](), MODES["strict"]():
+        found = programs.FITS[name](x)
+    for ours, expected in zip(*map(jax.tree.leaves, (found, programs.FITS[name](x))), strict=True):
+        if not jnp.issubdtype(jnp.result_type(ours), jax.dtypes.prng_key):
+            assert_allclose(ours, expected, rtol=1e-6)
