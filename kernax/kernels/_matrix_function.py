@@ -28,9 +28,14 @@ def with_spectrum(
     coupling: jax.Array,
 ) -> jax.Array:
     """V f(Λ) Vᵀ, from the results of `spectrum_of`."""
-    images, slopes = jax.jvp(function, (values,), (jnp.ones_like(values),))
-    slopes = jax.lax.stop_gradient(jnp.where(jnp.isfinite(slopes), slopes, 0))
-    matrix = vectors @ (jnp.diag(images) + coupling * slopes[None]) @ vectors.T
+
+    def slopes_at(values: jax.Array) -> jax.Array:
+        return jax.jvp(function, (values,), (jnp.ones_like(values),))[1]
+
+    # Where the function has no slope, as a root at 0, no NaN may reach a derivative.
+    smooth = jnp.isfinite(slopes_at(values))
+    slopes = jnp.where(smooth, slopes_at(jnp.where(smooth, values, values[0])), 0)
+    matrix = vectors @ (jnp.diag(function(values)) + coupling * slopes[None]) @ vectors.T
     return (matrix + matrix.T) / 2
 
 

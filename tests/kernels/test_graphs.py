@@ -280,3 +280,15 @@ def test_the_gradient_in_an_edge_weight_at_repeated_eigenvalues():
     slope = jax.jacrev(lambda w: k.diffusion(COMPLETE + w * edge, 0.3).matrix)(0.0)
     _, expected = linalg.expm_frechet(-0.3 * laplacian(COMPLETE), -0.3 * laplacian(edge))
     assert_allclose(slope, expected, atol=1e-6)
+
+
+def test_the_mixed_derivative_in_a_weight_and_the_time_at_repeated_eigenvalues():
+    edge = np.pad([[0.0, 1], [1, 0]], (0, 4))
+    laplacian, change = (np.diag(a.sum(1)) - a for a in (COMPLETE, edge))
+
+    def in_weight(time):
+        return jax.jacfwd(lambda w: k.diffusion(COMPLETE + w * edge, time).matrix)(0.0)
+
+    # The two Laplacians commute.
+    expected = (0.3 * laplacian - np.eye(6)) @ change @ linalg.expm(-0.3 * laplacian)
+    assert_allclose(jax.jit(jax.jacfwd(in_weight))(0.3), expected, atol=2e-6)

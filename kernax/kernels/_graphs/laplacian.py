@@ -165,14 +165,14 @@ def _laplacian(xp: Any, weights: Any, normalized: bool) -> Any:
 @compiled("normalized")
 def _spectrum(weights: jax.Array, normalized: bool) -> _Spectrum:
     values, vectors, coupling = spectrum_of(_laplacian(jnp, weights, normalized))
-    return _Spectrum(values, vectors, coupling, 2 * jnp.finfo(values.dtype).eps * values[0])
+    return _Spectrum(values, vectors, coupling, 4 * jnp.finfo(values.dtype).eps * values[0])
 
 
 def _spectrum_in_float64(weights: np.ndarray, normalized: bool) -> _Spectrum:
     """Rounded to the working type, each eigenvalue keeps its own digits, however small it is."""
     values, vectors = np.linalg.eigh(_laplacian(np, weights.astype(np.float64), normalized))
-    rounding = 2 * np.finfo(np.float64).eps * values[-1]
-    values = np.where(values <= 8 * rounding, 0, values)
+    rounding = 4 * np.finfo(np.float64).eps * values[-1]
+    values = np.where(values <= 4 * rounding, 0, values)
     parts = values[::-1], vectors[:, ::-1], np.zeros_like(weights), rounding
     return _Spectrum(*(jnp.asarray(part, weights.dtype) for part in parts))
 
@@ -180,7 +180,7 @@ def _spectrum_in_float64(weights: np.ndarray, normalized: bool) -> _Spectrum:
 @compiled()
 def _nearby(values: jax.Array, rounding: jax.Array) -> list[jax.Array]:
     """The eigenvalues, and the most and the least that they may be. A 0 may hide a little more."""
-    error = jnp.where(values == 0, 8, 1) * rounding + 2 * jnp.finfo(values.dtype).eps * values
+    error = jnp.where(values == 0, 4, 1) * rounding + 2 * jnp.finfo(values.dtype).eps * values
     return [values, values + error, jnp.maximum(values - error, 0)]
 
 
