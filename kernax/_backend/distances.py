@@ -51,12 +51,15 @@ class Vectors(Record):
 
 
 def prepare_vectors(
-    x: jax.Array, y: jax.Array, scale: Any = 1.0, *, smooth: bool = False
+    x: jax.Array, y: jax.Array, scale: Any = 1.0, *, smooth: bool = False, origin: Any = None
 ) -> tuple[Vectors, Vectors]:
-    """Prepare `(m, d)` and `(n, d)` points for distances with each feature times `scale`."""
+    """Prepare `(m, d)` and `(n, d)` points for distances with each feature times `scale`.
+
+    Those near the `(1, d)` origin, by default the mean of y, are the most accurate.
+    """
     if x.shape[1] <= FEW_FEATURES:
         return Vectors(x, None, None, smooth), Vectors(y, None, None, smooth)
-    origin = jax.lax.stop_gradient(jnp.mean(y, axis=0, keepdims=True))
+    origin = jax.lax.stop_gradient(jnp.mean(y, axis=0, keepdims=True) if origin is None else origin)
 
     def prepare(raw: jax.Array) -> Vectors:
         centered = (raw - origin) * jnp.reshape(scale, (1, -1))

@@ -1,13 +1,22 @@
-"""One tile of a radial kernel, times `(n,)` or `(n, k)` v."""
+"""One tile of a radial kernel: its exponential, and its product with `(n,)` or `(n, k)` v."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from kernax._backend.arithmetic import exp, tile_times
+from kernax._backend.arithmetic import exp, expm1, tile_times
 from kernax._backend.choice import primitive
+from kernax._backend.cpu import exponential
 from kernax._backend.cpu import radial as cpu
 from kernax._backend.distances import Vectors, squared_distances
+
+
+@primitive(cpu=exponential.exp_less)
+def exp_less(t: jax.Array, level: Any) -> jax.Array:
+    """eᵗ - `level`, with a small relative error, for t up to about 0 and a level of 0 or 1."""
+    return jnp.where(level > 0, expm1(t), exp(t))
 
 
 @primitive(cpu=cpu.radial_times)

@@ -7,23 +7,39 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.batching import batch_any
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, make_info, nan_unless
+from kernax._core.status import Info, has_answer, make_info, nan_unless
 from kernax.cluster._centers import report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_labels
 from kernax.cluster._restarts import best_of
 from kernax.cluster._seeders import greedy_rows
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import recentered, usable_points
+from kernax.kernels._gram.points import for_differences, usable_points
+from kernax.kernels._gram.resolution import (
+    ACCURATE,
+    differs_from,
+    noise_of,
+    resolution,
+    share_of,
+    with_error,
+)
+from kernax.kernels._gram.spread import distances_to_means
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 
 # A point moves only if it gains more than this many units in the last place of the kernel's values.
 _ROUNDING = 16
+
+_BLURRED = (
+    "The distances within clusters are lost in the rounding of the kernel's values. Use a narrower "
+    "kernel, standardise the points, lower n_clusters, or enable jax_enable_x64."
+)
 
 
 class KernelKMeans(Record):
@@ -44,8 +60,13 @@ class KernelKMeans(Record):
 
     def predict(self, x: Points) -> jax.Array:
         """`(m,)`, the nearest centre of each new point."""
-        scores = self._norms[None] - 2 * self.function.replace(kernel=self._recentered)(x)
-        return jnp.where(jnp.isnan(scores).any(axis=1), -1, jax.lax.argmin(scores, 1, np.int32))
+        return _nearest(self._norms, self.function.replace(kernel=self._recentered)(x))
+
+
+@compiled()
+def _nearest(norms: jax.Array, products: jax.Array) -> jax.Array:
+    scores = norms[None] - 2 * products
+    return jnp.where(jnp.isnan(scores).any(axis=1), -1, jax.lax.argmin(scores, 1, np.int32))
 
 
 class _State(NamedTuple):
@@ -91,11 +112,14 @@ def kernel_kmeans(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     k, n_init = as_n_clusters(n_clusters, count(sample.x)), as_size("n_init", n_init)
+    n = count(sample.x)
+    entries = n * (6 * k + (n_init if init is None else 1))
+    require_room(f"Finding {k:,} clusters of {n:,} rows", entries, "Lower n_clusters or n_init.")
     if init is not None:
         init, n_init = check_labels(checks, "init", init, sample.weights, k)[0], 1
     max_steps = checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), kernel, sample, init, max_steps, checks.valid, k, n_init)
-    report_clusters("kernel_kmeans", model)
+    report_clusters("kernel_kmeans", model, _BLURRED)
     return model
 
 
@@ -113,11 +137,10 @@ def _fit(
     weights = sample.weights
     x, usable = usable_points(kernel, sample.x, weights)
     valid &= jnp.all(usable | (weights == 0))
-    gram = Gram.square(recentered(kernel, x, weights), x)
-    diagonal = gram.diagonal
-    noise = (
-        _ROUNDING * jnp.finfo(weights.dtype).eps * (diagonal + weights @ diagonal / weights.sum())
-    )
+    gram = Gram.square(for_differences(kernel, x, weights), x)
+    diagonal, rows = gram.diagonal, resolution(gram, x, weights)
+    sizes = jnp.maximum(rows.noise, noise_of(jax.lax.stop_gradient(diagonal)))
+    noise = _ROUNDING * (sizes + jax.lax.stop_gradient(weights @ sizes / weights.sum()))
 
     def members_of(labels: jax.Array) -> jax.Array:
         return jax.nn.one_hot(labels, k, dtype=weights.dtype) * weights[:, None]
@@ -168,19 +191,36 @@ def _fit(
     norms, distances = measure(members, gram.times(members))
     # Rows of weight 0 shaped no centre, and are labelled as new points are.
     labels = jnp.where(weights > 0, labels, jax.lax.argmin(distances, 1, np.int32))
-    gaps, members = own(distances, labels), members_of(labels)
+    members = members_of(labels)
+    counts, rounding = members.sum(axis=0), weights @ noise / _ROUNDING
+    shares = members / jnp.where(counts > 0, counts, 1)[None]
+    is_tight = rounding > ACCURATE / 4 * (weights @ own(distances, labels))
+
+    def closely() -> tuple[jax.Array, jax.Array]:
+        """Where the clusters are so tight that those distances are mostly rounding."""
+        close, errors = distances_to_means(gram.kernel, x, shares)
+        differs = differs_from(x, members.argmax(axis=0)[labels])
+        mixed = jnp.any(members * differs[:, None] > 0, axis=0)
+        close = jnp.where((members > 0) & ~mixed[None], 0, close)  # All copies of one row.
+        close = jnp.where(counts[None] > 0, close, jnp.inf)
+        return close, jnp.sum(members * errors, where=mixed[None])
+
+    distances, rounding = jax.lax.cond(batch_any(is_tight), closely, lambda: (distances, rounding))
+    gaps = own(distances, labels)
+    gains = jnp.where(weights > 0, gaps - distances.min(axis=1), 0)
     # The margin is for the rounding that the running sums gathered.
-    residual = weights @ (gaps - distances.min(axis=1) > 16 * noise) / weights.sum()
-    inertia, counts = jnp.maximum(weights @ gaps, 0), members.sum(axis=0)
-    valid &= jnp.isfinite(inertia)
+    residual = weights @ (gains > 16 * noise) / weights.sum()
+    inertia = jnp.maximum(weights @ gaps, 0)
+    missed = jnp.where(moved, 0, jnp.where(counts.min() > 0, weights @ gains, inertia))
     info = make_info(
-        valid=valid,
+        valid=valid & jnp.isfinite(inertia),
         converged=~moved,
         ill_conditioned=~moved & (residual > 0),
         steps=steps,
         residual=residual,
     )
-    shares = members / jnp.where(counts > 0, counts, 1)[None]
+    info = with_error(info, share_of(rounding + missed, inertia))
+    valid = has_answer(info)
     counts, inertia, shares, norms = nan_unless(valid, (counts, inertia, shares, norms))
     labels = jnp.where(valid & usable & sample.kept, labels, -1)
     return KernelKMeans(

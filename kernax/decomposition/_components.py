@@ -11,15 +11,19 @@ from kernax._core.arrays import ArrayLike, as_real, is_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
-from kernax._core.points import Points, count, finite_rows, require_finite_rows, rows_at
+from kernax._core.points import Points, as_matrix, count, finite_rows, require_finite_rows, rows_at
 from kernax._core.record import Record
 from kernax._core.status import Info, nan_unless, require_finite_result, require_single
 from kernax._core.warn import ConvergenceWarning, warn
+from kernax.decomposition._plane import Plane
 from kernax.decomposition._preimage import Subspace, preimages, require_vectors
+from kernax.kernels._affine import Affine
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
+from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_eigen_tol
 from kernax.rkhs._function import Function
+from kernax.rkhs._principal import linear_function, principal_axes, shaped_like
 
 
 class KernelPCA(Record):
@@ -37,18 +41,30 @@ class KernelPCA(Record):
     """The coefficients of the mean in feature space, on the points of `function`."""
     _offset: jax.Array
     """The axes' values at the mean."""
+    _axes: jax.Array | Plane
+    """Their coefficients for `_recentered`, or for a linear kernel the subspace itself."""
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"_axes": fields["function"].coefficients}
 
     @takes_mesh
     def transform(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The `(m, k)` coordinates of new points, centred with the fitted points' mean."""
         require_single(self.info)
-        return self.function.replace(kernel=self._recentered)(x, mesh=mesh) - self._offset[None]
+        if not isinstance(self._axes, Plane):
+            axes = self.function.replace(kernel=self._recentered, coefficients=self._axes)
+            return axes(x, mesh=mesh) - self._offset[None]
+        x, finite = check_points(self._recentered, "x", x, like=self.function.points)
+        coordinates, finite = _coordinates(self._axes, x, finite)
+        require_finite_result("transform", finite)
+        return coordinates
 
     def reconstruction_error(self, x: Points) -> jax.Array:
         """‖φ(x) - Pφ(x)‖², the `(m,)` squared distances of points from the principal subspace.
 
         It takes O(n(m + n)) kernel values for the n points of `function`. Except for `Linear`, it
-        is a difference of such values, so in float32 anything below 1e-6 k(x, x) is rounding. As a
+        is a difference of such values, so in float32 anything below 1e-6 of them is rounding. As a
         score of novelty, see Hoffmann, Pattern Recognition 40 (2007).
 
         >>> model = kx.decomposition.kernel_pca(kx.kernels.Linear(), [[0, 1], [2, 1]], 1)
@@ -97,6 +113,8 @@ class KernelPCA(Record):
         tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
         if not len(coordinates):
             return rows_at(self.function.points, np.arange(0))
+        if isinstance(self._axes, Plane):
+            return _on_plane(self._axes, self.function.points, coordinates, checks.valid)
         points, failures = _invert(self._subspace(), coordinates, tol, max_steps, checks.valid)
         if not is_traced(failures) and failures:
             warn(
@@ -106,13 +124,38 @@ class KernelPCA(Record):
             )
         return points
 
-    def _subspace(self) -> Subspace:
-        axes = self.function
-        return Subspace(self._recentered, axes.points, self._mean, axes.coefficients)
+    def _subspace(self) -> Subspace | Plane:
+        if isinstance(self._axes, Plane):
+            return self._axes
+        return Subspace(self._recentered, self.function.points, self._mean, self._axes)
+
+
+def linear_pca(
+    kernel: Kernel, affine: Affine, x: Points, weights: jax.Array, kept: Any, k: int, valid: Any
+) -> KernelPCA:
+    """The PCA of a linear kernel, from the features. The rows not `kept` are embedded at 0."""
+    centered, origin, rest = subtract_mean(as_matrix(x), weights)
+    pairs, scale = principal_axes(centered, weights, k, valid), jnp.sqrt(affine.slope)
+    axes, eigenvalues = pairs.scaled(0.0), affine.slope * pairs._resolved_eigenvalues()
+    embedding = scale * (centered @ axes) * kept[:, None]
+    function, unused = linear_function(kernel, affine, x, weights, axes), jnp.zeros(k)
+    plane = Plane(origin, rest, axes, scale)
+    return KernelPCA(eigenvalues, embedding, function, pairs.info, kernel, unused, unused, plane)
 
 
 @compiled()
-def _errors(space: Subspace, x: Points, finite: Any) -> tuple[jax.Array, jax.Array]:
+def _coordinates(plane: Plane, x: Points, finite: Any) -> tuple[jax.Array, jax.Array]:
+    coordinates = nan_unless(jnp.reshape(finite, (-1, 1)), plane.coordinates(x))
+    return coordinates, jnp.isfinite(coordinates).all()
+
+
+@compiled()
+def _on_plane(plane: Plane, like: Points, coordinates: jax.Array, valid: Any) -> Points:
+    return shaped_like(like)(nan_unless(valid, plane.points(coordinates)))
+
+
+@compiled()
+def _errors(space: Subspace | Plane, x: Points, finite: Any) -> tuple[jax.Array, jax.Array]:
     errors = space.errors(x)
     return nan_unless(finite, jnp.maximum(errors, 0)), jnp.isfinite(errors).all()
 

@@ -38,6 +38,11 @@ class Contrast(NamedTuple):
         own = jnp.einsum("iaib->iab", joint.reshape(k, rank, k, rank))
         return jnp.sum(log(_pivots(own).ravel() / _pivots(joint)))
 
+    @staticmethod
+    def entries(k: int) -> int:
+        """About the numbers that the contrast of k sources and its gradient hold."""
+        return 8 * (k * len(_GRID)) ** 2
+
     def rounding(self, k: int) -> jax.Array:
         """About the error of the contrast of k sources."""
         return k * jnp.finfo(self.ridge.dtype).eps * (1 + 1 / self.ridge)

@@ -19,16 +19,30 @@ from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, make_info, report, require_single
+from kernax._core.status import (
+    Info,
+    Status,
+    has_answer,
+    make_info,
+    nan_unless,
+    report,
+    require_single,
+)
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import recentered, usable_points
+from kernax.kernels._gram.points import for_differences, usable_points
+from kernax.kernels._gram.resolution import is_tolerable, resolution
 from kernax.kernels._inputs import Sample, check_kernel, check_points, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_n_components, largest_entry_signs, solve_eigenpairs
 from kernax.rkhs._function import Function
+
+_ROUNDING = (
+    "The ridge is too small beside the rounding of the kernels' values, or a kernel barely tells "
+    "its points apart. Raise ridge, standardise the points, or enable jax_enable_x64."
+)
 
 
 class Variates(Record):
@@ -101,7 +115,7 @@ def kernel_cca(
             views of few features: a richer kernel would make every correlation 1.
         weights: `(n,)` counts.
         tol: the largest error of a variate to accept: by default 1e-3, or 1e-8 in float64. A ridge
-            too small for the working precision gives `ILL_CONDITIONED`.
+            too small for the working precision gives `ILL_CONDITIONED`, or is refused.
         max_steps: as in `kx.linalg.leading_eigenpairs`.
 
     >>> kernel, x, y = kx.kernels.Linear(), [1, 2, 3], [1, 3, 2]
@@ -124,8 +138,11 @@ def kernel_cca(
     if not (_is_primal(kernel_x, x) and _is_primal(kernel_y, y)):
         instead = "Pass kx.rkhs.nystrom_features of each view, with Linear kernels."
         require_room(f"kernel_cca on {n:,} rows", 12 * n * n, instead)
+    widths = [sum(a.size for a in jax.tree.leaves(v.x)) // n for _, v in views]
+    p = sum(width for width in widths if width < n)
+    require_room(f"kernel_cca on {p:,} features", 4 * (n + p) * p, "Project onto fewer.")
     model = _fit(views, k, ridge, tol, max_steps, checks.valid)
-    report("kernel_cca", model)
+    report("kernel_cca", model, _ROUNDING)
     return model
 
 
@@ -135,6 +152,7 @@ class _Basis(NamedTuple):
     used: jax.Array  # (p,), false for the functions that are 0
     variates: Callable[[jax.Array], Variates]  # from (p, k) combinations of them
     error: Callable[[jax.Array], jax.Array]  # of ridge regressions, from their (n, k) residuals
+    blur: Any = 0.0  # the relative error of the functions' values
 
 
 @compiled("k")
@@ -182,14 +200,17 @@ def _fit(
     rho = correlations[None]
     errors = jnp.maximum(bases[0].error(v - rho * u), bases[1].error(u - rho * v))
     error = jnp.max(jnp.where(correlations > 0, errors / correlations, 0))
+    error = jnp.maximum(error, bases[0].blur + bases[1].blur)
     residual = jnp.maximum(error, pairs.info.residual)
     info = make_info(
         valid=valid,
         converged=pairs.info.converged,
         ill_conditioned=~(error <= tol) | (pairs.info.status >= Status.ILL_CONDITIONED),
+        refused=~is_tolerable(error) | ~jnp.isfinite(residual) | pairs.info.refused,
         steps=pairs.info.steps,
         residual=residual,
     )
+    correlations, vectors = nan_unless(has_answer(info), (correlations, vectors))
     return KernelCCA(
         correlations - jax.lax.stop_gradient(jnp.maximum(correlations - 1, 0)),
         info,
@@ -218,11 +239,14 @@ def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis
 
 def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
     constant = jax.lax.stop_gradient
-    kernel, shares = recentered(kernel, x, weights), constant(weights / weights.sum())
-    matrix = Gram.between(kernel, x, x).matrix()
+    kernel, shares = for_differences(kernel, x, weights), constant(weights / weights.sum())
+    square = Gram.square(kernel, x)
+    matrix = square.matrix()
+    column = constant(matrix[:, weights.argmax()])
     # The basis ignores the weights, so that one of 0 has a derivative. Scaling the rows keeps a
     # point far from the others from drowning them in its rounding.
-    squares = constant(jnp.abs(jnp.diag(matrix)) + shares @ jnp.abs(jnp.diag(matrix)))
+    squares = jnp.maximum(jnp.abs(constant(jnp.diag(matrix))), jnp.abs(column))
+    squares += shares @ squares
     sizes = jnp.sqrt(jnp.where(squares > 0, squares, 1))[:, None]
     means = matrix @ shares
     scaled = (matrix - means[:, None] - means[None, :] + shares @ means) / sizes / sizes.T
@@ -250,7 +274,8 @@ def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
         felt = ridge > cutoff * (shares @ (weights * squares))
         return jnp.where(felt, jnp.sqrt(weights @ change**2) / ridge, jnp.inf)
 
-    return _Basis(subtract_mean(values, weights)[0], gram, used, variates, error)
+    blur = resolution(square, x, weights, column).blur(shares)
+    return _Basis(subtract_mean(values, weights)[0], gram, used, variates, error, blur)
 
 
 def _no_rows(x: Points) -> Points:

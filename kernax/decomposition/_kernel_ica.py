@@ -1,5 +1,6 @@
 """Independent component analysis by the kernel generalised variance."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,25 +8,40 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
+from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.record import Record
 from kernax._core.sampling import draw
-from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
-from kernax._core.warn import ConvergenceWarning, warn
+from kernax._core.status import (
+    TOLERABLE_ERROR,
+    Info,
+    has_answer,
+    make_info,
+    nan_unless,
+    report,
+    require_single,
+)
 from kernax._core.weights import as_weights, clean_rows
 from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._independence import Contrast, turn_pairs
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._gram.resolution import ACCURATE
 from kernax.kernels._inputs import check_points
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_eigen_tol, largest_entry_signs, solve_eigenpairs
 
 # The coarse search for the right valley uses at most this many rows.
 _COARSE_ROWS = 2048
+
+_SHORT = (
+    "To within rounding, x varies in fewer than {k} directions. Drop constant or collinear "
+    "features, even out any weights, or lower n_components."
+)
+_FLAT = "The contrast is lost in rounding. Raise ridge, or bring lengthscale nearer to 1."
 
 
 class KernelICA(Record):
@@ -40,19 +56,29 @@ class KernelICA(Record):
     contrast: jax.Array
     """The dependence that is left among the sources, in nats."""
     info: Info
+    _rest: jax.Array
+    """What rounding left out of `mean`."""
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"_rest": np.zeros_like(fields["mean"])}
 
     def transform(self, x: Points) -> jax.Array:
         """The `(m, k)` sources of new points."""
         require_single(self.info)
         x, finite = check_points(Linear(), "x", x)
-        x = as_matrix(x)
-        if x.shape[1] != len(self.mean):
+        if (d := sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(x))) != len(self.mean):
             raise ValueError(
-                f"Each point in x must have {len(self.mean)} features, but has {x.shape[1]}. "
+                f"Each point in x must have {len(self.mean)} features, but has {d}. "
                 "The first axis counts the points: write x[None] for a single one."
             )
-        sources = jnp.matmul(x - self.mean[None], self.unmixing.T, precision="highest")
-        return nan_unless(jnp.reshape(finite, (-1, 1)), sources)
+        return _sources(self, x, finite)
+
+
+@compiled()
+def _sources(model: KernelICA, x: Points, finite: Any) -> jax.Array:
+    sources = (as_matrix(x) - model.mean[None] - model._rest[None]) @ model.unmixing.T
+    return nan_unless(jnp.reshape(finite, (-1, 1)), sources)
 
 
 def kernel_ica(
@@ -81,7 +107,7 @@ def kernel_ica(
         key: a random key, for the start. The minimum is local: to compare keys, use `contrast`.
         x: `(n, d)` mixtures.
         n_components: k, the number of sources, by default d. They are sought among the k leading
-            principal components. More than the rank of x gives `ILL_CONDITIONED` and NaN.
+            principal components. More than the rank of x are refused.
         weights: `(n,)` counts.
         lengthscale: of the kernel, on sources of variance 1.
         ridge: κ, which is added to the diagonal of C. Since C is a mean, it need not grow with n.
@@ -103,18 +129,12 @@ def kernel_ica(
     k = as_size("n_components", d if n_components is None else n_components)
     if k > d:
         raise ValueError(f"n_components must be at most the {d} features, but is {k}.")
+    require_room(f"Finding {k:,} sources", Contrast.entries(k), "Lower n_components.")
+    require_room(f"The covariance of {d:,} features", 2 * d * d, "Project x onto fewer.")
     contrast = Contrast(checks.scalar("lengthscale", lengthscale), checks.scalar("ridge", ridge))
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), x, weights, k, contrast, tol, max_steps, checks.valid)
-    status = model.info.status
-    if not is_traced(status) and status == Status.ILL_CONDITIONED and not model.info.steps:
-        warn(
-            f"kernel_ica ended with ILL_CONDITIONED and NaN, since x varies in fewer than {k} "
-            "directions. Drop constant or collinear features, or lower n_components.",
-            ConvergenceWarning,
-        )
-    else:
-        report("kernel_ica", model)
+    report("kernel_ica", model, lambda: _FLAT if model.info.steps else _SHORT.format(k=k))
     return model
 
 
@@ -131,7 +151,8 @@ def _fit(
 ) -> KernelICA:
     shares = weights / weights.sum()
     centered, origin, rest = subtract_mean(as_matrix(x), weights)
-    whitening, full_rank = _whitening(centered, shares, k, valid)
+    whitening, error = _whitening(centered, shares, k, valid)
+    full_rank = error <= TOLERABLE_ERROR
     white, sound = centered @ whitening, valid & full_rank
     rotation, curvature = solve_apart(lambda: _coarse_search(key, white, shares, contrast, sound))
     upper, identity = np.triu_indices(k, 1), jnp.eye(k)
@@ -154,33 +175,36 @@ def _fit(
     mixing = centered.T @ (shares[:, None] * sources)
     order = jnp.argsort(-jnp.sum(mixing**2, axis=0))
     signs = largest_entry_signs(mixing)[None]
-    results = (unmixing * signs)[:, order].T, (mixing * signs)[:, order], origin + rest
+    results = (unmixing * signs)[:, order].T, (mixing * signs)[:, order], origin
     info = make_info(
         valid=valid,
         converged=residual[0] <= tol,
-        ill_conditioned=~full_rank | jnp.isnan(residual[0]),
+        ill_conditioned=error > ACCURATE,
+        refused=~full_rank | jnp.isnan(residual[0]),
         steps=steps,
         residual=residual[0],
     )
-    return KernelICA(*nan_unless(sound, (*results, contrast(sources, shares))), info)
+    return KernelICA(
+        *nan_unless(has_answer(info), (*results, contrast(sources, shares))), info, rest
+    )
 
 
 def _whitening(x: jax.Array, shares: jax.Array, k: int, valid: Any) -> tuple[jax.Array, jax.Array]:
-    """The `(d, k)` map of centred x to unit covariance, and whether its rank allows one."""
+    """The `(d, k)` map of centred x to unit covariance, and its relative error."""
     axes, found = jnp.eye(x.shape[1]), jnp.array(True)
     if k < x.shape[1]:
         covariance, tol = x.T @ (shares[:, None] * x), jnp.finfo(x.dtype).eps ** 0.6
         pairs = solve_eigenpairs(
             lambda v: covariance @ v, len(axes), k, tol=tol, max_steps=1000, valid=valid
         )
-        axes, found = pairs.scaled(0.0), pairs.info.converged
+        axes, found = pairs.scaled(0.0), has_answer(pairs.info) & (pairs.info.residual <= tol)
         x = x @ axes
     basis = uncorrelated_basis(x, shares, 0.0)
     # The signs from a decomposition may flip with the order of the rows, and the start with them.
     matrix = basis.matrix * largest_entry_signs(basis.matrix)[None]
     z = x @ matrix
     whitening = axes @ matrix @ whitener(z.T @ (shares[:, None] * z), basis.used)
-    return whitening, found & basis.used.all() & (basis.error < 0.01)
+    return whitening, jnp.where(found & basis.used.all(), basis.error, jnp.inf)
 
 
 def _coarse_search(

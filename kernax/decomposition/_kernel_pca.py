@@ -1,22 +1,38 @@
 """Kernel principal component analysis."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike
+from kernax._core.arrays import ArrayLike, is_traced
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, count
-from kernax._core.status import report
-from kernax.decomposition._components import KernelPCA
+from kernax._core.status import has_answer, nan_unless, report
+from kernax.decomposition._components import KernelPCA, linear_pca
+from kernax.decomposition._doubts import (
+    first_error,
+    is_indefinite,
+    light_rows_error,
+    loses_a_feature,
+)
 from kernax.decomposition._sketch import centered_sketch, choose_columns
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import recentered, usable_points
+from kernax.kernels._gram.points import constant_part, for_differences, recentered, usable_points
 from kernax.kernels._gram.repeated import is_costly
+from kernax.kernels._gram.resolution import (
+    ACCURATE,
+    BLURRED,
+    is_tolerable,
+    noise_of,
+    resolution,
+    share_of,
+    with_error,
+)
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._block_iteration import inner
@@ -24,6 +40,23 @@ from kernax.linalg._cg import Operator
 from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
 from kernax.rkhs._function import Function
+from kernax.rkhs._principal import affine_form, has_few_features
+
+_INDEFINITE = (
+    "The kernel must be positive semidefinite, but its centred matrix has negative eigenvalues "
+    "and fewer than n_components positive ones. Lower n_components, or check it with kx.is_psd."
+)
+_HIDDEN = (
+    "Rounding hides a component behind far larger ones. Standardise the points, even out any "
+    "weights, lower n_components, or enable jax_enable_x64."
+)
+
+
+class _Findings(NamedTuple):
+    indefinite: Any = False
+    blurred: Any = False
+    function_error: Any = 0.0
+    """Of the axes' values, if they are computed with the kernel as it was given."""
 
 
 @takes_mesh
@@ -42,8 +75,9 @@ def kernel_pca(
 
     It finds the leading eigenpairs (λ, v) of the centred Gram matrix, and embeds the points as
     v√λ. A step costs O(n²) kernel values, and memory is O(n · n_components) beside a cache of
-    at most 256 MB. Components beyond the data's rank, or lost in the first one's rounding, are 0.
-    See Schölkopf, Smola and Müller, Neural Computation 10 (1998).
+    at most 256 MB. Components beyond the data's rank are 0. So are those below 32 ε of the first,
+    except for a linear kernel, which is solved from its features and needs no iteration. See
+    Schölkopf, Smola and Müller, Neural Computation 10 (1998).
 
     Args:
         kernel: any kernel.
@@ -63,10 +97,21 @@ def kernel_pca(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     k = as_n_components(n_components, count(sample.x))
+    n = count(sample.x)
+    instead = "Lower n_components, or use nystrom_pca with few centres."
+    require_room(f"Finding {k:,} components of {n:,} rows", 4 * n * min(n, 4 * k), instead)
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
-    init = as_start(checks, init, (count(sample.x), k))
-    model = _fit(kernel, sample, k, tol, max_steps, init, checks.valid, weights is not None, mesh)
-    report("kernel_pca", model)
+    init = as_start(checks, init, (n, k))
+    weighted = weights is not None
+    model, found = _fit(kernel, sample, k, tol, max_steps, init, checks.valid, weighted, mesh)
+    if not is_traced(found.function_error) and float(found.function_error) > ACCURATE:
+        function = model.function.replace(kernel=model._recentered, coefficients=model._axes)
+        model = model.replace(function=function)
+    report(
+        "kernel_pca",
+        model,
+        lambda: _INDEFINITE if found.indefinite else BLURRED if found.blurred else _HIDDEN,
+    )
     return model
 
 
@@ -81,21 +126,30 @@ def _fit(
     valid: Any,
     weighted: bool,
     mesh: Mesh | None,
-) -> KernelPCA:
+) -> tuple[KernelPCA, _Findings]:
     x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
     valid &= jnp.all(usable | (sample.weights == 0))
-    weights = sample.weights * (usable & sample.kept)  # A stand-in has no derivative.
-    gram = Gram.square(recentered(kernel, x, weights), x, mesh)
-    shares = weights / weights.sum()
-    roots = weight_roots(weights)[:, None]
+    kept = usable & sample.kept
+    weights = sample.weights * kept  # A stand-in has no derivative.
+    affine = affine_form(kernel, x)
+    if affine is not None and has_few_features(affine, count(x), k):
+        return linear_pca(kernel, affine, x, weights, kept, k, valid), _Findings()
+
+    gram = Gram.square(for_differences(kernel, x, weights), x, mesh)
+    shares, roots = weights / weights.sum(), weight_roots(weights)[:, None]
+    # A row that outweighs the others nearly equals the mean, so all is taken relative to it.
+    anchor = (jnp.arange(count(x)) == weights.argmax())[:, None]
 
     def as_coefficients(v: jax.Array) -> jax.Array:
         """The coefficients of Σ √wᵢ vᵢ (φᵢ - mean)."""
-        return roots * v - shares[:, None] * jnp.sum(roots * v, axis=0, keepdims=True)
+        c = roots * v - shares[:, None] * jnp.sum(roots * v, axis=0, keepdims=True)
+        return jnp.where(anchor, -c.sum(axis=0, keepdims=True, where=~anchor), c) if weighted else c
 
     def centered(times: Operator) -> Operator:
         def operator(v: jax.Array) -> jax.Array:
             values = times(as_coefficients(v))
+            if weighted:
+                values -= values.sum(axis=0, keepdims=True, where=anchor)
             return roots * (values - inner(shares[:, None], values))
 
         return operator
@@ -104,7 +158,8 @@ def _fit(
     chosen = choose_columns(weights, k, is_costly(gram))
     columns = gram.take(cols=chosen).matrix()
     level = jnp.maximum(columns[:, 0].min(where=weights > 0, initial=jnp.inf), 0)
-    diagonal = weights * gram.diagonal
+    sizes = jnp.maximum(jnp.abs(gram.diagonal), jnp.abs(columns[:, 0]))
+    others = jnp.where(anchor[:, 0], 0, weights)
     pairs = solve_eigenpairs(
         centered(gram.times),
         count(x),
@@ -113,18 +168,38 @@ def _fit(
         max_steps=max_steps,
         valid=valid,
         init=None if init is None else roots * init,
-        scale=jnp.sqrt(count(x)) * diagonal.mean() / 8,
+        scale=others @ sizes / jnp.sqrt(count(x)) / 8,
         faint_rows=weights < 1e-6 * weights.max() if weighted else None,
         faster=centered(gram.multiplier(level=level, few=True)),
         sketch=centered_sketch(columns, chosen, weights, k),
     )
     coefficients = as_coefficients(pairs.scaled(-0.5))
+    hidden = 1.0 * loses_a_feature(gram, weights, pairs, coefficients) if affine else 0.0
     if weighted:  # Dividing by a tiny root would ruin d/dweight, so project as for new points.
-        values = gram.times(coefficients)
-        offset = inner(shares[:, None], values)[0]
-        embedding = (values - offset[None]) * (usable & sample.kept)[:, None]
+        values = gram.times(jnp.column_stack([coefficients, shares]))
+        means = inner(shares[:, None], values)[0]
+        offset, embedding = means[:k], (values[:, :k] - means[None, :k]) * kept[:, None]
+        left = gram.diagonal - 2 * values[:, k] + means[k] - jnp.sum(embedding**2, axis=1)
+        hidden += light_rows_error(pairs, weights, embedding, left)
+        rest = jnp.sum(weights * left, where=weights > 0)
     else:  # The axes' values at point 0, less its coordinates, are their values at the mean.
-        embedding = pairs.scaled(0.5)
+        embedding, rest = pairs.scaled(0.5), 0.0
         offset = inner(columns[:, :1], coefficients)[0] - embedding[0]
-    eigenvalues, axes = pairs._resolved_eigenvalues(), Function(kernel, x, coefficients)
-    return KernelPCA(eigenvalues, embedding, axes, pairs.info, gram.kernel, shares, offset)
+
+    rows = resolution(gram, x, weights, columns[:, 0])
+    spread = weights @ rows.distances
+    blur = jnp.maximum(share_of(others @ rows.noise, spread), first_error(pairs))
+    blur = jnp.where(rows.noise.any(), blur, 0)
+    indefinite = is_indefinite(pairs, rest, weights @ noise_of(sizes))
+    info = with_error(pairs.info, jnp.maximum(blur, hidden + indefinite))
+    eigenvalues, embedding, coefficients, offset = nan_unless(
+        has_answer(info), (pairs._resolved_eigenvalues(), embedding, coefficients, offset)
+    )
+    # The constant part of a wide kernel would drown the values of `function`.
+    dropped = noise_of(constant_part(recentered(kernel, x, weights), x, weights))
+    error = jnp.where(rows.noise.any(), share_of(others.sum() * dropped, spread), 0)
+    function = Function(kernel, x, nan_unless(is_tolerable(error), coefficients))
+    model = KernelPCA(
+        eigenvalues, embedding, function, info, gram.kernel, shares, offset, coefficients
+    )
+    return model, _Findings(indefinite, blur > ACCURATE, error)

@@ -13,10 +13,12 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.sampling import draw
-from kernax._core.status import Info, Status, nan_unless, report
-from kernax.decomposition._components import KernelPCA
+from kernax._core.status import Info, Status, has_answer, make_info, nan_unless, report
+from kernax.decomposition._components import KernelPCA, linear_pca
+from kernax.decomposition._doubts import first_error
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
+from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigenpairs import (
@@ -27,11 +29,14 @@ from kernax.linalg._eigenpairs import (
 )
 from kernax.rkhs._function import Function
 from kernax.rkhs._nystrom import nystrom_features
+from kernax.rkhs._principal import affine_form
 
 # The centres are chosen among this many rows for each.
 _POOL = 16
 # A share of the least eigenvalue that is asked for.
 _NEGLIGIBLE = 0.01
+# The features leave out directions of up to this many roundings of the kernel's values.
+_AMPLIFIED = 32
 
 
 def nystrom_pca(
@@ -76,10 +81,12 @@ def nystrom_pca(
         raise ValueError(f"n_components must be at most n_centers, which is {m}, but is {k}.")
     m = min(m, count(sample.x))
     pool = min(_POOL * m, count(sample.x))
-    require_room(f"Choosing {m:,} centres", pool * m, "Use fewer.")
+    require_room(f"Choosing {m:,} centres", pool * m, "Lower n_centers.")
+    n = count(sample.x)
+    require_room(f"Embedding {n:,} rows in {k:,} components", 2 * n * k, "Lower n_components.")
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), kernel, sample, k, m, tol, max_steps, checks.valid)
-    report("nystrom_pca", model)
+    report("nystrom_pca", model, BLURRED)
     return model
 
 
@@ -97,6 +104,10 @@ def _fit(
     x, usable = usable_points(kernel, sample.x, sample.weights)
     valid &= jnp.all(usable | (sample.weights == 0))
     weights = sample.weights * (usable & sample.kept)  # A stand-in has no derivative.
+    affine = affine_form(kernel, x)
+    if affine is not None and affine.shape[0] <= m:  # The centres would span all the features.
+        return linear_pca(kernel, affine, x, weights, usable & sample.kept, k, valid)
+
     kernel, total = recentered(kernel, x, weights), weights.sum()
     features, rough_mean, search = _choose_features(key, kernel, x, weights, m)
     gram = Gram.between(kernel, x, features.points)
@@ -130,16 +141,29 @@ def _fit(
     # Explicit features that the search lost in rounding do no harm if they hold little variance.
     harmless = bool(gram.factors()) & (search.status == Status.ILL_CONDITIONED)
     harmless &= jnp.abs(outside * variance) < _NEGLIGIBLE * pairs._resolved_eigenvalues()[-1]
-    status = jnp.where(harmless, pairs.info.status, jnp.maximum(pairs.info.status, search.status))
-    return KernelPCA(
-        pairs._resolved_eigenvalues(),
-        embedding * signs[None],
-        Function(kernel, features.points, coefficients * signs[None]),
-        Info(status, pairs.info.steps, jax.lax.stop_gradient(residual)),
-        kernel,
-        features.coefficients @ mean,
-        offset * signs,
+    status = jnp.maximum(pairs.info.status, jnp.where(harmless, 0, search.status))
+    info = make_info(
+        valid=(status != Status.INVALID_INPUT) | search.refused,
+        converged=status == Status.CONVERGED,
+        ill_conditioned=status == Status.ILL_CONDITIONED,
+        refused=pairs.info.refused | (search.refused & ~harmless),
+        steps=pairs.info.steps,
+        residual=residual,
     )
+    rows = resolution(Gram.square(kernel, x), x, weights)
+    error = jnp.maximum(_AMPLIFIED * rows.blur(weights), first_error(pairs))
+    info = with_error(info, jnp.where(rows.noise.any(), error, 0))
+    eigenvalues, embedding, coefficients, offset = nan_unless(
+        has_answer(info),
+        (
+            pairs._resolved_eigenvalues(),
+            embedding * signs[None],
+            coefficients * signs[None],
+            offset * signs,
+        ),
+    )
+    function, mean = Function(kernel, features.points, coefficients), features.coefficients @ mean
+    return KernelPCA(eigenvalues, embedding, function, info, kernel, mean, offset, coefficients)
 
 
 def _choose_features(

@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from kernax._backend.sizes import tile_area
 from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
-from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax._core.points import Points, as_matrix, rows_at
 from kernax.decomposition._descent import local_minimum
+from kernax.decomposition._plane import outside
 from kernax.kernels._dot_product import ShiftedLinear
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_domain
 from kernax.kernels._kernel import Kernel, pair_function
+from kernax.rkhs._principal import shaped_like
 
 
 class Subspace(NamedTuple):
@@ -46,15 +47,12 @@ class Subspace(NamedTuple):
             return distances - jnp.sum(coordinates**2, axis=1)
         # With the features at hand, subtract before squaring: that keeps twice the digits.
         features, basis = factors
-        gaps, axes = features - (self.mean @ basis)[None], basis.T @ self.axes
-        for _ in range(2):  # The axes are orthogonal only to rounding.
-            gaps -= gaps @ axes @ axes.T
-        return jnp.sum(gaps**2, axis=1)
+        return outside(features - (self.mean @ basis)[None], basis.T @ self.axes)
 
 
 def require_vectors(kernel: Kernel, points: Points) -> None:
     def evaluate(kernel: Kernel, points: Points) -> None:
-        check_domain(Checks(), kernel, "x", _shaped_like(points)(as_matrix(points)))
+        check_domain(Checks(), kernel, "x", shaped_like(points)(as_matrix(points)))
 
     try:
         jax.eval_shape(evaluate, kernel, points)
@@ -69,7 +67,7 @@ def preimages(
     space: Subspace, coordinates: jax.Array, *, tol: Any, max_steps: Any
 ) -> tuple[Points, jax.Array]:
     """Points whose features are locally nearest to the `(m, k)` coordinates, and the residuals."""
-    kernel, matrix, shaped = space.kernel, as_matrix(space.points), _shaped_like(space.points)
+    kernel, matrix, shaped = space.kernel, as_matrix(space.points), shaped_like(space.points)
     points, used = shaped(matrix), space.mean != 0
     anchors, distances = jax.lax.stop_gradient(space.locate(space.points))
     eps = jnp.finfo(matrix.dtype).eps
@@ -119,16 +117,3 @@ def _metric(kernel: Kernel, shaped: Callable[[jax.Array], Points], z: jax.Array)
     table = jax.vmap(jax.vmap(along, (None, 0)), (0, None))
     size = max(1, tile_area() // z.size)
     return map_blocks(lambda features: table(features, z), jnp.arange(z.shape[1]), size).T
-
-
-def _shaped_like(points: Points) -> Callable[[jax.Array], Points]:
-    """The inverse of `as_matrix` for sets of such points."""
-    leaves, structure = jax.tree.flatten(points)
-    ends = np.cumsum([leaf.size // count(points) for leaf in leaves])[:-1]
-
-    def shaped(matrix: jax.Array) -> Points:
-        parts = zip(jnp.split(matrix, ends, axis=1), leaves, strict=True)
-        reshaped = [part.reshape(len(part), *leaf.shape[1:]) for part, leaf in parts]
-        return jax.tree.unflatten(structure, reshaped)
-
-    return shaped

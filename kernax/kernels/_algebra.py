@@ -13,7 +13,7 @@ from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.points import Points
 from kernax._core.record import non_negative, static
 from kernax.kernels._dot_product import Constant
-from kernax.kernels._kernel import BlockKernel, Kernel
+from kernax.kernels._kernel import BlockKernel, Change, Kernel
 
 
 def as_kernel(value: Kernel | ArrayLike) -> Kernel:
@@ -80,8 +80,8 @@ class Sum(_OfTwo):
     def _combine(self, *values: jax.Array) -> jax.Array:
         return values[0] + values[1]
 
-    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
-        return Sum(self.left._recenter(x, weights), self.right._recenter(x, weights))
+    def _map_terms(self, change: Change, x: Points, weights: jax.Array) -> Kernel:
+        return Sum(*(part._map_terms(change, x, weights) for part in self._parts()))
 
 
 class Product(_OfTwo):
@@ -114,8 +114,8 @@ class Scaled(_OfOne):
         factors = self.kernel._factors(rows[0], cols[0])
         return factors and (self.factor * factors[0], factors[1])
 
-    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
-        return self.replace(kernel=self.kernel._recenter(x, weights))
+    def _map_terms(self, change: Change, x: Points, weights: jax.Array) -> Kernel:
+        return self.replace(kernel=self.kernel._map_terms(change, x, weights))
 
 
 class Power(_OfOne):
@@ -188,6 +188,6 @@ class DirectSum(_OnTuples):
     def __init__(self, *kernels: Kernel) -> None:
         vars(self)["kernels"] = kernels
 
-    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
+    def _map_terms(self, change: Change, x: Points, weights: jax.Array) -> Kernel:
         shares = zip(self.kernels, self._share(x), strict=True)
-        return DirectSum(*(part._recenter(points, weights) for part, points in shares))
+        return DirectSum(*(part._map_terms(change, points, weights) for part, points in shares))

@@ -87,3 +87,6 @@ class Constant(BlockKernel):
 
     def _diagonal(self, x: Points) -> jax.Array:
         return jnp.full(count(x), self.value, float_dtype())
+
+    def _lower(self, x: Points, weights: jax.Array) -> Kernel:
+        return Constant(0.0)

@@ -11,16 +11,17 @@ from jax.flatten_util import ravel_pytree
 
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype
-from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
+from kernax._core.blocks import map_blocks, require_room, split_blocks, sum_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points
+from kernax._core.points import Points, count
 from kernax._core.record import data
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import replace_rows
 from kernax.kernels._inputs import check_points, check_sample
 from kernax.kernels._kernel import BlockKernel, once_if_same, with_float_points
 from kernax.kernels._matrix_function import inverse_root
+from kernax.kernels._precomputed import as_quantities
 from kernax.linalg._eigenpairs import as_symmetric
 
 LogDensity = Callable[[PyTree, Any], jax.Array]
@@ -44,12 +45,16 @@ class Fisher(BlockKernel):
     params: PyTree
     information: Any = data(default=None, kw_only=True)
 
+    def __post_init__(self) -> None:
+        if self.information is not None:
+            vars(self)["information"] = as_quantities("Fisher.information", self.information)
+
     def _check(self, checks: Checks, name: str) -> None:
         if not callable(self.log_density):
             raise TypeError(
                 f"log_density must be a function of (params, point), but is {self.log_density!r}."
             )
-        p = sum(np.size(leaf) for leaf in jax.tree.leaves(self.params))
+        p = _size(self.params)
         if p == 0:
             raise ValueError("params must hold at least one number, but is empty.")
         if self.information is None:
@@ -118,6 +123,8 @@ def fisher_score(log_density: LogDensity, params: PyTree, x: Points) -> jax.Arra
     checks, kernel = Checks(), Fisher(log_density, params)
     checks.record("model", kernel)
     x, finite = check_points(kernel, "x", x)
+    n, p = count(x), _size(kernel.params)
+    require_room(f"A {n:,} × {p:,} matrix of scores", n * p, "Pass fewer points at a time.")
     scores, finite = _score(kernel, x, checks.valid & finite)
     require_finite_result("fisher_score", finite)
     return scores
@@ -137,9 +144,16 @@ def fisher_information(
     """
     checks, kernel = Checks(), Fisher(log_density, params)
     sample = check_sample(checks, kernel, x, weights)
+    p = _size(kernel.params)
+    instead = "Fisher also takes its diagonal, the mean square of fisher_score."
+    require_room(f"The information of {p:,} parameters", 3 * p * p, instead)
     information, finite = _information(kernel, sample.x, sample.weights, checks.valid)
     require_finite_result("fisher_information", finite)
     return information
+
+
+def _size(params: PyTree) -> int:
+    return sum(np.size(leaf) for leaf in jax.tree.leaves(params))
 
 
 @compiled()

@@ -48,6 +48,8 @@ class Kernel(Record):
                 "_block_times",
                 "_diagonal",
                 "_recenter",
+                "_lower",
+                "_map_terms",
                 "_log_block",
                 "_factors",
             ):
@@ -92,6 +94,14 @@ class Kernel(Record):
         """A kernel that differs only by f(a) + f(b), and that rounds less on these points."""
         return self
 
+    def _lower(self, x: Points, weights: jax.Array) -> "Kernel":
+        """A kernel that differs only by a constant, and that rounds less on these points."""
+        return self
+
+    def _map_terms(self, change: "Change", x: Points, weights: jax.Array) -> "Kernel":
+        """This sum of kernels, with `change(term, its points, weights)` in the place of each."""
+        return change(self, x, weights)
+
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         """State what the kernel requires of the points, apart from the rows in `ignored`."""
 
@@ -128,6 +138,9 @@ class Kernel(Record):
         return self if type(other) is int and other == 0 else self + other  # `sum` starts at 0.
 
     __rmul__ = __mul__
+
+
+Change = Callable[[Kernel, Points, jax.Array], Kernel]
 
 
 def with_float_points(

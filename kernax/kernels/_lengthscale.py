@@ -13,6 +13,7 @@ from kernax._core.arrays import ArrayLike, is_traced
 from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows
@@ -25,7 +26,7 @@ def median_lengthscale(x: Points, *, weights: ArrayLike | None = None) -> jax.Ar
     """The median of the non-zero Euclidean distances between the points.
 
     It is exact, in O(n²) time and O(n) memory. A few thousand rows give nearly the same answer as
-    all of them. It is a statistic to start from, and passes on no gradient.
+    all of them. Its derivative is that of the distance between the middle pair.
 
     >>> kx.kernels.median_lengthscale([0, 0, 0, 0, 3])
     Array(3., dtype=float32)
@@ -41,10 +42,11 @@ def median_lengthscale(x: Points, *, weights: ArrayLike | None = None) -> jax.Ar
 
 @compiled()
 def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
-    x, weights = jax.lax.stop_gradient((as_matrix(x), weights))
+    moving = as_matrix(x)
+    x, weights = jax.lax.stop_gradient((moving, weights))
     weights *= power_of_two(-jnp.ceil(jnp.log2(weights.max())))  # Their products stay finite.
     rows, cols = prepare_vectors(x, x)
-    width = 8 * x.dtype.itemsize
+    width, height = 8 * x.dtype.itemsize, max(16, tile_area() // len(x))
     integer = np.dtype(f"uint{width}")
 
     def value_of(number: jax.Array) -> jax.Array:
@@ -58,7 +60,7 @@ def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
             counted = jnp.where(squared > 0, weights[None, :], 0)
             return jax.lax.map(lambda top: (counted * ~(squared >= top)).sum(1), limits.ravel()).T
 
-        per_row = map_blocks(of_rows, rows, max(16, tile_area() // len(x)))
+        per_row = map_blocks(of_rows, rows, height)
         return (weights @ per_row).reshape(limits.shape)
 
     half = pairs_below(jnp.full(1, jnp.nan, x.dtype))[0] / 2
@@ -72,5 +74,18 @@ def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
 
     shifts = jnp.arange(width - _BITS, -1, -_BITS).astype(integer)
     middle, _ = jax.lax.scan(settle, jnp.zeros(2, integer), shifts)
-    median = jnp.sqrt(value_of(middle)).mean()
+
+    def of_middle_pairs() -> jax.Array:
+        def nearest(block: Any) -> tuple[jax.Array, jax.Array]:
+            squared = squared_distances(block, cols)
+            squared = jnp.where((squared > 0) & (weights > 0)[None, :], squared, jnp.inf)
+            misses = jnp.abs(squared[:, None] - value_of(middle)[None, :, None])
+            return misses.min(axis=2), misses.argmin(axis=2)
+
+        misses, partners = map_blocks(nearest, rows, height)
+        first = jnp.where((weights > 0)[:, None], misses, jnp.inf).argmin(axis=0)
+        gaps = moving[first] - moving[partners[first, np.arange(2)]]
+        return jnp.linalg.norm(gaps, axis=1).mean()
+
+    median = with_derivative_of(of_middle_pairs, jnp.sqrt(value_of(middle)).mean())
     return nan_unless(valid & (half > 0), median)

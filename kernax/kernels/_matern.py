@@ -2,18 +2,23 @@
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import exp, safe_sqrt
+from kernax._backend.radial import exp_less
 from kernax._core.checks import Checks
 from kernax._core.record import static
 from kernax.kernels._stationary import Radial
 
 # Beyond this the closed form's polynomial overflows before its exponential underflows.
 _LARGEST_CLOSED_FORM = 10.5
+# Below this s, the closed form less 1 is taken from so many terms of its Taylor series.
+_SERIES_REACH, _SERIES_TERMS = 0.5, {4: 10, 8: 17}
 
 
 class Matern(Radial):
@@ -46,8 +51,17 @@ class Matern(Radial):
             return _half_integer(self.nu, squared)
         return _gaussian_mixture(self.nu, squared)
 
+    def _profile_less(self, level: Any, squared: jax.Array) -> jax.Array:
+        if self.nu * jnp.finfo(squared.dtype).eps > 1:
+            return exp_less(-0.5 * squared, level)
+        if self.nu == 0.5:
+            return exp_less(-safe_sqrt(squared), level)
+        if self.nu % 1 == 0.5 and self.nu <= _LARGEST_CLOSED_FORM:
+            return _half_integer(self.nu, squared, level)
+        return _gaussian_mixture(self.nu, squared, level)
 
-def _half_integer(nu: float, squared: jax.Array) -> jax.Array:
+
+def _half_integer(nu: float, squared: jax.Array, level: Any = None) -> jax.Array:
     # Near 0 the series in r² keeps the second derivative that the square root would lose.
     near = squared < jnp.finfo(squared.dtype).eps ** (2 / 3) / 4
     s = jnp.sqrt(2 * nu * jnp.where(near, 1, jnp.minimum(squared, 1e6)))
@@ -56,26 +70,45 @@ def _half_integer(nu: float, squared: jax.Array) -> jax.Array:
         ratio = 2 * (order - power + 1) / (power * (2 * order - power + 1))
         polynomial = 1 + ratio * s * polynomial
     slope = nu / (2 * (nu - 1))
-    return jnp.where(near, 1 - slope * jnp.where(near, squared, 0), polynomial * exp(-s))
+    if level is None:
+        return jnp.where(near, 1 - slope * jnp.where(near, squared, 0), polynomial * exp(-s))
+    small = 2 * nu * squared < _SERIES_REACH**2
+    root, series = jnp.where(near | ~small, 0, s), jnp.zeros_like(s)
+    for coefficient in _taylor(order, _SERIES_TERMS[s.dtype.itemsize])[:1:-1]:
+        series = series * root + coefficient
+    below_one = 2 * nu * jnp.where(small, squared, 0) * series
+    return jnp.where(small, below_one + (1 - level), polynomial * exp(-s) - level)
 
 
-def _gaussian_mixture(nu: float, squared: jax.Array) -> jax.Array:
-    """The mean of exp(-r²/2t) over t ~ Gamma(ν, rate ν).
+def _taylor(order: int, terms: int) -> list[float]:
+    """The closed form's coefficients in powers of s. It starts 1 + 0 s."""
+    polynomial = [2**i * math.comb(order, i) / math.perm(2 * order, i) for i in range(order + 1)]
+    exponential = [(-1) ** i / math.factorial(i) for i in range(terms)]
+    return np.convolve(polynomial, exponential)[:terms].tolist()
+
+
+def _gaussian_mixture(nu: float, squared: jax.Array, level: Any = None) -> jax.Array:
+    """The mean of exp(-r²/2t) over t ~ Gamma(ν, rate ν), less the `level` if there is one.
 
     The quadrature's weights are positive, so the result is itself positive semidefinite.
     """
     # Rounding can make a squared distance negative, and up to ν = 1 the slope at 0 is infinite.
     zero = squared < 0 if nu > 1 else squared <= 0
     squared = jnp.where(zero, 0, squared)
+    term: Callable[[Any], Any] = exp if level is None else lambda t: exp_less(t, level)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def add(total: jax.Array, node: jax.Array) -> tuple[jax.Array, None]:
-        return total + node[0] * exp(-node[1] * squared), None
+        return total + node[0] * term(-node[1] * squared), None
 
     nodes = _quadrature(nu, squared.dtype)
     total = jax.lax.scan(add, jnp.zeros_like(squared), nodes, unroll=8)[0]
     # The weight of the nodes too narrow to list shows only at distance 0.
-    return total + jnp.where(squared == 0, 1 - jax.lax.stop_gradient(total), 0)
+    peak: Any = 1
+    if level is not None:
+        unlisted = 1 - float(nodes[:, 0].sum(dtype=float)) if nu < 0.25 else 0  # Else rounding.
+        total, peak = total - level * unlisted, 1 - level
+    return total + jnp.where(squared == 0, peak - jax.lax.stop_gradient(total), 0)
 
 
 @functools.cache

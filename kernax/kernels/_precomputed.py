@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import float_dtype, is_traced, namespace, on_host
+from kernax._core.arrays import ArrayLike, as_array, float_dtype, is_traced, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax._core.record import data
@@ -26,6 +26,9 @@ class Precomputed(BlockKernel):
 
     matrix: Any = data()
 
+    def __post_init__(self) -> None:
+        vars(self)["matrix"] = as_quantities("Precomputed.matrix", self.matrix)
+
     def _check(self, checks: Checks, name: str) -> None:
         shape = np.shape(self.matrix)
         if len(shape) != 2 or not 0 < shape[1] <= shape[0]:
@@ -33,15 +36,16 @@ class Precomputed(BlockKernel):
                 f"{name}.matrix must be square, with any new points as extra rows, "
                 f"but has shape {shape}."
             )
-        if not is_traced(self.matrix):
-            # A band of rows is enough to catch a matrix of features or of other points.
-            rows = np.arange(0, shape[1], max(1, shape[1] // 16))
-            matrix = np.asarray(self.matrix)
-            band, mirrored = matrix[rows].astype(float), matrix[: shape[1], rows].T.astype(float)
-            finite = np.isfinite(band) & np.isfinite(mirrored)
-            band, mirrored = band[finite], mirrored[finite]
-            if np.any(np.abs(band - mirrored) > 1e-3 * np.abs(band).max(initial=0)):
-                raise ValueError(f"The square part of {name}.matrix must be symmetric, but is not.")
+        # A band of rows is enough to catch a matrix of features or of other points.
+        xp = jnp if is_traced(self.matrix) else np
+        rows, matrix = slice(0, shape[1], max(1, shape[1] // 16)), xp.asarray(self.matrix)
+        band, mirrored = matrix[rows].astype(float), matrix[: shape[1], rows].T.astype(float)
+        finite = xp.isfinite(band) & xp.isfinite(mirrored)
+        band, mirrored = xp.where(finite, band, 0), xp.where(finite, mirrored, 0)
+        checks.require(
+            abs(band - mirrored).max() <= 1e-3 * abs(band).max(),
+            f"The square part of {name}.matrix must be symmetric, but is not.",
+        )
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         indices, size = on_host(_as_indices(name, x)), len(self.matrix)
@@ -64,6 +68,13 @@ class Precomputed(BlockKernel):
             a, b = jnp.where(b < n_cols, a, b), jnp.where(b < n_cols, b, a)
         inside = (a >= 0) & (a < n_rows) & (b >= 0) & (b < n_cols)
         return jnp.where(inside, matrix.at[a, b].get(mode="clip").astype(float_dtype()), jnp.nan)
+
+
+def as_quantities(name: str, value: ArrayLike) -> Any:
+    """An array for a field of data that holds amounts. JAX would cut its large integers short."""
+    array = as_array(name, value)
+    is_wide = isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.itemsize > 4
+    return array.astype(float) if is_wide else array
 
 
 def _as_indices(name: str, x: Points) -> Any:

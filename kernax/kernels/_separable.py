@@ -16,7 +16,7 @@ from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import positive, static
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._kernel import BlockKernel, Kernel
-from kernax.kernels._stationary import per_feature
+from kernax.kernels._per_feature import per_feature, require_matching
 
 
 class Separable(BlockKernel):
@@ -80,6 +80,9 @@ class BSpline(Separable):
     def _check(self, checks: Checks, name: str) -> None:
         if as_size(f"{name}.degree", self.degree) % 2 == 0:
             raise ValueError(f"{name}.degree must be odd, but is {self.degree}.")
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        require_matching("lengthscale", self.lengthscale, x)
 
     def _scale(self, n_features: int) -> jax.Array:
         peak, limits = sum(_bspline_pieces(self.degree)[0]), np.finfo(float_dtype())

@@ -1,10 +1,13 @@
 """Kernels that depend on the difference of two vectors alone."""
 
 import math
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.arithmetic import exp, log1p, safe_sqrt, tile_times
 from kernax._backend.distances import (
@@ -13,22 +16,18 @@ from kernax._backend.distances import (
     squared_distances,
     sum_over_features,
 )
-from kernax._backend.radial import gaussian_times, radial_times
-from kernax._core.arrays import ArrayLike, as_real, float_dtype
+from kernax._backend.radial import exp_less, gaussian_times, radial_times
+from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks, require_choice, require_scalar
-from kernax._core.points import Points, as_matrix
-from kernax._core.record import positive, static
-from kernax.kernels._kernel import BlockKernel, ones_for
+from kernax._core.points import Points, as_matrix, rows_at
+from kernax._core.record import data, positive, static
+from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
+from kernax.kernels._per_feature import per_feature, require_matching
 
-
-def per_feature(name: str, value: Any, n_features: int) -> jax.Array:
-    """A parameter that is one number or one a feature, as `(n_features,)`."""
-    if jnp.shape(value) not in ((), (1,), (n_features,)):
-        raise ValueError(
-            f"{name} must be one number or one a feature, but has shape {jnp.shape(value)} for "
-            f"points with {n_features} features. Use jax.vmap to try several kernels."
-        )
-    return jnp.broadcast_to(jnp.asarray(value, float_dtype()), (n_features,))
+# A kernel is wide if its mean value with a typical point exceeds this,
+_WIDE = 0.75
+# as judged from this many points.
+_PROBES = 8
 
 
 def inverse_lengthscales(kernel: Any, n_features: int) -> jax.Array:
@@ -36,13 +35,97 @@ def inverse_lengthscales(kernel: Any, n_features: int) -> jax.Array:
     return kernel._scale(n_features)
 
 
-class Radial(BlockKernel):
-    """A function of r², the squared Euclidean distance in lengthscales, that is 1 at 0."""
+class Stationary(BlockKernel):
+    """A function of the difference of two vectors, which is 1 at 0."""
 
     lengthscale: Any = positive(1.0)
 
-    def _profile(self, squared: jax.Array) -> jax.Array:
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        require_matching("lengthscale", self.lengthscale, x)
+
+    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
+        return as_matrix(x), as_matrix(y)
+
+    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
+        """`_block` less a `level` of 0 or 1, with no loss of digits."""
         raise NotImplementedError
+
+    def _block_less_times(self, rows: Any, cols: Any, level: Any, v: jax.Array) -> jax.Array:
+        return tile_times(self._block_less(rows, cols, level), v)
+
+    def _lower(self, x: Points, weights: jax.Array) -> Kernel:
+        kernel, x, weights = jax.lax.stop_gradient((self, as_matrix(x), weights))
+        shares, heaviest = weights / weights.sum(), weights.argmax()
+        spaced = np.linspace(0, len(x) - 1, _PROBES - 1).astype(np.int32)
+        probes = rows_at(x, jnp.append(heaviest, spaced))
+        means = jax.vmap(jax.vmap(kernel._pair, (None, 0)), (0, None))(*[probes[:, None]] * 2)
+        # The heaviest point stands for itself, and the others for the rest.
+        others = shares[spaced] * (spaced != heaviest)
+        others *= (1 - shares.max()) / jnp.where(others.any(), others.sum(), 1)
+        means = means @ jnp.append(shares.max(), others)
+        wide = means.max() > _WIDE
+        origin = jnp.where(wide, probes[means.argmax()], shares @ x)
+        return Lowered(self, wide.astype(x.dtype), origin[None])
+
+
+class Lowered(BlockKernel):
+    """k(a, b) - level. All that a wide kernel tells of the points is in how far it is below 1."""
+
+    kernel: Stationary
+    level: jax.Array = data()
+    """1 for a wide kernel. For a narrow one it is 0, which keeps the digits of its small values."""
+    origin: jax.Array = data()
+    """`(1, d)`, among the points."""
+
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        self.kernel._check_points(checks, name, x, ignored)
+
+    def _pair(self, x: Points, y: Points) -> jax.Array:
+        return self.kernel._pair(x, y) - self.level
+
+    def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
+        return self.kernel._prepare(x, y, self.origin)
+
+    def _block(self, rows: Any, cols: Any) -> jax.Array:
+        return self.kernel._block_less(rows, cols, self.level)
+
+    def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
+        return self.kernel._block_less_times(rows, cols, self.level, v)
+
+    def _diagonal(self, x: Points) -> jax.Array:
+        return self.kernel._diagonal(x) - self.level
+
+
+def levels_of(kernel: Kernel) -> list[jax.Array]:
+    """Those of its `Lowered` terms."""
+    return [part.level for part in jax.tree.leaves(kernel, _is_lowered) if _is_lowered(part)]
+
+
+def with_levels(kernel: Kernel, levels: Iterable[Any]) -> Kernel:
+    """The kernel with other levels in its `Lowered` terms."""
+    rest = iter(levels)
+    return jax.tree.map(
+        lambda part: part.replace(level=next(rest)) if _is_lowered(part) else part,
+        kernel,
+        is_leaf=_is_lowered,
+    )
+
+
+def _is_lowered(part: Any) -> bool:
+    return isinstance(part, Lowered)
+
+
+class Radial(Stationary):
+    """A function of r², the squared Euclidean distance in lengthscales."""
+
+    def _log_profile(self, squared: jax.Array) -> jax.Array:
+        raise NotImplementedError
+
+    def _profile(self, squared: jax.Array) -> jax.Array:
+        return exp(self._log_profile(squared))
+
+    def _profile_less(self, level: Any, squared: jax.Array) -> jax.Array:
+        return exp_less(self._log_profile(squared), level)
 
     def _is_smooth(self) -> bool:
         """Whether the profile has a bounded slope."""
@@ -55,15 +138,23 @@ class Radial(BlockKernel):
         gap = _difference(x, y)
         return self._profile(jnp.sum((gap * self._scale(len(gap))) ** 2))
 
-    def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
-        x, y = as_matrix(x), as_matrix(y)
-        return prepare_vectors(x, y, self._scale(x.shape[1]), smooth=self._is_smooth())
+    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
+        x, y, smooth = as_matrix(x), as_matrix(y), self._is_smooth()
+        return prepare_vectors(x, y, self._scale(x.shape[1]), smooth=smooth, origin=origin)
 
     def _block(self, rows: Any, cols: Any) -> jax.Array:
         return self._profile(squared_distances(rows, cols, self._scale(rows.n_features)))
 
     def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
         return radial_times(self._profile, rows, cols, self._scale(rows.n_features), v)
+
+    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
+        squared = squared_distances(rows, cols, self._scale(rows.n_features))
+        return self._profile_less(level, squared)
+
+    def _block_less_times(self, rows: Any, cols: Any, level: Any, v: jax.Array) -> jax.Array:
+        profile = partial(self._profile_less, level)
+        return radial_times(profile, rows, cols, self._scale(rows.n_features), v)
 
     def _diagonal(self, x: Points) -> jax.Array:
         self._scale(as_matrix(x).shape[1])  # Refuses a lengthscale of the wrong shape.
@@ -84,8 +175,8 @@ class Gaussian(Radial):
         Checks().positive("gamma", gamma)  # A traced one gives a lengthscale that is refused.
         return cls((2 * gamma) ** -0.5)
 
-    def _profile(self, squared: jax.Array) -> jax.Array:
-        return exp(-0.5 * squared)
+    def _log_profile(self, squared: jax.Array) -> jax.Array:
+        return -0.5 * squared
 
     def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
         return gaussian_times(rows, cols, self._scale(rows.n_features), v)
@@ -106,8 +197,8 @@ class Laplacian(Radial):
     def _check(self, checks: Checks, name: str) -> None:
         require_choice(f"{name}.metric", self.metric, ("euclidean", "manhattan"))
 
-    def _profile(self, squared: jax.Array) -> jax.Array:
-        return exp(-safe_sqrt(squared))
+    def _log_profile(self, squared: jax.Array) -> jax.Array:
+        return -safe_sqrt(squared)
 
     def _is_smooth(self) -> bool:
         return False
@@ -118,9 +209,9 @@ class Laplacian(Radial):
         gap = _difference(x, y)
         return exp(-jnp.sum(jnp.sign(gap) * gap * self._scale(len(gap))))
 
-    def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
+    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
         if self.metric == "euclidean":
-            return super()._prepare(x, y)
+            return super()._prepare(x, y, origin)
         return as_matrix(x), as_matrix(y)
 
     def _block(self, rows: Any, cols: Any) -> jax.Array:
@@ -130,6 +221,13 @@ class Laplacian(Radial):
         if self.metric == "euclidean":
             return super()._block_times(rows, cols, v)
         return tile_times(self._block(rows, cols), v)
+
+    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
+        return exp_less(self._log_block(rows, cols), level)
+
+    def _block_less_times(self, rows: Any, cols: Any, level: Any, v: jax.Array) -> jax.Array:
+        base = Radial if self.metric == "euclidean" else Stationary
+        return base._block_less_times(self, rows, cols, level, v)
 
     def _log_block(self, rows: Any, cols: Any) -> jax.Array:
         if self.metric == "euclidean":
@@ -149,11 +247,11 @@ class RationalQuadratic(Radial):
     def _check(self, checks: Checks, name: str) -> None:
         require_scalar(f"{name}.alpha", self.alpha)
 
-    def _profile(self, squared: jax.Array) -> jax.Array:
-        return exp(-self.alpha * log1p(squared / (2 * self.alpha)))
+    def _log_profile(self, squared: jax.Array) -> jax.Array:
+        return -self.alpha * log1p(squared / (2 * self.alpha))
 
 
-class Periodic(BlockKernel):
+class Periodic(Stationary):
     """k(a, b) = exp(-2 Σᵢ sin²(π (aᵢ - bᵢ) / period) / ℓ²).
 
     Both parameters are one number or one a feature. The sine is taken feature by feature, since
@@ -163,20 +261,26 @@ class Periodic(BlockKernel):
     1.0000
     """
 
-    lengthscale: Any = positive(1.0)
     period: Any = positive(default=1.0, kw_only=True)
 
-    def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
-        return as_matrix(x), as_matrix(y)
+    def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
+        super()._check_points(checks, name, x, ignored)
+        require_matching("period", self.period, x)
 
     def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
+        return exp(self._exponents(rows, cols))
+
+    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
+        return exp_less(self._exponents(rows, cols), level)
+
+    def _exponents(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
         def term(gap: jax.Array, lengthscale: jax.Array, period: jax.Array) -> jax.Array:
             turns = gap / period
             return (jnp.sin(math.pi * (turns - jnp.round(turns))) / lengthscale) ** 2
 
         lengthscale = per_feature("lengthscale", self.lengthscale, rows.shape[1])
         period = per_feature("period", self.period, rows.shape[1])
-        return exp(-2 * sum_over_features(term, rows, cols, lengthscale, period))
+        return -2 * sum_over_features(term, rows, cols, lengthscale, period)
 
     def _diagonal(self, x: Points) -> jax.Array:
         return ones_for(x)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._core.arrays import PyTree, any_traced, is_tracing
 from kernax._core.checks import Checks
@@ -16,9 +17,18 @@ from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows, replace_rows
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._gram.resolution import is_blurred, warn_if_blurred
-from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
+from kernax.kernels._gram.points import for_differences, lowered, usable_points
+from kernax.kernels._gram.resolution import is_tolerable, report_rounding, resolution
+from kernax.kernels._kernel import (
+    BlockKernel,
+    Change,
+    Kernel,
+    once_if_same,
+    ones_for,
+    with_float_points,
+)
+from kernax.kernels._precomputed import as_quantities
+from kernax.kernels._stationary import levels_of, with_levels
 
 
 class Normalized(BlockKernel):
@@ -73,12 +83,14 @@ class Centered(BlockKernel):
 
     def __post_init__(self) -> None:
         vars(self)["x"] = as_points("Centered.x", self.x)
+        if self.weights is not None:
+            vars(self)["weights"] = as_quantities("Centered.weights", self.weights)
 
     def _check(self, checks: Checks, name: str) -> None:
         require_kernel(f"{name}.kernel", self.kernel)
         sample = self._sample(checks)
         if not any_traced(self) and not is_tracing():
-            warn_if_blurred("Centered", _leaves_rounding(self.kernel, *sample))
+            report_rounding("Centered", _blur(self.kernel, *sample), None)
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         require_alike(name, x, "Centered.x", self.x)
@@ -88,11 +100,14 @@ class Centered(BlockKernel):
         kernel, shift = self._centering()
         rows, cols = kernel._prepare(x, y)
         of_x, of_y = once_if_same(shift, x, y)
-        return (rows, of_x), (cols, of_y)
+        levels = [[level * ones_for(part) for level in levels_of(kernel)] for part in (x, y)]
+        return (rows, of_x, levels[0]), (cols, of_y, levels[1])
 
     def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
-        # Recentring changes how points are prepared, never how prepared points are combined.
-        return self.kernel._block(rows[0], cols[0]) - (rows[1][:, None] + cols[1][None, :])
+        # The levels are all that a block needs of the sample, so the compiler drops the rest.
+        kernel = lowered(self.kernel, self.x, ones_for(self.x))
+        kernel = with_levels(kernel, (level[:, None] for level in rows[2]))
+        return kernel._block(rows[0], cols[0]) - (rows[1][:, None] + cols[1][None, :])
 
     def _diagonal(self, x: Points) -> jax.Array:
         kernel, shift = self._centering()
@@ -108,19 +123,22 @@ class Centered(BlockKernel):
         """A kernel k and a function s for which this one is k(a, b) - s(a) - s(b)."""
         sample, weights = self._sample(Checks())
         sample, usable = usable_points(self.kernel, sample, weights)
-        kernel, shares = self.kernel._recenter(sample, weights), weights / weights.sum()
+        kernel, shares = for_differences(self.kernel, sample, weights), weights / weights.sum()
 
         def mean(points: Points) -> jax.Array:
             return Gram.between(kernel, points, sample).times(shares)
 
-        overall = nan_unless(jnp.all(usable | (weights == 0)), shares @ mean(sample))
+        blur = resolution(Gram.square(kernel, sample), sample, weights).blur(shares)
+        sound = jnp.all(usable | (weights == 0)) & is_tolerable(blur)
+        overall = nan_unless(sound, shares @ mean(sample))
         return kernel, lambda points: mean(points) - overall / 2
 
 
 @compiled()
-def _leaves_rounding(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
+def _blur(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
     x, _ = usable_points(kernel, x, weights)
-    return is_blurred(kernel._recenter(x, weights), x, weights)
+    gram = Gram.square(for_differences(kernel, x, weights), x)
+    return resolution(gram, x, weights).blur(weights / weights.sum())
 
 
 class Mapped(BlockKernel):
@@ -156,12 +174,20 @@ class Mapped(BlockKernel):
     def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
         return self.kernel._factors(rows, cols)
 
-    def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
+    def _map_terms(self, change: Change, x: Points, weights: jax.Array) -> Kernel:
         images = self._images(x)
         images = replace_rows(finite_rows(images), images, weights)
-        return self.replace(kernel=self.kernel._recenter(images, weights))
+        return self.replace(kernel=self.kernel._map_terms(change, images, weights))
 
     def _images(self, x: Points) -> Points:
         fn = self.fn if self.params is None else functools.partial(self.fn, self.params)
         fn = with_float_points(fn, x, then=self.kernel._diagonal)
-        return as_points("The output of Mapped.fn", jax.vmap(fn)(x))
+        name = "The output of Mapped.fn"
+        images = as_points(name, jax.vmap(fn)(x))
+        if any(map(_is_dict, jax.tree.leaves((self.kernel, images), _is_dict))):
+            self.kernel._check_points(Checks(), name, images, np.True_)  # The names must match.
+        return images
+
+
+def _is_dict(part: Any) -> bool:
+    return isinstance(part, dict)

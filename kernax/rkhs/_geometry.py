@@ -1,5 +1,6 @@
 """Inner products, norms and distances in a kernel's Hilbert space."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,13 +10,26 @@ from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
-from kernax._core.points import Points, as_points, require_alike
-from kernax._core.status import nan_unless
+from kernax._core.points import Points, as_points, count, require_alike
+from kernax._core.status import nan_unless, require_finite_result
 from kernax.kernels._gram.functions import gram_diagonal
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._inputs import check_sample
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import constant_part, lowered, usable_points
+from kernax.kernels._gram.resolution import (
+    is_tolerable,
+    noise_of,
+    report_rounding,
+    resolution,
+    share_of,
+)
+from kernax.kernels._inputs import check_domain, check_kernel, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function, same_space
+from kernax.rkhs._function import Function, _unused, is_eager, same_space
+
+_CANCELS = (
+    "The terms of the expansion cancel to little more than their rounding. Fit it with more "
+    "regularisation, standardise the points, or enable jax_enable_x64."
+)
 
 
 def inner(f: Function, g: Function) -> jax.Array:
@@ -28,26 +42,34 @@ def inner(f: Function, g: Function) -> jax.Array:
     (50.0, 5.0)
     """
     same = same_space(f, g)
-    return nan_unless(same, jnp.matmul(f.coefficients.T, g(f.points), precision="highest"))
+    require_alike("f.points", f.points, "g.points", g.points)
+    product, finite = _inner(f, g, same & _checked(f) & _checked(g), is_eager(g, (f,)))
+    require_finite_result("inner", finite)
+    return product
 
 
 def norm(f: Function) -> jax.Array:
-    """‖f‖ = √⟨f, f⟩, one for each output, in O(n²) time."""
+    """‖f‖ = √⟨f, f⟩, one for each output, in O(n²) time.
+
+    It is refused if the coefficients are so large that their terms cancel to rounding.
+    """
     require_type("f", f, Function, "model.function")
-    return safe_sqrt(jnp.sum(f.coefficients * f(f.points), axis=0))
+    return _reported("norm", *_norm(f, None, _checked(f), is_eager(f, ())))
 
 
 def distance(f: Function, g: Function) -> jax.Array:
     """‖f - g‖, one for each output. Between two mean embeddings it is the biased MMD.
 
-    Its square is a difference of sums, so a distance below about √ε ‖f‖ is rounding.
+    Its square is a difference of sums, so a distance below about √ε ‖f‖ is rounding, and is given
+    as 0, with a derivative of 0.
 
     >>> f, g = (kx.rkhs.mean_embedding(kx.kernels.Linear(), x) for x in ([0, 2], [5]))
     >>> float(kx.rkhs.distance(f, g))
     4.0
     """
     same_space(f, g)
-    return norm(f - g)
+    gap, both = f - g, (f + g).coefficients
+    return _reported("distance", *_norm(gap, both, _checked(gap), is_eager(gap, ())))
 
 
 def value_bound(f: Function, x: Points) -> jax.Array:
@@ -73,6 +95,79 @@ def mean_embedding(kernel: Kernel, x: Points, *, weights: ArrayLike | None = Non
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     return Function(kernel, *_mean(kernel, sample.x, sample.weights, checks.valid))
+
+
+def _checked(f: Function) -> Any:
+    checks = Checks()
+    check_kernel(checks, f.kernel)
+    check_domain(checks, f.kernel, "points", f.points, _unused(f.coefficients))
+    return checks.valid
+
+
+def _reported(name: str, value: jax.Array, finite: Any, error: Any) -> jax.Array:
+    require_finite_result(name, finite)
+    report_rounding(name, error, value, _CANCELS)
+    return value
+
+
+def _split(f: Function) -> tuple[Kernel, jax.Array]:
+    """Its kernel less the constant part, which would drown the rest if it is wide, and that part."""
+    weights = jax.lax.stop_gradient(
+        jnp.abs(f.coefficients).reshape(count(f.points), -1).max(axis=1)
+    )
+    weights += ~weights.any()
+    return lowered(f.kernel, f.points, weights), constant_part(f.kernel, f.points, weights)
+
+
+def _times(gram: Gram, v: jax.Array, skip_zeros: bool) -> jax.Array:
+    return gram.times_sparse(v) if skip_zeros else gram.times(v)
+
+
+@compiled("skip_zeros")
+def _inner(f: Function, g: Function, valid: Any, skip_zeros: bool) -> tuple[jax.Array, Any]:
+    c, d = f.coefficients, g.coefficients
+    if not count(f.points) or not count(g.points):
+        return c.T @ jnp.zeros((len(c), *d.shape[1:])), True
+    kernel, constant = _split(g)
+    product = c.T @ _times(Gram.between(kernel, f.points, g.points), d, skip_zeros)
+    product += constant * jnp.tensordot(c.sum(axis=0), d.sum(axis=0), 0)
+    product = nan_unless(valid, product)
+    return product, jnp.isfinite(product).all()
+
+
+@compiled("skip_zeros")
+def _norm(f: Function, larger: Any, valid: Any, skip_zeros: bool) -> tuple[jax.Array, Any, Any]:
+    """‖f‖, whether it is finite, and its error relative to it, or to the norm of `larger`.
+
+    Those are the coefficients of another function on the same points.
+    """
+    shape, n = f.coefficients.shape[1:], count(f.points)
+    if not n:
+        return jnp.zeros(shape), True, 0.0
+    (kernel, constant), k = _split(f), math.prod(shape)
+    c = jnp.column_stack([f.coefficients] if larger is None else [f.coefficients, larger])
+    gram = Gram.square(kernel, f.points)
+    values = _times(gram, c, skip_zeros)
+    squared = jnp.sum(c * values, axis=0) + constant * c.sum(axis=0) ** 2
+    sizes = jnp.abs(c).max(axis=1)
+    noise = jnp.maximum(resolution(gram, f.points, sizes).noise, noise_of(gram.diagonal))
+    rounding = noise @ c[:, :k] ** 2
+    if factors := gram.factors():  # Summing before squaring keeps twice the digits.
+        squared = jnp.sum((factors[0].T @ c) * (factors[1].T @ c), axis=0)
+        rounding *= 4 * jnp.finfo(c.dtype).eps
+        rounding += jnp.sqrt(jax.lax.stop_gradient(rounding * squared[:k])) / 2
+
+    squared, scale = nan_unless(valid, squared[:k]), jnp.maximum(squared[:k], squared[-k:])
+    is_lost = squared <= rounding
+    change = jnp.where(is_lost, jnp.sqrt(rounding), rounding / jnp.sqrt(squared) / 2)
+    # A function whose values are all rounding is 0, as far as can be told.
+    bounds = 4 * jnp.sqrt(noise[:, None] * (noise @ c[:, :k] ** 2)[None])
+    is_zero = is_lost & jnp.all(
+        jnp.abs(values[:, :k]) <= bounds, axis=0, where=(sizes > 0)[:, None]
+    )
+    error = jnp.where(is_zero, 0, share_of(change, safe_sqrt(scale)))
+    value = nan_unless(is_tolerable(error), safe_sqrt(jnp.where(is_lost, 0, squared)))
+    return value.reshape(shape), jnp.isfinite(squared).all(), error.max()
 
 
 @compiled()

@@ -6,18 +6,24 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import ArrayLike
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points, count
+from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import Record
-from kernax._core.status import Info, report
+from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
+from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs
 from kernax.rkhs._function import Function
+from kernax.rkhs._principal import affine_form, has_few_features, linear_function, principal_axes
+
+# The second eigenvalue is about this much smaller than the mean squared distance in feature space.
+_AMPLIFIED = 8
 
 
 class Mercer(Record):
@@ -65,9 +71,12 @@ def mercer(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     k, mass = as_n_components(n_components, count(sample.x)), checks.scalar("mass", mass)
+    n = count(sample.x)
+    entries = 4 * n * min(n, 4 * k)
+    require_room(f"Finding {k:,} eigenfunctions on {n:,} rows", entries, "Lower n_components.")
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     system = _fit(kernel, sample, k, mass, tol, max_steps, checks.valid)
-    report("mercer", system)
+    report("mercer", system, BLURRED)
     return system
 
 
@@ -77,8 +86,17 @@ def _fit(
 ) -> Mercer:
     x, usable = usable_points(kernel, sample.x, sample.weights)
     measure = sample.weights / sample.weights.sum() * mass
+    valid &= jnp.all(usable | (sample.weights == 0))
+    affine = affine_form(kernel, x)
+    if affine is not None and has_few_features(affine, count(x), k):
+        pairs = principal_axes(affine.features(as_matrix(x)), measure, k, valid)
+        functions = (
+            linear_function(kernel, affine, x, measure, pairs.scaled(p)) for p in (-0.5, 0)
+        )
+        return Mercer(pairs._resolved_eigenvalues(), next(functions), next(functions), pairs.info)
+
     roots = weight_roots(measure)[:, None]
-    gram = Gram.between(kernel, x, x)
+    gram = Gram.square(kernel, x)
     times = gram.multiplier()
     pairs = solve_eigenpairs(
         lambda v: roots * gram.times(roots * v),
@@ -86,13 +104,15 @@ def _fit(
         k,
         tol=tol,
         max_steps=max_steps,
-        valid=valid & jnp.all(usable | (sample.weights == 0)),
+        valid=valid,
         faint_rows=measure < 1e-6 * measure.max(),
         faster=lambda v: roots * times(roots * v),
     )
-    return Mercer(
-        jnp.where(jnp.abs(pairs.eigenvalues) <= pairs._rounding, 0, pairs.eigenvalues),
-        Function(kernel, x, roots * pairs.scaled(-1.0)),
-        Function(kernel, x, roots * pairs.scaled(-0.5)),
-        pairs.info,
+    # After the first, a wide kernel's eigenfunctions are differences of its values.
+    info = with_error(pairs.info, (k > 1) * _AMPLIFIED * resolution(gram, x, measure).blur(measure))
+    values, *coefficients = nan_unless(
+        has_answer(info),
+        (pairs._resolved_eigenvalues(), roots * pairs.scaled(-1.0), roots * pairs.scaled(-0.5)),
     )
+    eigenfunctions, features = (Function(kernel, x, c) for c in coefficients)
+    return Mercer(values, eigenfunctions, features, info)

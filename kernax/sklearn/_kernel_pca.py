@@ -114,8 +114,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     def _solve(self, design: Design, k: int) -> decomposition.KernelPCA:
         rows = design.layout.rows
-        # Spare components, so that like numbers of them share a program.
-        k = rows if k == design.n else min(rows, bucket(k, 8))
+        # Spare components let like numbers share a program. Those of a matrix may be negative.
+        k = rows if k == design.n else min(rows, bucket(k, 8)) if design.values is None else k
         require_room(f"{k:,} components of {rows:,} rows", 4 * k * rows, "Lower n_components.")
         # Copies share their row's weight. At weight 0 they would blur the null space's residuals.
         weights = 1 / np.bincount(design.sources)[design.sources]

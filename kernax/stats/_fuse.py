@@ -1,22 +1,30 @@
 """An MMD test that fuses the evidence of several kernels."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.arithmetic import logsumexp, safe_sqrt
-from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._backend.arithmetic import expm1, log1p, safe_sqrt
+from kernax._core.arrays import ArrayLike, as_key
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix
+from kernax._core.status import report
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian, Laplacian
-from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
-from kernax.stats._mmd_test import Shuffled, shuffled_mmds
-from kernax.stats._permutations import PermutationTest, rank, rounding, shuffled_first
+from kernax.stats._inputs import TwoSamples, check_two_samples
+from kernax.stats._mmd_test import Shuffled, repeated, shuffled_mmds
+from kernax.stats._permutations import (
+    UNRESOLVED,
+    PermutationTest,
+    as_n_permutations,
+    is_varied,
+    rank,
+    rounding,
+    shuffled_first,
+)
 
 _N_LENGTHSCALES = 10
 # The lengthscales come from the distances between this many rows.
@@ -42,7 +50,8 @@ def mmd_fuse_test(
 
     `kernels` is a list of any kernels. For vectors it defaults to ten Gaussian and ten Laplacian
     ones. Their lengthscales run geometrically from half the 5% quantile to twice the 95% quantile
-    of the non-zero distances between 128 random rows of the pooled points.
+    of the non-zero distances between 128 random rows of the pooled points. The authors' code
+    spaces them evenly, takes all rows, and uses Manhattan distances for the Laplacian kernels.
 
     >>> x, kernels = np.linspace(0, 1, 20), [kx.kernels.Gaussian(0.1), kx.kernels.Gaussian(1.0)]
     >>> test = kx.stats.mmd_fuse_test(jax.random.key(0), x, x + 1, kernels=kernels)
@@ -53,16 +62,17 @@ def mmd_fuse_test(
         raise TypeError(f"kernels must be a list of one or more kernels, but is {kernels!r:.80}.")
     checks, named = Checks(), {f"kernels[{i}]": kernel for i, kernel in enumerate(kernels or ())}
     samples = check_two_samples(checks, named, x, y, weights_x, weights_y, unbiased=True)
-    n_permutations = as_size("n_permutations", n_permutations)
-    result, *found = _test(as_key(key), list(named.values()), samples, n_permutations, checks.valid)
-    report_statistic("mmd_fuse_test", *found)
+    n_permutations = as_n_permutations(n_permutations, len(named) or 2 * _N_LENGTHSCALES)
+    samples = repeated(checks, samples)
+    result = _test(as_key(key), list(named.values()), samples, n_permutations, checks.valid)
+    report("mmd_fuse_test", result, UNRESOLVED)
     return result
 
 
 @compiled("n_permutations")
 def _test(
     key: jax.Array, kernels: list[Kernel], samples: TwoSamples, n_permutations: int, valid: Any
-) -> tuple[PermutationTest, Any, Any]:
+) -> PermutationTest:
     shuffle_key, lengthscale_key = jax.random.split(key)
 
     def of_family(family: Kernel, size: int) -> Shuffled:
@@ -82,11 +92,18 @@ def _test(
     norms = jnp.sqrt(shuffled.mean_square + limits.tiny / limits.eps) * (m + n) / sharpness
     scales = sharpness / norms
     exponents = scales[:, None] * shuffled.statistics
-    values = logsumexp(exponents, axis=0) - math.log(len(scales))
-    tolerance = jnp.max(scales * shuffled.tolerance) + rounding(values, math.log(len(scales)) + 1)
+    values = _log_mean_exp(exponents)
+    tolerance = jnp.max(scales * shuffled.tolerance) + rounding(exponents, 0)
     valid &= shuffled.valid.all() & jnp.isfinite(norms).all()
-    result = rank(values / sharpness, tolerance / sharpness, valid)
-    return result, jnp.isfinite(result.p_value), shuffled.blurred.all()
+    varied = is_varied(*samples.pooled()[:2])
+    # A kernel that is mostly rounding adds next to nothing to those that are not.
+    return rank(values / sharpness, tolerance / sharpness, valid, shuffled.error.min(), varied)
+
+
+def _log_mean_exp(exponents: jax.Array) -> jax.Array:
+    """Over the first axis. It keeps the digits of the tiny exponents that wide kernels give."""
+    top = jax.lax.stop_gradient(exponents.max(axis=0))
+    return top + log1p(expm1(exponents - top[None]).mean(axis=0))
 
 
 def _stacked(kernels: list[Kernel]) -> list[tuple[Kernel, int]]:

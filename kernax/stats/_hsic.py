@@ -5,19 +5,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.arrays import ArrayLike, as_key
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.points import Points, point_size
-from kernax._core.status import nan_unless
+from kernax._core.status import nan_unless, report
 from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.resolution import is_tolerable
 from kernax.kernels._gram.tiling import sum_over_pairs
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian
+from kernax.stats._copies import as_copies
 from kernax.stats._inputs import PairedSample, check_paired_sample, report_statistic, require_total
-from kernax.stats._pairs import centered, pairs_of
+from kernax.stats._pairs import Pairs, centered, pairs_of
 from kernax.stats._permutations import (
+    UNRESOLVED,
     PermutationTest,
+    as_n_permutations,
+    is_varied,
     over_permutations,
     permutations,
     rank,
@@ -53,7 +58,7 @@ def hsic(
     if unbiased:
         require_total(checks, "the sample", sample.weights, 3, "The unbiased HSIC")
     value, *found = _hsic(kernel_x, kernel_y, sample, unbiased, checks.valid)
-    report_statistic("hsic", *found)
+    report_statistic("hsic", value, *found)
     return value
 
 
@@ -69,8 +74,8 @@ def hsic_test(
 ) -> PermutationTest:
     """Test whether x and y are independent, by ranking their `hsic` among shuffles of y.
 
-    If the rows are independent, and y is independent of x and the weights, P(p_value ≤ α) ≤ α at
-    any sample size. A weight stays with its x. The time is O(n² n_permutations), and the memory
+    Weights are whole counts, and the test is that of the repeated rows. If those are independent,
+    and y is independent of x, P(p_value ≤ α) ≤ α. The time is O(n² n_permutations), and the memory
     O(n) plus a cache of at most 256 MB. Where the Gram matrix of y exceeds that, `kernel_y` is
     computed anew for each permutation, so make it the cheaper kernel. See Gretton, Fukumizu, Teo,
     Song, Schölkopf and Smola, A Kernel Statistical Test of Independence (2007).
@@ -82,9 +87,11 @@ def hsic_test(
     """
     checks = Checks()
     sample = check_paired_sample(checks, kernel_x, kernel_y, x, y, weights)
-    n_permutations = as_size("n_permutations", n_permutations)
-    result, *found = _test(as_key(key), kernel_x, kernel_y, sample, n_permutations, checks.valid)
-    report_statistic("hsic_test", *found)
+    n_permutations = as_n_permutations(n_permutations)
+    (x, y), weights = as_copies(checks, "weights", sample[:2], sample.weights)
+    sample = PairedSample(x, y, weights)
+    result = _test(as_key(key), kernel_x, kernel_y, sample, n_permutations, checks.valid)
+    report("hsic_test", result, UNRESOLVED)
     return result
 
 
@@ -106,7 +113,16 @@ def _hsic(
     value += jnp.sum(shares * (weights - unbiased) / total * of_x.diagonal * of_y.diagonal)
     value = value / (1 - 3 / total) if unbiased else jnp.maximum(value, 0)
     value = nan_unless(valid & of_x.valid & of_y.valid, value)
-    return value, jnp.isfinite(value), of_x.blurred | of_y.blurred
+    error = _error(of_x, of_y, shares)
+    return nan_unless(is_tolerable(error), value), jnp.isfinite(value), error
+
+
+def _error(of_x: Pairs, of_y: Pairs, shares: jax.Array) -> jax.Array:
+    """From each kernel's rounding, and from the underflow of their products."""
+    views, limits = (of_x.resolution, of_y.resolution), jnp.finfo(shares.dtype)
+    size = (shares @ views[0].distances) * (shares @ views[1].distances)
+    lost = views[0].noise.any() & views[1].noise.any() & (size < limits.tiny / limits.eps)
+    return views[0].blur(shares) + views[1].blur(shares) + lost
 
 
 @compiled("n_permutations")
@@ -117,9 +133,8 @@ def _test(
     sample: PairedSample,
     n_permutations: int,
     valid: Any,
-) -> tuple[PermutationTest, Any, Any]:
+) -> PermutationTest:
     x, y, weights = sample
-    # A shuffle changes the weighted means of L, but they drop out against a centred K.
     of_x, size_x = centered(pairs_of(kernel_x, x, weights), weights, unbiased=False)
     of_y, size_y = centered(pairs_of(kernel_y, y, weights), weights, unbiased=False)
     shares = weights / weights.sum()
@@ -148,5 +163,5 @@ def _test(
     spread_x, spread_y = (shares @ jnp.abs(gram.diagonal) for gram in (of_x, of_y))
     size = size_x.mean_absolute * spread_y + size_y.mean_absolute * spread_x
     tolerance = rounding(values, size * jnp.sum(shares**2))
-    result = rank(values, tolerance, valid & of_x.valid & of_y.valid)
-    return result, jnp.isfinite(result.p_value), of_x.blurred | of_y.blurred
+    valid, varied = valid & of_x.valid & of_y.valid, is_varied(x, weights) & is_varied(y, weights)
+    return rank(values, tolerance, valid, _error(of_x, of_y, shares), varied)

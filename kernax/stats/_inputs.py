@@ -12,7 +12,7 @@ from kernax._core.points import Points, as_points, count, require_alike
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
 from kernax._core.weights import as_weights, clean_rows
-from kernax.kernels._gram.resolution import warn_if_blurred
+from kernax.kernels._gram.resolution import report_rounding
 from kernax.kernels._inputs import check_domain, check_kernel
 from kernax.kernels._kernel import Kernel
 
@@ -54,10 +54,10 @@ def require_total(checks: Checks, name: str, weights: Any, bound: int, purpose: 
     checks.require(exceeds(weights.sum(), bound), describe)
 
 
-def report_statistic(name: str, finite: Any, blurred: Any) -> None:
+def report_statistic(name: str, result: Any, finite: Any, error: Any) -> None:
     """Tell the caller of the function `name` what its core found of a concrete kernel."""
     require_finite_result(name, finite)
-    warn_if_blurred(name, blurred)
+    report_rounding(name, error, result)
 
 
 def check_rows(

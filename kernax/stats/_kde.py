@@ -9,6 +9,7 @@ import numpy as np
 from kernax._backend.arithmetic import log
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size, is_traced, namespace, on_host
 from kernax._core.batching import batch_any
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.points import (
@@ -22,12 +23,14 @@ from kernax._core.points import (
     rows_at,
 )
 from kernax._core.record import Record, data
-from kernax._core.sampling import draw, normal
+from kernax._core.sampling import FANOUT, draw, normal
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax._core.weights import as_weights
 from kernax.kernels._gram.operator import Gram
+from kernax.kernels._per_feature import require_matching
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
+from kernax.stats._copies import no_derivative
 from kernax.stats._exponentials import relative_gaussians
 from kernax.stats._inputs import check_rows, require_total
 
@@ -60,7 +63,10 @@ class KernelDensity(Record):
     def sample(self, key: jax.Array, n_samples: int = 1) -> Points:
         """A set of `n_samples` independent draws from p, each shaped like a fitted point."""
         require_single(self.info)
-        return _sample(as_key(key), self, as_size("n_samples", n_samples))
+        n, width = as_size("n_samples", n_samples), min(FANOUT, count(self.points))
+        entries = n * (3 * len(self.bandwidth) + 2 * width)
+        require_room(f"Drawing {n:,} samples", entries, "Lower n_samples, and use several keys.")
+        return _sample(as_key(key), self, n)
 
 
 def kde(
@@ -93,8 +99,14 @@ def kde(
     checks, x = Checks(), as_points("x", x)
     x, weights = check_rows(checks, [], "x", x, as_weights(checks, weights, count(x)))
     limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
+    d = sum(int(np.prod(leaf.shape[1:])) for leaf in jax.tree.leaves(x))
+    require_room(f"A bandwidth for {d:,} features", 4 * d * d, "Project x onto fewer.")
     if not isinstance(bandwidth, str):
-        d = sum(int(np.prod(leaf.shape[1:])) for leaf in jax.tree.leaves(x))
+        if (
+            isinstance(bandwidth, dict)
+            or np.ndim(bandwidth := as_real("bandwidth", bandwidth)) == 1
+        ):
+            bandwidth = _by_feature(bandwidth, x)
         return _with_bandwidth(x, weights, _as_bandwidth(checks, bandwidth, d), checks.valid)
 
     require_choice("bandwidth", bandwidth, _RULES)
@@ -108,8 +120,16 @@ def kde(
             else f"The bandwidth {bandwidth!r} needs x to vary in every direction, but its "
             "covariance is singular. Drop constant or collinear features, or pass a number."
         )
-    report("kde", model)
+    report("kde", model, limit="Raise max_steps or tol.")
     return model
+
+
+def _by_feature(bandwidth: Any, x: Points) -> Any:
+    """`(d,)` deviations, where those of named features are matched by name."""
+    bandwidth = Gaussian(bandwidth).lengthscale
+    require_matching("bandwidth", bandwidth, x)
+    parts = [on_host(part).ravel() for part in jax.tree.leaves(bandwidth)]
+    return namespace(*parts).concatenate(parts)
 
 
 def _as_bandwidth(checks: Checks, bandwidth: ArrayLike, d: int) -> Any:
@@ -188,6 +208,7 @@ def _sample(key: jax.Array, model: KernelDensity, n_samples: int) -> Points:
     row_key, noise_key = jax.random.split(key)
     centers = rows_at(model.points, draw(row_key, model.weights, n_samples))
     noise = normal(noise_key, (n_samples, len(model.bandwidth))) @ model.bandwidth.T
+    noise += no_derivative(model.weights)  # They choose the rows.
     leaves, structure = jax.tree.flatten(centers)
     parts = jnp.split(noise, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
     moved = [leaf + part.reshape(leaf.shape) for leaf, part in zip(leaves, parts, strict=True)]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike, as_key
+from kernax._core.arrays import ArrayLike, as_key, is_traced
 from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
@@ -16,13 +16,13 @@ from kernax._core.status import nan_unless
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._gram.resolution import is_blurred
+from kernax.kernels._gram.points import lowered, usable_points
+from kernax.kernels._gram.resolution import ACCURATE, is_tolerable, resolution
 from kernax.kernels._gram.tiling import sum_over_pairs
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
-from kernax.stats._pairs import pairs_of
+from kernax.stats._pairs import Pairs, pairs_of
 from kernax.stats._permutations import shuffled_first
 
 
@@ -50,7 +50,7 @@ def mmd(
         checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=unbiased
     )
     value, *found = _mmd(kernel, samples, unbiased, checks.valid)
-    report_statistic("mmd", *found)
+    report_statistic("mmd", value, *found)
     return value
 
 
@@ -79,7 +79,7 @@ def linear_time_mmd(
         checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=True
     )
     value, *found = _linear_time_mmd(as_key(key), kernel, samples, checks.valid)
-    report_statistic("linear_time_mmd", *found)
+    report_statistic("linear_time_mmd", value, *found)
     return value
 
 
@@ -94,7 +94,8 @@ def mmd_witness(
     """f = E k(·, x) - E k(·, y), which is positive where x is the denser sample.
 
     No function of its norm has a larger difference between its means over x and y. That difference
-    is ‖f‖², the biased `mmd`. For `Linear` its points are centred, which leaves f as it is. See
+    is ‖f‖², the biased `mmd`. For `Linear` its points are centred, and a kernel that is very wide
+    for them loses its constant part, outside `jit` and `vmap`. Both leave f as it is. See
     Gretton, Borgwardt, Rasch, Schölkopf and Smola, A Kernel Two-Sample Test, JMLR 13 (2012).
 
     >>> kx.stats.mmd_witness(kx.kernels.Linear(), [2.0, 4.0], [1.0])([1.0, -1.0])
@@ -104,9 +105,13 @@ def mmd_witness(
     samples = check_two_samples(
         checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=False
     )
-    points, coefficients, *found = _witness(kernel, samples, checks.valid)
-    report_statistic("mmd_witness", *found)
-    return Function(kernel, points, coefficients)
+    witness, finite, error = _witness(kernel, samples, checks.valid, lower=False)
+    if not is_traced(error) and error > ACCURATE:
+        witness, finite, error = _witness(kernel, samples, checks.valid, lower=True)
+        kernel = witness.kernel
+    witness = witness.replace(kernel=kernel)
+    report_statistic("mmd_witness", witness, finite, error)
+    return witness
 
 
 @compiled("unbiased")
@@ -127,8 +132,7 @@ def _mmd(
 
     value = gram.distinct.unguarded(lambda g: sum_over_pairs(term, (g,), (shares, in_x, within)))
     value += jnp.sum(shares * (weights - unbiased) / (totals - unbiased) * gram.diagonal)
-    value = nan_unless(valid & gram.valid, value if unbiased else jnp.maximum(value, 0))
-    return value, jnp.isfinite(value), gram.blurred
+    return _outcome(value if unbiased else jnp.maximum(value, 0), gram, shares, valid)
 
 
 @compiled()
@@ -163,12 +167,21 @@ def _linear_time_mmd(
     repeats = shares * (weights - 1) / (totals - 1)
     own = jnp.where(member, repeats[None, :], 0)
     value = own.sum(axis=0) @ gram.diagonal + (1 - own.sum(axis=1)) @ means[:2] - means[2:].sum()
-    value = nan_unless(valid & gram.valid, value)
-    return value, jnp.isfinite(value), gram.blurred
+    return _outcome(value, gram, shares, valid)
 
 
-@compiled()
-def _witness(kernel: Kernel, samples: TwoSamples, valid: Any) -> tuple[Points, Any, Any, Any]:
+def _outcome(
+    value: jax.Array, gram: Pairs, shares: jax.Array, valid: Any
+) -> tuple[jax.Array, Any, Any]:
+    """The statistic, whether the input left it finite, and its relative error."""
+    value, error = nan_unless(valid & gram.valid, value), gram.resolution.blur(shares)
+    return nan_unless(is_tolerable(error), value), jnp.isfinite(value), error
+
+
+@compiled("lower")
+def _witness(
+    kernel: Kernel, samples: TwoSamples, valid: Any, lower: bool
+) -> tuple[Function, Any, Any]:
     points, weights, in_x = samples.pooled()
     points, usable = usable_points(kernel, points, weights)
     valid &= jnp.all(usable | (weights == 0))
@@ -180,7 +193,9 @@ def _witness(kernel: Kernel, samples: TwoSamples, valid: Any) -> tuple[Points, A
 
         points = jax.tree.map(centered, points)
     totals = jnp.where(in_x, samples.weights_x.sum(), -samples.weights_y.sum())
-    return points, nan_unless(valid, weights / totals), valid, is_blurred(kernel, points, weights)
+    kernel, shares = lowered(kernel, points, weights) if lower else kernel, weights / totals
+    error = resolution(Gram.square(kernel, points), points, weights).blur(jnp.abs(shares))
+    return Function(kernel, points, nan_unless(valid & is_tolerable(error), shares)), valid, error
 
 
 def _is_linear(kernel: Kernel) -> bool:
@@ -188,7 +203,7 @@ def _is_linear(kernel: Kernel) -> bool:
 
 
 def _common_part(gram: Gram, samples: TwoSamples) -> jax.Array:
-    """What a few values across the samples share. For a wide kernel it is nearly all of each."""
+    """What a few values across the samples share. It may be nearly all of each."""
 
     def some_rows(weights: jax.Array) -> jax.Array:
         places = np.linspace(0, len(weights) - 1, 8).astype(np.int32)

@@ -6,17 +6,23 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import matmul
-from kernax._core.arrays import ArrayLike, as_key, as_size
+from kernax._core.arrays import ArrayLike, as_key
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points
+from kernax._core.status import report
 from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import constant_part, recentered
 from kernax.kernels._gram.tiling import sum_over_pairs
 from kernax.kernels._kernel import Kernel
-from kernax.stats._inputs import TwoSamples, check_two_samples, exceeds, report_statistic
+from kernax.stats._copies import as_copies
+from kernax.stats._inputs import TwoSamples, check_two_samples
 from kernax.stats._pairs import centered, pairs_of
 from kernax.stats._permutations import (
+    UNRESOLVED,
     PermutationTest,
+    as_n_permutations,
+    is_varied,
     over_permutations,
     rank,
     relabelings,
@@ -36,7 +42,7 @@ def mmd_test(
 ) -> PermutationTest:
     """Test whether x and y have one distribution, by ranking their unbiased `mmd` among shuffles.
 
-    A row changes sides together with its weight. If all rows, with their weights, are independent
+    Weights are whole counts, and the test is that of the repeated rows. If those are independent
     draws from one distribution, P(p_value ≤ α) ≤ α at any sample size. The kernel may be chosen
     from the pooled points, but not from which sample each is in. All permutations come from blocked
     matrix products, in O((m + n)² n_permutations) time and O(m + n) memory. See Gretton, Borgwardt,
@@ -51,19 +57,26 @@ def mmd_test(
     samples = check_two_samples(
         checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=True
     )
-    n_permutations = as_size("n_permutations", n_permutations)
-    result, *found = _test(as_key(key), kernel, samples, n_permutations, checks.valid)
-    report_statistic("mmd_test", *found)
+    n_permutations, samples = as_n_permutations(n_permutations), repeated(checks, samples)
+    result = _test(as_key(key), kernel, samples, n_permutations, checks.valid)
+    report("mmd_test", result, UNRESOLVED)
     return result
+
+
+def repeated(checks: Checks, samples: TwoSamples) -> TwoSamples:
+    """The same samples, with weights of 0 and 1."""
+    x, weights_x = as_copies(checks, "weights_x", samples.x, samples.weights_x)
+    y, weights_y = as_copies(checks, "weights_y", samples.y, samples.weights_y)
+    return TwoSamples(x, y, weights_x, weights_y)
 
 
 @compiled("n_permutations")
 def _test(
     key: jax.Array, kernel: Kernel, samples: TwoSamples, n_permutations: int, valid: Any
-) -> tuple[PermutationTest, Any, Any]:
+) -> PermutationTest:
     shuffled = shuffled_mmds(key, kernel, samples, n_permutations)
-    result = rank(shuffled.statistics, shuffled.tolerance, valid & shuffled.valid)
-    return result, jnp.isfinite(result.p_value), shuffled.blurred
+    valid, varied = valid & shuffled.valid, is_varied(*samples.pooled()[:2])
+    return rank(shuffled.statistics, shuffled.tolerance, valid, shuffled.error, varied)
 
 
 class Shuffled(NamedTuple):
@@ -71,7 +84,7 @@ class Shuffled(NamedTuple):
     tolerance: jax.Array  # within which two of them are tied
     mean_square: jax.Array  # of the kernel over the pooled pairs, which no shuffle changes
     valid: jax.Array
-    blurred: jax.Array
+    error: jax.Array  # relative, from the rounding of the kernel's values
 
 
 def shuffled_mmds(
@@ -80,23 +93,19 @@ def shuffled_mmds(
     """The unbiased MMD of the samples and of their shuffles, which depend on the key alone."""
     points, weights, in_x = samples.pooled()
     gram, size = centered(pairs_of(kernel, points, weights), weights, unbiased=True)
-    repeats = weights * (weights - 1) * gram.diagonal
+    m, n = samples.weights_x.sum(), samples.weights_y.sum()
+    # After centring, the sums within x, within y and across are one number up to its sign.
+    factor = 1 + (n / (m + n)) ** 2 / (m - 1) + (m / (m + n)) ** 2 / (n - 1)
 
     def term(tile: Gram, left: jax.Array, right: jax.Array) -> jax.Array:
         return jnp.sum(left * matmul(tile.block(), right), axis=0)
 
     def statistics(numbers: jax.Array) -> jax.Array:
-        labels = relabelings(key, numbers, in_x, weights > 0)
-        m, n = (jnp.where(side, weights[:, None], 0).sum(axis=0) for side in (labels, ~labels))
-        signs = jnp.where(labels, 1 / m[None, :], -1 / n[None, :])
-        form = sum_over_pairs(term, (gram.distinct,), signs * weights[:, None])
-        form += repeats @ signs**2
-        # After centring, the sums within x, within y and across are one number up to its sign.
-        factor = 1 + (n / (m + n)) ** 2 / (m - 1) + (m / (m + n)) ** 2 / (n - 1)
-        # Fractional weights can leave a side too light for a statistic: count that as extreme.
-        return jnp.where(exceeds(jnp.minimum(m, n), 1), factor * form, jnp.inf)
+        signs = jnp.where(relabelings(key, numbers, in_x, weights > 0), 1 / m, -1 / n)
+        return factor * sum_over_pairs(term, (gram.distinct,), signs * weights[:, None])
 
     values = over_permutations(statistics, n_permutations, len(weights))
-    spread = sum(jnp.sum((w / w.sum()) ** 2) for w in (samples.weights_x, samples.weights_y))
-    tolerance = rounding(values, spread * size.mean_absolute)
-    return Shuffled(values, tolerance, size.mean_square, gram.valid, gram.blurred)
+    tolerance = rounding(values, (1 / m + 1 / n) * size.mean_absolute)
+    level = constant_part(recentered(kernel, points, weights), points, weights)
+    mean_square = size.mean_square + level * (2 * size.mean + level * (1 - 1 / (m + n)))
+    return Shuffled(values, tolerance, mean_square, gram.valid, gram.resolution.blur(weights))

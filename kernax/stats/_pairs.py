@@ -12,8 +12,8 @@ import numpy as np
 
 from kernax._core.points import Points
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import recentered, usable_points
-from kernax.kernels._gram.resolution import reach, resolution
+from kernax.kernels._gram.points import for_differences, usable_points
+from kernax.kernels._gram.resolution import Resolution, resolution
 from kernax.kernels._gram.tiling import square_side
 from kernax.kernels._kernel import Kernel
 
@@ -25,14 +25,7 @@ class Pairs(NamedTuple):
     shift: jax.Array
     valid: jax.Array
     """Whether the kernel is finite on all rows of positive weight."""
-    reach: jax.Array
-    """The largest squared distance in feature space of those rows from one, or from their mean."""
-    resolution: jax.Array
-
-    @property
-    def blurred(self) -> jax.Array:
-        """Whether the rows differ, but by little more than the rounding of the kernel's values."""
-        return self.reach < self.resolution
+    resolution: Resolution
 
     @property
     def diagonal(self) -> jax.Array:
@@ -53,17 +46,19 @@ def _shifted_off_diagonal(values: jax.Array, rows: Any, cols: Any) -> jax.Array:
 class Size(NamedTuple):
     """How large a kernel's values are, before they are centred."""
 
+    mean: jax.Array
+    """Over the pairs that the centring counts, so among the copies of a row too."""
     mean_absolute: jax.Array
     """Off the diagonal."""
     mean_square: jax.Array
-    """Over the pairs that the centring counts, so among the copies of a row too."""
+    """Over the same pairs as `mean`."""
 
 
 def pairs_of(kernel: Kernel, x: Points, weights: jax.Array) -> Pairs:
     x, usable = usable_points(kernel, x, weights)
-    gram, valid = Gram.square(recentered(kernel, x, weights), x), jnp.all(usable | (weights == 0))
-    least = resolution(x, gram.diagonal, weights)
-    return Pairs(gram, jnp.zeros_like(weights), valid, reach(gram, weights), least)
+    gram = Gram.square(for_differences(kernel, x, weights), x)
+    valid = jnp.all(usable | (weights == 0))
+    return Pairs(gram, jnp.zeros_like(weights), valid, resolution(gram, x, weights))
 
 
 def centered(pairs: Pairs, weights: jax.Array, *, unbiased: bool) -> tuple[Pairs, Size]:
@@ -86,8 +81,6 @@ def centered(pairs: Pairs, weights: jax.Array, *, unbiased: bool) -> tuple[Pairs
     means, squares = means + own, squares + jnp.abs(own * pairs.diagonal)
     shift = (means - jnp.sum(shares * means) / (2 * (1 - unit))) / (1 - 2 * unit)
     size = Size(
-        *(jnp.sum(shares * jnp.where(shares > 0, part, 0)) for part in (absolutes, squares))
+        *(jnp.sum(shares * jnp.where(shares > 0, part, 0)) for part in (means, absolutes, squares))
     )
-    pairs = pairs._replace(shift=pairs.shift + shift)
-    # The diagonal now gives the reach, which spares compiling the column that gave it before.
-    return pairs._replace(reach=jnp.abs(pairs.diagonal).max(where=weights > 0, initial=0)), size
+    return pairs._replace(shift=pairs.shift + shift), size

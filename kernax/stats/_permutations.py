@@ -11,24 +11,53 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.blocks import map_blocks
+from kernax._core.arrays import as_size
+from kernax._core.blocks import map_blocks, require_room
+from kernax._core.points import Points
 from kernax._core.record import Record
-from kernax._core.status import nan_unless
+from kernax._core.status import TOLERABLE_ERROR, Info, Status, has_answer, make_info, nan_unless
+from kernax.kernels._gram.resolution import BLURRED, differs_from, with_error
 
 # Rearrangements are held this many entries at a time, but enough of them to repay a kernel's tile.
 _ENTRIES, _FEWEST = 2**23, 128
 # Statistics that differ by less than this many roundings are tied.
 _ROUNDINGS = 32
+# Statistics that all lie within this many tolerances are tied by rounding, and not by symmetry,
+_TOLERANCES = 100
+# unless there are so few that they may agree by chance.
+_FEW = 20
+
+UNRESOLVED = (
+    f"{BLURRED} If instead the kernel is so narrow that all its values are 0, use a wider one, "
+    "such as that of kx.kernels.median_lengthscale."
+)
 
 
 class PermutationTest(Record):
-    """The outcome of a permutation test. All of it is NaN if traced input was invalid."""
+    """The outcome of a permutation test. Its numbers are NaN if a traced one failed."""
 
     statistic: jax.Array
     p_value: jax.Array
     """(1 + b) / (1 + n_permutations), where b permutations reach the statistic or tie with it."""
     null_distribution: jax.Array
     """`(n_permutations,)`, the statistic of each permutation."""
+    info: Info
+    """`info.residual` is about the relative error that rounding leaves in the statistics."""
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        failed = np.isnan(np.asarray(fields["p_value"]))
+        status = np.where(failed, Status.INVALID_INPUT, Status.CONVERGED).astype(np.int32)
+        residual = np.where(failed, np.nan, 0).astype(np.float32)
+        return fields | {"info": Info(status, np.zeros_like(status), residual)}
+
+
+def as_n_permutations(n_permutations: int, n_kernels: int = 1) -> int:
+    count = as_size("n_permutations", n_permutations)
+    require_room(f"{count:,} permutations", (8 + 3 * n_kernels) * count, "Lower n_permutations.")
+    if count >= 2**31 - 1:
+        raise ValueError(f"n_permutations must be below 2³¹ - 1, but is {count:,}.")
+    return count
 
 
 def over_permutations(
@@ -80,17 +109,35 @@ def permutations(key: jax.Array, numbers: jax.Array, live: jax.Array) -> jax.Arr
 
 def rounding(statistics: jax.Array, size: Any) -> jax.Array:
     """How far apart equal statistics may be computed, if they are differences of this `size`."""
-    largest = jnp.max(jnp.abs(statistics), where=jnp.isfinite(statistics), initial=0)
+    largest = jnp.abs(statistics).max()
     return _ROUNDINGS * jnp.finfo(statistics.dtype).eps * (size + largest)
 
 
-def rank(statistics: jax.Array, tolerance: jax.Array, valid: Any) -> PermutationTest:
-    """The test whose observed statistic comes first. Ties count against it."""
+def is_varied(x: Points, weights: jax.Array) -> jax.Array:
+    """Whether three rows differ. With fewer, all permutations may well tie exactly."""
+    others = (weights > 0) & differs_from(x, weights.argmax()[None])
+    return jnp.any(others & differs_from(x, others.argmax()[None]))
+
+
+def rank(
+    statistics: jax.Array, tolerance: jax.Array, valid: Any, error: jax.Array, varied: jax.Array
+) -> PermutationTest:
+    """The test whose observed statistic comes first. Ties count against it.
+
+    `error` is the statistics' relative error, and `varied` says that they should not all be tied.
+    """
     reached, n = jnp.sum(statistics >= statistics[0] - tolerance), len(statistics)
     # From a table, since a device's division may round 50 / 1000 to more than 0.05.
     p_value = jnp.take((np.arange(n + 1) / n).astype(statistics.dtype), reached)
-    valid &= jnp.isfinite(statistics[0] + tolerance) & ~jnp.isnan(statistics).any()
-    return nan_unless(valid, PermutationTest(statistics[0], p_value, statistics[1:]))
+    gaps = jnp.abs(statistics[1:] - statistics[0])
+    tied = jnp.mean(gaps <= tolerance, dtype=error.dtype)
+    crowded = varied & (n >= _FEW) & (gaps.max() <= _TOLERANCES * tolerance)
+    error = jnp.maximum(error, jnp.where(crowded & (tied > TOLERABLE_ERROR), tied, 0))
+    valid &= jnp.isfinite(statistics + tolerance).all()
+    info = with_error(make_info(valid=valid, converged=True, steps=0, residual=error), error)
+    return PermutationTest(
+        *nan_unless(has_answer(info), (statistics[0], p_value, statistics[1:])), info
+    )
 
 
 def _live_first(live: jax.Array) -> jax.Array:
@@ -99,4 +146,10 @@ def _live_first(live: jax.Array) -> jax.Array:
 
 
 def _bits(key: jax.Array, number: Any, shape: tuple[int, ...]) -> jax.Array:
-    return jax.random.bits(jax.random.fold_in(key, number), shape, np.uint32)
+    """Each entry depends on its place alone. `jax.random.bits` promises that only under a flag."""
+    if str(jax.random.key_impl(key)) != "threefry2x32":
+        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), np.uint32), impl="threefry2x32")
+    places = jnp.arange(np.prod(shape), dtype=np.uint32)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, number), places)
+    words = jax.random.key_data(keys)
+    return (words[:, 0] ^ words[:, 1]).reshape(shape)

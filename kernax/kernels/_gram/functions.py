@@ -94,6 +94,8 @@ def gram_matvec(
             f"v must have shape ({count(y)},) or ({count(y)}, k), with a row for each point in y, "
             f"but has shape {v.shape}."
         )
+    m, k = count(x), v.size // max(1, len(v))
+    require_room(f"A {m:,} × {k:,} product", m * k, "Pass fewer columns of v at a time.")
     checks.finite("v", v)
     sound = checks.valid & y_finite.all() & x_finite
     product, finite = _matvec(kernel, x, y, v, sound, _as_precision(precision), mesh)
@@ -177,6 +179,9 @@ def _matvec(
 def _center(matrix: jax.Array, weights: jax.Array, valid: Any) -> jax.Array:
     shares, finite = weights / weights.sum(), jnp.isfinite(matrix)
     centered = jnp.where(finite, matrix, 0)
+    # Differences of like entries are exact, so the means are taken of what is left.
+    centered -= centered[weights.argmax()][None, :]
+    centered -= centered[:, weights.argmax()][:, None]
     centered -= (shares @ centered)[None, :]
     centered -= (centered @ shares)[:, None]
     return nan_unless(valid, jnp.where(finite, centered, jnp.nan))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.mesh import map_shards
-from kernax._core.points import Points
+from kernax._core.points import Points, rows_at
 from kernax._core.weights import replace_rows
 from kernax.kernels._kernel import Kernel
 
@@ -31,4 +31,24 @@ def usable_points(
 
 def recentered(kernel: Kernel, x: Points, weights: jax.Array) -> Kernel:
     """A kernel that differs only by f(a) + f(b), and that rounds less on these points."""
-    return kernel._recenter(x, weights)
+    return kernel._map_terms(lambda term, *sample: term._recenter(*sample), x, weights)
+
+
+def lowered(kernel: Kernel, x: Points, weights: jax.Array) -> Kernel:
+    """A kernel that differs only by a constant, and so keeps its digits if it is wide.
+
+    It is positive semidefinite only for coefficients that sum to 0.
+    """
+    return kernel._map_terms(lambda term, *sample: term._lower(*sample), x, weights)
+
+
+def constant_part(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
+    """What `lowered` subtracts."""
+    # Two copies: one would become a slice, for which all shards of x are gathered.
+    point = rows_at(x, jax.lax.optimization_barrier(jnp.full(2, weights.argmax())))
+    return kernel._diagonal(point)[0] - lowered(kernel, x, weights)._diagonal(point)[0]
+
+
+def for_differences(kernel: Kernel, x: Points, weights: jax.Array) -> Kernel:
+    """`recentered` and `lowered`, for a method that uses only differences in feature space."""
+    return lowered(recentered(kernel, x, weights), x, weights)

@@ -12,7 +12,7 @@ from kernax._backend.sizes import sizes, tile_area, tile_shape
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.batching import batch_max
 from kernax._core.blocks import even_size, n_blocks, slice_rows, split_blocks
-from kernax._core.mesh import sum_over_shards
+from kernax._core.mesh import gather_rows, sum_over_shards
 from kernax._core.points import rows_at, where_rows
 from kernax._core.select import marked_first
 from kernax._core.summation import mixed_order
@@ -125,5 +125,7 @@ def _over_shards(
     def on_share(rows: PyTree, cols: PyTree, v: jax.Array, rest: "Gram") -> jax.Array:
         return product(rest.on(rows[0], cols), v, rows[1])
 
-    rest = gram.on(None, None)
-    return sum_over_shards(gram.mesh, on_share, (gram.rows, marks), gram.cols, v, rest)
+    cols, rest = gram.cols, gram.on(None, None)
+    if marks is None and len(v) > _SHORT_SUM:  # Else a device's share may be all of one class.
+        cols, v = gather_rows(gram.mesh, (cols, v), mixed_order(len(v)))
+    return sum_over_shards(gram.mesh, on_share, (gram.rows, marks), cols, v, rest)

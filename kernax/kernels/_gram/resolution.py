@@ -1,49 +1,98 @@
-"""Whether a kernel tells points apart by more than the rounding of its values.
+"""How well a kernel tells points apart, beside the rounding of its values.
 
-If it does not, whatever subtracts those values from each other is left with noise.
+Whatever subtracts those values from each other is left with their rounding.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import is_traced
-from kernax._core.points import Points
-from kernax._core.warn import PrecisionWarning, warn
+from kernax._core.points import Points, rows_at
+from kernax._core.status import TOLERABLE_ERROR, Info, Status, make_info, require_accuracy
+from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._kernel import Kernel
 
-# Squared distances in feature space below this many roundings of k(x, x) have two digits at most.
-_ROUNDINGS = 256
+ACCURATE = 1e-3
+"""An answer whose likely error from rounding is beyond this is not called converged."""
+
+BLURRED = (
+    "The kernel's values on these points differ by little more than their rounding. Use a "
+    "narrower kernel, standardise the points, even out any weights, or enable jax_enable_x64."
+)
 
 
-def resolution(x: Points, diagonal: jax.Array, weights: jax.Array) -> jax.Array:
-    """The least squared distance in feature space that can be trusted, or 0 if no rows differ."""
+class Resolution(NamedTuple):
+    """`(n,)` numbers, with no derivative, that compare each row with the heaviest."""
+
+    distances: jax.Array
+    """Squared, in feature space."""
+    noise: jax.Array
+    """About the error of the row's kernel values. It is 0 if no rows differ."""
+
+    def blur(self, weights: jax.Array) -> jax.Array:
+        """The relative error of a variance in feature space."""
+        return share_of(weights @ self.noise, weights @ self.distances)
+
+
+def resolution(gram: Gram, x: Points, weights: jax.Array, column: Any = None) -> Resolution:
+    """For the square `gram` of x. `column` is that of the heaviest row, if it is at hand."""
     live, one = weights > 0, weights.argmax()[None]
-    differ = [
-        (a != a[one]).reshape(len(a), -1).any(where=live[:, None]) for a in jax.tree.leaves(x)
-    ]
-    least = _ROUNDINGS * jnp.finfo(diagonal.dtype).eps * diagonal[one][0]
-    return jnp.where(jnp.stack(differ).any(), least, 0)
+    if column is None:
+        column = gram.take(cols=one).matrix()[:, 0]
+    diagonal, column = jax.lax.stop_gradient((gram.diagonal, column))
+    own = diagonal.max(where=jnp.arange(len(live)) == one, initial=-jnp.inf)
+    noise = noise_of(jnp.maximum(jnp.abs(diagonal), jnp.abs(column)))
+    differ = jnp.any(differs_from(x, one), where=live)
+    distances = jnp.abs((diagonal - column) + (own - column))
+    return Resolution(jnp.where(live, distances, 0), jnp.where(live & differ, noise, 0))
 
 
-def reach(gram: Gram, weights: jax.Array) -> jax.Array:
-    """The largest squared distance in feature space from the heaviest point."""
-    one, diagonal = weights.argmax()[None], gram.diagonal
-    column = gram.take(cols=one).matrix()[:, 0]
-    return jnp.abs(diagonal + diagonal[one] - 2 * column).max(where=weights > 0, initial=0)
+def noise_of(values: jax.Array) -> jax.Array:
+    """About the error of a difference of kernel values of this size, which may also underflow."""
+    limits = jnp.finfo(values.dtype)
+    return limits.eps * jnp.abs(values) + limits.tiny / limits.eps
 
 
-def is_blurred(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
-    gram = Gram.square(kernel, x)
-    return reach(gram, weights) < resolution(x, gram.diagonal, weights)
+def differs_from(x: Points, others: jax.Array) -> jax.Array:
+    """Which rows differ from those at the `(n,)` or `(1,)` indices."""
+    if len(others) == 1:  # One row would become a slice, for which all shards are gathered.
+        pair = rows_at(x, jax.lax.optimization_barrier(jnp.tile(others, 2)))
+        theirs = jax.tree.map(lambda leaf: leaf[:1], pair)
+    else:
+        theirs = rows_at(x, others)
+    pairs = zip(jax.tree.leaves(x), jax.tree.leaves(theirs), strict=True)
+    parts = [(a != b).any(axis=range(1, a.ndim)) for a, b in pairs]
+    return jnp.stack(parts).any(axis=0)
 
 
-def warn_if_blurred(name: str, blurred: Any) -> None:
-    if not is_traced(blurred) and blurred:
-        warn(
-            f"The result of {name} is mostly rounding, since its kernel barely tells the points "
-            "apart. Use a narrower kernel, standardise the points, or enable jax_enable_x64.",
-            PrecisionWarning,
-        )
+def share_of(error: jax.Array, size: jax.Array) -> jax.Array:
+    """error / size, and 0 for no error."""
+    error, size = jax.lax.stop_gradient((error, size))
+    return jnp.where(error == 0, 0, error / jnp.abs(size))
+
+
+def is_tolerable(error: Any) -> Any:
+    """NaN passes, since it comes from invalid input, which has its own outcome."""
+    return ~(error > TOLERABLE_ERROR)
+
+
+def with_error(info: Info, error: Any) -> Info:
+    """The outcome of a fit whose answer also has this relative error from rounding."""
+    return make_info(
+        valid=info.status != Status.INVALID_INPUT,
+        converged=info.converged,
+        ill_conditioned=(info.status == Status.ILL_CONDITIONED) | (error > ACCURATE),
+        refused=info.refused | ~is_tolerable(error),
+        steps=info.steps,
+        residual=info.residual,
+    )
+
+
+def report_rounding(name: str, error: Any, result: Any, cause: str = BLURRED) -> None:
+    """Refuse or warn of the concrete `result` of a function that has no `info`."""
+    if is_traced(error) or not (error := float(error)) > ACCURATE:
+        return
+    require_accuracy(name, error <= TOLERABLE_ERROR, cause, result)
+    warn(f"{name} may be off by {error:.1%}. {cause}", ConvergenceWarning)
