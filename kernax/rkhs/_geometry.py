@@ -111,7 +111,7 @@ def _reported(name: str, value: jax.Array, finite: Any, error: Any) -> jax.Array
 
 
 def _split(f: Function) -> tuple[Kernel, jax.Array]:
-    """Its kernel less the constant part, which would drown the rest if it is wide, and that part."""
+    """Its kernel less the constant part, which would drown the rest, and that part."""
     weights = jax.lax.stop_gradient(
         jnp.abs(f.coefficients).reshape(count(f.points), -1).max(axis=1)
     )

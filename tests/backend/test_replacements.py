@@ -83,3 +83,14 @@ def test_a_working_set_reaches_one_optimum():
     assert_allclose(fast_sums, np.float64(matrix) @ fast, atol=1e-5)
     assert_allclose(plain_sums, np.float64(matrix) @ plain, atol=1e-5)
     assert_allclose(fast_sums, plain_sums, atol=1e-3)
+
+
+@pytest.mark.parametrize("double", [False, True])
+@pytest.mark.parametrize("level", [0.0, 1.0])
+def test_an_exponential_less_a_level_keeps_its_relative_accuracy(level, double):
+    with jax.enable_x64(double):
+        t = -np.geomspace(1e-20, 30, 200).astype(float if double else np.float32)
+        expected = (np.expm1 if level else np.exp)(np.float64(t))
+        for form in exp_less, exp_less.__wrapped__:
+            found = jax.jit(form)(t, level)
+            np.testing.assert_allclose(found, expected, rtol=1e-13 if double else 3e-6)

@@ -61,9 +61,10 @@ def test_equals_the_dual_problem_in_float64():
 
 
 @pytest.mark.parametrize("ridge", [0, 1e-6])
-def test_too_small_a_ridge_is_flagged(ridge):
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+def test_too_small_a_ridge_is_refused(ridge):
+    with pytest.raises(kx.NumericalError, match="Raise ridge") as caught:
         kernel_cca(Gaussian(), Gaussian(), X, Y, 3, ridge=ridge)
+    assert np.isnan(caught.value.result.correlations).all()
 
 
 def test_components_beyond_the_rank_of_a_kernel_are_zero():

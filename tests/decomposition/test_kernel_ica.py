@@ -52,11 +52,12 @@ def test_sources_are_white_and_ignore_units_and_keys():
 
 
 @pytest.mark.parametrize("slopes", [(0, 0), (1, -2)])
-def test_more_sources_than_the_rank_are_flagged(slopes):
+def test_more_sources_than_the_rank_are_refused(slopes):
     x, _ = mixed("skewed")
     x[:, 2] = x[:, :2] @ slopes + 0.1
-    with pytest.warns(kx.ConvergenceWarning, match=r"ILL_CONDITIONED.*fewer than 3 directions"):
-        assert np.isnan(kernel_ica(KEY, x).unmixing).all()
+    with pytest.raises(kx.NumericalError, match="fewer than 3 directions") as caught:
+        kernel_ica(KEY, x)
+    assert np.isnan(caught.value.result.unmixing).all()
 
 
 @pytest.mark.slow

@@ -6,8 +6,10 @@ from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
+import kernax.sklearn
 from kernax.decomposition import kernel_pca
 from kernax.kernels import Gaussian, Linear, Precomputed
+from tests.accuracy.centered import centered
 
 SQUARE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], np.float32)
 
@@ -173,3 +175,84 @@ def test_second_derivatives_beside_a_weight_of_zero_are_right_or_not_finite(x64)
     expected = (slope(1 + 1e-5, 0.0) - slope(1 - 1e-5, 0.0)) / 2e-5
     np.testing.assert_allclose(jax.jacfwd(slope)(1.0, 0.0), expected, rtol=1e-5)
     assert not np.isfinite(jax.jacfwd(jax.jacfwd(value, 1), 1)(1.0, 0.0))
+
+
+def exact_eigenvalues(x, lengthscale, weights):
+    roots = np.sqrt(weights)[:, None]
+    matrix = centered("Gaussian", lengthscale, np.float64(x), np.float64(x), weights)
+    return np.linalg.eigvalsh(roots * matrix * roots.T)[:-4:-1]
+
+
+@pytest.mark.parametrize(
+    ("scale", "lengthscale", "weight", "rounded"),
+    [(1, 30.0, 1e7, [0.5016, 0.1748, 0.1420]), (1e-4, 1.0, 1, [1.8e-6, 1.5e-6, 1.3e-6])],
+    ids=["a heavy row", "a wide kernel"],
+)
+def test_components_that_centring_would_cancel(scale, lengthscale, weight, rounded):
+    x = (scale * np.random.default_rng(0).normal(size=(150, 3))).astype(np.float32)
+    weights = np.where(np.arange(150) == 3, weight, 1.0)
+    expected = exact_eigenvalues(x, lengthscale, weights)
+    np.testing.assert_allclose(expected, rounded, rtol=0.04)
+
+    def fit(x):
+        return kernel_pca(Gaussian(lengthscale), x, 3, weights=None if weight == 1 else weights)
+
+    for model in fit(x), kx.check(jax.jit(fit)(x)):
+        np.testing.assert_allclose(model.eigenvalues, expected, rtol=1e-4)
+        size = np.abs(model.embedding).max()
+        np.testing.assert_allclose(model.transform(x), model.embedding, atol=1e-4 * size)
+    values = np.float64(fit(x).function(x))
+    np.testing.assert_allclose(
+        values - values[3], model.embedding - model.embedding[3:4], atol=1e-3 * size
+    )
+
+
+def test_a_component_that_two_heavy_rows_hide_is_refused():
+    x = np.random.default_rng(0).normal(size=(150, 3)).astype(np.float32)
+    with pytest.raises(kx.NumericalError, match="even out any weights") as caught:
+        kernel_pca(Gaussian(), x, 3, weights=np.where(np.arange(150) < 2, 1e8, 1))
+    assert np.isnan(caught.value.result.embedding).all()
+
+
+@pytest.mark.parametrize("scales", [[3e4, 10], [1e-3, 1e6]])
+@pytest.mark.parametrize("kernel", [Linear(), Linear() + 5], ids=["Linear", "affine"])
+def test_a_small_linear_component_beside_a_large_one(kernel, scales):
+    x = (np.random.default_rng(0).normal(size=(500, 2)) * scales).astype(np.float32)
+    left, singular, _ = np.linalg.svd(x - x.mean(0, float), full_matrices=False)
+    for model in kernel_pca(kernel, x, 2), kx.check(jax.jit(lambda x: kernel_pca(kernel, x, 2))(x)):
+        np.testing.assert_allclose(model.eigenvalues, singular**2, rtol=1e-5)
+        for found in model.embedding, model.transform(x):
+            np.testing.assert_allclose(
+                np.abs(np.float64(found) / singular), np.abs(left), atol=1e-5
+            )
+
+
+def test_a_small_component_among_very_many_features_is_refused():
+    x = np.random.default_rng(0).normal(size=(20, 100))
+    assert kernel_pca(Linear(), np.outer(x[:, 0], x[0]), 2).eigenvalues[1] == 0
+    with pytest.raises(kx.NumericalError, match="Standardise"):
+        kernel_pca(Linear(), x * np.r_[1e4, np.ones(99)], 2)
+
+
+def test_linear_gradient_at_a_double_eigenvalue():
+    def loss(x):
+        return jnp.sum(kernel_pca(Linear(), x, 2).embedding[0] ** 2)
+
+    expected = np.outer([0.75, -0.25, -0.25, -0.25], [-1, -1])  # That of ‖x₀ - mean‖².
+    np.testing.assert_allclose(jax.grad(loss)(SQUARE), expected, atol=1e-5)
+
+
+def test_negative_eigenvalues_are_refused_where_they_are_asked_for():
+    basis = np.linalg.qr(np.c_[np.ones(6), np.random.default_rng(0).normal(size=(6, 5))])[0][:, 1:]
+    matrix = basis * [9, 4, 1, -2, -3] @ basis.T
+    with pytest.raises(kx.NumericalError, match="positive semidefinite"):
+        kernel_pca(Precomputed(matrix), np.arange(6), 5)
+    with pytest.raises(ValueError, match="positive semidefinite"):
+        kx.sklearn.KernelPCA(5, kernel="precomputed").fit(matrix)
+    found = kx.sklearn.KernelPCA(3, kernel="precomputed").fit(matrix).eigenvalues_
+    np.testing.assert_allclose(found, [9, 4, 1], rtol=1e-5)
+
+
+def test_too_many_components_are_refused_at_once():
+    with pytest.raises(ValueError, match="Lower n_components"):
+        kernel_pca(Gaussian(), np.zeros(3_000_000, np.float32), 1_000_000)

@@ -46,13 +46,13 @@ def test_low_rank_at_a_large_offset_and_no_rank_at_all():
 
 
 @pytest.mark.slow
-def test_a_feature_lost_in_rounding_is_flagged_only_if_it_matters():
+def test_small_linear_features_are_kept():
     x = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
     fit = jax.jit(lambda x: nystrom_pca(KEY, Linear(), x, 2, 4))
-    fine = x * np.float32([1, 0.5, 1e-5])
-    assert fit(fine).info.converged
-    assert_allclose(fit(fine).eigenvalues, PCA(2).fit(fine).singular_values_ ** 2, rtol=1e-4)
-    assert fit(x * np.float32([1, 7e-4, 1e-5])).info.status == Status.ILL_CONDITIONED
+    for scaled in x * np.float32([1, 0.5, 1e-5]), x * np.float32([1, 7e-4, 1e-5]):
+        expected = np.linalg.svd(scaled - scaled.mean(0, float), compute_uv=False)[:2] ** 2
+        assert fit(scaled).info.status == Status.CONVERGED
+        assert_allclose(fit(scaled).eigenvalues, expected, rtol=1e-4)
 
 
 @pytest.mark.cpu

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import kv
 
 import kernax as kx
 from kernax import kernels as k
@@ -64,10 +65,50 @@ def test_centered_survives_an_offset_within_a_map_and_a_direct_sum():
     assert_allclose(kx.gram(kernel, (x, x)), 2 * np.outer(gaps, gaps), atol=1e-5)
 
 
-def test_centered_warns_if_only_rounding_is_left():
+def test_centered_is_refused_if_only_rounding_is_left():
     x = np.float32([10_000, 10_001, 10_005])
-    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
+    with pytest.raises(kx.NumericalError, match="narrower kernel"):
         kx.gram(k.Centered(k.Polynomial(2), x), x)
+    assert np.isnan(jax.jit(lambda x: kx.gram(k.Centered(k.Polynomial(2), x), x))(x)).all()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "log_profile"),
+    [
+        (k.Gaussian(), lambda r: -(r**2) / 2),
+        (k.Laplacian(), lambda r: -r),
+        (k.Laplacian(metric="manhattan"), lambda r: -r),
+        (k.RationalQuadratic(alpha=2.0), lambda r: -2 * np.log1p(r**2 / 4)),
+        (k.Matern(nu=1.5), lambda r: np.log1p(3**0.5 * r) - 3**0.5 * r),
+        (k.Matern(nu=2.5), lambda r: np.log1p(5**0.5 * r + 5 * r**2 / 3) - 5**0.5 * r),
+        (k.Matern(nu=2), lambda r: np.log(2 * r**2 * kv(2, 2 * r))),
+        (k.Periodic(), lambda r: -2 * np.sin(np.pi * r) ** 2),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_centered_keeps_the_digits_of_a_wide_kernel(kernel, log_profile):
+    for scale in 1e-4, 0.05, 1.0:
+        x = np.float32([0, 1.1, 2.3, 5.4]) * np.float32(scale)
+        distances = np.abs(np.subtract.outer(*[np.float64(x)] * 2))
+        matrix = np.expm1(log_profile(distances + np.eye(4))) * (1 - np.eye(4))
+        expected = (np.eye(4) - 0.25) @ matrix @ (np.eye(4) - 0.25)
+        found = kx.gram(k.Centered(kernel, x), x)
+        assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
+
+
+def test_a_table_keeps_large_integers():
+    table = [[5 * 10**9, 1], [1, 3 * 10**9]]
+    assert_allclose(kx.gram(k.Precomputed(table), [0, 1]), table, rtol=1e-7)
+
+
+def test_a_traced_table_that_is_not_symmetric_gives_nan():
+    def fit(matrix):
+        return kx.decomposition.kernel_pca(k.Precomputed(matrix), np.arange(4), 1)
+
+    matrix = np.eye(4) + 0.5
+    models = jax.vmap(fit)(np.stack([matrix, np.triu(matrix)]))
+    assert_allclose(models.eigenvalues, [[1], [np.nan]], rtol=1e-5)
+    assert models.info.status.tolist() == [kx.Status.CONVERGED, kx.Status.INVALID_INPUT]
 
 
 def test_centered_refuses_a_sample_on_which_the_kernel_is_undefined():

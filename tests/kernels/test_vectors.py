@@ -134,3 +134,34 @@ def test_median_lengthscale_counts_weights_and_skips_zeros():
         k.median_lengthscale([2, 2])
     batch = jax.vmap(k.median_lengthscale)(np.float32([[2, 2], [2, 5]]))
     assert_allclose(batch, [np.nan, 3])
+
+
+def test_the_median_lengthscale_has_the_derivative_of_its_middle_pairs():
+    x, y = np.random.default_rng(0).normal(size=(2, 8, 2)).astype(np.float32)
+
+    def scale_free(s):
+        return kx.stats.mmd(k.Gaussian(k.median_lengthscale(s * np.r_[x, y])), s * x, s * y)
+
+    assert abs(jax.jit(jax.grad(scale_free))(1.0)) < 1e-6
+    step = np.random.default_rng(1).normal(size=x.shape)
+    expected = (np.median(pdist(x + 1e-7 * step)) - np.median(pdist(x - 1e-7 * step))) / 2e-7
+    assert_allclose(np.sum(jax.grad(k.median_lengthscale)(x) * step), expected, rtol=1e-4)
+
+
+def test_parameters_of_named_features_are_matched_by_name():
+    x = {"width": np.array([0.0, 1.0]), "corner": np.array([[0.0, 0.0], [2.0, 3.0]])}
+    scales = {"width": 2.0, "corner": [4.0, 5.0]}
+    expected = np.exp(-(1 / 4 + 4 / 16 + 9 / 25) / 2)
+    assert_allclose(kx.gram(k.Gaussian(scales), x)[0, 1], expected, rtol=1e-6)
+    assert_allclose(jax.jit(kx.gram)(k.Gaussian(scales), x)[0, 1], expected, rtol=1e-6)
+    expected = np.exp(-2 * np.sum(np.sin(np.pi * np.array([1 / 2, 2 / 4, 3 / 5])) ** 2))
+    assert_allclose(kx.gram(k.Periodic(period=scales), x)[0, 1], expected, rtol=1e-5)
+    for kernel, points in [
+        (k.Gaussian([2.0, 4.0, 5.0]), x),
+        (k.BSpline([2.0, 4.0, 5.0]), x),
+        (k.Mapped(k.Gaussian([2.0, 4.0, 5.0]), dict), x),
+        (k.Periodic(period={"width": 2.0, "centre": [4.0, 5.0]}), x),
+        (k.Gaussian(scales), np.ones((2, 3))),
+    ]:
+        with pytest.raises(ValueError, match="dict with the same keys"):
+            kx.gram(kernel, points)

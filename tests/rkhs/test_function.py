@@ -95,3 +95,28 @@ def test_the_value_bound_holds_and_is_attained():
     values, bounds = np.abs(sections(X)), np.asarray(kx.rkhs.value_bound(sections, X))
     assert np.all(values <= bounds * (1 + 1e-6))
     assert_allclose(np.diag(values), np.diag(bounds), rtol=1e-6)
+
+
+def test_the_distance_of_a_function_from_itself_has_no_slope():
+    def distance(lengthscale, x):
+        embedding = kx.rkhs.mean_embedding(Gaussian(lengthscale), x)
+        return kx.rkhs.distance(embedding, embedding)
+
+    both = jax.jit(jax.value_and_grad(distance))
+    for seed in range(16):
+        assert both(1.0, np.random.default_rng(seed).normal(size=(300, 2))) == (0, 0)
+
+
+def test_distances_keep_their_digits_for_a_wide_kernel_and_at_an_offset():
+    gap = np.linalg.norm(X.mean(0, float) - Y.mean(0, float))
+    for kernel, offset, expected in (Gaussian(1e5), 0, 1e-5 * gap), (Linear(), 100, gap):
+        f, g = (kx.rkhs.mean_embedding(kernel, x + offset) for x in (X, Y))
+        assert_allclose(kx.rkhs.distance(f, g), expected, rtol=1e-3)
+
+
+def test_a_norm_that_is_lost_in_rounding_is_refused():
+    x = np.linspace(-3, 3, 40, dtype=np.float32)[:, None]
+    f = Function(Gaussian(), x, 1e4 * (-1.0) ** np.arange(40) * np.exp(-(x[:, 0] ** 2)) + 0.1)
+    with pytest.raises(kx.NumericalError, match="regularisation"):
+        kx.rkhs.norm(f)
+    assert np.isnan(jax.jit(kx.rkhs.norm)(f))

@@ -74,3 +74,13 @@ def test_the_gradient_at_a_repeated_eigenvalue():
         return jnp.sum(z[0] * z[1])
 
     assert_allclose(jax.grad(truncated)(0.5), -2 * np.exp(-0.5) * np.cos(0.7), rtol=1e-4)
+
+
+def test_a_small_linear_feature_is_kept_and_a_flat_kernel_is_refused():
+    x = np.random.default_rng(0).normal(size=(50, 2)).astype(np.float32) * np.float32([3e4, 1])
+    system = kx.rkhs.mercer(Linear(), x, 2)
+    assert_allclose(system.eigenvalues, np.linalg.svd(np.float64(x))[1] ** 2 / 50, rtol=1e-5)
+    values = np.float64(system.eigenfunctions(x))
+    assert_allclose(values.T @ values / 50, np.eye(2), atol=1e-5)
+    with pytest.raises(kx.NumericalError, match="narrower kernel"):
+        kx.rkhs.mercer(Gaussian(1e9), x, 2)

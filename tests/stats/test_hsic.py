@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import kernax as kx
 from kernax.kernels import Gaussian
 from kernax.stats import hsic, hsic_test
 from tests.kernels.test_methods import LABELS, two_groups
@@ -42,14 +43,25 @@ def test_a_kept_matrix_and_a_recomputed_kernel_give_one_test():
 
 
 def test_the_null_distribution_is_that_of_all_shuffles_of_y():
-    x, y, counts = np.array([0, 5, 0.7, 2.0]), np.array([0.1, np.nan, 1.0, 2.5]), [2, 0, 1, 3]
+    x, y, counts = np.array([0, 5, 0.7, 2.0]), np.array([0.1, np.nan, 1.0, 2.5]), [1, 0, 1, 1]
     possible = [
-        dense.hsic(dense.gaussian(x[[0, 2, 3]]), dense.gaussian(y[list(order)]), [2, 1, 3])
+        dense.hsic(dense.gaussian(x[[0, 2, 3]]), dense.gaussian(y[list(order)]))
         for order in itertools.permutations([0, 2, 3])
     ]
     dense.assert_uniform_over(
         hsic_test(KEY, G, G, x, y, weights=counts).null_distribution, possible
     )
+
+
+def test_counts_give_the_test_of_the_repeated_rows():
+    x, y, counts = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), [90, 10, 10, 90]
+    test = hsic_test(KEY, G, G, x, y, weights=counts)
+    assert test.p_value == np.float32(0.001)
+    assert_allclose(test.statistic, dense.hsic(dense.gaussian(x), dense.gaussian(y), counts), 1e-5)
+    traced = jax.jit(lambda w: hsic_test(KEY, G, G, x, y, weights=w))(np.float32(counts))
+    with pytest.raises(ValueError, match="INVALID_INPUT"):
+        kx.check(traced)
+    assert np.isnan(traced.p_value)
 
 
 def test_ties_count_against_the_statistic():

@@ -126,3 +126,20 @@ def test_samples_have_the_mixture_moments_and_the_shape_of_the_points():
 def test_bad_input_is_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         kde(X[:10, :2], **options)
+
+
+def test_bandwidths_of_named_features_are_matched_by_name():
+    x = {"width": np.zeros(1), "height": np.zeros(1)}
+    model = kde(x, bandwidth={"width": 2.0, "height": 0.5})
+    found = model.log_density({"width": np.ones(1), "height": np.zeros(1)})
+    assert_allclose(found, -1 / 8 - np.log(2 * np.pi), rtol=1e-6)
+    with pytest.raises(ValueError, match="dict with the same keys"):
+        kde(x, bandwidth=[2.0, 0.5])
+
+
+def test_too_many_samples_are_refused_and_none_has_a_derivative_in_the_weights():
+    key = jax.random.key(0)
+    with pytest.raises(ValueError, match="Lower n_samples"):
+        kde([0.0], bandwidth=1.0).sample(key, 10**12)
+    slopes = jax.grad(lambda w: kde([0.0, 5.0], bandwidth=1.0, weights=w).sample(key, 3).sum())
+    assert np.isnan(slopes(np.ones(2))).all()

@@ -1,9 +1,11 @@
+import functools
 import itertools
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 import kernax as kx
@@ -101,16 +103,51 @@ def test_the_statistic_across_tiles_and_blocks_of_permutations(monkeypatch):
     assert_allclose(test.p_value, (1 + np.sum(null >= test.statistic)) / 301)
 
 
-def test_the_null_distribution_is_that_of_all_relabelings_of_the_weighted_rows():
-    z, counts = np.array([0.0, 0.3, 9.0, 1.0, 1.8, 2.9]), np.array([2, 1, 0, 1, 3, 1])
-    test = mmd_test(KEY, Gaussian(), z[:3], z[3:], weights_x=counts[:3], weights_y=counts[3:])
+@pytest.mark.parametrize("partitionable", [True, False])
+def test_the_null_distribution_is_that_of_all_relabelings(partitionable):
+    z, counts = np.array([0.0, 0.3, 9.0, 1.0, 1.8, 2.9]), np.array([1, 1, 0, 1, 1, 1])
+    with jax.threefry_partitionable(partitionable):
+        test = mmd_test(KEY, Gaussian(), z[:3], z[3:], weights_x=counts[:3])
+        without = mmd_test(KEY, Gaussian(), z[:2], z[3:])
     possible = [
         dense.mmd(dense.gaussian(z), np.isin(range(6), chosen), counts)
         for chosen in itertools.combinations([0, 1, 3, 4, 5], 2)
     ]
     dense.assert_uniform_over(test.null_distribution, possible)
-    without = mmd_test(KEY, Gaussian(), z[:2], z[3:], weights_x=counts[:2], weights_y=counts[3:])
     assert_allclose(test.null_distribution, without.null_distribution, atol=1e-6)
+
+
+def test_counts_give_the_test_of_the_repeated_rows():
+    z, few, many = np.array([0.0, 1.0]), np.array([9, 3]), np.array([3, 9])
+    test = mmd_test(KEY, Gaussian(), z, z, weights_x=few, weights_y=many)
+    # Fisher's exact test of this table gives 0.039.
+    assert abs(test.p_value - 0.039) < 0.015
+    assert test.p_value == mmd_test(KEY, Gaussian(), z.repeat(few), z.repeat(many)).p_value
+    with pytest.raises(ValueError, match="weights_x must be whole counts"):
+        mmd_test(KEY, Gaussian(), z, z, weights_x=[1.5, 2])
+    with pytest.raises(ValueError, match="random sample"):
+        mmd_test(KEY, Gaussian(), z, z, weights_x=[1e7, 2])
+
+
+def test_traced_counts_are_repeated_rows_or_a_failure_that_check_sees():
+    x, y = Z[:4, 0], Z[4:9, 0]
+    counts = np.float32([[2, 0, 0, 2], [1, 1, 0, 1], [5, 1, 1, 1], [1.5, 1, 0, 1]])
+    tests = jax.vmap(lambda w: mmd_test(KEY, Gaussian(), x, y, weights_x=w))(counts)
+    for w, null in zip(counts[:2], tests.null_distribution, strict=False):
+        assert_allclose(
+            null, mmd_test(KEY, Gaussian(), x, y, weights_x=w).null_distribution, atol=1e-6
+        )
+    assert np.isnan(tests.p_value).tolist() == [False, False, True, True]
+    with pytest.raises(ValueError, match="2 of 4 members, at 2, 3"):
+        kx.check(tests)
+
+
+@pytest.mark.slow
+def test_a_test_has_no_derivative_in_its_counts():
+    def statistic(w):
+        return mmd_test(KEY, Gaussian(), Z[:4, 0], Z[4:9, 0], weights_x=w).statistic
+
+    assert np.isnan(jax.grad(statistic)(np.float32([1, 1, 0, 1]))).all()
 
 
 def test_ties_count_against_the_statistic():
@@ -207,15 +244,40 @@ def test_the_gradient_of_the_fused_statistic_follows_its_lengthscales():
     assert abs(jax.jit(jax.grad(statistic))(1.0)) < 1e-5  # The units of the data change nothing.
 
 
-def test_a_kernel_that_cannot_resolve_the_points_warns():
-    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
-        mmd(Gaussian(1e4), X, Y, **WEIGHTS)
-    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
-        mmd(kx.kernels.Polynomial(2), Z[:9] + 1e4, Z[9:18] + 1e4)
-    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
-        mmd_witness(Gaussian(1e4), Z[:6, 0], Z[6:10, 0])
-    with pytest.warns(kx.PrecisionWarning, match="mostly rounding"):
-        mmd_test(KEY, Gaussian(1e4), [0.0, 1.0, 2.0], [10.0, 11.0, 12.0])
+def test_a_wide_kernel_keeps_its_digits():
+    x, y = 1e-4 * Z[:50], 1e-4 * (Z[50:100] + 1)
+    matrix = np.expm1(-cdist(*[np.vstack([x, y])] * 2, "sqeuclidean") / 2)
+    in_x = np.arange(100) < 50
+    test = jax.jit(lambda x, y: mmd_test(KEY, Gaussian(), x, y))(x, y)
+    assert kx.check(test).p_value == np.float32(0.001)
+    assert_allclose(test.statistic, dense.mmd(matrix, in_x), rtol=1e-5)
+    assert_allclose(mmd(2 * Gaussian() + 5, x, y), 2 * dense.mmd(matrix, in_x), rtol=1e-5)
+    expected = matrix[:50] @ np.where(in_x, 1, -1) / 50
+    assert_allclose(mmd_witness(Gaussian(), x, y)(x), expected, atol=1e-5 * abs(expected).max())
+    assert np.isnan(jax.jit(lambda x: mmd_witness(Gaussian(), x, y))(x).coefficients).all()
+
+
+def test_a_kernel_that_cannot_resolve_the_points_is_refused():
+    kernel, x, y = kx.kernels.Polynomial(2), Z[:9] + 1e4, Z[9:18] + 1e4
+    for function in mmd, mmd_witness, functools.partial(mmd_test, KEY):
+        with pytest.raises(kx.NumericalError, match="narrower kernel"):
+            function(kernel, x, y)
+    with pytest.warns(kx.ConvergenceWarning, match="may be off by"):
+        mmd(kernel, Z[:9] + 300, Z[9:18] + 300)
+    value, test = jax.jit(lambda x: (mmd(kernel, x, y), mmd_test(KEY, kernel, x, y)))(x)
+    assert np.isnan([value, test.p_value]).all()
+    with pytest.raises(kx.NumericalError):
+        kx.check(test)
+
+
+def test_a_kernel_whose_values_all_underflow_is_refused():
+    with pytest.raises(kx.NumericalError, match="wider"):
+        mmd_test(KEY, Gaussian(1e-3), np.float32([0, 1, 2]), np.float32([10, 11, 12]))
+
+
+def test_too_many_permutations_are_refused_at_once():
+    with pytest.raises(ValueError, match="Lower n_permutations"):
+        mmd_test(KEY, Gaussian(), [0, 1], [2, 3], n_permutations=10**12)
 
 
 def test_too_few_rows_are_refused_within_jit():
