@@ -40,8 +40,8 @@ from kernax.linalg._eigenpairs import as_n_components, largest_entry_signs, solv
 from kernax.rkhs._function import Function
 
 _ROUNDING = (
-    "The ridge is too small beside the rounding of the kernels' values, or a kernel barely tells "
-    "its points apart. Raise ridge, standardise the points, or enable jax_enable_x64."
+    "The ridge is too small beside the rounding of the kernels' values. Raise ridge, standardise "
+    "the points, drop nearly collinear features, or enable jax_enable_x64."
 )
 
 

@@ -73,7 +73,8 @@ def _half_integer(nu: float, squared: jax.Array, level: Any = None) -> jax.Array
     if level is None:
         return jnp.where(near, 1 - slope * jnp.where(near, squared, 0), polynomial * exp(-s))
     small = 2 * nu * squared < _SERIES_REACH**2
-    root, series = jnp.where(near | ~small, 0, s), jnp.zeros_like(s)
+    matters = small & (squared > jnp.finfo(s.dtype).eps ** 2)
+    root, series = safe_sqrt(2 * nu * jnp.where(matters, squared, 0)), jnp.zeros_like(s)
     for coefficient in _taylor(order, _SERIES_TERMS[s.dtype.itemsize])[:1:-1]:
         series = series * root + coefficient
     below_one = 2 * nu * jnp.where(small, squared, 0) * series

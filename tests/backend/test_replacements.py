@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kernax._backend import distances, numbers, radial
+from kernax._backend.radial import exp_less
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.choose import choose
 from kernax._backend.smo.descend import descend, sum_of_rows

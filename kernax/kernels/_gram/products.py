@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.distances import far_columns, without_guards
@@ -126,6 +127,11 @@ def _over_shards(
         return product(rest.on(rows[0], cols), v, rows[1])
 
     cols, rest = gram.cols, gram.on(None, None)
-    if marks is None and len(v) > _SHORT_SUM:  # Else a device's share may be all of one class.
-        cols, v = gather_rows(gram.mesh, (cols, v), mixed_order(len(v)))
+    if (
+        gram.mesh is not None and marks is None and len(v) > _SHORT_SUM
+    ):  # Else a device's share may be all of one class.
+        order, size = mixed_order(len(v)), n_blocks(len(v), gram.mesh.size)
+        # Each device mixes its share itself, and mixing twice would partly sort it again.
+        shares = [np.sort(order[start : start + size]) for start in range(0, len(v), size)]
+        cols, v = gather_rows(gram.mesh, (cols, v), np.concatenate(shares))
     return sum_over_shards(gram.mesh, on_share, (gram.rows, marks), cols, v, rest)
