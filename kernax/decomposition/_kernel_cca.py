@@ -152,7 +152,7 @@ class _Basis(NamedTuple):
     used: jax.Array  # (p,), false for the functions that are 0
     variates: Callable[[jax.Array], Variates]  # from (p, k) combinations of them
     error: Callable[[jax.Array], jax.Array]  # of ridge regressions, from their (n, k) residuals
-    blur: Any = 0.0  # the relative error of the functions' values
+    blur: jax.Array  # the relative error of the functions' values
 
 
 @compiled("k")
@@ -200,7 +200,7 @@ def _fit(
     rho = correlations[None]
     errors = jnp.maximum(bases[0].error(v - rho * u), bases[1].error(u - rho * v))
     error = jnp.max(jnp.where(correlations > 0, errors / correlations, 0))
-    error = jnp.maximum(error, bases[0].blur + bases[1].blur)
+    error += bases[0].blur + bases[1].blur
     residual = jnp.maximum(error, pairs.info.residual)
     info = make_info(
         valid=valid,
@@ -234,7 +234,10 @@ def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis
         function = Function(kernel, jnp.eye(len(slopes)), slopes)
         return Variates(function, shift @ slopes, origin, _no_rows(x))
 
-    return _Basis(centered @ matrix, matrix.T @ matrix, used, variates, lambda _: error)
+    # The values' rounding is independent from row to row, so a regression averages it out.
+    blur, gram = error / 8, matrix.T @ matrix
+    averaged = blur * jnp.linalg.norm(weights / weights.sum())
+    return _Basis(centered @ matrix, gram, used, variates, lambda _: averaged, blur)
 
 
 def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:

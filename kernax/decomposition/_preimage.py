@@ -12,11 +12,13 @@ from kernax._core.checks import Checks
 from kernax._core.points import Points, as_matrix, rows_at
 from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._plane import outside
+from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import ShiftedLinear
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_domain
 from kernax.kernels._kernel import Kernel, pair_function
+from kernax.kernels._stationary import Lowered
 from kernax.rkhs._principal import shaped_like
 
 
@@ -67,9 +69,11 @@ def preimages(
     space: Subspace, coordinates: jax.Array, *, tol: Any, max_steps: Any
 ) -> tuple[Points, jax.Array]:
     """Points whose features are locally nearest to the `(m, k)` coordinates, and the residuals."""
-    kernel, matrix, shaped = space.kernel, as_matrix(space.points), shaped_like(space.points)
+    (kernel, origin), shaped = _about_origin(space.kernel), shaped_like(space.points)
+    matrix = as_matrix(space.points) - origin
     points, used = shaped(matrix), space.mean != 0
-    anchors, distances = jax.lax.stop_gradient(space.locate(space.points))
+    space = space._replace(kernel=kernel, points=points)
+    anchors, distances = jax.lax.stop_gradient(space.locate(points))
     eps = jnp.finfo(matrix.dtype).eps
     # Distances are measured against the points' own spread, or its rounding if they have none.
     spread = jnp.sum(used * (distances + eps * diagonal_of(kernel, points))) / used.sum()
@@ -96,7 +100,17 @@ def preimages(
 
     size = max(8, tile_area() // max(matrix.shape))
     found, residuals = map_blocks(solve, coordinates, size)
-    return shaped(found * jnp.where(residuals <= tol, 1, jnp.nan)[:, None]), residuals
+    return shaped(origin + found * jnp.where(residuals <= tol, 1, jnp.nan)[:, None]), residuals
+
+
+def _about_origin(kernel: Kernel) -> tuple[Kernel, Any]:
+    """The kernel for points less an origin, and that. Far from 0, small steps would be lost."""
+    if type(kernel) is Scaled:
+        inner, origin = _about_origin(kernel.kernel)
+        return kernel.replace(kernel=inner), origin
+    if isinstance(kernel, Lowered):
+        return kernel.replace(origin=0 * kernel.origin), kernel.origin
+    return kernel, 0
 
 
 def _metric(kernel: Kernel, shaped: Callable[[jax.Array], Points], z: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from kernax._core.schema import Invariance
 from kernax.kernels._algebra import Combination, DirectSum, Scaled, Sum, TensorProduct
 from kernax.kernels._dot_product import Constant, Linear, Polynomial
 from kernax.kernels._separable import ANOVA, BSpline, Circle
-from kernax.kernels._stationary import Periodic, Radial
+from kernax.kernels._stationary import Lowered, Periodic, Radial
 from kernax.kernels._transforms import Normalized
 
 _UNKNOWN = Invariance(movable=False, length=np.nan, by_kernel=True)
@@ -35,7 +35,7 @@ def invariances(kernel: Any, x: Points, centered: bool = False) -> list[Invarian
         return [each for part, points in pairs for each in invariances(part, points, centered)]
     if isinstance(kernel, Combination):
         return common([invariances(part, x, centered) for part in kernel._parts()])
-    if isinstance(kernel, Normalized | ANOVA):
+    if isinstance(kernel, Normalized | ANOVA | Lowered):
         return invariances(kernel.kernel, x)
     if isinstance(kernel, Linear) or (isinstance(kernel, Polynomial) and kernel.degree == 1):
         return [Invariance(centered, anchored=True, by_kernel=True)] * n_parts

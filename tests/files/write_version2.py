@@ -17,6 +17,7 @@ FRAME = pd.DataFrame(X + np.array([1.7e9, 0]), columns=["time", "size"])
 
 KINDS = {
     "Schema": lambda: kx.rkhs.Function(G, FRAME, Y),
+    "kernels.Lowered": lambda: kx.decomposition.kernel_pca(G, X, 2),
 }
 
 if __name__ == "__main__":
