@@ -9,24 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import PyTree, as_real, float_dtype, namespace, on_host
+from kernax._core.arrays import PyTree, any_traced, as_real, float_dtype, namespace, on_host
 from kernax._core.blocks import map_blocks, require_room
 from kernax._core.checks import Checks
+from kernax._core.origins import choose_origin, extent_of, is_wide, measure_from
 from kernax._core.points import (
     Points,
     as_points,
     count,
     finite_rows,
     is_encoded,
+    read_points,
     require_alike,
     rows_at,
+    split_parts,
     where_rows,
 )
 from kernax._core.record import data
 from kernax._core.subsets import concatenate
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._encoded import Encoded, as_list, require_padded_room, round_up
+from kernax.kernels._invariance import invariances
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
+from kernax.kernels._rounding import survives_rounding
 from kernax.kernels._strings.encoding import encode_strings
 
 
@@ -36,17 +41,34 @@ class Sets(Encoded):
     _items: Points = data()
     """Leaves of shape `(n, width, ...)`. Padding repeats a real item, so the kernel is defined."""
     _present: Any = data()
+    _rests: tuple[Any, ...] | None = data(None)
+    """What rounding took from each part of the items, if some lie far from 0 as timestamps do."""
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"_rests": None} | fields
+
+    def _flat_rests(self) -> list[Any]:
+        """One for each part of the flattened items. A record has none."""
+        if self._rests is not None:
+            return list(_flatten(self._rests))
+        parts = split_parts(_flatten(self._items))[0]
+        return [np.zeros(p.shape, float_dtype()) if hasattr(p, "dtype") else None for p in parts]
 
     def _concatenate(self, parts: Sequence["Sets"]) -> "Sets":
         width = max(part._present.shape[1] for part in parts)
-        items, present = [], []
+        items, rests, present = [], [], []
+        has_rests = any(part._rests is not None for part in parts)
         for part in parts:
             n, own = part._present.shape
             places = own * np.arange(n)[:, None] + np.minimum(np.arange(width), own - 1)
             items.append(rows_at(_flatten(part._items), places.ravel()))
+            rests.append(rows_at(tuple(part._flat_rests()), places.ravel()) if has_rests else None)
             present.append(jnp.pad(part._present, ((0, 0), (0, width - own))))
         intact = jnp.concatenate([part._intact for part in parts])
-        return Sets(intact, _group(concatenate(items), len(intact)), jnp.concatenate(present))
+        rests = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *rests)
+        items, rests = _group((concatenate(items), rests), len(intact))
+        return Sets(intact, items, jnp.concatenate(present), rests)
 
 
 def encode_sets(sets: Iterable[Any]) -> Sets:
@@ -66,7 +88,7 @@ def encode_sets(sets: Iterable[Any]) -> Sets:
     ]
     if all(_is_texts(items) for items in collections) and any(map(len, collections)):
         sizes = np.array([len(items) for items in collections])
-        items = encode_strings([text for texts in collections for text in texts])
+        items, rests = encode_strings([text for texts in collections for text in texts]), None
     else:
         parts = _read_all(collections)
         sizes = np.array([count(part) for part in parts], int)
@@ -74,14 +96,16 @@ def encode_sets(sets: Iterable[Any]) -> Sets:
             raise ValueError(
                 "sets must hold at least one item, to show their shape, but are empty."
             )
-        items = _join([part for part in parts if count(part)])
+        given = _join([part for part in parts if count(part)])
+        items = as_points("sets", given)
+        rests = _rests(given, items)
     require_padded_room("sets", len(sizes), sizes.max(), _numbers_in_item(items))
     offsets, starts = np.arange(round_up(sizes.max(), 2)), np.cumsum(sizes) - sizes
     present = offsets < sizes[:, None]
     stand_ins = np.where(sizes > 0, starts, np.argmax(finite_rows(items)))
     places = np.where(present, starts[:, None] + offsets, stand_ins[:, None])
-    items = jax.tree.map(lambda leaf: np.asarray(leaf)[places], items)
-    return Sets(np.zeros(len(sizes), np.float32), items, present.astype(np.uint8))
+    items, rests = jax.tree.map(lambda leaf: np.asarray(leaf)[places], (items, rests))
+    return Sets(np.zeros(len(sizes), np.float32), items, present.astype(np.uint8), rests)
 
 
 class Convolution(BlockKernel):
@@ -122,10 +146,16 @@ class Convolution(BlockKernel):
         if isinstance(x, Sets):
             skipped = skipped | (on_host(x._present) == 0)
         self.kernel._check_points(checks, f"{name}'s parts", _flatten(items), skipped.ravel())
+        if isinstance(x, Sets) and not any_traced((x, skipped)):
+            given, name = self._measured(x, x, np.float64), f"{name}'s parts"
+            rounded = as_points(name, given, allow_empty=True)
+            checks.valid &= survives_rounding(self.kernel, name, given, rounded, ~skipped.ravel())
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         (a, a_weights), (b, b_weights) = once_if_same(self._decompose, x, y)
         require_alike("one set's parts", a, "the other's", b)
+        if isinstance(x, Sets) and isinstance(y, Sets) and (x._rests or y._rests):
+            a, b = once_if_same(lambda sets: self._measured(sets, y, float_dtype()), x, y)
         rows, cols = self.kernel._prepare(a, b)
         rows, cols = (_group(rows, count(x)), a_weights), (_group(cols, count(y)), b_weights)
         factors = self.kernel._factors(_flatten(rows[0]), _flatten(cols[0]))
@@ -163,6 +193,23 @@ class Convolution(BlockKernel):
         # Small blocks on the diagonal waste less than one call for each set would.
         size = max(1, tile_shape()[0] // 8 // rows[1].shape[1])
         return map_blocks(lambda both: jnp.diag(self._block(*both)), (rows, cols), size)
+
+    def _measured(self, x: Sets, y: Sets, dtype: Any) -> Points:
+        """The items of x with their rests, measured from an item of y if the kernel allows it."""
+        items = _flatten(x._items)
+        if not (x._rests or y._rests) or not len(y):
+            return items
+        (parts, structure), others = split_parts(items), split_parts(_flatten(y._items))[0]
+        allowed = invariances(self.kernel, items)
+        for i, rest in enumerate(x._flat_rests()):
+            if rest is not None and allowed[i].movable:
+                xp = namespace(others[i])
+                first = others[i][0].ravel().astype(float_dtype())
+                first = xp.where(xp.isfinite(first), first, 0)
+                parts[i] = measure_from(xp.stack([first, xp.zeros_like(first)]), parts[i])
+            if rest is not None and parts[i].dtype.kind == "f":
+                parts[i] = namespace(parts[i]).asarray(parts[i], dtype) + rest
+        return structure.unflatten(parts)
 
     def _decompose(self, x: Points) -> tuple[Points, jax.Array]:
         """The parts of all points in one list, and their `(n, m)` weights."""
@@ -222,14 +269,29 @@ def _sum_parts(values: jax.Array, weights: jax.Array) -> jax.Array:
 
 
 def _read_all(collections: list[Any]) -> list[Points]:
-    """Each set as points. A size that cannot fit is refused as soon as it shows."""
+    """Each set with all of its digits. A size that cannot fit is refused as soon as it shows."""
     parts, largest = [], 0
     for i, items in enumerate(collections):
-        parts.append(as_points(f"sets[{i}]", items, allow_empty=True))
+        parts.append(read_points(f"sets[{i}]", items))
+        as_points(f"sets[{i}]", parts[-1], allow_empty=True)
         if count(parts[-1]) > largest:
             largest = count(parts[-1])
             require_padded_room("sets", len(collections), largest, _numbers_in_item(parts[-1]))
     return parts
+
+
+def _rests(given: Points, items: Points) -> tuple[Any, ...] | None:
+    """`given` less `items`, if rounding may have blurred them."""
+    wholes, parts = split_parts(given)[0], split_parts(items)[0]
+    if all(not is_wide(whole) or choose_origin(extent_of(whole), 0) is None for whole in wholes):
+        return None
+    with np.errstate(invalid="ignore"):
+        return tuple(
+            np.nan_to_num(np.asarray(whole, np.float64) - np.asarray(part)).astype(float_dtype())
+            if hasattr(part, "dtype")
+            else None
+            for whole, part in zip(wholes, parts, strict=True)
+        )
 
 
 def _numbers_in_item(items: Points) -> int:

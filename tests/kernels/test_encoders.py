@@ -112,3 +112,24 @@ def test_a_size_that_cannot_fit_is_refused_before_it_is_built(call):
     finally:
         tracemalloc.stop()
     assert time.process_time() - start < 5  # Tracking the allocations makes it slow.
+
+
+@pytest.mark.parametrize("kind", [float, int])
+def test_sets_of_timestamps_keep_their_differences(kind):
+    seconds = [np.array(some, kind) for some in ([0, 60, 70], [30], [])]
+    expected = [[np.exp(-((a[:, None] - b) ** 2) / 7200).sum() for b in seconds] for a in seconds]
+    times, kernel = [some + 1_700_000_001 for some in seconds], k.Convolution(k.Gaussian(60.0))
+    sets, apart = encode_sets(times), [encode_sets(times[:1]), encode_sets(times[1:])]
+    np.testing.assert_allclose(kx.gram(kernel, sets), expected, rtol=1e-5)
+    found = jax.jit(kx.gram)(kernel, kx.concatenate(apart), sets[1:])
+    np.testing.assert_allclose(found, np.array(expected)[:, 1:], rtol=1e-5)
+    near_zero = encode_sets(seconds)
+    assert not kx.gram(kernel, sets, near_zero).any()
+    joined = kx.gram(kernel, kx.concatenate([near_zero, sets[:0]]))
+    np.testing.assert_allclose(joined, expected, rtol=1e-5)
+
+
+def test_sets_that_no_origin_can_keep_apart_are_refused():
+    sets = encode_sets([1.7e9 + np.array([0, 0.3]), 1.8e9 + np.array([1.1, 1.4])])
+    with pytest.raises(kx.NumericalError, match="parts"):
+        kx.gram(k.Convolution(k.Gaussian(1.0)), sets)
