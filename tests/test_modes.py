@@ -27,8 +27,7 @@ def _examples():
     for module in pkgutil.walk_packages(kx.__path__, "kernax."):
         for test in doctest.DocTestFinder().find(importlib.import_module(module.name)):
             if test.examples:
-                parts = test.name.split(".")[1:]
-                yield ".".join(part for part in parts if part[0] != "_"), test
+                yield module.name.split(".")[1] + test.name.removeprefix(module.name), test
 
 
 EXAMPLES = dict(_examples())
