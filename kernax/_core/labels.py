@@ -1,4 +1,4 @@
-"""Class labels: any numbers or booleans, which keep their values or are refused."""
+"""Class labels: any numbers, booleans or strings, which keep their values or are refused."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced, namespace, on_host
+from kernax._core.arrays import (
+    ArrayLike,
+    as_array,
+    as_real,
+    float_dtype,
+    is_traced,
+    namespace,
+    on_host,
+)
 from kernax._core.checks import Checks
+from kernax._core.compile import compiled
+from kernax._core.names import Names, as_names
 
 
 def as_column(name: str, y: ArrayLike, n: int) -> Any:
-    y = on_host(as_array(name, y))
+    y = _native(on_host(as_array(name, y)))
     if y.shape not in ((n,), (n, 1)):
         raise ValueError(
             f"{name} must have one entry for each point, shape ({n},), but has shape {y.shape}."
@@ -21,26 +31,29 @@ def as_column(name: str, y: ArrayLike, n: int) -> Any:
 
 
 def encode_labels(
-    checks: Checks, y: ArrayLike, weights: Any, classes: ArrayLike
+    checks: Checks, y: ArrayLike, weights: Any, classes: ArrayLike, *, names: bool = False
 ) -> tuple[Any, Any]:
     """The sorted classes, and each row's place among them.
 
     A row of weight 0 may hold anything, and gets the place `len(classes)` if that is no class.
+    A caller that answers with `labels_at` may allow `names`, whose classes are `Names`.
     """
+    if names and (words := as_names("y", y)) is not None:
+        return _encode_names(checks, words, weights, classes)
     y = as_column("y", y, len(weights))
+    if classes is not None and as_names("classes", classes) is not None:
+        raise TypeError("y must hold strings, as the classes are, but holds numbers.")
     classes = _find_classes(y, weights) if classes is None else _given_classes(checks, classes)
-    if len(classes) < 2:
-        raise ValueError(
-            f"y must hold at least two classes of positive weight, but holds only {classes}. "
-            "kx.svm.one_class fits a single class."
-        )
+    _require_two(classes)
     if not is_traced(classes):
         stored = _keep_values(classes)
         if is_traced(y) or (y.dtype.kind == stored.dtype.kind == "f"):
             classes, y = stored, y if is_traced(y) else _rounded(y, stored.dtype)
     else:
         stored = classes
-    xp = namespace(y, classes)
+    if (xp := namespace(y, classes)) is jnp:
+        common = np.promote_types(y.dtype, classes.dtype)
+        y, classes = (v.astype(jax.dtypes.canonicalize_dtype(common)) for v in (y, classes))
     places = xp.minimum(xp.searchsorted(classes, y), len(classes) - 1)
     known = xp.asarray(classes)[places] == y
     wanted = "one of the classes" + ("" if is_traced(classes) else f" {classes}")
@@ -52,7 +65,7 @@ def class_totals(labels: Any, weights: Any, n_classes: int) -> Any:
     """The weight of each class."""
     if is_traced(labels) or is_traced(weights):
         return jax.lax.map(
-            lambda c: jnp.where(labels == c, weights, 0).sum(), jnp.arange(n_classes)
+            lambda c: jnp.where(labels == c, weights, 0).sum(), np.arange(n_classes, dtype=np.int32)
         )
     return np.bincount(labels, weights, n_classes + 1)[:n_classes].astype(weights.dtype)
 
@@ -70,9 +83,9 @@ def weigh_classes(
                 f'class_weights must be "balanced", a dict or an array, but is {class_weights!r}.'
             )
         totals = class_totals(labels, weights, k)
-        factors = totals.sum() / namespace(totals).where(
-            totals > 0, (totals > 0).sum() * totals, np.inf
-        )
+        xp, present = namespace(totals), totals > 0
+        shared = totals.sum() / present.sum(dtype=totals.dtype)
+        factors = xp.where(present, shared / xp.where(present, totals, 1), 0)
     else:
         if hasattr(class_weights, "items"):  # A dict, or a pandas Series.
             class_weights = _in_class_order(class_weights, classes)
@@ -87,6 +100,27 @@ def weigh_classes(
     return (weights * factors).astype(weights.dtype)
 
 
+def labels_at(classes: Any, places: jax.Array) -> Any:
+    """What `predict` returns for `places` among the classes, where -1 stands for no answer.
+
+    Booleans and strings have no value to spare for that. So a concrete call refuses, and traced
+    ones are floats and `Names`.
+    """
+    if isinstance(classes, Names):
+        labels = classes.replace(places=places)
+        return labels if is_traced(places) else np.asarray(labels)
+    if classes.dtype == bool and is_traced(places):
+        classes = classes.astype(float_dtype())
+    elif classes.dtype == bool and (on_host(places) < 0).any():
+        raise ValueError("The fit failed, so it predicts no labels. kx.check(model) says how.")
+    return _decode(classes, places)
+
+
+@compiled()
+def _decode(classes: jax.Array, places: jax.Array) -> jax.Array:
+    return decode_labels(classes, places, places >= 0)
+
+
 def decode_labels(classes: jax.Array, places: jax.Array, sound: jax.Array) -> jax.Array:
     """The classes at `places`, and where not `sound` a value that is no class."""
     if classes.dtype == bool:
@@ -95,6 +129,42 @@ def decode_labels(classes: jax.Array, places: jax.Array, sound: jax.Array) -> ja
         return jnp.where(sound, classes[places], jnp.nan)
     others = jnp.concatenate([classes[:1] - 1, classes + 1])
     return jnp.where(sound, classes[places], others[jnp.argmin(jnp.isin(others, classes))])
+
+
+def _encode_names(checks: Checks, y: Names, weights: Any, classes: Any) -> tuple[Names, Any]:
+    y = y.replace(places=as_column("y", y.places, len(weights)))
+    if classes is None:
+        found = range(len(y.names)) if is_traced(y.places) else _find_classes(y.places, weights)
+        names = tuple(y.names[place] for place in found if place >= 0)
+    elif (given := as_names("classes", classes)) is None:
+        raise TypeError("y must hold numbers, as the classes are, but holds strings.")
+    elif given.shape != (len(names := given.names),):
+        raise ValueError(f"classes must be a list of distinct labels, but is {classes}.")
+    _require_two(names)
+    places = y.among(names)
+    known = _or_unused(places >= 0, weights)
+
+    def describe() -> str:
+        row = int(np.argmin(known))
+        found = repr(y.names[y.places[row]]) if y.places[row] >= 0 else "missing"
+        return f"y must be one of the classes {names}, but y[{row}] is {found}."
+
+    checks.require(known, describe)
+    places = namespace(places).where(places >= 0, places, len(names))
+    return Names(names, np.arange(len(names), dtype=np.int32)), places.astype(np.int32)
+
+
+def _require_two(classes: Any) -> None:
+    if len(classes) < 2:
+        raise ValueError(
+            f"y must hold at least two classes of positive weight, but holds only {classes}. "
+            "kx.svm.one_class fits a single class."
+        )
+
+
+def _native(array: Any) -> Any:
+    """In this machine's byte order, which a compiled program takes for granted."""
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _or_unused(known: Any, weights: Any) -> Any:
@@ -110,7 +180,7 @@ def _find_classes(y: Any, weights: Any) -> np.ndarray:
 
 
 def _given_classes(checks: Checks, classes: ArrayLike) -> Any:
-    classes = on_host(as_array("classes", classes))
+    classes = _native(on_host(as_array("classes", classes)))
     if classes.ndim != 1:
         raise ValueError(f"classes must be a list of labels, but has shape {classes.shape}.")
     classes = namespace(classes).sort(classes)
@@ -137,6 +207,7 @@ def _keep_values(classes: np.ndarray) -> np.ndarray:
 
 
 def _in_class_order(class_weights: Mapping[Any, Any], classes: Any) -> list[Any]:
+    classes = np.array(classes.names) if isinstance(classes, Names) else classes
     if is_traced(classes):
         raise TypeError("class_weights must be an array in sorted order when classes is traced.")
     ordered: list[Any] = [1.0] * len(classes)

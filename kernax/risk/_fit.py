@@ -13,7 +13,8 @@ from kernax._core.batching import each_member
 from kernax._core.compile import compiled
 from kernax._core.implicit import is_differentiated
 from kernax._core.points import Points, count
-from kernax._core.status import Status, make_info, nan_unless
+from kernax._core.removed import without_removed
+from kernax._core.status import TOLERABLE_ERROR, has_answer, make_info, nan_unless
 from kernax.kernels._affine import Affine, as_affine
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
@@ -102,7 +103,7 @@ def fit(
     else:
         probe = gram.among(np.arange(1)).block()
         differentiated = is_differentiated((probe, costs, at_zero))
-        points, attach = x, partial(differentiable, gram)
+        points, attach = without_removed(x, weights), partial(differentiable, gram)
         make_solver = partial(_dual_solver, gram, optimizer, goal, differentiated)
 
     def solve_all() -> Any:
@@ -126,15 +127,18 @@ def fit(
     # An optimiser may take a loss that is not convex, unless it has no slope to follow.
     minimizable = jnp.all(convex | ((optimizer is not None) & solutions.beta.any(axis=(1, 2))))
     failed = ~solutions.converged
+    stalled = failed & (solutions.steps < limits.max_steps)
+    error = jnp.maximum(solutions.residual, solutions.rounding)
     info = make_info(
         valid=valid & minimizable & jnp.isfinite(solutions.f).all(where=used[None]),
         converged=~failed.any(),
-        ill_conditioned=jnp.any(failed & (solutions.steps < limits.max_steps)),
+        ill_conditioned=stalled.any(),
+        refused=jnp.any(stalled & ~(error <= TOLERABLE_ERROR)),
         steps=solutions.steps.max(),
         residual=solutions.residual.max(),
     )
     coefficients, objective, gap = nan_unless(
-        info.status != Status.INVALID_INPUT,
+        has_answer(info),
         (
             alpha.reshape(-1, *start.shape[1:]),
             2 * regularization * objectives.sum(),

@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.arithmetic import exp, logsumexp, softplus
-from kernax._core.arrays import ArrayLike, as_real, on_host
+from kernax._core.arrays import ArrayLike, as_array, as_real, on_host
 from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.record import Record, positive
 
@@ -219,14 +220,22 @@ def is_named(loss: Loss) -> bool:
     return type(loss) in _BY_NAME.values()
 
 
+def is_of_residual(loss: Loss) -> bool:
+    """Whether the loss depends on y - f alone."""
+    return type(loss) in (Squared, Absolute, EpsilonInsensitive, Huber, Pinball)
+
+
 def is_smooth(loss: Loss) -> bool:
     """Whether Newton's method can take the loss as it is. Huber's may be as sharp as a kink."""
     return type(loss) in (Squared, Logistic, Exponential, Softmax)
 
 
 def _residual(y: ArrayLike, f: ArrayLike) -> jax.Array:
+    y, f = as_array("y", y), as_array("f", f)
+    if isinstance(y, np.ndarray) and isinstance(f, np.ndarray):  # Before they are rounded.
+        return jnp.asarray(as_real("y - f", np.subtract(y, f, dtype=np.float64)))
     return jnp.subtract(as_real("y", y), as_real("f", f))
 
 
 def _margin(y: ArrayLike, f: ArrayLike) -> jax.Array:
-    return jnp.where(as_real("y", y) > 0, 1, -1) * as_real("f", f)  # So that 0 may stand for -1.
+    return jnp.where(as_real("y", y) > 0, 1.0, -1.0) * as_real("f", f)  # So 0 may stand for -1.

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points
@@ -15,10 +16,11 @@ from kernax.kernels._affine import as_affine
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
-from kernax.risk._losses import LossLike, ZeroOne, as_loss
+from kernax.risk._losses import LossLike, Softmax, ZeroOne, as_loss
 from kernax.risk._models import Classifier, Model, Regressor
 from kernax.risk._optimizer import Optimizer, as_optimizer
-from kernax.risk._targets import Targets, as_targets, is_joint
+from kernax.risk._system import rank_for
+from kernax.risk._targets import TOO_MANY_CLASSES, Targets, as_targets, is_joint
 
 
 def minimize(
@@ -76,7 +78,8 @@ def minimize(
             "The zero-one loss cannot be minimised: it is not convex and has no slope. Minimise "
             '"hinge" or "logistic", and measure the result with empirical_risk("zero_one", ...).'
         )
-    targets, kept = as_targets(checks, loss, y, sample.weights, classes)
+    targets, kept = as_targets("minimize", checks, loss, y, sample.weights, classes)
+    _require_size(targets)
     sample = sample._replace(kept=sample.kept & kept)
     regularization = checks.scalar("regularization", regularization)
     optimizer, tol = as_optimizer(optimizer), checks.scalar("tol", tol)
@@ -86,8 +89,24 @@ def minimize(
     limits = Limits(tol, max_steps, checks.valid)
     model, verdict = fit(kernel, sample, targets, regularization, optimizer, start, limits)
     _require(verdict)
-    report("minimize", model, limit=_KINKS if is_joint(targets) else "Raise max_steps or tol.")
+
+    def limit() -> str:
+        return _KINKS if is_joint(targets) else "Raise max_steps or tol."
+
+    report("minimize", model, _ROUNDING if optimizer is None else _STALLED, limit)
     return model
+
+
+def _require_size(targets: Targets) -> None:
+    n, k = len(targets.y), int(np.prod(targets.shape[1:]))
+    what = f"A fit of {k:,} outputs on {n:,} rows"
+    if isinstance(targets.loss, Softmax):  # Each row has a k × k block.
+        require_room(what, n * k * (6 * k + 32), TOO_MANY_CLASSES)
+    elif k > 1 and is_joint(targets):
+        require_room(what, n * k * (6 * k + 32), "Let loss return an entry for each output.")
+    else:  # Each output has its own preconditioner.
+        instead = "Fit fewer outputs at a time." if targets.classes is None else TOO_MANY_CLASSES
+        require_room(what, n * k * (32 + (n if n <= 512 else rank_for(n, 1))), instead)
 
 
 def _as_start(
@@ -124,6 +143,13 @@ def _on_rows(kernel: Kernel, sample: Sample, on_axes: jax.Array) -> jax.Array:
     return jnp.linalg.lstsq(jnp.where(weights[:, None] > 0, form.features(x), 0).T, w)[0]
 
 
+_ROUNDING = (
+    "Large terms cancel in f. Standardise x and y, raise regularization, or enable jax_enable_x64."
+)
+_STALLED = (
+    "The optimizer diverged or stopped improving. Change its learning rate, pass optimizer=None "
+    "for Newton's method, or raise regularization."
+)
 _KINKS = (
     "A loss that gives one number for several outputs must be smooth. If it has kinks, return a "
     "loss for each output, as abs(y - f) does, or round them off, as in "

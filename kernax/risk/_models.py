@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.compile import compiled
-from kernax._core.labels import decode_labels
+from kernax._core.labels import labels_at
 from kernax._core.points import Points
 from kernax._core.record import Record, data
 from kernax._core.status import Info, require_finite_result, require_single
@@ -49,11 +49,11 @@ class Regressor(Model):
 class Classifier(Model):
     """The result of `minimize` for classes."""
 
-    classes: jax.Array = data()
+    classes: Any = data()
 
-    def predict(self, x: Points) -> jax.Array:
+    def predict(self, x: Points) -> Any:
         """The `(m,)` predicted labels."""
-        return self._on_points(x, "labels")
+        return labels_at(self.classes, self._on_points(x, "labels"))
 
     def decision_function(self, x: Points) -> jax.Array:
         """`(m,)` for two classes, positive for the larger. Otherwise `(m, n_classes)`."""
@@ -79,8 +79,7 @@ class Classifier(Model):
         if output == "decisions":
             return scores[:, 1] - scores[:, 0] if len(self.classes) == 2 else scores
         if output == "labels":
-            sound = jnp.isfinite(scores).all(axis=1)
-            return decode_labels(self.classes, scores.argmax(axis=1), sound)
+            return jnp.where(jnp.isfinite(scores).all(axis=1), scores.argmax(axis=1), -1)
         return (jax.nn.softmax if output == "probabilities" else jax.nn.log_softmax)(scores)
 
 

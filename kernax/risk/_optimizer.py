@@ -30,6 +30,11 @@ def as_optimizer(optimizer: Any) -> Optimizer | None:
         return None
     import optax  # Here, since it is slow to import. Whoever made the optimiser has done so.
 
+    if isinstance(optimizer, optax.MultiSteps):
+        raise TypeError(
+            "optimizer must not be optax.MultiSteps, since every step sees all rows and there are "
+            "no batches to accumulate. Pass the optimiser inside it."
+        )
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(
             f"optimizer must be None or an optax optimiser, such as optax.lbfgs(), but is "
@@ -97,7 +102,7 @@ def solve_with(
         scale = jnp.minimum(jnp.maximum(jnp.abs(objective), penalty), jnp.abs(gained))
         residual = (inner + outer) / jnp.maximum(scale, eps * unit)
         steps, converged = state.best.steps + 1, residual <= tol
-        found = Solution(alpha, f, z, beta, inner + outer, residual, converged, steps)
+        found = Solution(alpha, f, z, beta, inner + outer, residual, converged, steps, 0 * residual)
         lower = converged | (objective <= state.lowest)
         better = jnp.where(state.best.converged, residual < state.best.residual, lower)
         best = state.best.replaced_if(better, found)
@@ -133,6 +138,11 @@ def solve_with(
     parameters = jnp.zeros((size, problem.n_outputs), start.dtype)
     worst, no = jnp.full((), jnp.inf, start.dtype), jnp.bool(False)
     memory = transformation.init(parameters)
+    if isinstance(memory, optax.LookaheadState):
+        raise TypeError(
+            "optimizer must update one array of parameters, but optax.lookahead needs two. "
+            "Pass the optimiser inside it."
+        )
     first = _State(
         parameters, memory, start, no_solution(start), worst, worst, jnp.int32(0), max_steps, no
     )

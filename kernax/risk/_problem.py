@@ -32,6 +32,8 @@ class Solution(NamedTuple):
     residual: jax.Array
     converged: jax.Array
     steps: jax.Array
+    rounding: jax.Array
+    """That of the residual."""
 
     def replaced_if(self, better: jax.Array, other: "Solution") -> "Solution":
         return jax.tree.map(lambda new, old: jnp.where(better, new, old), other, self)
@@ -40,7 +42,7 @@ class Solution(NamedTuple):
 def no_solution(like: jax.Array) -> Solution:
     """What any solution is better than."""
     nan, worst = jnp.full_like(like, jnp.nan), jnp.full((), jnp.inf, like.dtype)
-    return Solution(nan, nan, nan, nan, worst, worst, jnp.bool(False), jnp.int32(-1))
+    return Solution(nan, nan, nan, nan, worst, worst, jnp.bool(False), jnp.int32(-1), worst)
 
 
 class Problem(NamedTuple):

@@ -11,10 +11,12 @@ from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced, namespa
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution
-from kernax._core.labels import as_column, decode_labels, encode_labels
+from kernax._core.labels import as_column, encode_labels, labels_at
+from kernax._core.levels import level_of, require_resolved
+from kernax._core.names import Names, as_names
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows
-from kernax.risk._losses import Loss, LossLike, Softmax, ZeroOne, as_loss, is_named
+from kernax.risk._losses import Loss, LossLike, Softmax, ZeroOne, as_loss, is_named, is_of_residual
 from kernax.risk._rows import Rows, crossing
 from kernax.risk._targets import Targets, as_targets, entries, for_classes, takes_classes
 
@@ -41,14 +43,21 @@ def empirical_risk(
     Array(0.25, dtype=float32)
     """
     checks = Checks()
-    loss, predictions = as_loss(checks, loss), on_host(as_array("predictions", predictions))
+    loss = as_loss(checks, loss)
+    if type(loss) is ZeroOne and (words := as_names("predictions", predictions)) is not None:
+        weights = as_weights(checks, weights, len(words))
+        errors = _misnamed(checks, y, words, weights, classes)
+        return _weighted_mean(errors, weights, checks.valid)
+    predictions = on_host(as_array("predictions", predictions))
     if predictions.ndim == 0 or not len(predictions):
         raise ValueError(f"predictions must have rows, but has shape {predictions.shape}.")
     weights = as_weights(checks, weights, len(predictions))
     if type(loss) is ZeroOne:
         errors = _errors(checks, y, predictions, weights, classes)
         return _weighted_mean(errors, weights, checks.valid)
-    targets, known = as_targets(checks, loss, y, weights, classes)
+    if is_of_residual(loss):
+        y, predictions = _about_level(on_host(as_array("y", y)), predictions, weights)
+    targets, known = as_targets("empirical_risk", checks, loss, y, weights, classes)
     f, kept = clean_rows(checks, "predictions", as_real("predictions", predictions), weights)
     n, shape = len(f), targets.shape
     if isinstance(targets.loss, Softmax) and shape == (n, 2) and f.shape == (n,):
@@ -56,7 +65,7 @@ def empirical_risk(
     if f.shape != shape and {f.shape, shape} != {(n,), (n, 1)}:
         advice = "" if targets.classes is None else " Pass decisions, and classes if y lacks some."
         raise ValueError(f"predictions must have shape {shape}, but has shape {f.shape}.{advice}")
-    weights = weights * (known & kept)  # A stand-in has no derivative.
+    weights = weights * (known & kept).astype(weights.dtype)  # A stand-in has no derivative.
     return _risk(targets, f.reshape(shape), weights, checks.valid)
 
 
@@ -77,9 +86,10 @@ def bayes_rule(loss: LossLike, outcomes: ArrayLike, probabilities: ArrayLike) ->
     Array([5, 7], dtype=int32)
     """
     checks = Checks()
-    targets, table = _as_distribution(checks, loss, outcomes, probabilities, None)[:2]
+    targets, table = _as_distribution("bayes_rule", checks, loss, outcomes, probabilities, None)[:2]
     rule, _, convex = _bayes(targets, table, checks.valid)
     _require_convex(convex)
+    rule = labels_at(targets.classes, rule) if type(targets.loss) is ZeroOne else rule
     return rule if as_array("probabilities", probabilities).ndim == 2 else rule[0]
 
 
@@ -98,10 +108,39 @@ def bayes_risk(
     Array(0.125, dtype=float32)
     """
     checks = Checks()
-    targets, table, weights = _as_distribution(checks, loss, outcomes, probabilities, weights)
+    targets, table, weights = _as_distribution(
+        "bayes_risk", checks, loss, outcomes, probabilities, weights
+    )
     _, risks, convex = _bayes(targets, table, checks.valid)
     _require_convex(convex)
     return _weighted_mean(risks, weights, checks.valid)
+
+
+def _about_level(y: Any, f: Any, weights: Any) -> tuple[Any, Any]:
+    """Both less the level of each output that needs one, if the predictions are as precise."""
+    precise = not is_traced(f) and f.dtype.itemsize == 8
+    if is_traced(y) or not precise or y.size != f.size or y.shape[:1] != f.shape[:1]:
+        return y, f
+    pairs = []
+    for pair in zip(y.reshape(len(f), -1).T, f.reshape(len(f), -1).T, strict=True):
+        level = level_of(pair[0], weights)
+        pairs.append(pair if level is None else tuple(map(level.taken_from, pair)))
+    ys, fs = (np.column_stack(columns) for columns in zip(*pairs, strict=True))
+    return ys.reshape(y.shape), fs.reshape(f.shape)
+
+
+def _misnamed(checks: Checks, y: ArrayLike, words: Names, weights: Any, classes: Any) -> Any:
+    """Where predicted strings are wrong."""
+    if (truth := as_names("y", y)) is None:
+        raise TypeError("y must hold strings, as predictions does, but holds numbers.")
+    if classes is not None:
+        encode_labels(checks, truth, weights, classes, names=True)
+    y, f = (v.replace(places=as_column("y", v.places, len(weights))) for v in (truth, words))
+    checks.require(
+        ((y.places >= 0) & (f.places >= 0)) | (weights == 0),
+        "y and predictions must hold a label in every row of positive weight, but one is missing.",
+    )
+    return as_real("The errors", y != f)
 
 
 def _errors(checks: Checks, y: ArrayLike, labels: Any, weights: Any, classes: Any) -> Any:
@@ -114,6 +153,8 @@ def _errors(checks: Checks, y: ArrayLike, labels: Any, weights: Any, classes: An
     for name, values in (("y", y), ("predictions", labels)):
         clean_rows(checks, name, values, weights)
     xp = namespace(y, labels, classes)
+    if xp is jnp and y.dtype != labels.dtype and "f" in (y.dtype.kind, labels.dtype.kind):
+        y, labels = as_real("y", y), as_real("predictions", labels)
     if labels.dtype.kind == "f":
         known = xp.sort(xp.asarray(y if classes is None else classes).astype(labels.dtype))
         nearest = xp.take(known, xp.searchsorted(known, labels), mode="clip")
@@ -141,14 +182,20 @@ def _risk(targets: Targets, f: jax.Array, weights: jax.Array, valid: Any) -> jax
 
 
 def _as_distribution(
-    checks: Checks, loss: LossLike, outcomes: ArrayLike, probabilities: ArrayLike, weights: Any
+    name: str,
+    checks: Checks,
+    loss: LossLike,
+    outcomes: ArrayLike,
+    probabilities: ArrayLike,
+    weights: Any,
 ) -> tuple[Targets, Any, Any]:
     """The outcomes as targets, their `(m, c)` probabilities, and the inputs' weights."""
     loss, table = as_loss(checks, loss), on_host(as_real("probabilities", probabilities))
     if isinstance(loss, Softmax) and not is_named(loss):
         raise TypeError(f"The Bayes rule is known for Softmax, but not for its subclass {loss}.")
-    outcomes = on_host(as_array("outcomes", outcomes))
     labelled = takes_classes(loss) or type(loss) is ZeroOne
+    words = as_names("outcomes", outcomes) if labelled else None
+    outcomes = on_host(as_array("outcomes", outcomes)) if words is None else words
     allowed = [table.shape[-1:]] + ([] if labelled else [table.shape])
     if table.ndim not in (1, 2) or not table.size or outcomes.shape not in allowed:
         raise ValueError(
@@ -162,10 +209,11 @@ def _as_distribution(
     sums = table.sum(axis=1)
     checks.each("The sums of probabilities", sums, lambda total: abs(total - 1) <= 1e-3, "1")
     if not labelled:
+        require_resolved(name, "outcomes", outcomes.ravel(), np.ones(outcomes.size))
         y = as_real("outcomes", outcomes)
         y = namespace(y).broadcast_to(y.reshape(-1, table.shape[1]), table.shape)
         return Targets(loss, clean_rows(checks, "outcomes", y, weights)[0], None), table, weights
-    classes, places = encode_labels(checks, outcomes, np.ones(len(outcomes)), outcomes)
+    classes, places = encode_labels(checks, outcomes, np.ones(len(outcomes)), outcomes, names=True)
     table = namespace(table, places).take(table, places.argsort(), axis=1)
     return for_classes(loss, np.arange(len(classes)), classes), table, weights
 
@@ -177,7 +225,7 @@ def _bayes(targets: Targets, table: jax.Array, valid: Any) -> tuple[jax.Array, j
     if type(loss) is ZeroOne:
         best = table.argmax(axis=1)
         risks = jnp.sum(jnp.where(jax.nn.one_hot(best, len(classes), dtype=bool), 0, table), axis=1)
-        return decode_labels(classes, best, valid), risks, True
+        return jnp.where(valid, best, -1), risks, True
     if isinstance(loss, Softmax):
         logs = arithmetic.log(jnp.where(table > 0, table, 1))
         rule = jnp.where(table > 0, logs, jnp.log(jnp.finfo(table.dtype).tiny))

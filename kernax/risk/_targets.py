@@ -8,13 +8,20 @@ import numpy as np
 
 from kernax._core.arrays import (
     ArrayLike,
+    as_array,
+    as_real,
     float_dtype,
     namespace,
+    on_host,
 )
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.labels import encode_labels
+from kernax._core.levels import require_resolved
 from kernax.linalg._columns import check_targets
 from kernax.risk._losses import Custom, Logistic, Loss, MarginLoss, Softmax, is_named
+
+TOO_MANY_CLASSES = 'If y holds quantities, use the loss "squared". Otherwise merge rare classes.'
 
 
 class Targets(NamedTuple):
@@ -39,18 +46,21 @@ def takes_classes(loss: Loss, classes: Any = None) -> bool:
 
 
 def as_targets(
-    checks: Checks, loss: Loss, y: ArrayLike, weights: Any, classes: ArrayLike | None
+    name: str, checks: Checks, loss: Loss, y: ArrayLike, weights: Any, classes: ArrayLike | None
 ) -> tuple[Targets, Any]:
     """The targets, and which of them are the rows' own rather than stand-ins."""
     if takes_classes(loss, classes):
-        classes, places = encode_labels(checks, y, weights, classes)
+        classes, places = encode_labels(checks, y, weights, classes, names=True)
         return for_classes(loss, places, classes), places < len(classes)
     if classes is not None:
         raise ValueError(
             f"classes must be None, since {loss} takes real targets. Use a loss for classes, "
             'such as "logistic".'
         )
-    y, kept = check_targets(checks, y, weights)
+    given = on_host(as_array("y", y))
+    if given.shape[:1] == (len(weights),) and given.size:
+        require_resolved(name, "y", given, weights)
+    y, kept = check_targets(checks, as_real("y", given), weights)
     return Targets(loss, y, None), kept
 
 
@@ -61,7 +71,11 @@ def for_classes(loss: Loss, places: Any, classes: Any) -> Targets:
         loss = Softmax()
     if isinstance(loss, Softmax):
         return Targets(loss, xp.minimum(places, k - 1), classes)  # Unused rows lie beyond.
-    members = places == 1 if k == 2 else places[:, None] == np.arange(k)[None, :]
+    what = f"A sign for each of {len(places):,} rows and {k:,} classes"
+    require_room(what, 4 * len(places) * k, TOO_MANY_CLASSES)
+    members = (
+        places == 1 if k == 2 else places[:, None] == np.arange(k, dtype=places.dtype)[None, :]
+    )
     return Targets(loss, xp.where(members, 1, -1).astype(float_dtype()), classes)
 
 

@@ -1,9 +1,11 @@
 """Support vector classifiers."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -62,6 +64,7 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
             raise ValueError(f"y must hold two classes of positive weight, but has {found} class.")
 
         design, k = self._design(X), len(self.classes_)
+        design = design._replace(layout=design.layout._replace(outputs=k * (k - 1) // 2))
         # The largest pair of classes shapes the program, so the padding keeps their shares.
         padded = repeat_rows(np.sort(labels), design.layout.rows)
         padded[: len(X)] = labels
@@ -176,9 +179,17 @@ class NuSVC(_Classifier):
 
 def _votes(decisions: np.ndarray, k: int, break_ties: bool) -> np.ndarray:
     """`(m, k)` votes from decisions that are positive for each pair's second class."""
-    first, second = (np.eye(k)[side] for side in np.triu_indices(k, 1))
-    votes = first.sum(axis=0) + (decisions > 0) @ (second - first)
+    signs = _signs(k)
+    votes = np.arange(k)[::-1] + (decisions > 0) @ signs
     if not break_ties:
         return votes
-    margins = decisions @ (second - first)
+    margins = decisions @ signs
     return votes + margins / (3 * (np.abs(margins) + 1))
+
+
+@functools.lru_cache(1)
+def _signs(k: int) -> Any:
+    """`(pairs, k)` and sparse: -1 at each pair's first class, and 1 at its second."""
+    sides = np.column_stack(np.triu_indices(k, 1))
+    entries = np.tile([-1.0, 1.0], len(sides)), sides.ravel(), 2 * np.arange(len(sides) + 1)
+    return sparse.csr_array(entries, (len(sides), k))

@@ -18,6 +18,8 @@ from kernax._core.blocks import n_blocks
 _ROWS, _FEATURES = 256, 32
 # New points go through in blocks of `_ROWS`, or of this many where that repays a second program.
 _LARGE_BLOCK = 2048
+# Blocks of wide rows, or of rows with many outputs, are cut to about this many numbers.
+_BLOCK_ENTRIES = 2**19
 
 
 def bucket(size: int, grain: int) -> int:
@@ -32,6 +34,8 @@ class Layout(NamedTuple):
     rows: int
     features: int
     x64: bool
+    outputs: int = 1
+    """The numbers that the model computes for each new row."""
 
     @property
     def dtype(self) -> type:
@@ -56,7 +60,10 @@ class Layout(NamedTuple):
 
     def map(self, function: Callable[[np.ndarray], Any], X: np.ndarray) -> Any:
         """`function` of the rows of `X`, in NumPy, called on blocks of one shape."""
-        size = _ROWS if len(X) < 2 * _LARGE_BLOCK else _LARGE_BLOCK
+        room = max(1, _BLOCK_ENTRIES // max(self.features, self.outputs))
+        small = min(_ROWS, 2 ** (room.bit_length() - 1))
+        large = min(_LARGE_BLOCK, 16 * small)
+        size = small if len(X) < 2 * large else large
         with self.precision():
             parts = [
                 function(self.widened(repeat_rows(X[start : start + size], size)))

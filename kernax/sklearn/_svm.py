@@ -1,7 +1,7 @@
 """What the five support vector machines share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +11,26 @@ from kernax._core.arrays import as_size
 from kernax.kernels import Linear
 from kernax.sklearn._kernels import ByModel, Design, KernelEstimator, design_of
 from kernax.svm import Model
+
+
+class ByPairs(NamedTuple):
+    """One-vs-one decisions from kernel values, without a column of n rows for each pair."""
+
+    values: Callable[[np.ndarray], np.ndarray]
+    members: list[np.ndarray]
+    """The support vectors of each class."""
+    table: np.ndarray
+    offset: np.ndarray
+
+    def __call__(self, X: np.ndarray, finish: Callable[..., np.ndarray] = np.asarray) -> np.ndarray:
+        (a, b), values = np.triu_indices(len(self.members), 1), self.values(X)
+
+        def of_block(block: np.ndarray) -> np.ndarray:
+            sums = np.stack([block[:, rows] @ self.table[rows] for rows in self.members], axis=1)
+            return finish(sums[:, a, b] + sums[:, b, a] + self.offset)
+
+        size = max(1, 2**20 // len(a))
+        return np.concatenate([of_block(values[i : i + size]) for i in range(0, len(X), size)])
 
 
 class SupportVectorEstimator(KernelEstimator):
@@ -62,7 +82,13 @@ class SupportVectorEstimator(KernelEstimator):
         self.fit_status_ = int(not model.info.converged)
         self.shape_fit_ = X.shape
         method = "machine_decisions" if hasattr(model, "classes") else "decision_function"
-        outputs = design.outputs(model, method, model.intercept)
+        outputs: Any
+        if design.values is None or model._labels is None:
+            outputs = design.outputs(model, method, model.intercept)
+        else:
+            labels, k = model._labels[self.support_], len(model.classes)  # type: ignore[attr-defined]
+            members = [self.support_[labels == c] for c in range(k)]
+            outputs = ByPairs(design.values, members, model.dual_coefficients, model.intercept)
         self._is_linear = isinstance(outputs, ByModel) and type(design.kernel) is Linear
         self._fitted = outputs
 

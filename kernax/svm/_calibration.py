@@ -15,15 +15,28 @@ from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution
-from kernax._core.labels import class_totals, decode_labels, encode_labels
+from kernax._core.labels import class_totals, encode_labels, labels_at
 from kernax._core.points import Points
 from kernax._core.record import Record
-from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
+from kernax._core.status import (
+    TOLERABLE_ERROR,
+    Info,
+    has_answer,
+    make_info,
+    nan_unless,
+    report,
+    require_single,
+)
 from kernax.kernels._inputs import check_sample
 from kernax.svm._models import Classifier
 from kernax.svm._one_vs_one import as_square, pairs
 
 _MAX_STEPS = 100
+_FLAT = (
+    "The model's decisions differ by little more than their rounding. Fit it with a larger C or a "
+    "narrower kernel, or enable jax_enable_x64."
+)
+_SEPARATE = "The sigmoid is all but a step. Use more rows, or smaller and more even weights."
 
 
 class CalibratedClassifier(Record):
@@ -35,7 +48,7 @@ class CalibratedClassifier(Record):
     info: Info
 
     @property
-    def classes(self) -> jax.Array:
+    def classes(self) -> Any:
         """The labels, in sorted order."""
         return self.model.classes
 
@@ -43,11 +56,9 @@ class CalibratedClassifier(Record):
         """`(m, n_classes)` probabilities, in the order of `classes`."""
         return _probabilities(self, self.model.machine_decisions(x, mesh=mesh))
 
-    def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
+    def predict(self, x: Points, *, mesh: Mesh | None = None) -> Any:
         """The most probable labels, which near a boundary may differ from the model's own."""
-        probabilities = self.predict_proba(x, mesh=mesh)
-        sound = jnp.isfinite(probabilities).all(axis=1)
-        return decode_labels(self.classes, probabilities.argmax(axis=1), sound)
+        return labels_at(self.classes, _likeliest(self.predict_proba(x, mesh=mesh)))
 
     def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The model's own decisions."""
@@ -72,22 +83,29 @@ def calibrate(
     require_type("model", model, Classifier, "kx.svm.svc(kernel, x, y)")
     require_single(model.info)
     checks = Checks()
-    x, weights, _ = check_sample(checks, model._expansion.kernel, x, weights)
-    classes, labels = encode_labels(checks, y, weights, model.classes)
+    checks.require(has_answer(model.info), "model must have an answer, but its fit failed.")
+    x, weights, kept = check_sample(checks, model._expansion.kernel, x, weights)
+    classes, labels = encode_labels(checks, y, weights, model.classes, names=True)
     checks.require(
         class_totals(labels, weights, len(classes)) > 0,
         "y must hold every class of the model with positive weight, but lacks one.",
     )
-    calibrated = _calibrate(model, model.machine_decisions(x), labels, weights, checks.valid)
-    report("calibrate", calibrated)
+    calibrated = _calibrate(model, model.machine_decisions(x), labels, weights, kept, checks.valid)
+    report("calibrate", calibrated, _FLAT, _SEPARATE)
     return calibrated
 
 
 @compiled()
 def _calibrate(
-    model: Classifier, decisions: jax.Array, labels: jax.Array, weights: jax.Array, valid: Any
+    model: Classifier,
+    decisions: jax.Array,
+    labels: jax.Array,
+    weights: jax.Array,
+    kept: Any,
+    valid: Any,
 ) -> CalibratedClassifier:
     k = len(model.classes)
+    weights = jnp.where(kept & (labels < k), weights, 0)  # A stand-in has no derivative.
     if model._labels is not None:
         negative, positive = pairs(k)
     else:  # -1 stands for all of the other classes.
@@ -101,10 +119,19 @@ def _calibrate(
 
     columns = decisions.reshape(len(labels), -1).T
     fitted, steps, residual = jax.lax.map(machine, (columns, negative, positive))
-    valid = valid & jnp.isfinite(residual).all() & (model.info.status != Status.INVALID_INPUT)
+    valid = valid & jnp.isfinite(residual).all()
     converged = residual.max() <= _tolerance(residual)
-    info = make_info(valid=valid, converged=converged, steps=steps.sum(), residual=residual.max())
-    slope, intercept = nan_unless(valid, fitted.T.reshape(2, *decisions.shape[1:]))
+    # The intercept cancels what the decisions share, and their rounding is left in the log-odds.
+    error = jnp.finfo(fitted.dtype).eps * jnp.abs(fitted[:, 1]).max()
+    info = make_info(
+        valid=valid,
+        converged=converged,
+        steps=steps.sum(),
+        residual=residual.max(),
+        ill_conditioned=error > TOLERABLE_ERROR / 10,
+        refused=error > TOLERABLE_ERROR,
+    )
+    slope, intercept = nan_unless(has_answer(info), fitted.T.reshape(2, *decisions.shape[1:]))
     return CalibratedClassifier(model, slope, intercept, info)
 
 
@@ -171,6 +198,11 @@ def _probabilities(calibrated: CalibratedClassifier, decisions: jax.Array) -> ja
     return map_blocks(
         lambda block: _couple(block, k), logits, max(16, 512 * tile_shape()[1] // k**2)
     )
+
+
+@compiled()
+def _likeliest(probabilities: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(probabilities).all(axis=1), probabilities.argmax(axis=1), -1)
 
 
 def _couple(logits: jax.Array, k: int) -> jax.Array:

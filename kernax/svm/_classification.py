@@ -6,16 +6,20 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, namespace
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_choice
 from kernax._core.labels import class_totals, encode_labels, weigh_classes
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
-from kernax._core.status import report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
+from kernax.svm._advice import report_machine
 from kernax.svm._fitting import as_limits, as_nu, as_start
 from kernax.svm._models import Classifier
 from kernax.svm._multiclass import Formulation, Labelled, fit_classifier, pair_size
+
+# Beyond this many classes, one-vs-one would fit more than two million machines.
+_MOST_PAIRED = 2048
 
 
 @takes_mesh
@@ -45,7 +49,7 @@ def svc(
     Args:
         kernel: any kernel.
         x: the n points.
-        y: `(n,)` labels, which are any numbers or booleans.
+        y: `(n,)` labels, which are any numbers, booleans or strings.
         C: the cost of a margin error, as in LIBSVM.
         weights: `(n,)` counts wᵢ. A mask selects a fold.
         classes: the labels that can occur, which a traced `y` needs.
@@ -54,7 +58,8 @@ def svc(
         multiclass: "one_vs_one" or "one_vs_rest", for more than two classes.
         intercept: whether to fit b.
         tol: the largest violation of the optimality conditions to accept, as in LIBSVM.
-        max_steps: the most pair updates for each binary machine: by default 10⁷, or 100n.
+        max_steps: the most pair updates for each binary machine. By default 10⁷ or 100n, and a
+            search that would clearly need far more is refused early.
         init: an earlier model of the same rows, or its dual coefficients, to start from.
         mesh: devices to divide the points among.
         progress: whether to show a progress bar.
@@ -72,7 +77,7 @@ def svc(
     start = as_start(checks, init, labelled.coefficient_shape)
     limits = as_limits(checks, "svc", len(sample.weights), tol, max_steps, progress)
     model = fit_classifier(kernel, sample, labelled, formulation, start, limits, mesh)
-    report("svc", model)
+    report_machine("svc", model, sample, formulation.C)
     return model
 
 
@@ -96,7 +101,7 @@ def nu_svc(
     """A classifier with at most a share ν of margin errors, and at least ν of support vectors.
 
     ν can be at most twice the smaller class's share of the weight, in each binary machine. If it
-    is too small for classes that overlap there is no margin, and the fit is `ILL_CONDITIONED`.
+    is too small for classes that overlap there is no margin, and the fit is refused.
     The other arguments are those of `svc`. See Schölkopf, Smola, Williamson and Bartlett, Neural
     Computation 12 (2000).
 
@@ -121,7 +126,7 @@ def nu_svc(
     model = fit_classifier(
         kernel, sample, labelled, Formulation(None, nu, True), start, limits, mesh
     )
-    report("nu_svc", model)
+    report_machine("nu_svc", model, sample)
     return model
 
 
@@ -130,7 +135,8 @@ def _check_labels(
 ) -> tuple[Sample, Labelled, Any]:
     """The sample with its class weights applied, its labels, and the weight of each class."""
     require_choice("multiclass", multiclass, ("one_vs_one", "one_vs_rest"))
-    classes, labels = encode_labels(checks, y, sample.weights, classes)
+    classes, labels = encode_labels(checks, y, sample.weights, classes, names=True)
+    _require_size(len(labels), len(classes), multiclass)
     weights = weigh_classes(checks, class_weights, classes, labels, sample.weights)
     totals = class_totals(labels, weights, len(classes))
     checks.require(
@@ -139,3 +145,16 @@ def _check_labels(
     )
     size = pair_size(labels, len(classes)) if len(classes) > 2 and multiclass == "one_vs_one" else 0
     return sample._replace(weights=weights), Labelled(classes, labels, size), totals
+
+
+def _require_size(n: int, k: int, multiclass: str) -> None:
+    paired = multiclass == "one_vs_one"
+    machines, what = k * (k - 1) // 2 if paired else k, f"A classifier of {k:,} classes"
+    instead = "If y holds quantities, use kx.svm.svr. Otherwise merge the rare classes"
+    if k > max(_MOST_PAIRED / 2, n / 2):
+        raise ValueError(f"{what} needs {machines:,} machines, for only {n:,} rows. {instead}.")
+    if paired and k > _MOST_PAIRED:
+        raise ValueError(
+            f'{what} needs {machines:,} machines. {instead}, or pass multiclass="one_vs_rest".'
+        )
+    require_room(f"{what} on {n:,} rows", 6 * n * k + 16 * machines, f"{instead}.")

@@ -11,16 +11,18 @@ from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax._core.progress import close_progress
-from kernax._core.status import Info, Status, nan_unless
+from kernax._core.removed import without_removed
+from kernax._core.status import Info, Status, has_answer, nan_unless
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._gram.points import recentered, usable_points
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
+from kernax.svm._decision import has_origin
 from kernax.svm._dual.machine import Limits, Machine
 from kernax.svm._models import Model
-from kernax.svm._one_vs_one import by_pair
+from kernax.svm._one_vs_one import sum_by_pair
 
 
 class Setting(NamedTuple):
@@ -28,6 +30,7 @@ class Setting(NamedTuple):
 
     kernel: Kernel
     x: Points
+    weights: jax.Array
     gram: Gram
     limits: Limits
 
@@ -38,8 +41,9 @@ def as_limits(
     """The stopping rules. Call it after every other check, since it records their outcome."""
     tol = checks.scalar("tol", tol)
     default = max(10**7, 100 * n)  # LIBSVM's.
-    max_steps = checks.step_limit("max_steps", default if max_steps is None else max_steps)
-    return Limits(tol, max_steps, checks.valid, name if progress else None)
+    given = np.bool_(max_steps is not None)
+    max_steps = checks.step_limit("max_steps", max_steps if given else default)
+    return Limits(tol, max_steps, checks.valid, given, name if progress else None)
 
 
 def as_nu(checks: Checks, nu: ArrayLike) -> Any:
@@ -69,7 +73,8 @@ def set_up(
     x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
     limits = limits.replace(valid=limits.valid & jnp.all(usable | (sample.weights == 0)))
     working = recentered(kernel, x, sample.weights) if recenter else kernel
-    return Setting(kernel, x, Gram.square(working, x, mesh), limits)
+    weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
+    return Setting(kernel, x, weights, Gram.square(working, x, mesh), limits)
 
 
 def model_fields(
@@ -79,7 +84,7 @@ def model_fields(
     info = _worst(machine.info)
     if setting.limits.progress:
         close_progress(setting.limits.progress, info.steps)
-    valid, coefficients = info.status != Status.INVALID_INPUT, machine.coefficients
+    valid, coefficients = has_answer(info), machine.coefficients
     numbers = {
         "intercept": offset,
         "objective": machine.objective,
@@ -88,20 +93,36 @@ def model_fields(
         "slacks": machine.slacks,
         "_offset": offset,
     }
-    by_machine = coefficients if labels is None else by_pair(coefficients, labels)
-    numbers["intercept"] += shift_of_origin(
-        setting.gram.kernel, setting.x, by_machine, setting.gram.mesh
-    )
+    if has_origin(setting.gram.kernel):
+        numbers["intercept"] += _shifts(setting, coefficients, labels)
+    x, labels = without_removed((setting.x, labels), setting.weights)
     return nan_unless(valid, numbers) | {
         "support": valid & jnp.any(coefficients.reshape(len(coefficients), -1) != 0, axis=1),
         "info": info,
-        "_expansion": Function(setting.kernel, setting.x, nan_unless(valid, coefficients)),
+        "_expansion": Function(setting.kernel, x, nan_unless(valid, coefficients)),
         "_recentered": setting.gram.kernel,
         "_labels": labels,
     }
 
 
+def _shifts(setting: Setting, coefficients: jax.Array, labels: Any) -> jax.Array:
+    """`shift_of_origin` for each machine."""
+
+    def shift(alpha: jax.Array) -> jax.Array:
+        return shift_of_origin(setting.gram.kernel, setting.x, alpha, setting.gram.mesh)
+
+    if labels is None:
+        return shift(coefficients)
+    # It is linear, so each row's share serves all pairs, which are too many to hold a column each.
+    shares = jax.grad(shift)(jax.lax.stop_gradient(jnp.abs(coefficients).max(axis=1)))
+    return sum_by_pair(shares[:, None], coefficients, labels)[0]
+
+
 def _worst(info: Info) -> Info:
     """One outcome for several machines."""
     steps = jnp.minimum(info.steps.sum(dtype=np.float32), 2**31 - 128).astype(np.int32)
-    return info if info.status.ndim == 0 else Info(info.status.max(), steps, info.residual.max())
+    if info.status.ndim == 0:
+        return info
+    status = info.status.max()
+    refused = info.refused.any() & (status != Status.INVALID_INPUT)
+    return Info(status, steps, info.residual.max(), refused)

@@ -8,20 +8,29 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import as_size, is_traced, on_host
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.labels import decode_labels
+from kernax._core.labels import labels_at
 from kernax._core.mesh import sum_over_shards, takes_any_axes, takes_mesh
 from kernax._core.points import Points, as_matrix, count, rows_at
-from kernax._core.record import Record, data
+from kernax._core.record import Record, assemble, data
 from kernax._core.select import marked_first
-from kernax._core.status import Info, Status, nan_unless, require_finite_result, require_single
+from kernax._core.status import (
+    Info,
+    Status,
+    has_answer,
+    nan_unless,
+    require_finite_result,
+    require_single,
+)
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, evaluate, is_eager
 from kernax.svm import _one_vs_one
+from kernax.svm._decision import ZeroSum, has_origin
 
 
 class Model(Record):
@@ -61,10 +70,13 @@ class Model(Record):
     @property
     def function(self) -> Function:
         """The decision without its intercept, with one output for each machine."""
-        if self._labels is None:
-            return self._expansion
-        coefficients = _one_vs_one.by_pair(self.dual_coefficients, self._labels)
-        return self._expansion.replace(coefficients=coefficients)
+        function = self._expansion
+        if self._labels is not None:
+            n, machines = len(self.support), self.intercept.size
+            what = f"A function of {n:,} points for each of {machines:,} pairs of classes"
+            require_room(what, 3 * n * machines, "Use machine_decisions or dual_coefficients.")
+            function = function.replace(coefficients=_by_pair(function.coefficients, self._labels))
+        return assemble(ZeroSum, vars(function)) if has_origin(self._recentered) else function
 
     @property
     def duality_gap(self) -> jax.Array:
@@ -80,9 +92,7 @@ class Model(Record):
                 f"w exists for Linear() alone, but the kernel is {self._expansion.kernel}. "
                 "Use model.function."
             )
-        x = as_matrix(self._expansion.points)
-        features, _ = Gram.between(self._recentered, x, x).factors() or (x, x)
-        return jnp.matmul(features.T, self.function.coefficients, precision="highest")
+        return _weights(self)
 
     def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The `(m,)` decisions for new points."""
@@ -109,6 +119,9 @@ class Model(Record):
     def _on_points(self, x: Points, output: str, *, mesh: Mesh | None = None) -> jax.Array:
         require_single(self.info)
         x, finite = check_points(self._expansion.kernel, "x", x, like=self._expansion.points)
+        each = {"machines": self.intercept.size, "classes": int(np.prod(self.slacks.shape[1:]))}
+        what = f"{count(x):,} rows of {each.get(output, 1):,} decisions"
+        require_room(what, count(x) * each.get(output, 1), "Pass fewer points at a time.")
         values, sound = _outputs(self, x, finite, output, is_eager(self._expansion, x), mesh)
         require_finite_result("The model", sound)
         return values
@@ -123,9 +136,20 @@ class Regressor(Model):
 
     epsilon: jax.Array
     """The half-width of the tube, which `nu_svr` finds."""
+    _origin: Any = data(default=None)
+    """The `Level` of targets that needed one. `intercept` includes it, and `_offset` does not."""
 
-    def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"_origin": None} | fields
+
+    def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> Any:
         """The `(m,)` predicted values."""
+        values = self._on_points(x, "machines", mesh=mesh)
+        return values if self._origin is None else self._origin.added_to(values)
+
+    def predict(self, x: Points, *, mesh: Mesh | None = None) -> Any:
+        """The `(m,)` predicted values: in NumPy's float64, if the targets' differences need it."""
         return self.decision_function(x, mesh=mesh)
 
 
@@ -145,11 +169,12 @@ class OneClass(Model):
 class Classifier(Model):
     """The result of `svc` and `nu_svc`."""
 
-    classes: jax.Array = data()
+    classes: Any = data()
+    """The labels, in sorted order."""
 
-    def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
+    def predict(self, x: Points, *, mesh: Mesh | None = None) -> Any:
         """The `(m,)` predicted labels."""
-        return self._on_points(x, "labels", mesh=mesh)
+        return labels_at(self.classes, self._on_points(x, "labels", mesh=mesh))
 
     def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """`(m,)` for two classes, positive for the larger. Otherwise `(m, n_classes)`.
@@ -173,9 +198,20 @@ class Classifier(Model):
         if output != "labels":
             return decisions
         if decisions.ndim == 1:
-            return decode_labels(self.classes, 1 * (decisions > 0), jnp.isfinite(decisions))
-        sound = jnp.isfinite(decisions).all(axis=1)
-        return decode_labels(self.classes, decisions.argmax(axis=1), sound)
+            return jnp.where(jnp.isfinite(decisions), (decisions > 0).astype(np.int32), -1)
+        return jnp.where(jnp.isfinite(decisions).all(axis=1), decisions.argmax(axis=1), -1)
+
+
+_by_pair = compiled()(_one_vs_one.by_pair)
+
+
+@compiled()
+def _weights(model: Model) -> jax.Array:
+    x = as_matrix(model._expansion.points)
+    features, _ = Gram.between(model._recentered, x, x).factors() or (x, x)
+    if model._labels is None:
+        return features.T @ model.dual_coefficients
+    return _one_vs_one.sum_by_pair(features, model.dual_coefficients, model._labels)
 
 
 @compiled("output", "skip_zeros", "mesh")
@@ -209,7 +245,7 @@ def _outputs(
         sums = sum_over_shards(mesh, on_share, rows, cols, expansion.coefficients, expansion.kernel)
         values, sound = finish(sums)
     # A failed member of a batch has said so already, and gives NaN without another word.
-    return values, sound.all() | (model.info.status == Status.INVALID_INPUT)
+    return values, sound.all() | ~has_answer(model.info)
 
 
 @compiled("size")

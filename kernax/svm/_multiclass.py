@@ -27,7 +27,7 @@ from kernax.svm._one_vs_one import class_ranges, pairs
 
 
 class Labelled(Record):
-    classes: jax.Array = data()
+    classes: Any = data()
     labels: jax.Array = data()
     """Each row's place among the classes."""
     pair_size: int = static()
@@ -77,7 +77,8 @@ def fit_classifier(
 ) -> Classifier:
     limits = limits.replace(sums_by_class=labelled.pair_size > 0)
     setting = set_up(kernel, sample, limits, mesh, recenter=formulation.intercept)
-    labels, weights, k = labelled.labels, sample.weights, len(labelled.classes)
+    labels, k = labelled.labels, len(labelled.classes)
+    weights = jnp.where(labels < k, setting.weights, 0)
     if start is None and formulation.nu is not None:  # It must be made feasible, like any other.
         start = jnp.zeros(labelled.coefficient_shape)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
@@ -11,9 +12,9 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
-from kernax._core.status import report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
+from kernax.svm._advice import report_machine
 from kernax.svm._dual.machine import Limits, fit_machine
 from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up
 from kernax.svm._models import OneClass
@@ -35,9 +36,9 @@ def one_class(
     """A region that holds all but a share ν of the weight.
 
     It minimises ½‖f‖² + Σ wᵢ max(0, ρ - f(xᵢ)) - νWρ, where W is the total weight, and the
-    decision is f(x) - ρ. The decisions scale with νW, so `tol` is multiplied by min(1, νW). The
-    other arguments and the cost are those of `svc`. See Schölkopf, Platt, Shawe-Taylor, Smola and
-    Williamson, Neural Computation 13 (2001).
+    decision is f(x) - ρ. The decisions scale with νW and with the kernel, and where they are small
+    `tol` shrinks with them. The other arguments and the cost are those of `svc`. See Schölkopf,
+    Platt, Shawe-Taylor, Smola and Williamson, Neural Computation 13 (2001).
 
     >>> kx.svm.one_class(kx.kernels.Gaussian(), [0, 1, 2], nu=0.1).predict([1, 3])
     Array([ 1, -1], dtype=int32)
@@ -47,7 +48,7 @@ def one_class(
     start = as_start(checks, init, sample.weights.shape)
     limits = as_limits(checks, "one_class", len(sample.weights), tol, max_steps, progress)
     model = _fit(kernel, sample, nu, start, limits, mesh)
-    report("one_class", model)
+    report_machine("one_class", model, sample)
     return model
 
 
@@ -55,9 +56,14 @@ def one_class(
 def _fit(
     kernel: Kernel, sample: Sample, nu: Any, start: Any, limits: Limits, mesh: Mesh | None
 ) -> OneClass:
-    total, zeros = nu * sample.weights.sum(), jnp.zeros_like(sample.weights)
-    limits = limits.replace(tol=limits.tol * jnp.minimum(1, total))
     setting = set_up(kernel, sample, limits, mesh, recenter=False)
-    problem = Problem(zeros, zeros, sample.weights, (total,))
-    machine = fit_machine(setting.gram, problem, zeros if start is None else start, setting.limits)
+    gram, weights = setting.gram, setting.weights
+    total, zeros = nu * weights.sum(), jnp.zeros_like(weights)
+    # The decisions vary by about νW times a squared distance in feature space.
+    one = jnp.full(2, weights.argmax())
+    distances = gram.diagonal + gram.diagonal[one][0] - 2 * gram.take(cols=one).matrix()[:, 0]
+    unit = jax.lax.stop_gradient(jnp.clip(nu * weights @ distances / 4, 0, 1))
+    limits = setting.limits.replace(unit=unit, scales=(0.0, jnp.inf))
+    problem = Problem(zeros, zeros, weights, (total,))
+    machine = fit_machine(gram, problem, zeros if start is None else start, limits)
     return OneClass(**model_fields(setting, machine, machine.thresholds[0]))

@@ -31,6 +31,17 @@ def by_pair(table: jax.Array, labels: jax.Array) -> jax.Array:
     return table[:, b] * (labels[:, None] == a[None]) + table[:, a] * (labels[:, None] == b[None])
 
 
+def sum_by_pair(features: jax.Array, table: jax.Array, labels: jax.Array) -> jax.Array:
+    """`features.T @ by_pair(table, labels)`, without a column of n rows for each pair."""
+    k = table.shape[1]
+
+    def by_class(feature: jax.Array) -> jax.Array:
+        sums = jax.ops.segment_sum(feature[:, None] * table, labels, k)
+        return (sums + sums.T)[pairs(k)]
+
+    return jax.lax.map(by_class, features.T)
+
+
 def as_square(values: jax.Array, n_classes: int, mirror: Callable[[Any], Any]) -> jax.Array:
     """`(m, k, k)` with each pair's value at [b, a], `mirror` of it at [a, b], and 0 between."""
     a, b = pairs(n_classes)
@@ -66,13 +77,18 @@ def map_pair_sums(
     if skip_zeros:
         labels = jnp.where(jnp.any(table != 0, axis=1), labels, k)
     owners, members, filled, n_tiles = _tiles_by_class(labels, k, width)
-    tables = rows_at(table, members) * filled[:, :, None]
     a, b = pairs(k)
+
+    def tables_of(tiles: Any) -> jax.Array:
+        return rows_at(table, members[tiles]) * filled[tiles][..., None]
+
+    # A gradient would pay for the whole table in each tile that gathered its own.
+    table_of = tables_of if skip_zeros else tables_of(slice(None)).__getitem__
 
     def band(some: Gram, sound: jax.Array) -> PyTree:
         @jax.checkpoint
         def add_tile(i: jax.Array, sums: jax.Array) -> jax.Array:
-            term = some.take(cols=members[i]).block_times(tables[i])
+            term = some.take(cols=members[i]).block_times(table_of(i))
             return jax.lax.dynamic_update_index_in_dim(sums, sums[owners[i]] + term, owners[i], 0)
 
         zero = jnp.zeros((k, len(sound), k), table.dtype)

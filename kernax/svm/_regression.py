@@ -8,18 +8,20 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend.smo.problem import Problem
-from kernax._core.arrays import ArrayLike, as_real, warn_if_unresolved
+from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.labels import as_column
+from kernax._core.levels import Level, level_of, require_resolved
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
-from kernax._core.status import nan_unless, report
+from kernax._core.status import has_answer, nan_unless
 from kernax._core.weights import clean_rows
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
+from kernax.svm._advice import report_machine
 from kernax.svm._dual.machine import Limits, fit_machine
-from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up
+from kernax.svm._fitting import Setting, as_limits, as_nu, as_start, model_fields, set_up
 from kernax.svm._models import Regressor
 
 
@@ -41,8 +43,9 @@ def svr(
 ) -> Regressor:
     """Support vector regression: minimise ½‖f‖² + C Σ wᵢ max(0, |yᵢ - f(xᵢ) - b| - ε).
 
-    `y` is `(n,)`, and `tol` is in its units. The other arguments and the cost are those of `svc`.
-    See Vapnik, The Nature of Statistical Learning Theory (1995).
+    `y` is `(n,)`, and `tol` is in its units, or in those of its spread if that is below 1. The
+    other arguments and the cost are those of `svc`. See Vapnik, The Nature of Statistical Learning
+    Theory (1995).
 
     >>> model = kx.svm.svr(kx.kernels.Linear(), [0, 1, 2], [0, 2, 4], C=100, epsilon=0.5)
     >>> model.w, model.intercept
@@ -50,14 +53,15 @@ def svr(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    y, C = _as_targets(checks, y, sample.weights), checks.scalar("C", C)
+    if not (intercept := as_flag("intercept", intercept)):
+        require_resolved("svr", "y", as_column("y", y, len(sample.weights)), sample.weights)
+    sample, y, origin = _as_targets(checks, y, sample, intercept)
+    C = checks.scalar("C", C)
     epsilon = checks.scalar("epsilon", epsilon, allow_zero=True)
     start = as_start(checks, init, y.shape)
     limits = as_limits(checks, "svr", len(y), tol, max_steps, progress)
-    model = _fit_svr(
-        kernel, sample, y, C, epsilon, start, limits, mesh, as_flag("intercept", intercept)
-    )
-    report("svr", model)
+    model = _at(origin, _fit_svr(kernel, sample, y, C, epsilon, start, limits, mesh, intercept))
+    report_machine("svr", model, sample, C)
     return model
 
 
@@ -86,11 +90,12 @@ def nu_svr(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    y, C, nu = _as_targets(checks, y, sample.weights), checks.scalar("C", C), as_nu(checks, nu)
+    sample, y, origin = _as_targets(checks, y, sample, intercept=True)
+    C, nu = checks.scalar("C", C), as_nu(checks, nu)
     start = as_start(checks, init, y.shape)
     limits = as_limits(checks, "nu_svr", len(y), tol, max_steps, progress)
-    model = _fit_nu_svr(kernel, sample, y, C, nu, start, limits, mesh)
-    report("nu_svr", model)
+    model = _at(origin, _fit_nu_svr(kernel, sample, y, C, nu, start, limits, mesh))
+    report_machine("nu_svr", model, sample, C)
     return model
 
 
@@ -106,12 +111,12 @@ def _fit_svr(
     mesh: Mesh | None,
     intercept: bool,
 ) -> Regressor:
-    setting, box = set_up(kernel, sample, limits, mesh, recenter=intercept), C * sample.weights
-    level = _level(y, sample.weights) if intercept else 0
+    setting = set_up(kernel, sample, limits, mesh, recenter=intercept)
+    box, (level, limits) = C * setting.weights, _level_and_limits(y, setting, epsilon, intercept)
     problem = Problem(y - level, -box, box, (jnp.zeros(()),) if intercept else (), epsilon=epsilon)
-    machine = fit_machine(setting.gram, problem, start, setting.limits)
+    machine = fit_machine(setting.gram, problem, start, limits)
     fields = model_fields(setting, machine, level + machine.thresholds[0])
-    return Regressor(**fields, epsilon=nan_unless(setting.limits.valid, epsilon))
+    return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), epsilon))
 
 
 @compiled("mesh")
@@ -125,29 +130,53 @@ def _fit_nu_svr(
     limits: Limits,
     mesh: Mesh | None,
 ) -> Regressor:
-    setting, level = set_up(kernel, sample, limits, mesh, recenter=True), _level(y, sample.weights)
+    setting = set_up(kernel, sample, limits, mesh, recenter=True)
+    level, limits = _level_and_limits(y, setting, 0, intercept=True)
     # Each row has two variables, α and -α*, and each kind has a fixed sum.
     rows, above = np.tile(np.arange(len(y)), 2), np.arange(2 * len(y)) < len(y)
-    box, half = C * sample.weights[rows], C * nu * sample.weights.sum() / 2
+    box, half = C * setting.weights[rows], C * nu * setting.weights.sum() / 2
     lower, upper = jnp.where(above, 0, -box), jnp.where(above, box, 0)
     problem = Problem((y - level)[rows], lower, upper, (half, -half), above)
     start = jnp.zeros_like(box) if start is None else start[rows]
-    machine = fit_machine(setting.gram.among(rows), problem, start, setting.limits)
+    machine = fit_machine(setting.gram.among(rows), problem, start, limits)
     machine = machine._replace(
         coefficients=machine.coefficients.reshape(2, -1).sum(axis=0),
         slacks=machine.slacks.reshape(2, -1).sum(axis=0),
     )
     high, low = machine.thresholds
     fields = model_fields(setting, machine, level + (high + low) / 2)
-    return Regressor(**fields, epsilon=nan_unless(setting.limits.valid, (high - low) / 2))
+    return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), (high - low) / 2))
 
 
-def _level(y: jax.Array, weights: jax.Array) -> jax.Array:
-    """A typical target. The intercept absorbs it, so that a large one costs no precision."""
-    return jax.lax.stop_gradient(weights / weights.sum() @ y)
+def _level_and_limits(
+    y: jax.Array, setting: Setting, epsilon: Any, intercept: bool
+) -> tuple[Any, Limits]:
+    """A typical target, and limits on the scale of the others. An outlier changes neither.
+
+    The intercept absorbs that level, so that a large one costs no precision.
+    """
+    y, epsilon, live = jax.lax.stop_gradient((y, epsilon, setting.weights > 0))
+    places = (np.array([0, 0.05, 0.5, 0.95, 1]) * (live.sum() - 1) + 0.5).astype(np.int32)
+    ranked = jnp.sort(jnp.where(live, y, jnp.inf))[places]
+    level = ranked[2] if intercept else 0
+    widest, usual = (jnp.abs(ends - level).max() for ends in (ranked, ranked[1:4]))
+    widest = jnp.where(widest > 0, widest, 1)
+    usual = jnp.clip(jnp.where(usual > 0, usual, widest), epsilon, widest)
+    return level, setting.limits.replace(unit=jnp.minimum(usual, 1), scales=(usual, widest))
 
 
-def _as_targets(checks: Checks, y: ArrayLike, weights: Any) -> Any:
-    y = as_column("y", y, len(weights))
-    warn_if_unresolved("y", y)
-    return clean_rows(checks, "y", as_real("y", y), weights)[0]
+def _as_targets(
+    checks: Checks, y: ArrayLike, sample: Sample, intercept: bool
+) -> tuple[Sample, Any, Level | None]:
+    """The sample, and the targets less the origin that they may need."""
+    y = as_column("y", y, len(sample.weights))
+    origin = level_of(y, sample.weights) if intercept else None
+    y = as_real("y", y if origin is None else origin.taken_from(y))
+    y, kept = clean_rows(checks, "y", y, sample.weights)
+    return sample._replace(kept=sample.kept & kept), y, origin
+
+
+def _at(origin: Level | None, model: Regressor) -> Regressor:
+    if origin is None:
+        return model
+    return model.replace(intercept=origin.added_to(model.intercept), _origin=origin)

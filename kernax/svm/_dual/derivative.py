@@ -15,8 +15,11 @@ from kernax.linalg._cg import Operator, conjugate_gradients
 from kernax.svm._dual.solver import Solution
 
 
-def differentiable(gram: Gram, problem: Problem, solution: Solution) -> Solution:
-    """`solution`, with β and the scores as functions of the Gram matrix and the problem."""
+def differentiable(gram: Gram, problem: Problem, solution: Solution, near: jax.Array) -> Solution:
+    """`solution`, with β and the scores as functions of the Gram matrix and the problem.
+
+    Their derivatives are NaN unless it is `near` the optimum, where alone the conditions hold.
+    """
     constant = jax.lax.stop_gradient
     beta, free = solution.beta, problem.free(solution.beta)
     groups = [group & free for group in problem.groups()[: len(problem.totals)]]
@@ -41,7 +44,10 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution) -> Solution
     at_lower = jnp.where(empty, pull < -epsilon, beta < problem.lower / 2)
     forced = jnp.where(free, 0, jnp.where(at_upper, problem.upper, at_lower * problem.lower))
     for members, group, total in zip(problem.groups(), groups, problem.totals, strict=False):
-        forced += spread(total - jnp.where(members, forced, 0).sum(), group)
+        # If none is free, a change of the sum frees the variable that is nearest to it.
+        nearest = jnp.where(members & ~empty, jnp.abs(jnp.abs(pull) - epsilon), jnp.inf).argmin()
+        carriers = jnp.where(group.any(), group, (jnp.arange(len(beta)) == nearest) & ~empty)
+        forced += spread(total - jnp.where(members, forced, 0).sum(), carriers)
     start = beta + (forced - constant(forced))
 
     def stationarity(move: jax.Array) -> jax.Array:
@@ -56,7 +62,7 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution) -> Solution
             tol=jnp.finfo(b.dtype).eps ** 0.7,
             max_steps=20 * only[1] + 100,
         )
-        return jnp.where(error < 0.01, x, jnp.nan) + b - project(b)
+        return jnp.where(near & (error < 0.01), x, jnp.nan) + b - project(b)
 
     move = implicit_solution(stationarity, jnp.zeros_like(beta), solve)
     moved = start + project(move)

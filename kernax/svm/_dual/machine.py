@@ -11,9 +11,9 @@ from kernax._backend.loops import solve_apart
 from kernax._backend.smo.problem import Problem
 from kernax._core.implicit import is_differentiated
 from kernax._core.record import Record, data, static
-from kernax._core.status import Info, make_info
+from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax.kernels._gram.operator import Gram
-from kernax.svm._dual.audit import scores_hold
+from kernax.svm._dual.audit import audit
 from kernax.svm._dual.derivative import differentiable
 from kernax.svm._dual.solver import Solution, solve
 
@@ -22,10 +22,16 @@ class Limits(Record):
     tol: Any = data()
     max_steps: Any = data()
     valid: Any = data()
+    patient: Any = data()
+    """Whether all of `max_steps` is to be spent, however slow the progress."""
     progress: str | None = static()
     """The name of the progress bar, if there is one."""
     sums_by_class: bool = static(default=False)
     """Whether the model will add up each class's terms apart, so that they cancel only then."""
+    unit: Any = data(default=None)
+    """The solver aims at `tol` times this, which is at most 1."""
+    scales: Any = data(default=None)
+    """Errors are relative to the size of the decisions, clipped to these two, or to the margin."""
 
 
 class Machine(NamedTuple):
@@ -43,23 +49,37 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
     probe = gram.among(np.arange(1)).block()
     tight = jnp.minimum(limits.tol, 1e-5 if problem.targets.dtype == np.float32 else 1e-8)
     differentiated = is_differentiated((probe, problem))
-    tol = jnp.where(differentiated, tight, limits.tol)
+    aim, scales = (1, (0, 1)) if limits.unit is None else (limits.unit, limits.scales)
+    tol = aim * jnp.where(differentiated, tight, limits.tol)
     max_steps = jnp.where(limits.valid, limits.max_steps, 0)
 
-    def solve_and_audit() -> tuple[Solution, jax.Array]:
+    def solve_and_audit() -> tuple[Solution, jax.Array, jax.Array, jax.Array]:
         found = solve(
             gram,
             problem,
             start,
             tol=tol,
             max_steps=max_steps,
+            gross=jnp.where(limits.patient, jnp.inf, scales[1] / 4),
             score_all=differentiated,
             progress=limits.progress,
         )
-        return found, scores_hold(gram, problem, found, limits.tol, by_class=limits.sums_by_class)
+        unit = jnp.maximum(problem.unit(found.thresholds), 0)
+        bounds = unit * scales[0], unit * scales[1]
+        error, size = audit(gram, problem, found, limits.tol, bounds, by_class=limits.sums_by_class)
+        gap = _share(found.gap, jnp.maximum(size, unit * aim))
+        no_margin = (unit == 0) & jnp.any(problem.lower < problem.upper)
+        return (
+            found,
+            _share(found.gap, unit),
+            gap,
+            jnp.where(no_margin, jnp.inf, _share(error, size)),
+        )
 
-    solution, sound = solve_apart(solve_and_audit)
-    beta, scores, gap, rounding, _, steps = differentiable(gram, problem, solution)
+    solution, residual, gap, error = solve_apart(solve_and_audit)
+    tolerable = jnp.maximum(TOLERABLE_ERROR, limits.tol)
+    near = gap / 2 + error <= tolerable
+    beta, scores, *_, steps = differentiable(gram, problem, solution, near)
 
     thresholds = problem.thresholds(beta, scores)
     epsilon = 0 if problem.epsilon is None else problem.epsilon
@@ -71,13 +91,17 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
     primal += sum(b * total for b, total in zip(thresholds, problem.totals, strict=False))
     slacks = jnp.where(problem.upper > 0, over, 0) + jnp.where(problem.lower < 0, under, 0)
 
-    converged = (gap <= limits.tol) & (rounding <= 4 * limits.tol) & sound
+    # Rounding moves both ends of the gap, so the true one is within twice `tol`.
+    converged = (gap <= limits.tol) & (gap / 2 + error <= limits.tol)
+    stopped = steps >= max_steps
     info = make_info(
         valid=limits.valid & jnp.isfinite(scores).all(),
         converged=converged,
-        ill_conditioned=~converged & (steps < max_steps),
+        ill_conditioned=~converged & ~stopped,
+        # A search that the user cut short keeps its iterate, even if that has no margin yet.
+        refused=~near & ~(stopped & limits.patient & ((error <= tolerable) | jnp.isinf(error))),
         steps=steps,
-        residual=gap,
+        residual=residual,
     )
     unit = problem.unit(thresholds)
     unit = jnp.where(unit > 0, unit, 1)  # No margin was found, and the status says so.
@@ -90,3 +114,7 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
         unit / safe_sqrt(squared_norm),
         info,
     )
+
+
+def _share(part: jax.Array, whole: jax.Array) -> jax.Array:
+    return jnp.where(part == 0, 0, part / whole)

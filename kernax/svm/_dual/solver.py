@@ -26,14 +26,16 @@ from kernax.svm._dual.parts import solve_part, solve_working_set
 _SHARES = 0.01, 0.2
 # A small problem is divided only so that no device of a mesh holds all of its points.
 _SMALL_PART = 256
+# After this share of its steps, a search that seems to need this many times all is given up.
+_TRIAL, _HOPELESS = 0.05, 100
 
 
 class Solution(NamedTuple):
     beta: jax.Array
     scores: jax.Array  # t - Kβ
-    gap: jax.Array  # the largest violation, in the unit of the answer
-    rounding: jax.Array  # an estimate of the scores' error, in the same unit
-    unit: jax.Array
+    gap: jax.Array  # the largest violation
+    rounding: jax.Array  # an estimate of the scores' error
+    thresholds: jax.Array  # halfway across the gap
     steps: jax.Array
 
 
@@ -53,13 +55,15 @@ def solve(
     *,
     tol: Any,
     max_steps: Any,
+    gross: Any,
     score_all: Any,
     progress: str | None,
 ) -> Solution:
     """Solve to LIBSVM's criterion `tol`, or as far as rounding and `max_steps` allow.
 
     `start` is None if β = 0 is feasible and will do. A variable whose box is a point may be left
-    without its score, unless `score_all`.
+    without its score, unless `score_all`. While the gap is above `gross`, a search that would take
+    far more than `max_steps` is given up early.
     """
     given, dtype = len(problem.targets), problem.targets.dtype
     whole = gram.mesh is None and given <= sizes().svm.whole
@@ -68,12 +72,14 @@ def solve(
     n, live, eps = len(problem.targets), problem.lower < problem.upper, jnp.finfo(dtype).eps
     cache, scored = _room_for(gram, whole), None if whole else marked_first(live | score_all)
     size, zero = len(cache.matrix), jnp.zeros((), dtype)
-    squares = jnp.abs(gram.diagonal) * jnp.where(live, jnp.abs(gram.diagonal), 0).max()
-    patience = jnp.int32(16 + 8 * n // size)
+    longest = jnp.abs(gram.diagonal).max(where=live, initial=jnp.finfo(dtype).tiny)
+    squares = jnp.where(live, jnp.abs(gram.diagonal) / longest, 0)
+    patience, hopeless = jnp.int32(16 + 8 * n // size), _HOPELESS * (zero + max_steps)
+    nowhere = jnp.zeros(len(problem.groups()), dtype)
 
     def terms(beta: jax.Array) -> jax.Array:
         """Each term of Kβ is rounded by itself, so their errors add in quadrature."""
-        return jnp.sqrt(beta**2 @ squares)
+        return longest * jnp.sqrt(beta**2 @ squares)
 
     def one_round(state: _Search) -> _Search:
         (beta, scores, steps), cache = state.iterate, state.cache
@@ -102,13 +108,14 @@ def solve(
             )
         # Changes in the last place alone could go on for ever.
         going = jnp.any(jnp.abs(end.beta - beta) > eps * jnp.abs(beta))
-        unit = jnp.where(live.any(), unit, 1) if problem.relative else unit
-        found = Solution(beta, scores, gap / unit, rounding / unit, zero + unit, end.steps)
+        tried = (gap > gross * unit) & (steps > _TRIAL * max_steps)
+        going &= ~(tried & (_steps_needed(problem, state.iterate, end, middle) > hopeless))
+        found = Solution(beta, scores, gap, rounding, middle, end.steps)
         stalling = (gap < 4 * rounding) | (state.patience < patience)
         return _Search(found, end, cache, peak, state.patience - stalling, going)
 
     def search(beta: jax.Array, scores: jax.Array, steps: Any, cache: RowCache) -> _Search:
-        found = Solution(beta, scores, zero, zero, zero, steps)
+        found = Solution(beta, scores, zero, zero, nowhere, steps)
         first = _Search(found, Iterate(beta, scores, steps), cache, zero, patience, jnp.bool_(True))
         return jax.lax.while_loop(lambda state: state.going, one_round, first)
 
@@ -124,9 +131,21 @@ def solve(
     if start is None:
         found = search(jnp.zeros(n, dtype), problem.targets, jnp.int32(0), cache).found
     else:
-        found = Solution(start, problem.targets, zero, zero, zero, jnp.int32(0))
+        found = Solution(start, problem.targets, zero, zero, nowhere, jnp.int32(0))
         found = jax.lax.while_loop(lambda carry: carry[2], search_anew, (found, cache, True))[0]
     return found._replace(beta=found.beta[:given], scores=found.scores[:given])
+
+
+def _steps_needed(problem: Problem, old: Iterate, new: Iterate, thresholds: jax.Array) -> jax.Array:
+    """To close the duality gap, at the pace of the round from `old` to `new`."""
+    before, after = (point.scores - problem.per_row(thresholds) for point in (old, new))
+    rising, falling = problem.rising(old.beta, before), problem.falling(old.beta, before)
+    left = jnp.maximum(rising, 0) * (problem.upper - old.beta)
+    left += jnp.minimum(falling, 0) * (problem.lower - old.beta)
+    gains = (new.beta - old.beta) * (before + after) / 2
+    if problem.epsilon is not None:
+        gains -= problem.epsilon * (jnp.abs(new.beta) - jnp.abs(old.beta))
+    return left.sum() / jnp.abs(gains.sum()) * (new.steps - old.steps)
 
 
 def _room_for(gram: Gram, whole: bool) -> RowCache:

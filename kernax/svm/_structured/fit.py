@@ -1,5 +1,6 @@
 """The structured SVM's entry point."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,11 +8,13 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, PyTree, as_key, is_traced
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_choice, require_type
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_points, count, rows_at
 from kernax._core.progress import close_progress
-from kernax._core.status import Status, nan_unless, report
+from kernax._core.removed import without_removed
+from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.weights import as_weights
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
@@ -19,11 +22,18 @@ from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative
+from kernax.svm._structured.graphical import Forest
 from kernax.svm._structured.model import StructuredModel
 from kernax.svm._structured.problem import Problem
 from kernax.svm._structured.sites import flatten_sites, pack, within_lengths
 from kernax.svm._structured.solve import SOLVERS, Solution, solve
 from kernax.svm._structured.structure import Form, Structure, find_form
+
+_ROUNDING = (
+    "Large terms cancel in the scores. Standardise x, raise regularization or tol, or enable "
+    "jax_enable_x64."
+)
+_SLOW = "Steps grow with k(x, x) / regularization. Standardise x, or raise that or max_steps."
 
 
 def structured(
@@ -77,11 +87,14 @@ def structured(
     if present is not None and jnp.shape(y) != present.shape:
         raise ValueError(f"y must have shape {present.shape}, but has shape {jnp.shape(y)}.")
     y = structure._outputs(checks, y, weights, present)
-    form, n_sites = find_form(structure, y)
+    form, n_sites, k = find_form(structure, y)
+    _require_size(count(x), n_sites, k, form, structure, solver)
     sites, present = flatten_sites(checks, form, x, present, weights == 0)
     if present.shape[1] != n_sites:
         raise ValueError(f"x has {present.shape[1]} sites in each example, but y has {n_sites}.")
-    sample = check_sample(checks, kernel, sites, (present * weights[:, None]).ravel())
+    sample = check_sample(
+        checks, kernel, sites, (present.astype(weights.dtype) * weights[:, None]).ravel()
+    )
     regularization = checks.scalar("regularization", regularization)
     limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps), checks.valid
     model, consistent = _fit(
@@ -96,7 +109,7 @@ def structured(
             f"{type(structure).__name__}.argmax must maximise score plus loss exactly, loss(y, y) "
             "must be 0, and the kernel must be positive semidefinite."
         )
-    report("structured", model)
+    report("structured", model, _ROUNDING, _SLOW)
     return model
 
 
@@ -110,6 +123,17 @@ def _check_structure(checks: Checks, structure: Structure, solver: str) -> None:
             f"The solver {solver!r} needs marginals, but {type(structure).__name__} defines no "
             f"log_partition. Define it, or use one of {others}."
         )
+
+
+def _require_size(
+    n: int, n_sites: int, k: int, form: Form, structure: Structure, solver: str
+) -> None:
+    copies = 160 if solver in ("cutting_plane", "bundle") else 16
+    each = copies * n_sites * k + 8 * math.prod(form.shared_shape or ())
+    if isinstance(structure, Forest):  # The states of each edge.
+        each += 4 * n_sites * k * k
+    what = f"A fit of {n:,} examples with {n_sites:,} sites of {k:,} features"
+    require_room(what, n * each, "Use fewer examples, or a structure with fewer labels.")
 
 
 @compiled("solver", "progress")
@@ -143,11 +167,12 @@ def _fit(
 
     solution = solve_apart(run)
     value = objective(solution, kernel, sites, shares, regularization)
-    valid = solution.info.status != Status.INVALID_INPUT
+    valid = has_answer(solution.info)
     coefficients, shared = (
         with_unknown_derivative(nan_unless(valid, part), value) for part in solution.best.point[:2]
     )
-    function = Function(kernel, sites, coefficients)
+    kept = without_removed(sites, jax.lax.stop_gradient(sample.weights[order]))
+    function = Function(kernel, kept, coefficients)
     value = nan_unless(valid, value)
     model = StructuredModel(structure, value, solution.info, function, shared, form)
     return model, solution.consistent & grounded

@@ -10,6 +10,7 @@ from kernax._core.arrays import ArrayLike, namespace, on_host
 from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.labels import labels_at
 from kernax._core.points import Points, as_points
 from kernax._core.record import Record, data
 from kernax._core.status import Info
@@ -54,7 +55,10 @@ class StructuredModel(Record):
 
         values = self._function(jax.tree.map(packed, sites))
         fixed = jax.lax.stop_gradient((self.structure, values, self._shared))
-        return _decode(self._form, *fixed, slots, present, checks.valid)
+        y, places = _decode(self._form, *fixed, slots, present, checks.valid)
+        return jax.tree.map(
+            lambda v, at: v if at is None else labels_at(np.array([False, True]), at), y, places
+        )
 
 
 @compiled()
@@ -72,6 +76,8 @@ def _decode(
         unary = jnp.where(present[:, None], values[slots], 0)
         sound = valid & jnp.isfinite(unary).all() & jnp.isfinite(shared).all()
         y = jax.tree.map(jnp.asarray, structure._predict(form.restore(unary, shared), present))
-        return jax.tree.map(lambda v: jnp.where(sound, v, structure._no_answer(v.dtype)), y)
+        # Booleans have no value for a failure, so they also come as places, which do.
+        places = jax.tree.map(lambda v: jnp.where(sound, v, -1) if v.dtype == bool else None, y)
+        return jax.tree.map(lambda v: jnp.where(sound, v, structure._no_answer(v.dtype)), y), places
 
     return map_blocks(jax.vmap(answer), (slots, present), 1024)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.progress import show_progress
-from kernax._core.status import Info, make_info
+from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax.svm._structured import entropic, frank_wolfe, planes
 from kernax.svm._structured.problem import Certificate, Dual, Problem, select
 
@@ -105,5 +105,6 @@ def solve(
         steps=jnp.maximum(end.steps, 0),
         residual=jnp.maximum(gap, 0),
         ill_conditioned=end.best.rounding > tol,
+        refused=end.best.rounding > jnp.maximum(tol, TOLERABLE_ERROR * end.best.primal),
     )
     return Solution(end.best, end.witness, info, end.consistent)

@@ -89,8 +89,8 @@ class Form(Record):
         return unary if self.shared_shape is None else (unary, shared.reshape(self.shared_shape))
 
 
-def find_form(structure: Structure, y: PyTree) -> tuple[Form, int]:
-    """The form of the features of the outputs `y`, and the number of sites."""
+def find_form(structure: Structure, y: PyTree) -> tuple[Form, int, int]:
+    """The form of the features of the outputs `y`, the number of sites, and that of features."""
     name = type(structure).__name__
     features = jax.eval_shape(lambda s, y: jax.vmap(s.features)(y), structure, y)
     paired = isinstance(features, tuple) and len(features) == 2
@@ -102,4 +102,4 @@ def find_form(structure: Structure, y: PyTree) -> tuple[Form, int]:
             f"array and any other, but returns shape {found}."
         )
     form = Form(unary.ndim == 3, None if shared is None else shared.shape[1:])
-    return form, unary.shape[1] if form.has_sites else 1
+    return form, unary.shape[1] if form.has_sites else 1, unary.shape[-1]

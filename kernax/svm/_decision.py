@@ -1,0 +1,65 @@
+"""A machine's function under a linear kernel, whose points may lie far from 0."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from kernax._core.arrays import ArrayLike
+from kernax._core.compile import compiled
+from kernax._core.points import Points, count
+from kernax._core.record import assemble
+from kernax.kernels._dot_product import ShiftedLinear
+from kernax.kernels._gram.origin import shift_of_origin
+from kernax.kernels._gram.points import diagonal_of, recentered
+from kernax.kernels._kernel import Kernel
+from kernax.rkhs._function import Function
+
+# Up to this ratio of k(x, x) about 0 and about the points' mean, the plain sum loses little.
+_NEAR = 16
+
+
+class ZeroSum(Function):
+    """A function whose coefficients sum to 0, so that it can be summed about its points' mean.
+
+    About 0, the rounding of that sum would be multiplied by the square of their offset.
+    """
+
+    def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
+        if not count(self.points):
+            return self.replace()(x, mesh=mesh)
+        kernel, shift = _about_mean(self.kernel, self.points, self.coefficients)
+        return self.replace(kernel=kernel)(x, mesh=mesh) - shift
+
+    def replace(self, **changes: Any) -> Any:
+        """A plain `Function`, since other coefficients may have another sum."""
+        return assemble(Function, vars(self)).replace(**changes)
+
+    def __mul__(self, factor: ArrayLike) -> Function:
+        return assemble(ZeroSum, vars(super().__mul__(factor)))
+
+    __rmul__ = __mul__
+
+
+def has_origin(kernel: Kernel) -> bool:
+    """Whether `recentered` has moved the origin of a term of this kernel."""
+    return any(map(_is_shifted, jax.tree.leaves(kernel, is_leaf=_is_shifted)))
+
+
+def _is_shifted(part: Any) -> bool:
+    return isinstance(part, ShiftedLinear)
+
+
+@compiled()
+def _about_mean(kernel: Kernel, x: Points, alpha: jax.Array) -> tuple[Kernel, jax.Array]:
+    """The kernel to sum with, and the constant by which that sum is too large."""
+    used = jnp.any(alpha.reshape(len(alpha), -1) != 0, axis=1)
+    moved = recentered(kernel, x, jnp.where(used.any(), used, 1.0))
+    plain, centred = (diagonal_of(k, x).max(where=used, initial=0) for k in (kernel, moved))
+    moved = jax.tree.map(
+        lambda k: ShiftedLinear((plain > _NEAR * centred) * k.origin) if _is_shifted(k) else k,
+        moved,
+        is_leaf=_is_shifted,
+    )
+    return moved, shift_of_origin(moved, x, alpha, None)[None]

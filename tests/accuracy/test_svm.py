@@ -1,0 +1,113 @@
+"""The machines, judged by their optimality conditions in float64."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import brentq
+from scipy.spatial.distance import cdist
+from scipy.special import expit
+
+import kernax as kx
+from kernax.kernels import Gaussian, Linear, Polynomial
+from tests.accuracy.problems import SEEDS, hold_to_outcomes
+
+TOL, NU = 1e-3, 0.4
+KERNELS = {
+    "gaussian": lambda p: Gaussian(p.lengthscale),
+    "linear": lambda p: Linear(),
+    "polynomial": lambda p: Polynomial(3, scale=1 / 3),
+}
+
+
+def exact_gram(kind, p, centred=False):
+    """Between all of the points and the fitted ones. `centred` suits coefficients that sum to 0."""
+    points = np.concatenate([p.x, p.new])
+    if kind == "gaussian":
+        return np.expm1(-cdist(points, p.x, "sqeuclidean") / 2 / p.lengthscale**2) + (not centred)
+    mean = np.average(p.x, axis=0, weights=p.weights) * (centred and kind == "linear")
+    products = (points - mean) @ (p.x - mean).T
+    return products if kind == "linear" else (products / 3 + 1) ** 3
+
+
+def nu_for(p):
+    """Large enough for a margin, where the classes' weights allow it."""
+    share = p.weights[p.labels > 0].sum() / p.weights.sum()
+    return 1.7 * min(share, 1 - share)
+
+
+FITS = {
+    "svc": lambda k, p: kx.svm.svc(k, p.x, p.labels > 0, C=1 / p.ridge, weights=p.weights),
+    "three_classes": lambda k, p: kx.svm.svc(k, p.x, p.labels, C=1 / p.ridge, weights=p.weights),
+    "nu_svc": lambda k, p: kx.svm.nu_svc(k, p.x, p.labels > 0, nu=nu_for(p), weights=p.weights),
+    "svr": lambda k, p: kx.svm.svr(
+        k, p.x, p.y, C=1 / p.ridge, epsilon=p.y.std() / 8, weights=p.weights
+    ),
+    "nu_svr": lambda k, p: kx.svm.nu_svr(k, p.x, p.y, C=1 / p.ridge, nu=NU, weights=p.weights),
+    "one_class": lambda k, p: kx.svm.one_class(k, p.x, nu=NU, weights=p.weights),
+}
+
+
+def violation(gram, beta, decisions, targets, lower, upper, epsilon=0):
+    """The largest of: the true gap, how far the decisions are from the coefficients' own, and how
+    far their intercept is from optimal. A row within rounding of its bound counts as at it."""
+    live, n, slack = lower < upper, len(beta), 32 * 2.0**-23 * np.abs(beta).max()
+    sums = gram @ beta
+    intercept = np.median((decisions - sums)[:n][live])
+    scores = targets - sums[:n] - intercept
+    rising = (scores - np.where(beta >= -slack, epsilon, -epsilon))[live & (beta < upper - slack)]
+    falling = (scores - np.where(beta > slack, epsilon, -epsilon))[live & (beta > lower + slack)]
+    top, bottom = rising.max(initial=-np.inf), falling.min(initial=np.inf)
+    near = np.abs(sums + intercept) <= np.abs(sums + intercept)[:n][live & (beta != 0)].max(
+        initial=0
+    )
+    off = np.abs(decisions - sums - intercept).max(where=near, initial=0)
+    return max(top - bottom, top, -bottom, off)
+
+
+def machine_error(name, kind, model, p):
+    """In units of the margin, of the targets' range, or of the decisions if those are smaller."""
+    points, gram = np.concatenate([p.x, p.new]), exact_gram(kind, p, name != "one_class")
+    beta, box, n = np.float64(model.dual_coefficients), p.weights / p.ridge, len(p.x)
+    decisions = np.float64(getattr(model, "machine_decisions", model.decision_function)(points))
+    if name == "one_class":
+        assert beta.sum() == pytest.approx(NU * p.weights.sum(), rel=1e-4)
+        distances = np.diag(gram)[:, None] + np.diag(gram)[None] - 2 * gram[:n]
+        size = max(np.abs(decisions[:n]).max(), beta.max() * distances.max())
+        return violation(gram, beta, decisions, 0, 0, p.weights) / size
+    if "svr" in name:
+        rounding = np.spacing(np.float32(np.abs(p.y).max()))  # That of a float32 prediction.
+        off = violation(gram, beta, decisions, p.y, -box, box, float(model.epsilon)) - rounding
+        return off / np.abs(p.y - np.median(p.y)).max()
+    if name == "nu_svc":  # Its answer is divided by the margin.
+        box = p.weights * np.abs(beta).sum() / (nu_for(p) * p.weights.sum())
+    machines = [(beta, decisions, p.labels > 0, p.labels == 0)]
+    if name == "three_classes":
+        machines = [
+            (
+                beta[:, a] * (p.labels == b) + beta[:, b] * (p.labels == a),
+                d,
+                p.labels == b,
+                p.labels == a,
+            )
+            for a, b, d in zip([0, 0, 1], [1, 2, 2], decisions.T, strict=True)
+        ]
+    errors = []
+    for beta, decisions, up, down in machines:
+        assert abs(beta.sum()) <= 1e-4 * np.abs(beta).sum()
+        off = violation(gram, beta, decisions, 2 * up - 1, -box * down, box * up)
+        errors.append(off / min(1, np.abs(decisions).max()))
+    return max(errors)
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("case", [f"{name} {kind}" for name in FITS for kind in KERNELS])
+@pytest.mark.slow(unless=["svc gaussian", "svr linear"])
+def test_a_machine_is_optimal_or_says_so(case, seeds):
+    name, kind = case.split()
+    hold_to_outcomes(
+        lambda p: FITS[name](KERNELS[kind](p), p),
+        lambda p: p,
+        seeds,
+        3 * TOL,
+        lambda model, p: machine_error(name, kind, model, p),
+    )
