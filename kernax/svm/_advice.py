@@ -35,14 +35,16 @@ def report_machine(name: str, model: Any, sample: Sample, C: Any = None) -> None
         more = "Use a narrower kernel" if C is None else "Raise C, or use a narrower kernel"
         return f"The decisions differ too little beside tol or their rounding. {more}."
 
+    def is_slow() -> bool:
+        return int(model.info.steps) > 1000 * len(sample.weights)
+
     def rounding() -> str:
-        finer = ", or enable jax_enable_x64" if float_dtype() == np.float32 else ""
-        if model.info.refused:
-            return likeliest() + (" Failing that, enable jax_enable_x64." if finer else "")
-        return f"{likeliest()} Or raise tol{finer}."
+        others = ["enable jax_enable_x64"] * (float_dtype() == np.float32)
+        if not model.info.refused:
+            others.append("raise tol")
+        return likeliest() + (f" Failing that, {', or '.join(others)}." if others else "")
 
     def limit() -> str:
-        slow = int(model.info.steps) > 100 * len(sample.weights)
-        return f"{likeliest()} Failing that, raise max_steps." if slow else "Raise max_steps."
+        return f"{likeliest()} Failing that, raise max_steps." if is_slow() else "Raise max_steps."
 
     report(name, model, rounding, limit)

@@ -1,5 +1,7 @@
 """The machines, judged by their optimality conditions in float64."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -27,6 +29,20 @@ def exact_gram(kind, p, centred=False):
     mean = np.average(p.x, axis=0, weights=p.weights) * (centred and kind == "linear")
     products = (points - mean) @ (p.x - mean).T
     return products if kind == "linear" else (products / 3 + 1) ** 3
+
+
+def refusing_overflow(answer):
+    """A kernel that overflows is refused as well, though as invalid input."""
+
+    def guarded(p):
+        try:
+            return answer(p)
+        except ValueError as error:
+            if "does not overflow" not in str(error):
+                raise
+            raise kx.NumericalError(str(error)) from error
+
+    return guarded
 
 
 def nu_for(p):
@@ -105,9 +121,73 @@ def machine_error(name, kind, model, p):
 def test_a_machine_is_optimal_or_says_so(case, seeds):
     name, kind = case.split()
     hold_to_outcomes(
-        lambda p: FITS[name](KERNELS[kind](p), p),
+        refusing_overflow(lambda p: FITS[name](KERNELS[kind](p), p)),
         lambda p: p,
         seeds,
         3 * TOL,
         lambda model, p: machine_error(name, kind, model, p),
+    )
+
+
+def platt(decisions, positive, weights):
+    """The probabilities of Platt's fit, by bisection in each of its two numbers."""
+    ups, downs = weights @ positive, weights @ ~positive
+    targets = np.where(positive, (ups + 1) / (ups + 2), 1 / (downs + 2))
+    z = (decisions - np.median(decisions)) / (np.ptp(decisions) or 1)
+
+    def best(slope):
+        reach = abs(slope) + 50
+        shift = brentq(lambda b: weights @ (expit(slope * z + b) - targets), -reach, reach)
+        return expit(slope * z + shift)
+
+    def pull(slope):
+        return weights @ ((best(slope) - targets) * z)
+
+    return best(brentq(pull, -1e9, 1e9, maxiter=500) if z.any() else 0)
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+def test_calibration_is_right_or_says_so(seeds):
+    def model_of(p):
+        return FITS["svc"](
+            KERNELS["gaussian"](p), dataclasses.replace(p, weights=np.ones(len(p.x)))
+        )
+
+    def answer(p):
+        calibrated = kx.svm.calibrate(model_of(p), p.x, p.labels > 0, weights=p.weights)
+        return calibrated.predict_proba(p.x)[:, 1], calibrated.decision_function(p.x)
+
+    def error(found, p):
+        expected = platt(np.float64(found[1]), p.labels > 0, p.weights)
+        return np.average(np.abs(found[0] - expected), weights=p.weights)
+
+    hold_to_outcomes(answer, lambda p: p, seeds, TOL, error)
+
+
+def structured_fit(kind, p, solver="frank_wolfe"):
+    options = {"regularization": p.ridge / 10, "weights": p.weights, "solver": solver}
+    return kx.svm.structured(
+        jax.random.key(0), KERNELS[kind](p), p.x, p.labels, kx.svm.Multiclass(3), **options
+    )
+
+
+def structured_error(kind, model, p):
+    """The true duality gap of the model's coefficients, or the error of its objective."""
+    beta, shares = np.float64(model.function.coefficients), p.weights / p.weights.sum()
+    scores, truth = exact_gram(kind, p)[: len(p.x)] @ beta, np.eye(3)[p.labels]
+    penalty = p.ridge / 20 * np.vdot(beta, scores)
+    primal = penalty + shares @ ((scores + 1 - truth).max(axis=1) - (scores * truth).sum(axis=1))
+    return abs(primal - float(model.objective))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_structured_objective_is_right_or_says_so(kind, seeds):
+    hold_to_outcomes(
+        refusing_overflow(lambda p: structured_fit(kind, p)),
+        lambda p: p,
+        seeds,
+        2 * TOL,
+        lambda model, p: structured_error(kind, model, p),
     )

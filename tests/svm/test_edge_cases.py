@@ -1,7 +1,5 @@
 """Small inputs on which an SVM solver easily gives a plausible wrong answer."""
 
-import warnings
-
 import jax
 import numpy as np
 import pandas as pd
@@ -11,6 +9,7 @@ from sklearn.svm import SVC
 import kernax as kx
 from kernax.kernels import Gaussian, Linear, Precomputed
 from kernax.svm import nu_svc, one_class, svc, svr
+from tests.accuracy.problems import outcome
 
 G, L, FOUR = Gaussian(), Linear(), np.arange(4.0)
 
@@ -26,7 +25,7 @@ def test_a_huge_cost_is_right_or_flagged():
     np.testing.assert_allclose(
         svc(L, FOUR, [0, 1, 0, 1], C=100).decision_function(FOUR), expected, atol=2e-3
     )
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+    with pytest.raises(kx.NumericalError, match="Lower C"):
         svc(L, FOUR, [0, 1, 0, 1], C=1e6)
 
 
@@ -35,16 +34,13 @@ def test_unscaled_features_converge_or_say_so():
     y = rng.integers(0, 2, 60)
     for scale in (1, 30, 1e3, 1e5):
         x = (rng.normal(size=(60, 2)) + y[:, None]).astype(np.float32) * np.float32([scale, 1])
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            model = svc(L, x, y, max_steps=200_000)
-        assert bool(caught) != bool(model.info.converged)
-        assert model.info.converged or scale > 1
-        if model.info.converged:  # The optimality conditions, in float64.
+        kind, model = outcome(lambda x=x: svc(L, x, y, max_steps=200_000))
+        assert kind == "converged" or scale > 1
+        if kind == "converged":  # The optimality conditions, in float64.
             beta, signs, x = np.float64(model.dual_coefficients), 2 * y - 1, x - x.mean(0, float)
             scores = signs - x @ (x.T @ beta)
             gap = scores[beta < (y == 1) - 1e-5].max() - scores[beta > (y == 1) - 1 + 1e-5].min()
-            assert gap < 1e-2
+            assert gap < 2e-3
 
 
 def overlapping(seed):
@@ -104,8 +100,8 @@ def test_nu_at_and_beyond_its_limit():
     assert nu_svc(G, FOUR, [0, 0, 0, 1], nu=0.5).predict([0.0, 4.0])[0] == 0
 
 
-def test_nu_too_small_for_a_margin_is_flagged():
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+def test_nu_too_small_for_a_margin_is_refused():
+    with pytest.raises(kx.NumericalError, match="Raise nu"):
         nu_svc(G, [0.0, 0.0, 1.0, 1.0], [0, 1, 0, 1], nu=0.2)
 
 

@@ -44,8 +44,9 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution, near: jax.A
     at_lower = jnp.where(empty, pull < -epsilon, beta < problem.lower / 2)
     forced = jnp.where(free, 0, jnp.where(at_upper, problem.upper, at_lower * problem.lower))
     for members, group, total in zip(problem.groups(), groups, problem.totals, strict=False):
-        # If none is free, a change of the sum frees the variable that is nearest to it.
-        nearest = jnp.where(members & ~empty, jnp.abs(jnp.abs(pull) - epsilon), jnp.inf).argmin()
+        # If none is free, a larger sum frees the variable that is nearest to rising.
+        distances = jnp.abs(jnp.abs(pull) - epsilon) * jnp.where(pull > epsilon, 2, 1)
+        nearest = jnp.where(members & ~empty, distances, jnp.inf).argmin()
         carriers = jnp.where(group.any(), group, (jnp.arange(len(beta)) == nearest) & ~empty)
         forced += spread(total - jnp.where(members, forced, 0).sum(), carriers)
     start = beta + (forced - constant(forced))

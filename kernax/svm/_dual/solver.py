@@ -27,7 +27,7 @@ _SHARES = 0.01, 0.2
 # A small problem is divided only so that no device of a mesh holds all of its points.
 _SMALL_PART = 256
 # After this share of its steps, a search that seems to need this many times all is given up.
-_TRIAL, _HOPELESS = 0.05, 100
+_TRIAL, _HOPELESS = 0.05, 10
 
 
 class Solution(NamedTuple):

@@ -1,0 +1,46 @@
+"""Minimisers of a risk, against those in float64."""
+
+import jax
+import numpy as np
+import pytest
+
+import kernax as kx
+from tests.accuracy.problems import SEEDS, hold_to_outcomes, in_float64
+from tests.accuracy.test_svm import KERNELS, refusing_overflow
+
+CASES = [
+    "squared gaussian",
+    "squared linear",
+    "squared polynomial",
+    "logistic gaussian",
+    "logistic linear",
+    "hinge gaussian",
+    "hinge linear",
+    "pinball gaussian",
+]
+
+
+def fit(case, p):
+    loss, kind = case.split()
+    y = {"hinge": p.labels > 0, "logistic": p.labels}.get(loss, p.y)
+    return kx.risk.minimize(
+        KERNELS[kind](p),
+        p.x,
+        y,
+        loss=loss,
+        regularization=p.ridge / len(y),
+        weights=p.weights,
+        tol=1e-5 if jax.config.jax_enable_x64 else 1e-3,
+    )
+
+
+def values(case, p):
+    return fit(case, p).function(np.concatenate([p.x, p.new]))
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow(unless=["squared gaussian"])
+def test_a_minimiser_is_right_or_says_so(case, seeds):
+    answer = refusing_overflow(lambda p: values(case, p))
+    hold_to_outcomes(answer, in_float64(answer), seeds, 5e-3)
