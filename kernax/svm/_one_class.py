@@ -59,10 +59,11 @@ def _fit(
     setting = set_up(kernel, sample, limits, mesh, recenter=False)
     gram, weights = setting.gram, setting.weights
     total, zeros = nu * weights.sum(), jnp.zeros_like(weights)
-    # The decisions vary by about νW times a squared distance in feature space.
+    # The decisions vary by νW times a squared distance, or by one row's term if k is narrow.
     one = jnp.full(2, weights.argmax())
     distances = gram.diagonal + gram.diagonal[one][0] - 2 * gram.take(cols=one).matrix()[:, 0]
-    unit = jax.lax.stop_gradient(jnp.clip(nu * weights @ distances / 4, 0, 1))
+    unit = jnp.minimum(nu * weights @ distances / 4, jnp.max(weights * gram.diagonal))
+    unit = jax.lax.stop_gradient(jnp.clip(unit, 0, 1))
     limits = setting.limits.replace(unit=unit, scales=(0.0, jnp.inf))
     problem = Problem(zeros, zeros, weights, (total,))
     machine = fit_machine(gram, problem, zeros if start is None else start, limits)

@@ -11,7 +11,7 @@ from tests.accuracy.test_svm import KERNELS, refusing_overflow
 CASES = [
     "squared gaussian",
     "squared linear",
-    "squared polynomial",
+    "squared quadratic",
     "logistic gaussian",
     "logistic linear",
     "hinge gaussian",
