@@ -53,6 +53,9 @@ def level_of(y: Any, weights: Any) -> Level | None:
         return None
     if (blur := float(np.spacing(dtype.type(size))) / 2 / usual) <= _HARMLESS:
         return None
+    held = y.dtype.kind == "f" or np.spacing(size) / 2 <= TOLERABLE_ERROR * usual
+    cause = f"The targets lie near {size:.3g}, where no float tells them apart. Subtract the least."
+    require_accuracy("kernax", held, cause)
     high = dtype.type(middle[0])
     low = dtype.type(Level(high, 0, True).taken_from(middle)[0])
     return Level(high, low, np.bool_(blur <= TOLERABLE_ERROR))

@@ -42,6 +42,8 @@ class Limits(NamedTuple):
     tol: Any
     max_steps: Any
     valid: Any
+    patient: Any
+    """Whether an iterate is wanted at `max_steps`, however far it is from the solution."""
 
 
 class Verdict(NamedTuple):
@@ -133,7 +135,7 @@ def fit(
         valid=valid & minimizable & jnp.isfinite(solutions.f).all(where=used[None]),
         converged=~failed.any(),
         ill_conditioned=stalled.any(),
-        refused=jnp.any(stalled & ~(error <= TOLERABLE_ERROR)),
+        refused=jnp.any((stalled | (failed & ~limits.patient)) & ~(error <= TOLERABLE_ERROR)),
         steps=solutions.steps.max(),
         residual=solutions.residual.max(),
     )

@@ -16,7 +16,7 @@ from kernax.kernels._affine import as_affine
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
-from kernax.risk._losses import LossLike, Softmax, ZeroOne, as_loss
+from kernax.risk._losses import LossLike, Softmax, ZeroOne, as_loss, is_named
 from kernax.risk._models import Classifier, Model, Regressor
 from kernax.risk._optimizer import Optimizer, as_optimizer
 from kernax.risk._system import rank_for
@@ -84,9 +84,11 @@ def minimize(
     regularization = checks.scalar("regularization", regularization)
     optimizer, tol = as_optimizer(optimizer), checks.scalar("tol", tol)
     start = _as_start(checks, init, kernel, sample, targets, optimizer)
+    # Only rounding keeps Newton's method from a named loss's minimum for all of its default steps.
+    patient = np.bool_(max_steps is not None or optimizer is not None or not is_named(loss))
     default = NEWTON_STEPS if optimizer is None else 10_000
     max_steps = checks.step_limit("max_steps", default if max_steps is None else max_steps)
-    limits = Limits(tol, max_steps, checks.valid)
+    limits = Limits(tol, max_steps, checks.valid, patient)
     model, verdict = fit(kernel, sample, targets, regularization, optimizer, start, limits)
     _require(verdict)
 

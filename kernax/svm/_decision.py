@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import assemble
@@ -18,6 +17,8 @@ from kernax.rkhs._function import Function
 
 # Up to this ratio of k(x, x) about 0 and about the points' mean, the plain sum loses little.
 _NEAR = 16
+# The solver's rounding leaves the coefficients' sum within this share of their sizes'.
+_DRIFT = 1e-4
 
 
 class ZeroSum(Function):
@@ -28,18 +29,9 @@ class ZeroSum(Function):
 
     def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         if not count(self.points):
-            return self.replace()(x, mesh=mesh)
+            return super().__call__(x, mesh=mesh)
         kernel, shift = _about_mean(self.kernel, self.points, self.coefficients)
-        return self.replace(kernel=kernel)(x, mesh=mesh) - shift
-
-    def replace(self, **changes: Any) -> Any:
-        """A plain `Function`, since other coefficients may have another sum."""
-        return assemble(Function, vars(self)).replace(**changes)
-
-    def __mul__(self, factor: ArrayLike) -> Function:
-        return assemble(ZeroSum, vars(super().__mul__(factor)))
-
-    __rmul__ = __mul__
+        return assemble(Function, vars(self) | {"kernel": kernel})(x, mesh=mesh) - shift
 
 
 def has_origin(kernel: Kernel) -> bool:
@@ -57,8 +49,11 @@ def _about_mean(kernel: Kernel, x: Points, alpha: jax.Array) -> tuple[Kernel, ja
     used = jnp.any(alpha.reshape(len(alpha), -1) != 0, axis=1)
     moved = recentered(kernel, x, jnp.where(used.any(), used, 1.0))
     plain, centred = (diagonal_of(k, x).max(where=used, initial=0) for k in (kernel, moved))
+    # `replace` may have put in other coefficients.
+    balanced = jnp.abs(alpha.sum(axis=0)) <= _DRIFT * jnp.abs(alpha).sum(axis=0)
+    moves = (plain > _NEAR * centred) & balanced.all()
     moved = jax.tree.map(
-        lambda k: ShiftedLinear((plain > _NEAR * centred) * k.origin) if _is_shifted(k) else k,
+        lambda k: ShiftedLinear(moves * k.origin) if _is_shifted(k) else k,
         moved,
         is_leaf=_is_shifted,
     )

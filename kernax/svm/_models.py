@@ -141,7 +141,7 @@ class Regressor(Model):
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"_origin": None} | fields
+        return super()._from_version1({"_origin": None} | fields)
 
     def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> Any:
         """The `(m,)` predicted values."""

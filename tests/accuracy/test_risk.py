@@ -35,7 +35,10 @@ def fit(case, p):
 
 
 def values(case, p):
-    return fit(case, p).function(np.concatenate([p.x, p.new]))
+    """Those of f, and a floor for their scale, since a wide kernel's f may cancel to nearly 0."""
+    function = fit(case, p).function
+    floor = np.linalg.norm(function.coefficients) / 100 if "gaussian" in case else 0
+    return np.append(function(np.concatenate([p.x, p.new])), min(floor, p.y.std() / 100))
 
 
 @pytest.mark.parametrize("seeds", SEEDS)

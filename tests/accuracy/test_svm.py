@@ -181,7 +181,7 @@ def structured_fit(kind, p, solver="frank_wolfe"):
 
 
 def structured_error(kind, model, p):
-    """The true duality gap of the model's coefficients, or the error of its objective."""
+    """That of the objective, on which the duality gap rests."""
     beta, shares = np.float64(model.function.coefficients), p.weights / p.weights.sum()
     scores, truth = exact_gram(kind, p)[: len(p.x)] @ beta, np.eye(3)[p.labels]
     penalty = p.ridge / 20 * np.vdot(beta, scores)
