@@ -11,8 +11,8 @@ from jax.sharding import Mesh
 from kernax._backend.choice import primitive
 from kernax._backend.cpu import runs as on_cpu
 from kernax._backend.sizes import sizes
-from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks
+from kernax._core.arrays import PyTree, float_dtype
+from kernax._core.blocks import map_blocks, require_room
 from kernax._core.compile import exact_products
 from kernax._core.mesh import map_shards
 from kernax._core.points import count
@@ -30,7 +30,10 @@ class _Count(int):
 def per_run_bytes(begin: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> int:
     """The size of one run's state, which `begin(options, shared, runs)` builds for all runs."""
     shapes = jax.tree.leaves(jax.eval_shape(partial(begin, options), shared, runs))
-    return _Count(sum(leaf.size // leaf.shape[0] * leaf.dtype.itemsize for leaf in shapes))
+    size = sum(leaf.size // leaf.shape[0] * leaf.dtype.itemsize for leaf in shapes)
+    instead = "Give the policy and the environment smaller sizes."
+    require_room("The state of one run", 2 * size // float_dtype().itemsize, instead)
+    return _Count(size)
 
 
 def map_runs(

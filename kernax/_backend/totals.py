@@ -12,7 +12,7 @@ PAGE = 256
 
 
 def is_short(terms: int | None) -> bool:
-    """Whether a plain float32 sum of so many terms is off by 0.1% at the very worst."""
+    """Whether a plain float32 sum of so many terms is off by 0.4% at the very worst: n ε / 4."""
     return terms is not None and terms <= 2**17
 
 

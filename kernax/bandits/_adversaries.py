@@ -10,7 +10,7 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.record import static
-from kernax.bandits._checks import require_rows
+from kernax.bandits._checks import require_resolved, require_rows
 from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
 
 
@@ -49,6 +49,7 @@ class RewardTable(Environment):
 
     def _check(self, checks: Checks, name: str) -> None:
         checks.finite(f"{name}.rewards", self.rewards)
+        require_resolved(checks, f"{name}.rewards", self.rewards)
 
     def problem(self, horizon: int | None) -> Problem:
         problem = super().problem(horizon)

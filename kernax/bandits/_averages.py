@@ -10,7 +10,7 @@ from kernax._backend import arithmetic
 from kernax._backend.arms import add_at
 from kernax._backend.totals import Sum
 from kernax._core.arrays import PyTree
-from kernax.bandits._builtin import Builtin, if_valid
+from kernax.bandits._builtin import Builtin
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import random_argmax
 
@@ -60,7 +60,6 @@ class Averaging(Builtin):
     def init(self, problem: Problem) -> PyTree:
         return Averages.empty(problem)
 
-    @if_valid
     def update(self, state: PyTree, feedback: Feedback) -> PyTree:
         if isinstance(state, Averages):
             return state.add(feedback.arm, feedback.reward)

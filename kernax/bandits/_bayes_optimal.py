@@ -15,7 +15,7 @@ from jax import lax
 
 from kernax._core.arrays import ArrayLike, as_real, as_size
 from kernax._core.checks import Checks
-from kernax._core.compile import compiled
+from kernax._core.compile import compiled, standard_modes
 from kernax._core.record import data, positive, static
 from kernax._core.status import nan_unless
 from kernax.bandits._checks import require_per_arm
@@ -88,9 +88,11 @@ class BayesOptimal(BetaPosterior):
     beta: ArrayLike = positive(default=1.0, kw_only=True)
     _solution: Any = data(default=None, kw_only=True)
 
+    @standard_modes
     def __post_init__(self) -> None:
         n_arms, horizon = as_size("n_arms", self.n_arms), as_size("horizon", self.horizon)
-        width = math.comb(horizon + 2 * n_arms - 2, 2 * n_arms - 1)
+        counted = 2 * min(n_arms, _MOST_ARMS) - 1
+        width = math.comb(horizon + counted - 1, counted)
         if n_arms > _MOST_ARMS or width * max(horizon, 8 * n_arms) > _MOST_ENTRIES:
             raise ValueError(
                 f"BayesOptimal cannot tabulate {n_arms} arms for {horizon} steps. Use fewer of "

@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import ArrayLike, as_size
+from kernax._core.arrays import ArrayLike, as_size, is_traced, on_host
 from kernax._core.checks import Checks, require_type
+from kernax._core.compile import compiled, standard_modes
 from kernax._core.status import nan_unless
 from kernax.bandits._adversaries import RewardTable
 from kernax.bandits._checks import within_open_unit, within_unit
@@ -14,10 +15,11 @@ from kernax.bandits._exponential import Exp4
 from kernax.bandits._interface import Environment, Policy
 from kernax.bandits._mixtures import Exp3S
 from kernax.bandits._randomized import Randomized
-from kernax.bandits._stochastic import Stochastic, is_stochastic
+from kernax.bandits._stochastic import Gaussian, Stochastic, is_stochastic
 from kernax.bandits._wrappers import Delayed
 
 
+@standard_modes
 def lai_robbins_constant(environment: Environment) -> jax.Array:
     """Σ Δₐ / KL(νₐ ‖ ν*) over the arms with gap Δₐ > 0, where ν* has the best mean.
 
@@ -37,12 +39,15 @@ def lai_robbins_constant(environment: Environment) -> jax.Array:
             f"but is {environment!r:.80}."
         )
     checks = Checks()
-    checks.record("environment", environment)
     environment.problem(None)  # Checks the shape of the means.
+    if type(environment) is Gaussian and not is_traced(means := on_host(environment.means)):
+        checks.finite("environment.means", means)
+        environment = environment.replace(means=means - 1.0 * means.max())  # Only the gaps count.
+    checks.record("environment", environment)
     return _lai_robbins(environment, checks.valid)
 
 
-@jax.jit
+@compiled()
 def _lai_robbins(environment: Stochastic, valid: Any) -> jax.Array:
     means = environment.expected_rewards(None, None)
     best = means.max()
@@ -53,6 +58,7 @@ def _lai_robbins(environment: Stochastic, valid: Any) -> jax.Array:
     return nan_unless(valid, jnp.sum(jnp.where(counts, best - means, 0) / divergences))
 
 
+@standard_modes
 def regret_bound(
     policy: Policy, environment: Environment, *, horizon: int, delta: ArrayLike = 0.05
 ) -> jax.Array:

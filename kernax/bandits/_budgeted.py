@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.record import positive
 from kernax.bandits._averages import Averages, Averaging
-from kernax.bandits._builtin import Builtin, if_valid, supported
+from kernax.bandits._builtin import Builtin, supported
 from kernax.bandits._identify import Identifier
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import random_argmax, uniform
@@ -66,7 +66,6 @@ class BiasedRobin(Identifier, Builtin):
     def select(self, key: jax.Array, state: _Streak, context: PyTree) -> tuple[jax.Array, _Streak]:
         return state.arm, state._replace(coin=uniform(key))
 
-    @if_valid
     def update(self, state: _Streak, feedback: Feedback) -> _Streak:
         reward = supported("bounded", feedback.reward)
         moves = (reward <= state.coin) & (feedback.arm == state.arm)

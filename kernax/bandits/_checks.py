@@ -1,11 +1,15 @@
 """Checks of parameters that several policies and environments share."""
 
+import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_real, on_host
+from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced, on_host
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
+from kernax._core.status import TOLERABLE_ERROR, require_accuracy
 
 
 def within_unit(checks: Checks, name: str, value: Any) -> None:
@@ -42,3 +46,45 @@ def require_distributions(checks: Checks, name: str, rows: Any) -> None:
     checks.non_negative(name, rows)
     totals = on_host(rows).sum(axis=-1)
     checks.each(f"{name}.sum(-1)", totals, lambda t: abs(t - 1) < 1e-4, "1, as in a distribution")
+
+
+def require_broadcast(copies: int, **arrays: Any) -> None:
+    """Require room for so many `copies` of the shape to which `arrays` broadcast."""
+    shape, names = np.broadcast_shapes(*map(np.shape, arrays.values())), ", ".join(arrays)
+    instead = f"That is the shape to which {names} broadcast."
+    require_room(f"A result of shape {shape}", copies * math.prod(shape), instead)
+
+
+def require_resolved(checks: Checks, name: str, means: Any, noise: Any = None) -> None:
+    """Refuse `means`, `(..., n_arms)`, that the working type cannot tell apart.
+
+    Rounding must keep their gaps. It must also be finer than either the gaps or the `noise`, on
+    whose scale a policy compares the arms.
+    """
+    if np.ndim(means) == 0 or np.size(means) == 0 or np.shape(means)[-1] < 2:
+        return
+    step = np.finfo(float_dtype()).eps / 2
+    if is_traced(means) or is_traced(noise):  # They are rounded already, and may tie by chance.
+        if noise is not None:
+            finest = jnp.maximum(jnp.ptp(means), jnp.min(noise))
+            checks.require(step * abs(jnp.max(means)) <= TOLERABLE_ERROR * finest, name)
+        return
+    means = np.asarray(on_host(means), float)
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded, best = means.astype(float_dtype()), means.max(axis=-1, keepdims=True)
+        gaps, size = best - means, np.abs(best).max()
+        error = np.abs(rounded.max(axis=-1, keepdims=True) - rounded - gaps).max()
+    # A gap of less is float64's own rounding.
+    resolved = error <= max(TOLERABLE_ERROR * gaps.max(), 1e-12 * size)
+    if noise is not None:
+        least = gaps.min(where=gaps > 1e-12 * size, initial=gaps.max())
+        resolved &= step * size <= TOLERABLE_ERROR * max(least, np.min(on_host(noise)))
+    require_accuracy(
+        f"A bandit with this {name}",
+        resolved,
+        lambda: (
+            f"{float_dtype()} cannot tell the arms apart, since the best mean is near {size:.3g} "
+            f"and the others are within {gaps.max():.3g} of it. "
+            "Subtract their common part first, or enable jax_enable_x64."
+        ),
+    )

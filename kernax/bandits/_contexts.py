@@ -1,23 +1,49 @@
 """Environments that show a context before each choice."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, PyTree, as_array, is_traced, namespace, on_host
+from kernax._core.arrays import (
+    ArrayLike,
+    PyTree,
+    as_array,
+    float_dtype,
+    is_traced,
+    namespace,
+    on_host,
+)
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.compile import exact_products
 from kernax._core.labels import as_column
 from kernax._core.points import Points, as_points, count, finite_rows, require_finite_rows, rows_at
 from kernax._core.record import data, positive
+from kernax._core.status import require_accuracy
 from kernax.bandits._adversaries import row_at
-from kernax.bandits._checks import require_distributions, require_rows
+from kernax.bandits._checks import require_distributions, require_resolved, require_rows
 from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
 from kernax.bandits._random import bits, fold_in, normal
 from kernax.bandits._wrappers import Wrapper
+
+
+def _require_digits(name: str, x: Any) -> None:
+    """Refuse features, such as timestamps, whose differences the working type would blur."""
+    if is_traced(x) or x.dtype != np.float64 or x.dtype == float_dtype() or x.size == 0:
+        return
+    x = np.asarray(on_host(x), float).reshape(len(x), -1)
+    with np.errstate(over="ignore", invalid="ignore"):  # Other checks report what is not finite.
+        error, span = np.abs(x - x.astype(float_dtype())).max(axis=0), np.ptp(x, axis=0)
+        blurred = (error > 1e-4 * span) & (span > 1e-12 * np.abs(x[0])) & np.isfinite(error)
+    first = blurred.argmax()
+    require_accuracy(
+        f"A bandit with this {name}",
+        ~blurred,
+        f"Feature {first} lies near {x[0, first]:.3g} and spans only {span[first]:.3g}, which "
+        f"{float_dtype()} cannot resolve. Subtract its mean first, or enable jax_enable_x64.",
+    )
 
 
 class Linear(Environment):
@@ -54,6 +80,10 @@ class Linear(Environment):
         require_scalar(f"{name}.scale", self.scale)
         if not callable(self.features):
             checks.finite(f"{name}.features", self.features)
+        if np.ndim(self.features) == 2 and self.features.shape[1:] == np.shape(self.coefficients):
+            _require_digits(f"{name}.features", self.features)
+            means = (on_host(self.features) * on_host(self.coefficients)[None]).sum(axis=1)
+            require_resolved(checks, f"{name}.features @ coefficients", means, self.scale)
 
     def problem(self, horizon: int | None) -> Problem:
         problem = super().problem(horizon)
@@ -90,6 +120,9 @@ class Classification(Environment):
 
     def __post_init__(self) -> None:
         x = as_points("x", self.x)
+        for leaf in jax.tree.leaves(self.x, is_leaf=lambda part: type(part) is list):
+            if np.ndim(leaf):
+                _require_digits("x", as_array("x", leaf))
         y = as_column("y", self.y, count(x))
         if self.classes is None and namespace(y) is jnp:
             raise ValueError("classes must be given when y is traced, as in classes=[0, 1].")

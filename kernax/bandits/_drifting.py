@@ -17,7 +17,7 @@ from kernax._core.arrays import ArrayLike, PyTree, as_size
 from kernax._core.checks import Checks
 from kernax._core.record import positive, static
 from kernax.bandits._averages import Averages
-from kernax.bandits._builtin import Builtin, if_valid
+from kernax.bandits._builtin import Builtin
 from kernax.bandits._checks import within_open_unit
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._queue import Queue
@@ -46,7 +46,8 @@ class SlidingWindowUCB(Builtin):
     scale: ArrayLike = positive(default=1.0, kw_only=True)
 
     def init(self, problem: Problem) -> _Window:
-        queue = Queue.of_zeros(as_size("window", self.window), (jnp.int32(0), jnp.zeros(())))
+        window = as_size("window", self.window)
+        queue = Queue.of_zeros("window", window, (jnp.int32(0), jnp.zeros(())))
         return _Window(Averages.empty(problem), queue)
 
     def select(self, key: jax.Array, state: _Window, context: PyTree) -> tuple[jax.Array, _Window]:
@@ -54,7 +55,6 @@ class SlidingWindowUCB(Builtin):
         bonus = self.scale * jnp.sqrt(self.exploration * arms.log_steps / arms.counts)
         return arms.best(key, arms.means + bonus), state
 
-    @if_valid
     def update(self, state: _Window, feedback: Feedback) -> _Window:
         entry = jnp.asarray(feedback.arm + 1, np.int32), jnp.asarray(feedback.reward, float)
         queue, (old_arm, old_reward) = state.queue.push(self.window, entry)
@@ -99,7 +99,6 @@ class DiscountedUCB(Builtin):
         scores = state.rewards.value / pulls + 2 * self.scale * jnp.sqrt(level / pulls)
         return random_argmax(key, jnp.where(pulls > 0, scores, jnp.inf)), state
 
-    @if_valid
     def update(self, state: _Faded, feedback: Feedback) -> _Faded:
         played, fade = jnp.arange(len(state.pulls.value)) == feedback.arm, 1 - self.discount
         return _Faded(

@@ -10,7 +10,7 @@ from kernax._backend.totals import Sum
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.record import Record, data, static
 from kernax.bandits._averages import Averages
-from kernax.bandits._builtin import Builtin, if_valid, supported
+from kernax.bandits._builtin import Builtin, supported
 from kernax.bandits._identify import Identifier
 from kernax.bandits._interface import Environment, Feedback, Problem
 from kernax.bandits._random import bits, random_argmax
@@ -109,7 +109,6 @@ class InRounds(Identifier, Builtin):
         rewards = state.totals.value + state.current.rewards.value
         return jnp.isfinite(rewards.sum()) & ((state.quota >= 1) | self.stopped(state))
 
-    @if_valid
     def update(self, state: Rounds, feedback: Feedback) -> Rounds:
         current = state.current.add(feedback.arm, supported(state.noise.family, feedback.reward))
         state = state._replace(current=current)

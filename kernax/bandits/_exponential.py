@@ -9,7 +9,7 @@ from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.compile import exact_products
 from kernax._core.record import positive
-from kernax.bandits._builtin import if_valid, supported
+from kernax.bandits._builtin import supported
 from kernax.bandits._interface import Feedback, Problem, context_of
 from kernax.bandits._random import draw
 from kernax.bandits._randomized import Randomized, Weights
@@ -37,7 +37,6 @@ class Hedge(Randomized):
         rate = math.sqrt(8 * arms) * self._base_rate(problem) if self.rate is None else self.rate
         return self._equal_weights(problem, arms, rate)
 
-    @if_valid
     def update(self, state: Weights, feedback: Feedback) -> Weights:
         if feedback.rewards is None:
             raise ValueError(
@@ -130,6 +129,9 @@ class Exp4(Randomized):
             steps = self._require_horizon(problem)
             rate = math.sqrt(2 * math.log(experts) / steps / problem.n_arms)
         return self._equal_weights(problem, experts, rate)
+
+    def _count_arms(self, state: Weights, feedback: Feedback) -> int:
+        return len(context_of(self, feedback)[0])
 
     @exact_products
     def select(self, key: jax.Array, state: Weights, context: PyTree) -> tuple[jax.Array, Weights]:

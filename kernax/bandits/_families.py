@@ -9,7 +9,12 @@ import jax.numpy as jnp
 from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
 from kernax._core.checks import Checks, require_choice
+from kernax._core.compile import compiled, standard_modes
+from kernax.bandits._checks import require_broadcast
 from kernax.bandits._interface import FAMILIES
+
+SUPPORTS = dict.fromkeys(["bernoulli", "bounded"], "within [0, 1]") | {"gaussian": "finite"}
+SUPPORTS |= dict.fromkeys(["exponential", "poisson"], "finite and at least 0")
 
 
 def in_support(family: str, reward: Any) -> Any:
@@ -99,6 +104,7 @@ def _lower_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any) ->
     return mean * arithmetic.exp(-solve_bernoulli(other, radius / jnp.maximum(mean, 1e-12)))
 
 
+@standard_modes
 def kl_confidence_limits(
     mean: ArrayLike,
     pulls: ArrayLike,
@@ -120,6 +126,7 @@ def kl_confidence_limits(
     checks = Checks()
     mean, pulls = as_real("mean", mean), as_real("pulls", pulls)
     level, scale = as_real("level", level), as_real("scale", scale)
+    require_broadcast(8, mean=mean, pulls=pulls, level=level, scale=scale)
     checks.each("mean", mean, partial(in_support, family), f"a mean of {family} rewards")
     checks.positive("pulls", pulls)
     checks.non_negative("level", level)
@@ -127,7 +134,7 @@ def kl_confidence_limits(
     return _limits(family, checks.valid, mean, pulls, level, scale)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled("family")
 def _limits(family: str, valid: Any, *numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
     mean, pulls, level, scale = jnp.broadcast_arrays(*numbers)
     radius = jnp.where(valid, level / pulls, jnp.nan)

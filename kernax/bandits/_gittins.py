@@ -15,17 +15,20 @@ import numpy as np
 from jax import lax
 
 from kernax._core.arrays import ArrayLike, as_real, as_size, is_traced
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
-from kernax._core.compile import compiled
+from kernax._core.compile import compiled, standard_modes
 from kernax._core.record import data, positive, static
 from kernax._core.status import nan_unless
-from kernax.bandits._checks import as_discount
+from kernax.bandits._checks import as_discount, require_broadcast
 from kernax.bandits._thompson import BetaPosterior, Trials
 
 _REACH = 7  # A look-ahead of this many times 1 / (1 - γ) pulls leaves an error below 1e-5.
 _TRACED_DEPTH = 704  # Enough for γ = 0.99.
 _DEEPEST = 2**15
 _PRICES = 512
+_BATCH = 64
+_SHALLOWER = "Lower depth, and discount with it."
 
 
 def _as_depth(checks: Checks, depth: int | None, discount: Any) -> int:
@@ -65,6 +68,7 @@ def _backwards(
     return lax.scan(one_level, last, jnp.arange(float(depth)), reverse=True)[1][:levels]
 
 
+@standard_modes
 def bernoulli_gittins_index(
     alpha: ArrayLike, beta: ArrayLike, discount: ArrayLike, *, depth: int | None = None
 ) -> jax.Array:
@@ -84,6 +88,9 @@ def bernoulli_gittins_index(
     checks.positive("beta", beta)
     discount = as_discount(checks, discount)
     depth = _as_depth(checks, depth, discount)
+    require_broadcast(4, alpha=alpha, beta=beta)
+    at_once = min(_BATCH, alpha.size * beta.size)
+    require_room(f"A look-ahead of {depth:,} pulls", 8 * at_once * depth, _SHALLOWER)
     return _index(alpha, beta, discount, checks.valid, depth)
 
 
@@ -103,7 +110,7 @@ def _index(alpha: Any, beta: Any, discount: Any, valid: Any, depth: int) -> jax.
         return ratio(price, *prior, discount)  # The rule is optimal, so it may be held fixed.
 
     alpha, beta = jnp.broadcast_arrays(alpha, beta)
-    indices = lax.map(one, (alpha.ravel(), beta.ravel()), batch_size=64)
+    indices = lax.map(one, (alpha.ravel(), beta.ravel()), batch_size=_BATCH)
     return nan_unless(valid, indices.reshape(alpha.shape))
 
 
@@ -138,11 +145,13 @@ class Gittins(BetaPosterior):
     _table: ArrayLike = data(default=None, kw_only=True)
     _arrays = ("_table",)
 
+    @standard_modes
     def __post_init__(self) -> None:
         checks = Checks()
         prior = checks.scalar("alpha", self.alpha), checks.scalar("beta", self.beta)
         discount = as_discount(checks, self.discount)
         depth = _as_depth(checks, self.depth, discount)
+        require_room(f"A table of {depth:,} pulls", 4 * depth**2, _SHALLOWER)
         vars(self)["_table"] = _bonuses(*prior, discount, checks.valid, depth)
 
     def _scores(

@@ -13,16 +13,20 @@ from kernax._backend.runs import map_runs, per_run_bytes
 from kernax._backend.totals import Sum
 from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced, on_host
 from kernax._core.checks import Checks, as_flag, require_scalar, require_type
+from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless
 from kernax._core.warn import ConvergenceWarning, warn
+from kernax.bandits._derivatives import differentiable_only_in
+from kernax.bandits._failure import advising_static, explain
 from kernax.bandits._interface import Environment, Policy
-from kernax.bandits._round import Keys, Players, Stream, choose, play, seat
-from kernax.bandits._setup import LAST_STEP, EnvironmentLike, facing, raise_if_invalid, set_up
+from kernax.bandits._round import Keys, Players, Stream, as_arm, choose, play, seat
+from kernax.bandits._setup import LAST_STEP, EnvironmentLike, facing, set_up, takes_any_mode
 
 _DEFAULT_LIMIT = 1e7
+_LESS = "Lower n_runs, or split the runs with first_run=."
 _STEPS = 1000  # A guess at the length of a run, which decides how many cores are worth waking.
 
 
@@ -84,6 +88,7 @@ class Identification(Record):
     info: Info
 
 
+@takes_any_mode
 @takes_mesh
 def identify(
     key: jax.Array,
@@ -112,7 +117,10 @@ def identify(
     checks, progress = Checks(), as_flag("progress", progress)
     require_type("method", method, Identifier, "kx.bandits.LUCB(0.1, 0.05)")
     checks.record("method", method)
-    setup = set_up(checks, as_key(key), environment, None, n_runs, first_run)
+    with advising_static(method, environment):
+        setup = set_up(
+            checks, as_key(key), environment, None, n_runs, first_run, lambda _: 4, _LESS
+        )
     method._check_arms(checks, setup.n_arms)
     if max_pulls is None:
         max_pulls = np.inf if method._always_stops else _DEFAULT_LIMIT
@@ -122,12 +130,18 @@ def identify(
 
     shared = _Shared(setup.experiment, method, setup.shared, limit, checks.valid)
     runs = setup.runs, setup.instances
-    size = per_run_bytes(_begin, progress, shared, runs)
-    found = map_runs(_identify_block, progress, shared, runs, size=size, steps=_STEPS, mesh=mesh)
+    with advising_static(method, setup.shared or setup.instances):
+        size = per_run_bytes(_begin, progress, shared, runs)
+        found = map_runs(
+            _identify_block, progress, shared, runs, size=size, steps=_STEPS, mesh=mesh
+        )
     result = _assemble(*found, checks.valid)
     if progress:
         close_progress("identify", result.info.status)
-    raise_if_invalid("identify", result.info)
+    if not is_traced(result.info.status) and int(result.info.status) == Status.INVALID_INPUT:
+        run = int(on_host(found[3]).argmin())
+        steps = np.nan_to_num(on_host(jax.lax.stop_gradient(found[1]))[run], posinf=0)
+        explain("identify", method, setup, None, run, int(steps), result)
     if not is_traced(result.info.status) and int(result.info.status) == Status.MAX_STEPS:
         warn(
             f"{np.sum(~on_host(result.stopped))} of {n_runs} runs of identify reached "
@@ -182,13 +196,17 @@ def _advance(shared: _Shared, keys: Keys, search: _Search, instance: Environment
 
 
 def _identify_block(progress: bool, shared: _Shared, block: PyTree, _place: jax.Array) -> PyTree:
+    return differentiable_only_in(None, lambda _: _search(progress, shared, block))
+
+
+def _search(progress: bool, shared: _Shared, block: PyTree) -> PyTree:
     def step(time: jax.Array, search: _Search, own: PyTree) -> _Search:
         words, instance = own
         return _advance(shared, Keys(shared.experiment, words, time), search, instance)
 
     def conclude(state: PyTree, words: jax.Array) -> jax.Array:
         arm = shared.method.recommend(Keys(shared.experiment, words, 0)(Stream.ANSWER), state)
-        return jnp.asarray(arm, np.int32)
+        return as_arm(arm)
 
     first = jax.tree.map(lambda leaf: leaf[0], block[1])
     environment, problem = facing(shared.environment, first, None)
@@ -211,7 +229,7 @@ def _show(time: jax.Array, search: _Search) -> None:
     lax.cond(time % 1024 == 0, lambda: show_progress("identify", most), lambda: None)
 
 
-@jax.jit
+@compiled()
 def _assemble(arms: Any, pulls: Any, stopped: Any, sound: Any, valid: Any) -> Identification:
     valid &= sound.all()
     steps = jnp.minimum(pulls.max(), LAST_STEP)

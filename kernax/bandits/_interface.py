@@ -1,6 +1,6 @@
 """The two sides of a bandit experiment, and what passes between them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpy as np
 
 from kernax._core.arrays import ArrayLike, PyTree, as_array, as_size
 from kernax._core.checks import require_choice
+from kernax._core.compile import standard_modes
 from kernax._core.record import Record, data, positive, static
 
 FAMILIES = ("bernoulli", "bounded", "gaussian", "exponential", "poisson")
@@ -83,6 +84,16 @@ class Feedback(Record):
     valid: ArrayLike = data(default=None, kw_only=True)
 
 
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("kernax.bandits.")
+
+
+def _with_standard_modes(cls: type, *methods: str) -> None:
+    """JAX's strict modes are for the methods that users write."""
+    for name in vars(cls).keys() & methods if is_built_in(cls) else ():
+        setattr(cls, name, standard_modes(vars(cls)[name]))
+
+
 class Policy(Record):
     """A way to choose arms, written for one run. The simulator batches it.
 
@@ -102,6 +113,12 @@ class Policy(Record):
     >>> kx.bandits.simulate(jax.random.key(0), Greedy(), arms, horizon=10).pulls.tolist()
     [[1, 9]]
     """
+
+    _rounding: ClassVar[str | None] = None  # Why, if it ever declines to choose on sound input.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _with_standard_modes(cls, "init", "select", "update", "stopped", "recommend")
 
     def init(self, problem: Problem) -> PyTree:
         """The state before the first pull. Raise here if `problem` is outside the assumptions."""
@@ -139,6 +156,10 @@ class Environment(Record):
 
         @property
         def n_arms(self) -> int: ...
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _with_standard_modes(cls, "problem", "init", "observe", "expected_rewards", "step")
 
     def problem(self, horizon: int | None) -> Problem:
         """What policies are told. Raise here if the environment cannot last for `horizon` steps."""

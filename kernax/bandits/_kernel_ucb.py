@@ -7,19 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, PyTree
+from kernax._core.arrays import ArrayLike, PyTree, on_host
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import exact_products
-from kernax._core.points import Points, rows_at, where_rows
+from kernax._core.points import Points, count, rows_at, where_rows
 from kernax._core.record import positive
-from kernax.bandits._builtin import Builtin, if_valid
+from kernax.bandits._builtin import Builtin
 from kernax.bandits._interface import Feedback, Problem, context_of
 from kernax.bandits._linear import as_context, is_per_arm
 from kernax.bandits._random import random_argmax
 from kernax.kernels import Kernel
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._gram.functions import gram, gram_diagonal
+
+# The largest relative rounding of a pivot. The worst score of a run is off by ten times as much.
+_COARSEST = 1.5e-3
 
 
 class _Regression(NamedTuple):
@@ -58,6 +61,18 @@ class KernelUCB(Builtin):
     alpha: ArrayLike = field(default=1.0, kw_only=True)
     ridge: ArrayLike = positive(default=1.0, kw_only=True)
 
+    _rounding = (
+        "Rounding has swamped the ridge, which is too small beside the kernel's values, or the "
+        "kernel is indefinite. Standardise the contexts, raise ridge, or enable jax_enable_x64."
+    )
+
+    def _count_arms(self, state: _Regression, feedback: Feedback) -> int:
+        if state.owners is not None:
+            return state.owners.shape[1]
+        return count(
+            state.candidates(context_of(self, feedback) if state.indices is None else None)
+        )
+
     def _check(self, checks: Checks, name: str) -> None:
         require_kernel(f"{name}.kernel", self.kernel)
         super()._check(checks, name)
@@ -90,9 +105,11 @@ class KernelUCB(Builtin):
         return jnp.where(filled[:, None], gram(self.kernel, points, x), 0)
 
     def _variances(self, x: Points, explained: jax.Array) -> jax.Array:
-        variances = gram_diagonal(self.kernel, x) - explained
-        # So far below 0 the kernel is indefinite, or rounding has swamped the ridge.
-        return jnp.where(variances > -self.ridge / 2, jnp.maximum(variances, 0), jnp.nan)
+        prior = gram_diagonal(self.kernel, x)
+        variances, blur = prior - explained, jnp.finfo(prior.dtype).eps * prior
+        definite = variances > -self.ridge / 2
+        resolved = blur <= _COARSEST * (variances + self.ridge)
+        return jnp.where(definite & resolved, jnp.maximum(variances, 0), jnp.nan)
 
     @exact_products
     def select(
@@ -105,9 +122,10 @@ class KernelUCB(Builtin):
         widths = jnp.sqrt(self._variances(x, jnp.sum(whitened**2, axis=0)) / self.ridge)
         return random_argmax(key, state.targets @ whitened + self.alpha * widths), state
 
-    @if_valid
     @exact_products
     def update(self, state: _Regression, feedback: Feedback) -> _Regression:
+        full = "KernelUCB has learnt from as many pulls as the problem's horizon. Raise that."
+        Checks().require(on_host(state.size) < len(state.targets), full)
         context = context_of(self, feedback) if state.indices is None else None
         x, row, owners = state.candidates(context), state.size, state.owners
         if owners is None:

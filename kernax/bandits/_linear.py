@@ -1,5 +1,6 @@
 """Policies whose model of the reward is linear in the context."""
 
+import math
 from dataclasses import field
 from typing import NamedTuple
 
@@ -9,12 +10,16 @@ import numpy as np
 
 from kernax._backend.totals import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import exact_products
 from kernax._core.record import positive
-from kernax.bandits._builtin import Builtin, if_valid
+from kernax._core.status import TOLERABLE_ERROR
+from kernax.bandits._builtin import Builtin
 from kernax.bandits._interface import Feedback, Policy, Problem, context_of
 from kernax.bandits._random import normal, random_argmax
+
+_STEEP = 1e4  # Of ‖S x‖². Up to here Potter's form loses two digits at most.
 
 
 def is_per_arm(policy: Policy, problem: Problem) -> bool:
@@ -54,33 +59,60 @@ class _Ridge(NamedTuple):
 
 
 class _Linear(Builtin):
+    _rounding = (
+        "Rounding has swamped the differences between the contexts, as it does if a feature lies "
+        "far from 0, or if large features are collinear. Standardise them, raise ridge, or enable "
+        "jax_enable_x64."
+    )
+
+    def _count_arms(self, state: _Ridge, feedback: Feedback) -> int:
+        rows = as_context(context_of(self, feedback)) if state.per_arm else state
+        return len(jax.tree.leaves(rows)[0])
+
     def _start(self, problem: Problem, ridge: ArrayLike) -> _Ridge:
         models = () if is_per_arm(self, problem) else (problem.n_arms,)
         size = sum(map(np.size, jax.tree.leaves(problem.context)))
         size = size if models else size // problem.n_arms
+        numbers = 4 * math.prod(models) * size**2
+        require_room(f"{type(self).__name__} on {size:,} features", numbers, "Use fewer features.")
         root = Sum.zeros((*models, size, size), plain=is_short(problem.horizon))
         identity = jnp.broadcast_to(jnp.eye(size), root.rounded.shape)
         coefficients = Sum.zeros((*models, size))
         return _Ridge(coefficients, root.add(identity / jnp.sqrt(ridge)))
 
-    @if_valid
     @exact_products
     def update(self, state: _Ridge, feedback: Feedback) -> _Ridge:
-        """Recursive least squares in Potter's square-root form."""
+        """Recursive least squares in square-root form."""
         x, arm = state.features(context_of(self, feedback)), feedback.arm
-        coefficients, root = state.coefficients.value, state.root.value
         if state.per_arm:
-            x = x[arm]
-        else:
-            coefficients, root = coefficients[arm], root[arm]
-        whitened = root @ x
-        spread = 1 + whitened @ whitened
-        gain = whitened @ root
-        shift = gain * ((feedback.reward - x @ coefficients) / spread)
-        shrink = jnp.outer(whitened, gain / -(spread + jnp.sqrt(spread)))
-        if state.per_arm:
-            return _Ridge(state.coefficients.add(shift), state.root.add(shrink))
-        return _Ridge(state.coefficients.add_at(arm, shift), state.root.add_at(arm, shrink))
+            return _observe(state, x[arm], feedback.reward)
+        own = _observe(jax.tree.map(lambda part: jnp.asarray(part)[arm], state), x, feedback.reward)
+        return jax.tree.map(lambda part, row: jnp.asarray(part).at[arm].set(row), state, own)
+
+
+def _observe(model: _Ridge, x: jax.Array, reward: jax.Array) -> _Ridge:
+    """One regression after one more point. It is NaN if rounding has blurred that point.
+
+    Potter's form shrinks S along w = S x by subtraction, which cancels if w is long, as it is for
+    unscaled features. S is then reflected instead, so that w lies along one row, which is divided.
+    """
+    root = model.root.value
+    whitened = root @ x
+    square, gain = whitened @ whitened, whitened @ root
+    length, spread = jnp.sqrt(square), 1 + square
+    shift = gain * ((reward - x @ model.coefficients.value) / spread)
+    blur = jnp.finfo(root.dtype).eps * (abs(root) @ abs(x))
+    shift = jnp.where(blur @ blur <= TOLERABLE_ERROR**2 * spread, shift, jnp.nan)
+
+    steep, pivot = square > _STEEP, jnp.argmax(abs(whitened))
+    unit, largest = gain / jnp.where(steep, length, 1), whitened[pivot]
+    mirror = (unit + jnp.sign(largest) * root[pivot]) / jnp.where(steep, length + abs(largest), 1)
+    along = jnp.where(steep, mirror, gain / (spread + jnp.sqrt(spread)))
+    divided = (steep & (jnp.arange(len(x)) == pivot))[:, None]
+    rounded, lost = model.root.add(jnp.outer(whitened, -along))
+    rounded = jnp.where(divided, (unit / jnp.sqrt(spread))[None], rounded)
+    lost = None if lost is None else jnp.where(divided, 0, lost)
+    return _Ridge(model.coefficients.add(shift), Sum(rounded, lost))
 
 
 class LinUCB(_Linear):

@@ -9,7 +9,7 @@ from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax.bandits._averages import Averages
-from kernax.bandits._builtin import Builtin, if_valid, supported
+from kernax.bandits._builtin import Builtin, supported
 from kernax.bandits._checks import within_open_unit
 from kernax.bandits._elimination import Noise
 from kernax.bandits._identify import Identifier
@@ -70,7 +70,6 @@ class LUCB(Identifier, Builtin):
         arm = jnp.where(state.challenger < 0, leader, state.challenger)
         return arm, state._replace(challenger=jnp.where(opens, challenger, -1))
 
-    @if_valid
     def update(self, state: _Duel, feedback: Feedback) -> _Duel:
         reward = supported(state.noise.family, feedback.reward)
         return state._replace(arms=state.arms.add(feedback.arm, reward))

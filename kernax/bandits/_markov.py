@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, PyTree
+from kernax._core.arrays import ArrayLike, PyTree, on_host
 from kernax._core.checks import Checks
 from kernax._core.record import data
 from kernax.bandits._builtin import Builtin
-from kernax.bandits._checks import require_distributions, require_per_arm
+from kernax.bandits._checks import require_distributions, require_per_arm, require_resolved
 from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
 from kernax.bandits._random import draw, random_argmax
 
@@ -58,6 +58,7 @@ class Markov(Environment):
 
     def _check(self, checks: Checks, name: str) -> None:
         check_chains(checks, self.transitions, self.rewards)
+        require_resolved(checks, f"{name}.rewards", on_host(self.rewards).ravel())
         require_per_arm(f"{name}.start", self.start, self.n_arms)
         n = self.rewards.shape[1]
         wanted = f"a state from 0 to {n - 1}"
@@ -99,6 +100,12 @@ class IndexPolicy(Builtin):
 
     def __post_init__(self) -> None:
         stack_rows(self, "indices")
+
+    def _check(self, checks: Checks, name: str) -> None:
+        require_resolved(checks, f"{name}.indices", on_host(self.indices).ravel())
+
+    def _count_arms(self, state: None, feedback: Feedback) -> int:
+        return len(self.indices)
 
     def init(self, problem: Problem) -> None:
         shape = getattr(problem.context, "shape", None)

@@ -9,15 +9,16 @@ import numpy as np
 from jax import lax
 
 from kernax._backend import arithmetic
-from kernax._core.arrays import ArrayLike, as_real
+from kernax._core.arrays import ArrayLike, as_real, on_host
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
-from kernax._core.compile import compiled, exact_products
-from kernax._core.status import nan_unless
+from kernax._core.compile import compiled, exact_products, standard_modes
+from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy
 from kernax.bandits._checks import as_discount
 from kernax.bandits._markov import check_chains
 
 
+@standard_modes
 def gittins_index(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLike) -> jax.Array:
     """The index of each state s: the largest E Σ γᵗ rₜ / E Σ γᵗ, over t < τ, of any stopping time.
 
@@ -70,12 +71,13 @@ def _gittins_index(transitions: Any, rewards: Any, discount: Any, valid: Any) ->
     return nan_unless(valid, solve(transitions, rewards))
 
 
+@standard_modes
 def optimal_value(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLike) -> jax.Array:
     """The greatest E Σ γᵗ rₜ, from t = 0, that any policy earns on `Markov(transitions, rewards)`.
 
     The result has one axis for each arm, indexed by its first state. This is dynamic programming on
     all n^n_arms joint states, so it suits small cases. It is exact up to rounding, which grows as
-    1 / (1 - γ).
+    1 / (1 - γ). A discount for which that may reach 1% is refused.
 
     >>> stay = [[1, 0], [0, 1]]
     >>> values = kx.bandits.optimal_value([stay, stay], [[0, 3], [1, 2]], 0.5)
@@ -87,8 +89,13 @@ def optimal_value(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLik
     check_chains(checks, transitions, rewards)
     n_arms, n = rewards.shape
     instead = "IndexPolicy with gittins_index is optimal at any size."
-    require_room(f"A programme on {n}^{n_arms} states", (n_arms + 2) * n**n_arms, instead)
-    return _optimal_value(transitions, rewards, as_discount(checks, discount), checks.valid)
+    states = min(n ** min(n_arms, 64), 2**64)
+    require_room(f"A programme on {n}^{n_arms} states", (n_arms + 2) * states, instead)
+    discount = as_discount(checks, discount)
+    accurate = np.finfo(discount.dtype).eps <= TOLERABLE_ERROR * (1 - on_host(discount))
+    cause = "discount is too near 1 for the working precision. Lower it, or enable jax_enable_x64."
+    require_accuracy("optimal_value", accurate, cause)
+    return _optimal_value(transitions, rewards, discount, checks.valid & accurate)
 
 
 @compiled()

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree
+from kernax._core.blocks import require_room
 
 # A CPU rewrites all of an array of up to 512 elements to change one, so a ring is either short or
 # longer than that. Paused sweeps hold these sizes.
@@ -20,7 +21,9 @@ class Queue(NamedTuple):
     oldest: PyTree  # Read ahead, since XLA copies an array that is read before it is written.
 
     @classmethod
-    def of_zeros(cls, length: int, entry: PyTree) -> "Queue":
+    def of_zeros(cls, name: str, length: int, entry: PyTree) -> "Queue":
+        numbers = 2 * length * sum(map(jnp.size, jax.tree.leaves(entry)))
+        require_room(f"A {name} of {length:,} steps", numbers, f"Use a shorter {name}.")
         size = max(1, length) if length <= _SHORT else max(length, _LONG)
         zero = jax.tree.map(jnp.zeros_like, entry)
         slots = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (size, *leaf.shape)), zero)

@@ -14,6 +14,7 @@ from jax import lax
 
 from kernax._backend.arms import argmax_by_rank, computed_once
 from kernax._core.arrays import ArrayLike, as_array, as_key, float_dtype, is_traced
+from kernax._core.compile import standard_modes
 
 _GOLDEN = 0x9E3779B9
 _TIE_SALT = 255
@@ -76,6 +77,7 @@ def normal(key: jax.Array, index: ArrayLike = 0, salt: int = 0) -> jax.Array:
     return 2**0.5 * lax.erf_inv(odd.astype(float_dtype()) * 2.0**-24)
 
 
+@standard_modes
 def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
     """The index of the largest of `values`, `(n,)`, with ties broken uniformly at random.
 

@@ -15,7 +15,7 @@ from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
 from kernax._backend.totals import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
-from kernax.bandits._builtin import Builtin, require_one_pull, supported
+from kernax.bandits._builtin import Builtin, supported
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import draw
 
@@ -52,7 +52,6 @@ class Randomized(Builtin):
         return Weights(jnp.full(size, 1 / size, float), logits, jnp.asarray(rate, float))
 
     def _reward(self, feedback: Feedback) -> jax.Array:
-        require_one_pull(feedback)
         if feedback.valid is not None:
             raise ValueError(
                 f"{type(self).__name__} weighs a reward by the probability of its latest choice, "

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree, as_real
 from kernax._core.checks import Checks, require_choice
+from kernax._core.compile import compiled, standard_modes
 from kernax._core.mesh import takes_any_axes
 from kernax._core.record import Record, data
 from kernax._core.status import Info
@@ -55,6 +56,7 @@ class Simulation(Record):
     history: History | None = None
     _paused: PyTree = data(default=None)  # Plain arrays from which `init=` resumes.
 
+    @standard_modes
     @takes_any_axes
     def summary(
         self, quantity: str = "regret", *, quantiles: Sequence[float] = (0.1, 0.5, 0.9)
@@ -77,7 +79,7 @@ class Simulation(Record):
         return _summarize(self.times, getattr(self, quantity), levels)
 
 
-@jax.jit
+@compiled()
 def _summarize(times: jax.Array, values: jax.Array, levels: jax.Array) -> Summary:
     error = values.std(axis=-2, ddof=1) / values.shape[-2] ** 0.5
     quantiles = jnp.moveaxis(jnp.quantile(values, levels, axis=-2), 0, -2)

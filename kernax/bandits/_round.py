@@ -1,5 +1,6 @@
 """One round of play in one run."""
 
+import contextvars
 import enum
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ from kernax._backend.totals import Sum
 from kernax._core.arrays import PyTree
 from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback
 from kernax.bandits._random import as_threefry, derive
+
+in_simulator = contextvars.ContextVar("in_simulator", default=False)
+"""Whether policies are being called by `play`, and not by hand."""
 
 
 class Stream(enum.IntEnum):
@@ -72,6 +76,16 @@ def seat(policy: Policy, environment: Environment, problem: Problem, keys: Keys)
 def play(
     policy: Policy, environment: Environment, problem: Problem, keys: Keys, players: Players
 ) -> tuple[Players, Round]:
+    token = in_simulator.set(True)
+    try:
+        return _play(policy, environment, problem, keys, players)
+    finally:
+        in_simulator.reset(token)
+
+
+def _play(
+    policy: Policy, environment: Environment, problem: Problem, keys: Keys, players: Players
+) -> tuple[Players, Round]:
     context = computed_once(environment.observe(keys(Stream.CONTEXT), players.environment))
     arm, chosen = _pair(
         policy, "select", policy.select(keys(Stream.POLICY), players.policy, context)
@@ -81,7 +95,7 @@ def play(
             f"{type(policy).__name__}.select must return one integer arm, but returned "
             f"{jnp.result_type(arm)} of shape {jnp.shape(arm)}."
         )
-    arm = computed_once(jnp.asarray(arm, np.int32))
+    arm = computed_once(as_arm(arm))
     stepped = environment.step(keys(Stream.REWARD), players.environment, context, arm)
     outcome, moved = _pair(environment, "step", stepped)
     feedback = as_feedback(outcome, arm, context)
@@ -100,6 +114,13 @@ def play(
     played = players.solvent & _affordable(spent.value, problem.budget)
     after = choose(played, after._replace(spent=spent), players)
     return after._replace(solvent=played), Round(arm, context, feedback, played)
+
+
+def as_arm(arm: Any) -> jax.Array:
+    """An int32. A number beyond that type stays beyond the arms, and does not wrap around."""
+    arm = jnp.asarray(arm)
+    narrow = arm.astype(np.int32)
+    return jnp.where(narrow.astype(arm.dtype) == arm, narrow, -1) if arm.itemsize > 4 else narrow
 
 
 def _affordable(cost: jax.Array, budget: jax.Array) -> jax.Array:

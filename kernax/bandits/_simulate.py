@@ -7,19 +7,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend import arithmetic
 from kernax._backend.runs import map_runs, per_run_bytes
-from kernax._core.arrays import ArrayLike, PyTree, as_array, as_key, as_size, is_traced, on_host
+from kernax._core.arrays import (
+    ArrayLike,
+    PyTree,
+    as_array,
+    as_key,
+    as_real,
+    as_size,
+    is_traced,
+    on_host,
+)
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
+from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.progress import close_progress
+from kernax._core.record import assemble
 from kernax._core.status import Status, make_info, nan_unless
-from kernax.bandits._interface import Policy
+from kernax.bandits._failure import advising_static, explain
+from kernax.bandits._interface import Policy, Problem, on_device
 from kernax.bandits._results import History, Simulation
-from kernax.bandits._setup import LAST_STEP, EnvironmentLike, raise_if_invalid, set_up
+from kernax.bandits._setup import LAST_STEP, EnvironmentLike, set_up, takes_any_mode
 from kernax.bandits._timeline import Options, Shared, begin, play_block
 
+_LESS = "Lower n_runs or checkpoints, leave out record=True, or split the runs with first_run=."
+_FEW = 2**16  # The keys of so many runs are small enough to make before the states are sized.
 
+
+@takes_any_mode
 @takes_mesh
 def simulate(
     key: jax.Array,
@@ -43,7 +60,8 @@ def simulate(
     environment's `Problem` asks for another comparison. Draws depend only on the key, the run and
     the step. So run i is the same, up to rounding, whatever `n_runs` and `checkpoints` are, and
     policies given one key meet the same luck. Memory does not grow with the horizon. To sweep, use
-    `jax.vmap` over the numbers of the policy or the environment.
+    `jax.vmap` over the numbers of the policy or the environment. Derivatives in those numbers are
+    NaN, since the choices of arms have none.
 
     Args:
         key: The source of all chance.
@@ -56,7 +74,7 @@ def simulate(
         discount: γ in (0, 1], to add `discounted_reward` to the result.
         first_run: The number of the first run, to split an experiment into jobs.
         until: Pause after this step. Later checkpoints are NaN.
-        init: A paused result to resume, with the outcome of one uninterrupted call.
+        init: A paused result of the same experiment, to resume as if it had not been paused.
         record: Whether to keep every arm and reward, as `history`.
         mesh: Devices to divide the runs among.
         progress: Whether to show a progress bar.
@@ -72,13 +90,23 @@ def simulate(
         raise ValueError(f"horizon must be at most {LAST_STEP}, but is {horizon}.")
     require_type("policy", policy, Policy, "kx.bandits.UCB1()")
     checks.record("policy", policy)
-    setup = set_up(checks, as_key(key), environment, horizon, n_runs, first_run)
-    times = _as_times(checks, checkpoints, horizon)
-    kept = 2 * len(setup.runs) * (len(times) + horizon * record)
-    require_room("The result", kept, "Keep fewer steps, or split the runs with first_run=.")
+    n_times = _count_times(checkpoints, horizon)
+
+    def kept(problem: Problem) -> int:
+        curves = 2 + (discount is not None) + (problem.budget is not None)
+        state = () if until is None or n_runs <= _FEW else _state_shapes(policy, problem)
+        steps = curves * n_times + 2 * horizon * record
+        return steps + problem.n_arms + sum(leaf.size for leaf in state)
+
+    with advising_static(policy, environment):
+        setup = set_up(checks, as_key(key), environment, horizon, n_runs, first_run, kept, _LESS)
+    times, log_discount = _as_times(checks, checkpoints, horizon), None
     if discount is not None:
-        discount = checks.scalar("discount", discount)
+        exact, discount = as_array("discount", discount), checks.scalar("discount", discount)
         checks.each("discount", discount, lambda d: d <= 1, "at most 1")
+        # Rounding γ first would lose the digits of 1 - γ.
+        log = arithmetic.log(discount) if is_traced(exact) else np.log(float(exact))
+        log_discount = as_real("discount", log)
     stop = np.int32(horizon) if until is None else checks.step_limit("until", until)
     checks.each("until", stop, lambda step: step <= horizon, f"at most the horizon, {horizon}")
 
@@ -90,22 +118,50 @@ def simulate(
 
     options = Options(horizon, record, progress, pause=until is not None)
     shared = Shared(
-        setup.experiment, policy, setup.shared, times, start, stop, discount, checks.valid
+        setup.experiment, policy, setup.shared, times, start, stop, log_discount, checks.valid
     )
     runs = setup.runs, setup.instances, saved
-    size = per_run_bytes(begin, options, shared, runs)
-    played = map_runs(play_block, options, shared, runs, size=size, steps=horizon, mesh=mesh)
-    result = _assemble(played, shared._replace(policy=None, environment=None), setup.runs, init)
+    with advising_static(policy, setup.shared or setup.instances):
+        size = per_run_bytes(begin, options, shared, runs)
+        if until is not None:
+            require_room("The paused result", n_runs * size // 2, _LESS)
+        played = map_runs(play_block, options, shared, runs, size=size, steps=horizon, mesh=mesh)
+    paused = None if until is None else {"runs": setup.runs, "discount": discount}
+    result = _assemble(
+        played,
+        shared._replace(policy=None, environment=None),
+        paused,
+        init and assemble(Simulation, vars(init) | {"_paused": None}),
+        policy._rounding is not None,
+    )
     if progress:
         close_progress("simulate", result.info.status)
-    raise_if_invalid("simulate", result.info)
+    if not is_traced(result.info.status) and int(result.info.status) != Status.CONVERGED:
+        explain("simulate", policy, setup, horizon, *_first_failure(played[0], times), result)
     return result
+
+
+def _first_failure(curves: dict[str, jax.Array], times: Any) -> tuple[int, int]:
+    """A run that is among the first to fail, and the checkpoint by which it has."""
+    curves = jax.lax.stop_gradient(curves)
+    failed = np.any([~np.isfinite(on_host(curve)) for curve in curves.values()], axis=0)
+    checkpoint, run = np.argwhere(failed.T)[0]
+    return int(run), int(times[checkpoint])
+
+
+def _state_shapes(policy: Policy, problem: Problem) -> list[Any]:
+    return jax.tree.leaves(jax.eval_shape(lambda: on_device(policy).init(on_device(problem))))
+
+
+def _count_times(checkpoints: Any, horizon: int) -> int:
+    times = as_array("checkpoints", checkpoints)
+    return times.size if times.ndim else min(as_size("checkpoints", checkpoints), horizon)
 
 
 def _as_times(checks: Checks, checkpoints: Any, horizon: int) -> Any:
     times = on_host(as_array("checkpoints", checkpoints))
     if times.ndim == 0:
-        count = min(as_size("checkpoints", checkpoints), horizon)
+        count = _count_times(checkpoints, horizon)
         return (np.arange(1, count + 1, dtype=np.int64) * horizon // count).astype(np.int32)
     if times.ndim != 1 or times.size == 0:
         raise ValueError(f"checkpoints must be a count or times, but has shape {times.shape}.")
@@ -139,16 +195,20 @@ def _check_resumable(
     same(init.times, times, "set of checkpoints")
     same(init._paused["discount"], discount, "discount")
     same(init.history is not None, record, "value of record")
-    checks.require(on_host(init.info.status) == Status.CONVERGED, "init had invalid input.")
+    checks.require(
+        on_host(init.info.status) == Status.CONVERGED, "init failed, so it cannot be resumed."
+    )
     checks.require(on_host(init.info.steps) <= stop, "until must not be before the end of init.")
 
 
-@jax.jit
-def _assemble(played: PyTree, shared: Shared, runs: jax.Array, init: Any) -> Simulation:
+@compiled("may_refuse")
+def _assemble(
+    played: PyTree, shared: Shared, paused: Any, init: Any, may_refuse: bool
+) -> Simulation:
     curves, pulls, history, state = played
-    valid = shared.valid
-    for curve in curves.values():  # NaN stays in a running sum.
-        valid &= jnp.isfinite(curve[:, -1]).all()
+    finite = {n: jnp.isfinite(c[:, -1]).all() for n, c in curves.items()}  # NaN stays in a sum.
+    valid = shared.valid & jnp.stack(list(finite.values())).all()
+    refused = may_refuse & shared.valid & finite["reward"] & ~valid
 
     times = shared.times[None]
     curves = {name: jnp.where(times <= shared.stop, c, jnp.nan) for name, c in curves.items()}
@@ -169,8 +229,14 @@ def _assemble(played: PyTree, shared: Shared, runs: jax.Array, init: Any) -> Sim
     return Simulation(
         times=shared.times,
         pulls=pulls,
-        info=make_info(valid=valid, converged=True, steps=shared.stop, residual=jnp.zeros(())),
+        info=make_info(
+            valid=valid | refused,
+            converged=True,
+            steps=shared.stop,
+            residual=jnp.zeros(()),
+            refused=refused,
+        ),
         history=history,
-        _paused=state and {"state": state, "runs": runs, "discount": shared.discount},
+        _paused=paused and paused | {"state": state},
         **curves,
     )

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend import arithmetic
-from kernax._core.arrays import ArrayLike, PyTree, warn_if_unresolved
+from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.record import positive
 from kernax.bandits import _random, _samplers
-from kernax.bandits._checks import require_per_arm, within_open_unit, within_unit
+from kernax.bandits._checks import require_per_arm, require_resolved, within_open_unit, within_unit
 from kernax.bandits._families import divergence, excess
 from kernax.bandits._interface import Environment, Feedback, Problem
 
@@ -78,6 +78,7 @@ class Bernoulli(Stochastic):
 
     def _check(self, checks: Checks, name: str) -> None:
         within_unit(checks, f"{name}.means", self.means)
+        require_resolved(checks, f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         return (_random.uniform(key, arm) < mean).astype(float)
@@ -99,7 +100,7 @@ class Gaussian(Stochastic):
     def _check(self, checks: Checks, name: str) -> None:
         checks.finite(f"{name}.means", self.means)
         require_per_arm(f"{name}.scale", self.scale, self.n_arms)
-        warn_if_unresolved(f"{name}.means", self.means)
+        require_resolved(checks, f"{name}.means", self.means, self.scale)
 
     def problem(self, horizon: int | None) -> Problem:
         return super().problem(horizon).replace(scale=self.scale)
@@ -130,6 +131,7 @@ class Beta(Stochastic):
 
     def _check(self, checks: Checks, name: str) -> None:
         within_open_unit(checks, f"{name}.means", self.means)
+        require_resolved(checks, f"{name}.means", self.means)
         require_scalar(f"{name}.concentration", self.concentration)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
@@ -160,6 +162,7 @@ class Exponential(Stochastic):
 
     def _check(self, checks: Checks, name: str) -> None:
         checks.positive(f"{name}.means", self.means)
+        require_resolved(checks, f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         return -mean * arithmetic.log(_random.uniform(key, arm))
@@ -181,6 +184,7 @@ class Poisson(Stochastic):
 
     def _check(self, checks: Checks, name: str) -> None:
         checks.non_negative(f"{name}.means", self.means)
+        require_resolved(checks, f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         return _samplers.poisson(key, mean, arm)

@@ -12,7 +12,7 @@ from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
 from kernax._core.record import positive
 from kernax.bandits._averages import Averages, Averaging
-from kernax.bandits._builtin import Builtin, if_valid, supported
+from kernax.bandits._builtin import Builtin, supported
 from kernax.bandits._checks import require_per_arm
 from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._random import normal, random_argmax, uniform
@@ -62,7 +62,6 @@ class BetaPosterior(Builtin):
         """A score for each arm, given the parameters of its posterior."""
         raise NotImplementedError
 
-    @if_valid
     def update(self, state: Trials, feedback: Feedback) -> Trials:
         reward = supported("bounded", feedback.reward)
         coin = computed_once(jnp.where(jnp.isnan(reward), jnp.nan, state.coin))

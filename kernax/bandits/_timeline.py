@@ -9,14 +9,18 @@ import numpy as np
 from jax import lax
 
 from kernax._backend import arithmetic
+from kernax._backend.layout import typed_as
 from kernax._backend.rollouts import Runs, Schedule, rollout
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
 from kernax._core.progress import show_progress
+from kernax.bandits._budgeted import RoundRobin
+from kernax.bandits._derivatives import differentiable_only_in
 from kernax.bandits._interface import Environment
 from kernax.bandits._ledger import Ledger, enter, open_ledger
 from kernax.bandits._round import Keys, Players, play, seat
 from kernax.bandits._setup import facing
+from kernax.bandits._stochastic import Beta, Exponential, Gaussian
 
 
 class Options(NamedTuple):
@@ -33,7 +37,7 @@ class Shared(NamedTuple):
     times: jax.Array
     start: Any
     stop: Any
-    discount: Any
+    log_discount: Any
     valid: Any
 
 
@@ -43,7 +47,7 @@ def begin(options: Options, shared: Shared, block: PyTree) -> Runs:
     def one_run(words: jax.Array, instance: Environment | None) -> Runs:
         environment, problem = facing(shared.environment, instance, options.horizon)
         players = seat(shared.policy, environment, problem, Keys(shared.experiment, words, 0))
-        ledger, totals = open_ledger(problem, discounted=shared.discount is not None)
+        ledger, totals = open_ledger(problem, discounted=shared.log_discount is not None)
         return Runs((players, ledger), totals)
 
     return jax.vmap(one_run)(*block[:2])
@@ -51,6 +55,19 @@ def begin(options: Options, shared: Shared, block: PyTree) -> Runs:
 
 def play_block(options: Options, shared: Shared, block: PyTree, place: jax.Array) -> PyTree:
     """Play a block of runs from `shared.start` to `shared.stop`."""
+
+    def play_with(smooth: tuple[Any, PyTree]) -> PyTree:
+        log_discount, saved = smooth
+        own = *block[:2], saved
+        return _play_block(options, shared._replace(log_discount=log_discount), own, place)
+
+    smooth, environment = (shared.log_discount, block[2]), shared.environment or block[1]
+    if type(shared.policy) is RoundRobin and type(environment) in (Gaussian, Beta, Exponential):
+        return play_with(smooth)  # No choice depends on a reward, and no reward jumps.
+    return differentiable_only_in(smooth, play_with)
+
+
+def _play_block(options: Options, shared: Shared, block: PyTree, place: jax.Array) -> PyTree:
     (words, instances, saved), horizon = block, options.horizon
     runs = begin(options, shared, block)
     if saved is not None:
@@ -81,8 +98,7 @@ def _step(
     keys = Keys(shared.experiment, words, time)
     after, last = play(shared.policy, environment, problem, keys, before)
     means = environment.expected_rewards(before.environment, last.context)
-    discount = shared.discount
-    weight = None if discount is None else arithmetic.exp(time * arithmetic.log(discount))
+    weight = None if shared.log_discount is None else arithmetic.exp(time * shared.log_discount)
     ledger, figures = enter(ledger, problem, last, means, weight)
     reward = jnp.where(last.played & last.arrived, last.feedback.reward, jnp.nan)
     row = jnp.where(last.played, last.arm, -1), reward
@@ -101,7 +117,8 @@ def _restore(fresh: Runs, saved: list[jax.Array]) -> Runs:
         raise ValueError("init was made with another kind of policy or environment.")
     structure = jax.tree.structure(fresh)
     places = _save(jax.tree.unflatten(structure, range(len(saved))))
-    return jax.tree.unflatten(structure, [saved[i] for i in np.argsort(places)])
+    restored = jax.tree.unflatten(structure, [saved[i] for i in np.argsort(places)])
+    return jax.tree.map(lambda old, new: typed_as(old, jax.typeof(new)), restored, fresh)
 
 
 def _show(place: jax.Array, horizon: int, first: jax.Array, last: jax.Array) -> None:

@@ -10,7 +10,6 @@ from kernax._backend import arithmetic
 from kernax._backend.arms import computed_once
 from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks
-from kernax.bandits._builtin import if_valid
 from kernax.bandits._checks import within_open_unit
 from kernax.bandits._identify import Identifier
 from kernax.bandits._interface import Feedback, Problem
@@ -33,7 +32,8 @@ def refine_ratios(sample: InFamily, means: jax.Array, best: jax.Array, x: jax.Ar
     top, others = means[best], jnp.arange(len(means)) != best
     middle = computed_once(means + (top - means) / (1 + x))
     from_top, from_arm = sample.divergence(top, middle), sample.divergence(means, middle)
-    resolved = (from_top > 0) & (from_arm > 0)
+    # An exponential arm that has not been pulled has mean 0, which is infinitely far from all.
+    resolved = (from_top > 0) & (from_arm > 0) & (from_top + from_arm < jnp.inf)
     h = jnp.where(resolved, (from_top / x + from_arm) * (1 + x), 1e-25)  # A tie takes every pull.
     h, rho = computed_once((h, jnp.where(resolved, from_top / from_arm / x**2, 1) * others))
     # xₐ = 1 / (hₐ u - 1). The inverse root of Σ ρ x² is concave in u, so Newton's method rises.
@@ -82,7 +82,6 @@ class TrackAndStop(Identifier, Divergent):
         arm = arms.best(key, jnp.where(jnp.isnan(means), jnp.nan, lags))
         return arm, state._replace(ratios=ratios)
 
-    @if_valid
     def update(self, state: _Tracking, feedback: Feedback) -> _Tracking:
         return state._replace(sample=state.sample.add(feedback))
 

@@ -17,9 +17,14 @@ from kernax._core.arrays import ArrayLike, PyTree
 from kernax._core.checks import Checks, require_choice
 from kernax._core.record import Record, data, positive, static
 from kernax.bandits._averages import Averages, Averaging
-from kernax.bandits._builtin import Builtin, if_valid, supported
+from kernax.bandits._builtin import Builtin, supported
 from kernax.bandits._families import divergence, upper_limit
 from kernax.bandits._interface import FAMILIES, Feedback, Problem
+
+_NO_HOPE = (
+    'An arm\'s first reward is 0, after which family="exponential" would never play it again. '
+    'Use family="poisson" for counts, or "bernoulli" for rewards in [0, 1].'
+)
 
 
 class UCB1(Averaging):
@@ -106,7 +111,6 @@ class UCBV(Builtin):
         radius = self.exploration * arms.log_steps / arms.counts
         return arms.best(key, arms.means + jnp.sqrt(2 * variances * radius) + 3 * radius), state
 
-    @if_valid
     def update(self, state: _Moments, feedback: Feedback) -> _Moments:
         arm, reward = feedback.arm, supported("bounded", feedback.reward)
         return _Moments(state.arms.add(arm, reward), state.squares.add_at(arm, reward**2))
@@ -124,6 +128,10 @@ class InFamily(Record):
 
     def add(self, feedback: Feedback) -> "InFamily":
         reward = supported(self.family, feedback.reward)
+        if self.family == "exponential":
+            hopeful = (reward > 0) | (self.arms.pulls[feedback.arm] > 0)
+            Checks().require(hopeful, _NO_HOPE)
+            reward = jnp.where(hopeful, reward, jnp.nan)
         return self.replace(arms=self.arms.add(feedback.arm, reward))
 
 
@@ -139,9 +147,10 @@ class Divergent(Builtin):
 
     def _empty(self, problem: Problem) -> InFamily:
         family = self.family or problem.family or "bernoulli"
-        # Rewards in [0, 1] are at least as concentrated as those of any of these families.
-        covered = dict.fromkeys((family, "bernoulli", "bounded"))
-        self._require_family(problem, *covered, instead="family=None")
+        # Rewards in [0, 1] are at least as concentrated as those of the other families. But
+        # exponential rewards are never 0, so an arm that pays 0 at first would be given up.
+        bounded = () if family == "exponential" else ("bernoulli", "bounded")
+        self._require_family(problem, *dict.fromkeys((family, *bounded)), instead="family=None")
         scale = jnp.asarray(problem.scale, float) if family == "gaussian" else None
         return InFamily(Averages.empty(problem), scale, family)
 
@@ -150,7 +159,6 @@ class _Comparing(Divergent):
     def init(self, problem: Problem) -> InFamily:
         return self._empty(problem)
 
-    @if_valid
     def update(self, state: InFamily, feedback: Feedback) -> InFamily:
         return state.add(feedback)
 
@@ -159,7 +167,8 @@ class KLUCB(_Comparing):
     """Plays the arm with the largest q such that n KL(m ‖ q) ≤ log t + c log log t.
 
     KL is the divergence of `family`, by default the environment's. Bernoulli's serves for any
-    rewards in [0, 1]. Its regret approaches `lai_robbins_constant` times log t.
+    rewards in [0, 1]. Its regret approaches `lai_robbins_constant` times log t; on `Beta` arms,
+    that is the larger constant of `Bernoulli` arms with the same means.
 
     Garivier and Cappé (2011), The KL-UCB algorithm for bounded stochastic bandits and beyond.
 

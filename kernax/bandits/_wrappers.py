@@ -74,7 +74,7 @@ class Delayed(Wrapper):
         inner = self.environment.init(key)
         context = self.environment.observe(key, inner)
         entry = jnp.int32(0), jnp.zeros(()), context, jnp.array(False)
-        return _Waiting(inner, Queue.of_zeros(self.delay, entry))
+        return _Waiting(inner, Queue.of_zeros("delay", self.delay, entry))
 
     def observe(self, key: jax.Array, state: _Waiting) -> PyTree:
         return self.environment.observe(key, state.inner)

@@ -47,6 +47,5 @@ def test_classification_takes_a_column_of_labels_and_distinct_classes():
         b.Classification(ROWS, [7, 3], classes=[3, 7, 7])
 
 
-def test_means_that_float32_would_merge_warn():
-    with pytest.warns(kx.PrecisionWarning, match="environment.means"):
-        b.lai_robbins_constant(b.Gaussian([1e8, 1e8 + 1]))
+def test_the_lower_bound_keeps_gaps_that_float32_would_merge():
+    assert b.lai_robbins_constant(b.Gaussian([1e8, 1e8 + 1])) == 2

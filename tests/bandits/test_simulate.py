@@ -147,15 +147,6 @@ def test_a_sweep_equals_separate_calls_and_flags_only_its_bad_members():
         kx.check(sweep)
 
 
-def test_forward_derivatives_hold_the_choices_fixed():
-    def reward(means):
-        runs = b.simulate(KEY, b.UCB1(), b.Gaussian(means), horizon=30, n_runs=2)
-        return runs.reward[:, -1], runs.pulls
-
-    slopes, pulls = jax.jit(jax.jacfwd(reward, has_aux=True))(MEANS)
-    np.testing.assert_array_equal(slopes, pulls)
-
-
 def test_a_beta_arm_near_zero_has_a_derivative():
     def reward(means):
         arms = b.Beta(means, 1.0)

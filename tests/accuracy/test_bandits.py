@@ -1,0 +1,71 @@
+"""The regressions within the contextual policies are right, or else the policies refuse to play."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.linalg import solve_triangular
+from scipy.spatial.distance import cdist
+
+import kernax as kx
+from kernax import bandits as b
+from tests.accuracy.problems import SEEDS, D, N, hold_to_outcomes, relative_error
+
+KEY = jax.random.key(0)
+
+
+@jax.jit
+def _learn(policy, x, y):
+    def update(state, pull):
+        return policy.update(state, b.Feedback(0, pull[1], context=pull[0])), None
+
+    start = policy.init(b.Problem(1, N, context=np.zeros(D)))
+    return jax.lax.scan(update, start, (x, y))[0]
+
+
+def learn(policy, problem):
+    state = _learn(policy, problem.x, problem.y)
+    policy.select(KEY, state, problem.x[0])
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), state)
+
+
+def error(found, expected):
+    """Of the means, as a share of the rewards, and of the widths."""
+    (means, widths), (true_means, true_widths, rewards) = found, expected
+    return max(np.abs(means - true_means).max() / rewards, relative_error(widths, true_widths))
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+def test_linucb(seeds):
+    def answer(p):
+        state = learn(b.LinUCB(ridge=p.ridge), p)
+        return p.new @ state.coefficients.value[0], np.linalg.norm(
+            p.new @ state.root.value[0].T, axis=1
+        )
+
+    def reference(p):
+        q, r = np.linalg.qr(np.vstack([p.x, np.sqrt(p.ridge) * np.eye(D)]))
+        whitened = solve_triangular(r, p.new.T, trans="T")
+        return p.y @ q[:N] @ whitened, np.linalg.norm(whitened, axis=0), np.abs(p.y).max()
+
+    hold_to_outcomes(answer, reference, seeds, 2e-2, error)
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+def test_kernel_ucb(seeds):
+    def gram(p, other):
+        return np.exp(-cdist(p.x, other, "sqeuclidean") / (2 * p.lengthscale**2))
+
+    def widths(whitened):
+        return np.sqrt(np.maximum(1 - np.sum(whitened**2, axis=0), 0))
+
+    def answer(p):
+        state = learn(b.KernelUCB(kx.kernels.Gaussian(p.lengthscale), ridge=p.ridge), p)
+        whitened = state.whitener @ gram(p, p.new)
+        return state.targets @ whitened, widths(whitened)
+
+    def reference(p):
+        root = np.linalg.cholesky(gram(p, p.x) + p.ridge * np.eye(N))
+        targets, whitened = (solve_triangular(root, a, lower=True) for a in (p.y, gram(p, p.new)))
+        return targets @ whitened, widths(whitened), np.abs(p.y).max()
+
+    hold_to_outcomes(answer, reference, seeds, 2e-2, error)
