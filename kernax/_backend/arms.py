@@ -45,17 +45,17 @@ def _fold(combine: Callable[[Terms, Terms], Terms], terms: Terms, neutral: Seque
     return tuple(lax.reduce(terms, start, combine, (0,)))
 
 
+def _better(a: Terms, b: Terms) -> Terms:
+    wins = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] >= a[1])) | (b[0] != b[0])
+    return tuple(lax.select(wins, new, old) for old, new in zip(a, b, strict=True))
+
+
 def argmax_by_rank(values: jax.Array, ranks: jax.Array, labels: jax.Array) -> Terms:
     """The largest value and its label: among equal ones that of the highest rank. NaN beats all.
 
     It takes one pass. Comparing with the maximum would take two, and XLA may round a value
     differently in each, so that nothing equals the maximum.
     """
-
-    def better(a: Terms, b: Terms) -> Terms:
-        wins = (b[0] > a[0]) | ((b[0] == a[0]) & (b[1] >= a[1])) | (b[0] != b[0])
-        return tuple(lax.select(wins, new, old) for old, new in zip(a, b, strict=True))
-
     terms = lax.stop_gradient(values), ranks, labels
-    largest, _, label = _fold(better, terms, (lowest(values.dtype), lowest(ranks.dtype), 0))
+    largest, _, label = _fold(_better, terms, (lowest(values.dtype), lowest(ranks.dtype), 0))
     return largest, label

@@ -19,6 +19,7 @@ from kernax._backend.cpu import lanes
 from kernax._backend.cpu import rollouts as on_cpu
 from kernax._backend.layout import from_lanes, to_lanes
 from kernax._backend.sizes import Chunk, sizes
+from kernax._backend.switches import Switch, ballast, unless_stopped
 from kernax._backend.totals import Total
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
@@ -47,6 +48,7 @@ class Schedule(NamedTuple):
     stop: Any
     times: jax.Array  # The checkpoints, in order. One outside the steps is read at their near end.
     length: int | None  # If given, start is 0 and stop is this, or 0 if no result is wanted.
+    switch: Switch = None
 
 
 class _Loop(NamedTuple):
@@ -104,7 +106,7 @@ def rollout(
 
     def all_stretches(loop: _Loop) -> _Loop:
         for trips, length, unroll in _stretches(start, stop, chunk):
-            loop = lax.fori_loop(0, trips, partial(stretch, length, unroll), loop)
+            loop = _repeat(schedule.switch, trips, partial(stretch, length, unroll), loop)
         return loop
 
     loop = lax.cond(batch_any(schedule.stop > 0), all_stretches, lambda loop: loop, loop)
@@ -113,6 +115,16 @@ def rollout(
     runs = Runs(from_lanes(loop.states, width), totals, jax.tree.map(jnp.transpose, loop.history))
     readings = loop.readings[_first_place(times, times)]  # A checkpoint may be repeated.
     return runs, dict(zip(names, readings.transpose(1, 2, 0), strict=True))
+
+
+def _repeat(switch: Switch, trips: Any, body: Callable[[Any, _Loop], _Loop], loop: _Loop) -> _Loop:
+    if switch is None:
+        return lax.fori_loop(0, trips, body, loop)
+    return lax.while_loop(
+        lambda counted: unless_stopped(switch, counted[0] < trips),
+        lambda counted: (counted[0] + 1, body(*counted)),
+        (ballast(switch), loop),
+    )[1]
 
 
 def _stretches(start: Any, stop: Any, chunk: Chunk) -> list[tuple[Any, int, int]]:
@@ -163,6 +175,7 @@ def rollout_until(
     *,
     limit: int,
     brief: bool,
+    switch: Switch = None,
     report: Callable[[jax.Array, PyTree], None] | None = None,
 ) -> PyTree:
     """The states after `step(time, state, input)` has been applied until all are `done`.
@@ -184,10 +197,12 @@ def rollout_until(
             report(loop[0], after[1])
         return after
 
-    loop = jnp.int32(0), to_lanes(states)
+    loop = jnp.int32(ballast(switch)), to_lanes(states)
     chunk = _unrolling(Chunk() if brief else sizes().rollouts.search, step_all, loop, None)
     loop = lax.while_loop(
-        lambda loop: batch_any(~done(loop[1])) & (loop[0] < limit), one_chunk, loop
+        lambda loop: unless_stopped(switch, batch_any(~done(loop[1])) & (loop[0] < limit)),
+        one_chunk,
+        loop,
     )
     return from_lanes(loop[1], width)
 

@@ -14,8 +14,10 @@ from kernax._backend.sizes import sizes
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import map_blocks, require_room
 from kernax._core.compile import exact_products
+from kernax._core.interrupt import can_interrupt, run_until_interrupted
 from kernax._core.mesh import map_shards
 from kernax._core.points import count
+from kernax._core.programs import bounded_jit
 
 Block = Callable[[Any, PyTree, PyTree, jax.Array], PyTree]
 """(static options, shared input, input with a leading axis of runs, [blocks before, all blocks])"""
@@ -26,7 +28,7 @@ class _Count(int):
     """A result of `jit` that is fixed by tracing, and so is cached."""
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(bounded_jit, static_argnums=(0, 1))
 def per_run_bytes(begin: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> int:
     """The size of one run's state, which `begin(options, shared, runs)` builds for all runs."""
     shapes = jax.tree.leaves(jax.eval_shape(partial(begin, options), shared, runs))
@@ -48,14 +50,23 @@ def map_runs(
 ) -> PyTree:
     """Apply `block` to all of `runs`, which hold `size` bytes each for about `steps` steps.
 
-    The results have the runs first.
+    The results have the runs first. `shared` is a named tuple, whose field `switch` is set here.
     """
-    if mesh is None:
-        return _on_one_device(block, options, size, steps, shared, runs)
-    return _on_mesh(block, options, size, steps, mesh, shared, runs)
+
+    def run(_switch: Any) -> tuple[PyTree, jax.Array]:
+        inputs = shared._replace(switch=_switch), runs
+        if mesh is None:
+            results = _on_one_device(block, options, size, steps, *inputs)
+        else:
+            results = _on_mesh(block, options, size, steps, mesh, *inputs)
+        return results, jax.tree.leaves(results)[0]
+
+    # Other hosts would wait for ever for one that had stopped.
+    stoppable = can_interrupt() and (mesh is None or not mesh.is_multi_process)
+    return run_until_interrupted(run) if stoppable else run(None)[0]
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+@partial(bounded_jit, static_argnums=(0, 1, 2, 3, 4))
 def _on_mesh(
     block: Block, options: Any, size: int, steps: int, mesh: Mesh, shared: PyTree, runs: PyTree
 ) -> PyTree:
@@ -66,7 +77,7 @@ def _on_mesh(
 
 
 @primitive(cpu=on_cpu.on_one_device)
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@partial(bounded_jit, static_argnums=(0, 1, 2, 3))
 @exact_products
 def _on_one_device(
     block: Block, options: Any, size: int, _steps: int, shared: PyTree, runs: PyTree

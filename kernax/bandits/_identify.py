@@ -157,6 +157,7 @@ class _Shared(NamedTuple):
     environment: Any  # None if each run has its own.
     limit: Any
     valid: Any
+    switch: Any = None
 
 
 class _Search(NamedTuple):
@@ -217,6 +218,7 @@ def _search(progress: bool, shared: _Shared, block: PyTree) -> PyTree:
         block,
         limit=LAST_STEP,
         brief=shared.method._always_stops and shared.method._leaps(environment),
+        switch=shared.switch,
         report=_show if progress else None,
     )
     arms = jax.vmap(conclude)(search.players.policy, block[0])

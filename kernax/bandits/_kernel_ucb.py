@@ -48,7 +48,8 @@ class KernelUCB(Builtin):
     K is the Gram matrix of the points played so far, r their rewards, and k their kernel values
     with an arm's point x. The context is used as in `LinUCB`, which this equals for a linear
     kernel. Without a context the points are the arms' numbers, which suits `Precomputed`. It is
-    dense: a run holds horizon² numbers, and each step reads them.
+    dense: a run holds horizon² numbers, and each step reads them. In float32 it refuses a `ridge`
+    below about 10⁻⁴ k(x, x), which rounding would swamp.
 
     Valko, Korda, Munos, Flaounas and Cristianini (2013), Finite-time analysis of kernelised
     contextual bandits.

@@ -15,6 +15,7 @@ from jax import lax
 from kernax._backend.arms import argmax_by_rank, computed_once
 from kernax._core.arrays import ArrayLike, as_array, as_key, float_dtype, is_traced
 from kernax._core.compile import standard_modes
+from kernax._core.programs import bounded_jit
 
 _GOLDEN = 0x9E3779B9
 _TIE_SALT = 255
@@ -34,6 +35,11 @@ def _hash(words: Any, index: ArrayLike, salt: ArrayLike) -> Any:
     with np.errstate(over="ignore"):
         inner = _mix(words[1] + index * np.uint32(_GOLDEN))
         return _mix(inner + words[0] + salt * np.uint32(0x7F4A7C15))
+
+
+def checksum(words: Any) -> Any:
+    """One word that changes with any of `words`, `(n,)`, and with their order."""
+    return _hash(words[None].repeat(2, axis=0), np.arange(len(words)), 0).sum(dtype=np.uint32)
 
 
 def key_words(key: jax.Array) -> jax.Array:
@@ -102,6 +108,7 @@ def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
     return jnp.where(jnp.isnan(largest), -1, label)
 
 
+@bounded_jit  # By hand, its loop would be compiled at every call.
 def invert_weights(weights: jax.Array, level: jax.Array) -> jax.Array:
     """The last index of positive weight whose predecessors weigh at most `level` together.
 

@@ -17,6 +17,7 @@ from kernax._backend.arms import computed_once, zeros_unless
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
 from kernax._core.arrays import ArrayLike, float_dtype
+from kernax._core.programs import bounded_jit
 from kernax.bandits._random import fold_in, normal, uniform
 
 _DEGREES = (16, 14, 10, 6, 2)  # In z/√a, of the terms in 1, 1/a, 1/a², ...
@@ -111,6 +112,7 @@ def binomial(key: jax.Array, count: ArrayLike, p: jax.Array, index: ArrayLike = 
     return repeat_until(settled, halve, start, sizes().rollouts.halvings)[-1]
 
 
+@bounded_jit  # By hand, its loop would be compiled at every call.
 def poisson(key: jax.Array, mean: jax.Array, index: ArrayLike = 0) -> jax.Array:
     """The number of arrivals before time `mean`, as a float.
 

@@ -27,6 +27,7 @@ from kernax._core.progress import close_progress
 from kernax._core.record import assemble
 from kernax._core.status import Status, make_info, nan_unless
 from kernax.bandits._failure import advising_static, explain
+from kernax.bandits._identity import identity_of, require_same
 from kernax.bandits._interface import Policy, Problem, on_device
 from kernax.bandits._results import History, Simulation
 from kernax.bandits._setup import LAST_STEP, EnvironmentLike, set_up, takes_any_mode
@@ -111,9 +112,12 @@ def simulate(
     checks.each("until", stop, lambda step: step <= horizon, f"at most the horizon, {horizon}")
 
     start: Any = np.int32(0)
-    saved = None
+    saved, identity = None, {}
+    if until is not None or init is not None:
+        identity = identity_of(policy, setup.shared, setup.instances)
     if init is not None:
         _check_resumable(checks, init, setup.runs, times, stop, discount, record)
+        require_same(checks, init._paused.get("identity", identity), identity)  # Release 0.1: none.
         start, saved = init.info.steps, init._paused["state"]
 
     options = Options(horizon, record, progress, pause=until is not None)
@@ -134,6 +138,8 @@ def simulate(
         init and assemble(Simulation, vars(init) | {"_paused": None}),
         policy._rounding is not None,
     )
+    if paused is not None:
+        result._paused["identity"] = identity
     if progress:
         close_progress("simulate", result.info.status)
     if not is_traced(result.info.status) and int(result.info.status) != Status.CONVERGED:

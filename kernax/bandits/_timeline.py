@@ -39,6 +39,7 @@ class Shared(NamedTuple):
     stop: Any
     log_discount: Any
     valid: Any
+    switch: Any = None
 
 
 def begin(options: Options, shared: Shared, block: PyTree) -> Runs:
@@ -83,7 +84,7 @@ def _play_block(options: Options, shared: Shared, block: PyTree, place: jax.Arra
         partial(_step, options, shared),
         runs,
         (words, instances),
-        Schedule(shared.start, stop, shared.times, length),
+        Schedule(shared.start, stop, shared.times, length, shared.switch),
         report=partial(_show, place, horizon) if options.progress else None,
     )
     return curves, runs.states[1].pulls, runs.history, _save(runs) if options.pause else None

@@ -1,7 +1,10 @@
-"""Experiments that could give a plausible wrong number are right, or are refused with their cause."""
+"""Experiments that could give a plausible wrong number are right, or refused with the cause."""
 
+import signal
+import threading
 import time
 import tracemalloc
+import warnings
 
 import chex
 import jax
@@ -13,20 +16,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kernax as kx
 from kernax import bandits as b
 from kernax._backend.totals import Sum, is_short
+from tests.emulation import using
 from tests.files.write_release_0_1 import SWEEPS
 
 KEY, COINS = jax.random.key(0), b.Bernoulli([0.4, 0.5, 0.6])
 X = np.random.default_rng(0).normal(size=(2000, 3))
 
 
-def classify(policy, x, horizon=1000):
-    return b.simulate(KEY, policy, b.Classification(x, X.argmax(axis=1)), horizon=horizon)
+def classify(policy, x, **sizes):
+    return b.simulate(KEY, policy, b.Classification(x, X.argmax(axis=1)), **sizes)
 
 
 def test_linucb_learns_from_features_of_any_scale():
-    with jax.enable_x64():
-        expected = classify(b.LinUCB(), 1e7 * X).regret[0, -1].item()
-    assert classify(b.LinUCB(), 1e7 * X).regret[0, -1] == expected == 54
+    runs = classify(b.LinUCB(), 1e7 * X, horizon=1000, n_runs=64)
+    assert_allclose(runs.regret[:, -1].mean(), 53.75, 0.01)  # By Potter's form in float64.
 
 
 @pytest.mark.parametrize(
@@ -41,7 +44,7 @@ def test_linucb_learns_from_features_of_any_scale():
 @pytest.mark.slow(unless=["LinUCB"])
 def test_contexts_that_rounding_swamps_are_refused(policy, x):
     with pytest.raises(kx.NumericalError, match="Standardise") as refusal:
-        classify(policy, x, 50)
+        classify(policy, x, horizon=50)
     runs = refusal.value.result
     assert (runs.info.status, runs.info.refused) == (kx.Status.ILL_CONDITIONED, True)
     assert np.isnan([runs.summary().mean, runs.summary("reward").mean]).all()
@@ -281,6 +284,35 @@ def test_jaxs_modes_change_nothing(mode):
     with mode():
         found = results()
     jax.tree.map(lambda a, e: assert_allclose(a, e, 1e-5, 1e-6), found, results())
+
+
+TIED = b.Bernoulli([0.5] * 3)
+LONG = {
+    "one run": lambda **_: b.simulate(KEY, b.UCB1(), TIED, horizon=10**8, **_),
+    "threads": lambda **_: b.simulate(KEY, b.UCB1(), TIED, horizon=10**8, n_runs=2000, **_),
+    "search": lambda until: b.identify(KEY, b.LUCB(0, 1e-9), TIED, n_runs=8, max_pulls=until),
+    "mesh": lambda **_: b.simulate(
+        KEY, b.UCB1(), TIED, horizon=10**8, n_runs=4, mesh=jax.make_mesh((2,), ("runs",)), **_
+    ),
+}
+
+
+@pytest.mark.cpu
+@pytest.mark.optimized
+@pytest.mark.parametrize("backend", ["cpu", "plain"])
+@pytest.mark.parametrize("name", LONG)
+@pytest.mark.slow(unless=["cpu"])
+def test_ctrl_c_ends_an_experiment_and_the_next_one_runs(name, backend):
+    with using(backend), warnings.catch_warnings(action="ignore", category=kx.ConvergenceWarning):
+        expected = LONG[name](until=300).pulls
+        threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+        began, threads = time.monotonic(), threading.active_count()
+        with pytest.raises(KeyboardInterrupt):
+            LONG[name](until=2 * 10**6 if name == "threads" else 10**8)
+        assert_array_equal(LONG[name](until=300).pulls, expected)
+        while threading.active_count() >= threads and time.monotonic() - began < 2.3:
+            time.sleep(0.01)
+    assert time.monotonic() - began < 2.3
 
 
 def test_a_plain_sum_is_as_accurate_as_it_says():

@@ -114,12 +114,47 @@ def test_a_result_saved_in_version_1_resumes():
         ({"record": False}, "another value of record"),
         ({"until": 50}, "until must not be before"),
         ({"policy": b.Thompson}, "policy must be a Policy"),
-        ({"policy": Greedy()}, "another kind of policy"),
+        ({"policy": Greedy()}, r"another policy\. "),
+        ({"policy": b.Softmax(0.2)}, r"another policy\. "),
+        ({"policy": b.EpsilonGreedy(0.5)}, "another policy.epsilon"),
+        ({"policy": b.EpsilonGreedy(lambda t: 0.2)}, "another policy.epsilon"),
+        ({"arms": b.Gaussian(MEANS[::-1], 0.5)}, "another environment.means"),
+        ({"arms": b.Bernoulli(MEANS)}, r"another environment\. "),
+        ({"arms": lambda key: ARMS}, r"another environment\. "),
     ],
 )
 def test_resuming_refuses_another_experiment(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         run(init=run(until=100), **change)
+
+
+@pytest.mark.parametrize(
+    "experiment",
+    [
+        lambda c: (b.EpsilonGreedy(lambda t: c / t), ARMS),
+        lambda c: (b.SlidingWindowUCB(100 * c), ARMS),
+        lambda c: (Greedy(), b.RewardTable(np.eye(100)[np.arange(100) * c % 100])),
+        lambda c: (Greedy(), lambda key: b.Gaussian(c * jax.random.normal(key, (3,)))),
+    ],
+    ids=["schedule", "static", "table", "prior"],
+)
+@pytest.mark.slow(unless=["schedule"])
+def test_a_saved_sweep_knows_its_experiment(experiment, tmp_path):
+    def resume(c, init, until=4):
+        return b.simulate(KEY, *experiment(c), horizon=4, until=until, init=init)
+
+    kx.save(tmp_path / "paused.npz", resume(1, None, until=2))
+    paused = kx.load(tmp_path / "paused.npz")
+    with pytest.raises(ValueError, match="init was made with another"):
+        resume(3, paused)
+    assert jax.jit(functools.partial(resume, 1))(paused).pulls.sum() == 4
+
+
+def test_a_traced_sweep_resumed_with_other_numbers_gives_nan():
+    paused = run(until=100)
+    resumed = jax.vmap(lambda e: run(b.EpsilonGreedy(e), init=paused))(jnp.array([0.2, 0.5]))
+    assert resumed.info.status.tolist() == [kx.Status.CONVERGED, kx.Status.INVALID_INPUT]
+    assert np.isnan(resumed.summary().mean).all(axis=1).tolist() == [False, True]
 
 
 def test_keys_decide_the_luck_and_policies_share_it():

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike
+from kernax._core.arrays import ArrayLike, is_traced
 
 
 def add_at(array: jax.Array, index: ArrayLike, term: ArrayLike) -> jax.Array:
@@ -17,4 +17,6 @@ def add_at(array: jax.Array, index: ArrayLike, term: ArrayLike) -> jax.Array:
 
 
 def zeros_unless(needed: Any, compute: Callable[[], jax.Array]) -> jax.Array:
+    if not is_traced(needed):  # By hand, a branch would be compiled at every call.
+        return compute() if needed else jnp.zeros_like(jax.eval_shape(compute))
     return jax.lax.cond(needed, compute, lambda: jnp.zeros_like(jax.eval_shape(compute)))

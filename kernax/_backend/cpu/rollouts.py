@@ -1,5 +1,6 @@
 """The loop over time for a CPU, which tests a condition at no cost."""
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ from jax import lax
 
 from kernax._backend.cpu.lanes import over_runs
 from kernax._backend.layout import from_lanes, to_lanes
+from kernax._backend.switches import unless_stopped
 from kernax._backend.totals import PAGE, Total
 from kernax._core.arrays import PyTree
 from kernax._core.points import count
@@ -37,17 +39,20 @@ def rollout(
         totals = {name: total.add(terms[name]) for name, total in loop.totals.items()}
         return _Loop(loop.time + 1, states, totals, jax.tree.map(write, loop.history, row))
 
+    def before(end: jax.Array, loop: _Loop) -> jax.Array:
+        return unless_stopped(schedule.switch, loop.time < end)
+
     def to_checkpoint(loop: _Loop, time: jax.Array) -> tuple[_Loop, dict[str, jax.Array]]:
         end = jnp.minimum(time, schedule.stop)
 
         def one_page(loop: _Loop) -> _Loop:
             first, last = loop.time, jnp.minimum(end, (loop.time // PAGE + 1) * PAGE)
-            loop = lax.while_loop(lambda loop: loop.time < last, one_step, loop)
+            loop = lax.while_loop(partial(before, last), one_step, loop)
             if report is not None:
                 report(first, last)
             return loop._replace(totals={n: t.turn_page(last) for n, t in loop.totals.items()})
 
-        loop = lax.while_loop(lambda loop: loop.time < end, one_page, loop)
+        loop = lax.while_loop(partial(before, end), one_page, loop)
         return loop, {name: total.value.ravel() for name, total in loop.totals.items()}
 
     history = jax.tree.map(jnp.transpose, runs.history)

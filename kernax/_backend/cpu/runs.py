@@ -11,9 +11,11 @@ import numpy as np
 
 from kernax._backend.cpu.inline import try_as_routine
 from kernax._backend.sizes import sizes
+from kernax._backend.switches import ballast
 from kernax._core.arrays import PyTree, any_traced, float_dtype, is_tracing
 from kernax._core.blocks import n_blocks
 from kernax._core.compile import exact_products
+from kernax._core.programs import bounded_jit
 
 if TYPE_CHECKING:
     from kernax._backend.runs import Block
@@ -41,16 +43,21 @@ def on_one_device(
     share = n_blocks(n_runs, max(1, min(_cores(), n_runs * size * steps // _THREAD_BYTES)))
     call = block, options, _width(share, widest), shared
     if share == n_runs:
-        return _on_one_core(*call, runs)
+        return _on_one_core(*call, runs)[0]
 
     rows = np.minimum(np.arange(n_blocks(n_runs, share) * share), n_runs - 1).reshape(-1, share)
     shares = [jax.tree.map(lambda leaf, i=i: _host(leaf)[i], runs) for i in rows]
-    # Compiled here, since the caller's JAX settings belong to this thread.
-    program = _on_one_core.lower(*call, shares[0]).compile()
-    shared, shares = jax.device_put((shared, shares))
-    with ThreadPoolExecutor(len(shares)) as pool:
+    traced = _on_one_core.trace(*call, shares[0])
+    if any_traced(traced.jaxpr.consts):  # A user's function closes over a traced value.
+        return _on_one_core(*call, runs)[0]
+    program = traced.lower().compile()  # Here, since the caller's JAX settings are this thread's.
+    shared, shares = jax.device_put((shared, shares), may_alias=True)
+    pool = ThreadPoolExecutor(len(shares))
+    try:
         work = partial(_run_to_end, program, float_dtype() == np.float64, shared)
         results = list(pool.map(work, shares))
+    finally:
+        pool.shutdown(wait=False)  # After Ctrl-C they run until the caller clears their switch.
     return jax.tree.map(lambda *parts: _join(parts, n_runs), *results)
 
 
@@ -81,21 +88,22 @@ def _blocks(
     return jax.tree.map(lambda a: a.reshape(count * width, *a.shape[2:])[:n_runs], results)
 
 
-_in_blocks = jax.jit(_blocks, static_argnums=(0, 1, 2))
+_in_blocks = bounded_jit(_blocks, static_argnums=(0, 1, 2))
 
 
 @partial(
-    jax.jit,
+    bounded_jit,
     static_argnums=(0, 1, 2),
     compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
 )
 def _on_one_core(block: "Block", options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
-    return _blocks(block, options, width, shared, runs, routine=width <= _WIDEST_ROUTINE)
+    results = _blocks(block, options, width, shared, runs, routine=width <= _WIDEST_ROUTINE)
+    return results, ballast(shared.switch)
 
 
 def _run_to_end(program: Any, x64: bool, shared: PyTree, runs: PyTree) -> PyTree:
     with jax.enable_x64(x64):
-        return jax.block_until_ready(program(shared, runs))
+        return jax.block_until_ready(program(shared, runs)[0])
 
 
 def _cores() -> int:
