@@ -139,7 +139,7 @@ def simulate(
         policy._rounding is not None,
     )
     if paused is not None:
-        result._paused["identity"] = identity
+        result._paused["identity"] = jax.device_put(identity)
     if progress:
         close_progress("simulate", result.info.status)
     if not is_traced(result.info.status) and int(result.info.status) != Status.CONVERGED:
