@@ -61,6 +61,7 @@ def test_a_fit_is_the_same_with_strict_promotion_and_checks_for_nan(name, monkey
     monkeypatch.setattr(programs, "TARGETS", programs.TARGETS[:n])
     monkeypatch.setattr(programs, "_OBJECTS", 12)
     x = np.random.default_rng(0).uniform(size=(n, 6)).astype(np.float32)
+    x *= 10 if name == "conjugate_gradients" else 1  # It has no ridge.
     with MODES["debug_nans"](), MODES["strict"]():
         found = programs.FITS[name](x)
     for ours, expected in zip(*map(jax.tree.leaves, (found, programs.FITS[name](x))), strict=True):
