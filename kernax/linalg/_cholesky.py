@@ -1,8 +1,8 @@
-"""The dense solve of (K + ridge·W⁻¹)α = y, and how far rounding lets it be trusted.
+"""The dense solve of (K + ridge·W⁻¹)α = y.
 
     system = factorize(gram, weights, ridge)
     alpha = system.solve(y)
-    info = system.info(y, alpha, valid)
+    info = outcome(valid, system.error(system.misfit(y, alpha, precision)))
 
 Derivatives reach the Gram matrix, the weights (at 0 too), the ridge and y.
 """
@@ -13,11 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.dense import cholesky, solve_factored
-from kernax._core.status import Info, make_info
-from kernax.linalg._weighted import WeightedSystem, by_row, ridges_for
-
-ACCURACY = 1e-3
-"""A fit is `ILL_CONDITIONED` if rounding may move its predictions by this share of max |y|."""
+from kernax.linalg._rounding import misfit_of, prediction_error
+from kernax.linalg._weighted import WeightedSystem, ridges_for
 
 
 class Factorization(NamedTuple):
@@ -43,27 +40,28 @@ class Factorization(NamedTuple):
             lambda c: solve_factored(self.lower, c),
         )
 
-    def pivot_rounding(self) -> jax.Array:
-        """The relative error of the least accurate Lᵢᵢ², on which variances and log det B rest."""
+    def cancellation(self) -> jax.Array:
+        """`(n,)` values Bᵢᵢ / Lᵢᵢ², by which each pivot magnifies rounding. 0 at weight 0."""
         gram, weights, ridge, lower = jax.lax.stop_gradient(tuple(self))
-        diagonal = weights * jnp.diag(gram) + ridges_for(weights, ridge)
-        return jnp.finfo(gram.dtype).eps * jnp.max(diagonal / jnp.diag(lower) ** 2)
+        return jnp.where(weights > 0, (weights * jnp.diag(gram) + ridge) / jnp.diag(lower) ** 2, 0)
 
-    def error(self, y: jax.Array, alpha: jax.Array, uncentered: Any = None) -> jax.Array:
-        """`prediction_error` of `alpha = solve(y)`. If `gram` was centred, give it `uncentered`."""
+    def misfit(
+        self, y: jax.Array, alpha: jax.Array, precision: Any, uncentered: Any = None
+    ) -> jax.Array:
+        """`misfit_of` `alpha = solve(y)`. If `gram` was centred, give it `uncentered`."""
         rounded = self.gram if uncentered is None else uncentered
-        condition = self.pivot_rounding() / jnp.finfo(y.dtype).eps
-        return prediction_error(self.gram, rounded, self.weights, self.ridge, y, alpha, condition)
+        return misfit_of(self.gram, rounded, self.weights, self.ridge, y, alpha, precision)
 
-    def info(self, y: jax.Array, alpha: jax.Array, valid: Any, uncentered: Any = None) -> Info:
-        """The outcome of `alpha = solve(y)`, with `error` as its residual."""
-        error = self.error(y, alpha, uncentered)
-        return make_info(
-            valid=valid & jnp.isfinite(self.gram).all(),
-            converged=True,
-            ill_conditioned=error > ACCURACY,
-            steps=0,
-            residual=error,
+    def error(self, misfit: jax.Array) -> jax.Array:
+        """The likely error of predictions, relative to max |y|."""
+        lower, condition = jax.lax.stop_gradient(self.lower), self.cancellation().max()
+        return prediction_error(
+            misfit,
+            self.weights,
+            self.ridge,
+            jnp.diag(self.gram),
+            condition,
+            lambda c: solve_factored(lower, c),
         )
 
 
@@ -73,36 +71,3 @@ def factorize(gram: jax.Array, weights: jax.Array, ridge: jax.Array) -> Factoriz
     roots = jnp.sqrt(w)
     matrix = roots[:, None] * matrix * roots[None, :] + jnp.diag(ridges_for(w, shift))
     return Factorization(gram, weights, ridge, cholesky(matrix))
-
-
-def prediction_error(
-    gram: jax.Array,
-    rounded: jax.Array,
-    weights: jax.Array,
-    ridge: jax.Array,
-    y: jax.Array,
-    alpha: jax.Array,
-    condition: jax.Array,
-) -> jax.Array:
-    """An estimate of the error of predictions, relative to max |y|, in the worst output.
-
-    A small residual proves nothing, since `gram` comes from a `rounded` matrix K. That moves each
-    (Kα)ᵢ by about ε‖Kᵢ∘α‖, as noise in y would. Beside the data the fit magnifies such noise by up
-    to half the root of `condition`, which is about the largest Bᵢᵢ(B⁻¹)ᵢᵢ.
-    """
-    gram, rounded, weights, ridge, y, alpha, condition = jax.lax.stop_gradient(
-        (gram, rounded, weights, ridge, y, alpha, condition)
-    )
-    eps, used = jnp.finfo(gram.dtype).eps, weights > 0
-    y, alpha = y.reshape(len(y), -1), alpha.reshape(len(y), -1)
-    size = jnp.max(jnp.abs(y), axis=0, keepdims=True, where=used[:, None], initial=0)
-    y, alpha = (v / jnp.where(size > 0, size, 1) for v in (y, alpha))
-
-    unit = jnp.max(jnp.diag(rounded), where=used, initial=jnp.finfo(gram.dtype).tiny)
-    squares = jnp.where(used[:, None] & used[None, :], rounded / unit, 0) ** 2
-    noise = eps / 2 * jnp.sqrt(squares @ (unit * alpha) ** 2)
-    residual = y - gram @ alpha - by_row(ridge / jnp.where(used, weights, 1), alpha)
-    misfit = jnp.where(used[:, None], jnp.maximum(noise, jnp.abs(residual)), 0)
-    typical = jnp.sqrt(jnp.mean(misfit**2, axis=0, where=used[:, None]))
-    error = misfit.max() + typical.max() * jnp.sqrt(condition) / 2
-    return jnp.where(jnp.isnan(error), jnp.inf, error)

@@ -1,7 +1,8 @@
 """Linear systems with a positive definite operator."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,15 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, nan_unless, report
+from kernax._core.sampling import hashed_noise
+from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigenpairs import as_start, as_symmetric
-from kernax.linalg._refinement import Limits, solve
+from kernax.linalg._refinement import Limits, Refined, solve
+from kernax.linalg._rounding import ACCURACY
+
+# A correction is solved to this relative residual, and made at most this often.
+_ROUGH, _CORRECTIONS = 1e-2, 4
 
 
 class Solution(Record):
@@ -44,9 +50,9 @@ def conjugate_gradients(
     """Solve Ax = b for a symmetric, positive definite A, by preconditioned conjugate gradients.
 
     A step costs one product with A and one with the preconditioner, and memory is that of b. The
-    status comes from the true residual: if that stops falling short of `tol`, through rounding or
-    because A is singular or indefinite, it is `ILL_CONDITIONED`. The error of x may be the
-    residual times A's condition number. Derivatives are implicit, and cost one more solve.
+    error of x may be the residual times A's condition number, so it is measured by a rough solve
+    for the residual. Beyond 1e-3 of max |x| the status is `ILL_CONDITIONED`, and beyond 1e-2 the
+    solution is refused. Derivatives are implicit, and cost one more solve.
     See Hestenes and Stiefel, Methods of Conjugate Gradients for Solving Linear Systems (1952).
 
     Args:
@@ -55,7 +61,8 @@ def conjugate_gradients(
         b: `(n,)`, or `(n, k)` for k systems.
         preconditioner: a positive definite approximation of A⁻¹, in either form, such as
             `pivoted_cholesky(...).preconditioner(ridge)`.
-        tol: the largest ‖b - Ax‖ / ‖b‖ to accept: by default 1e-4, or 1e-10 in float64.
+        tol: the largest ‖b - Ax‖ / ‖b‖ to accept. If it is given and met, that is enough. By
+            default it aims at 1e-4, or 1e-10 in float64, and further if x needs it.
         max_steps: the most steps to take, by default 10n.
         init: an earlier solution, or an array shaped like b, to start from.
         progress: whether to show a progress bar.
@@ -74,26 +81,82 @@ def conjugate_gradients(
     start = as_start(checks, init.value if isinstance(init, Solution) else init, b.shape)
     max_steps = 10 * len(b) if max_steps is None else max_steps
     limits = as_limits(checks, "conjugate_gradients", tol, max_steps, progress)
-    solution = _solve(operators, b, start, limits)
-    report("conjugate_gradients", solution)
+    solution = _solve(operators, b, start, limits, tol is not None)
+    rounding = (
+        "The operator is too nearly singular for the precision or for tol, or it is not positive "
+        "definite. Add a multiple of the identity to it, or enable jax_enable_x64."
+    )
+    report("conjugate_gradients", solution, rounding, "Raise max_steps, or give a preconditioner.")
     return solution
 
 
 @compiled()
-def _solve(operators: _Operators, b: jax.Array, start: Any, limits: Limits) -> Solution:
+def _solve(
+    operators: _Operators, b: jax.Array, start: Any, limits: Limits, own_tol: Any
+) -> Solution:
     multiply, precondition = _applied("operator", operators.operator), None
     if operators.preconditioner is not None:
         precondition = _applied("preconditioner", operators.preconditioner)
-    found = solve_apart(lambda: solve(multiply, b, limits, precondition=precondition, start=start))
+    found, error = solve_apart(
+        lambda: _corrected(multiply, precondition, b, start, limits, own_tol)
+    )
 
     def solve_tangent(_: Operator, c: jax.Array) -> jax.Array:
         return solve(multiply, c, limits.for_derivative(), precondition=precondition).or_nan()
 
-    x, info = (
-        implicit_solution(lambda x: multiply(x) - b, found.x, solve_tangent),
-        found.info(limits),
-    )
-    return Solution(nan_unless(info.status != Status.INVALID_INPUT, x), info)
+    x = implicit_solution(lambda x: multiply(x) - b, found.x, solve_tangent)
+    info = found.info(limits, error, own_tol)
+    return Solution(nan_unless(has_answer(info), x), info)
+
+
+class _Round(NamedTuple):
+    found: Refined
+    error: jax.Array
+    """The size of the last correction, relative to x."""
+    number: jax.Array
+    done: jax.Array
+
+
+def _corrected(
+    multiply: Operator, precondition: Any, b: jax.Array, start: Any, limits: Limits, own_tol: Any
+) -> tuple[Refined, jax.Array]:
+    """The solution and its likely error. Round 0 solves for b, and later ones for the residual."""
+    unit = jnp.abs(b).max(axis=0, keepdims=True)
+    unit, eps = jnp.where(unit > 0, unit, 1), jnp.finfo(b.dtype).eps
+    rounding = eps * b * hashed_noise(b.shape, 0, b.dtype)  # No residual shows that of the input.
+
+    def relative(part: jax.Array, whole: jax.Array, order: Any) -> jax.Array:
+        part, whole = (jnp.linalg.norm(v, order, axis=0) for v in (part, whole))
+        return jnp.max(jnp.where(part == 0, 0, part / whole))
+
+    def advance(last: _Round) -> _Round:
+        first, old = last.number == 0, last.found
+        end = solve(
+            multiply,
+            jnp.where(first, b, old.residual + rounding),
+            limits.replace(tol=jnp.where(first, limits.tol, _ROUGH)),
+            precondition=precondition,
+            start=None if start is None else jnp.where(first, start, 0),
+        )
+        x = old.x + end.x
+        residual = b - multiply(x)
+        size = relative(residual / unit, b / unit, 2)
+        stalled = end.stalled | ~first
+        new = Refined(x, residual, size, stalled, old.steps + end.steps)
+        # A correction that cannot be solved for says nothing of the error.
+        error = jnp.where(end.error < 0.5, relative(end.x, x, jnp.inf), jnp.inf)
+        settled = ~first & ((error <= ACCURACY / 3) | ~(error < last.error) | own_tol)
+        enough = (new.steps >= limits.max_steps) & ~(size <= limits.tol)
+        enough |= first & own_tol & (size <= limits.tol)
+        found = jax.tree.map(partial(jnp.where, settled), old, new)
+        done = settled | enough | (last.number >= _CORRECTIONS)
+        return _Round(found, jnp.where(first, jnp.inf, error), last.number + 1, done)
+
+    far, zero = jnp.full((), jnp.inf, b.dtype), jnp.int32(0)
+    nothing = Refined(jnp.zeros_like(b), b, far, jnp.array(False), zero)
+    begin = _Round(nothing, far, zero, jnp.array(False))
+    end = jax.lax.while_loop(lambda last: ~last.done, advance, begin)
+    return end.found, end.error
 
 
 def _applied(name: str, operator: Any) -> Operator:

@@ -12,13 +12,22 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled, exact_products
 from kernax._core.implicit import with_derivative_of
 from kernax._core.mesh import map_shards
 from kernax._core.record import Record, data
 from kernax._core.sampling import hashed_noise, n_levels, pick, uniform
-from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
+from kernax._core.status import (
+    TOLERABLE_ERROR,
+    Info,
+    has_answer,
+    make_info,
+    nan_unless,
+    report,
+    require_single,
+)
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigenpairs import as_symmetric
 
@@ -66,7 +75,8 @@ def pivoted_cholesky(
     """Randomly pivoted Cholesky: each pivot is drawn in proportion to the residual's diagonal.
 
     It reads little more than `rank` columns, in O(n · rank²) time and O(n · rank) memory.
-    Derivatives hold the pivots fixed. A matrix that shows itself indefinite is `ILL_CONDITIONED`.
+    Derivatives hold the pivots fixed. A matrix that shows itself indefinite is `ILL_CONDITIONED`,
+    and is refused if that shows in 1% of its trace.
     See Chen, Epperly, Tropp and Webber, Randomly Pivoted Cholesky (2022), and for the blocks
     Epperly, Tropp and Webber, Embrace Rejection (2024).
 
@@ -94,9 +104,13 @@ def pivoted_cholesky(
     checks.non_negative("The diagonal", diagonal)
     if as_size("rank", rank) > len(diagonal):
         raise ValueError(f"rank must be at most the {len(diagonal)} rows, but is {rank}.")
+    n = len(diagonal)
+    require_room(f"A {n:,} × {rank:,} factor", 2 * n * int(rank), "Lower rank.")
     tol = checks.scalar("tol", tol, allow_zero=True)
     result = _factorize(as_key(key), _Matrix(matrix), diagonal, int(rank), tol, checks.valid)
-    report("pivoted_cholesky", result)
+    indefinite = "The matrix is not positive semidefinite, or diagonal is not its diagonal."
+    stuck = "Its pivots keep being rejected: check that diagonal is the matrix's, or raise tol."
+    report("pivoted_cholesky", result, indefinite, stuck)
     return result
 
 
@@ -127,14 +141,13 @@ def solve_pivoted_cholesky(
         square = jnp.where(used[:, None], block[pivots], jnp.eye(rank, dtype=block.dtype))
         return solve_lower(cholesky((square + square.T) / 2), block.T).T
 
-    sound = info.status != Status.INVALID_INPUT
-    return PivotedCholesky(nan_unless(sound, with_derivative_of(from_pivots, factor)), pivots, info)
+    factor = nan_unless(has_answer(info), with_derivative_of(from_pivots, factor))
+    return PivotedCholesky(factor, jnp.where(has_answer(info), pivots, -1), info)
 
 
 @compiled()
 def low_rank_inverse(rows: jax.Array, shift: jax.Array) -> Operator:
     """v ↦ (RᵀR + shift·I)⁻¹v for `(rank, n)` rows R, by Woodbury's identity."""
-    rows, shift = jax.lax.stop_gradient((rows, shift))
     inner = matmul(rows, rows.T)
     shift = jnp.maximum(shift, 8 * jnp.finfo(rows.dtype).eps * jnp.trace(inner))
     shift = jnp.where(shift == 0, 1, shift)
@@ -210,10 +223,12 @@ def search_pivots(
     )
     end = jax.lax.while_loop(lambda s: unfinished(s) & (s.step < 4 * rank + 64), extend, start)
     residual = jnp.abs(end.residual).sum() / jnp.where(trace > 0, trace, 1)
+    negative = -jnp.minimum(end.residual, 0).sum()
     info = make_info(
         valid=valid & jnp.isfinite(residual),
         converged=~unfinished(end),
-        ill_conditioned=jnp.minimum(end.residual, 0).sum() < -(eps**0.5) * trace,
+        ill_conditioned=negative > eps**0.5 * trace,
+        refused=negative > TOLERABLE_ERROR * trace,
         steps=end.step,
         residual=residual,
     )

@@ -15,8 +15,9 @@ from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import Chunk
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data, static
-from kernax._core.status import Info, make_info
+from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax.linalg._cg import Descent, Operator, begin, chunk_for, dot
+from kernax.linalg._rounding import ACCURACY
 
 
 class Limits(Record):
@@ -41,16 +42,23 @@ class Refined(NamedTuple):
     stalled: jax.Array  # whether the last restart gained nothing
     steps: jax.Array
 
-    def info(self, limits: Limits, floor: Any = 0) -> Info:
-        """The outcome. An error up to `floor` is accepted once it has stopped falling."""
-        stuck = self.stalled & (self.steps < limits.max_steps)
-        converged = (self.error <= limits.tol) | (stuck & (self.error <= floor))
+    def info(
+        self, limits: Limits, likely: jax.Array, own_tol: Any, accuracy: float = ACCURACY
+    ) -> Info:
+        """The outcome, by the `likely` error of the answer.
+
+        The user's `own_tol` is a demand on the residual, and that is enough where it is met.
+        """
+        met = self.error <= limits.tol
+        stuck = (self.stalled | jnp.isnan(self.error)) & (self.steps < limits.max_steps) & ~met
+        judged = stuck | (met & jnp.logical_not(own_tol))
         # A later overflow is the divergence of a singular system, and no fault of the input.
         sound = jnp.isfinite(self.error) | (self.steps > 1)
         return make_info(
             valid=limits.valid & sound,
-            converged=converged,
-            ill_conditioned=stuck & ~converged,
+            converged=met | stuck,
+            ill_conditioned=(judged & ~(likely <= accuracy)) | (stuck & own_tol),
+            refused=judged & ~(likely <= max(TOLERABLE_ERROR, 2 * accuracy)),
             steps=self.steps,
             residual=self.error,
         )

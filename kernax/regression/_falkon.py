@@ -7,6 +7,7 @@ gradients run in the coordinates RᵀLᵀβ, where the matrix is close to the id
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +19,12 @@ from kernax._backend.sizes import sizes, tile_shape
 from kernax._core.mesh import gather_rows
 from kernax._core.sampling import hashed_noise
 from kernax.kernels._gram.operator import Gram
-from kernax.linalg._cg import KERNEL_VALUE
+from kernax.linalg._cg import KERNEL_VALUE, Operator
 from kernax.linalg._refinement import Limits, Refined, refine
 from kernax.linalg._weighted import by_row
+
+# A factor is found again at most this often, each time in the coordinates of the last.
+_MOST_PASSES = 3
 
 
 class Features(NamedTuple):
@@ -57,6 +61,16 @@ class Features(NamedTuple):
             )
 
         return by_row(self.used, self.gram.unguarded(total))
+
+
+class Probes(NamedTuple):
+    """A sample of the rows that holds those of high leverage, where errors show most."""
+
+    features: Features
+    """Its weights make sums unbiased."""
+    y: jax.Array
+    counts: jax.Array
+    """The rows' own weights."""
 
 
 class Preconditioner(NamedTuple):
@@ -120,29 +134,42 @@ def least_jitter(gram: jax.Array) -> jax.Array:
 
 def precondition(
     features: Features, y: jax.Array, penalty: jax.Array, ridges: jax.Array
-) -> tuple[Preconditioner, Features, jax.Array]:
+) -> tuple[Preconditioner, Probes, jax.Array]:
     """The factors, the sample of rows that they come from, and the solution on that sample."""
     inner = cholesky(jnp.pad(penalty, (0, 1)).at[-1, -1].set(1))
     n, m = len(y), len(penalty)
     # At 100n/m rows the sample costs as much as a few passes over all of them.
     size = min(n, max(4 * m, min(100 * n // m, 32 * m)))
-    gram, weights = features.gram, features.weights
+    gram, counts, boosts = features.gram, features.weights, jnp.ones((), y.dtype)
     if size < n:
         indices, boosts = _sample(features, inner, ridges, size)
-        gram, (y, weights) = gram.take(rows=indices), gather_rows(gram.mesh, (y, weights), indices)
-        weights *= boosts
+        gram, (y, counts) = gram.take(rows=indices), gather_rows(gram.mesh, (y, counts), indices)
+    sample = Features(gram.replace(mesh=None), counts * boosts, features.used)
 
-    def term(band: Gram, own: Any) -> tuple[jax.Array, jax.Array]:
-        weights, y = own
-        tile = jnp.pad(band.block(), ((0, 0), (0, 1)), constant_values=1)
-        roots = jnp.sqrt(weights)
-        z = solve_lower(inner, (roots[:, None] * tile * features.used[None, :]).T)
-        return matmul(z, z.T), z @ by_row(roots, y)
+    def moments(whiten: Operator) -> tuple[jax.Array, jax.Array]:
+        def term(band: Gram, own: Any) -> tuple[jax.Array, jax.Array]:
+            weights, y = own
+            tile = jnp.pad(band.block(), ((0, 0), (0, 1)), constant_values=1)
+            roots = jnp.sqrt(weights)
+            z = whiten(solve_lower(inner, (roots[:, None] * tile * features.used[None, :]).T))
+            return matmul(z, z.T), z @ by_row(roots, y)
 
-    sample = Features(gram.replace(mesh=None), weights, features.used)
-    matrix, moments = sample.gram.sum_rows(term, (weights, y), height=2 * features.height)
-    factors = Preconditioner(inner, _factor(matrix, ridges), ridges)
-    return factors, sample, factors.lift(solve_lower(factors.outer, moments))
+        return sample.gram.sum_rows(term, (sample.weights, y), height=2 * features.height)
+
+    def again(state: Any) -> Any:
+        """Beside a heavy row the matrix rounds the others away, but not once it is whitened."""
+        outer, *_, passes = state
+        matrix, right = moments(partial(solve_lower, outer))
+        root = solve_lower(outer, jnp.diag(jnp.sqrt(ridges)))
+        more, damped = _factor(matrix, matmul(root, root.T))
+        return matmul(outer, more), solve_lower(more, right), damped, passes + 1
+
+    matrix, right = moments(lambda z: z)
+    outer, damped = _factor(matrix, jnp.diag(ridges))
+    state = outer, solve_lower(outer, right), damped, 0
+    outer, right, *_ = jax.lax.while_loop(lambda s: s[2] & (s[3] < _MOST_PASSES), again, state)
+    factors = Preconditioner(inner, outer, ridges)
+    return factors, Probes(sample, y, counts), factors.lift(right)
 
 
 def _sample(
@@ -155,7 +182,7 @@ def _sample(
     Priority Sampling for Estimation of Arbitrary Subset Sums (2007).
     """
     weights, used = features.weights, features.used
-    rough = _factor(weights.sum() / used.sum() * inner.T @ inner, ridges)
+    rough, _ = _factor(weights.sum() / used.sum() * inner.T @ inner, jnp.diag(ridges))
     sketch = 3**0.5 * hashed_noise((len(inner), 8), 0, inner.dtype)
     sketch = Preconditioner(inner, rough, ridges).lift(sketch).at[-1].set(0)
     leverages = jnp.fmin(weights * jnp.mean(features.times(sketch) ** 2, axis=1), 1)
@@ -166,6 +193,8 @@ def _sample(
     return indices[:-1], jnp.fmax(1, priorities[-1] / masses[indices[:-1]])
 
 
-def _factor(matrix: jax.Array, ridges: jax.Array) -> jax.Array:
-    rounding = jnp.finfo(matrix.dtype).eps * (8 + 4 * len(matrix) ** 0.5)
-    return cholesky(matrix + jnp.diag(ridges + rounding * jnp.diag(matrix)))
+def _factor(matrix: jax.Array, penalty: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """That of the sum, with a shift for rounding, and whether the shift drowns a centre's pivot."""
+    shift = jnp.finfo(matrix.dtype).eps * (8 + 4 * len(matrix) ** 0.5) * jnp.diag(matrix)
+    lower = cholesky(matrix + penalty + jnp.diag(shift))
+    return lower, jnp.any((3 * shift > jnp.diag(lower) ** 2)[:-1])

@@ -1,5 +1,6 @@
 """Gaussian process regression."""
 
+import math
 from typing import Any
 
 import jax
@@ -16,21 +17,28 @@ from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_points, count
 from kernax._core.record import Record, data
 from kernax._core.sampling import normal
-from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._matrix_function import spectrum_of, with_spectrum
-from kernax.linalg._cholesky import ACCURACY, factorize
+from kernax.linalg._cholesky import factorize
+from kernax.linalg._rounding import outcome, target_sizes
 from kernax.regression._gaussian_process_posterior import (
     Answer,
     Posterior,
-    count_blurred,
+    evidence_error,
     gram_of,
     log_determinant,
     on_points,
 )
-from kernax.regression._ridge_problem import check_regression, set_up
+from kernax.regression._ridge_problem import (
+    Targets,
+    check_regression,
+    precision_of,
+    rounding_advice,
+    set_up,
+)
 from kernax.rkhs._function import Function, evaluate
 
 
@@ -43,7 +51,7 @@ class GaussianProcess(Record):
     log_marginal_likelihood: jax.Array
     """log p(y | x), summed over the outputs."""
     info: Info
-    """`residual` estimates the relative error that rounding leaves in the posterior."""
+    """`residual` estimates the relative error that rounding leaves in the mean or the likelihood."""
     _weights: jax.Array = data()
     _lower: jax.Array = data()
 
@@ -55,14 +63,14 @@ class GaussianProcess(Record):
     def variance(self, x: Points) -> jax.Array:
         """The posterior variance of f, shaped as `predict`, in O(mn²) time.
 
-        Add `noise` for that of a new observation. Its error is a few ε k(x, x), and a concrete call
-        warns if that may be 1% of it.
+        Add `noise` for that of a new observation. A value that rounding may have moved by 1% of
+        that sum is refused.
         """
         return on_points(_answer, self, x, "variance")
 
     def covariance(self, x: Points) -> jax.Array:
         """The dense `(m, m)` posterior covariance of f, which all outputs share."""
-        self._require_room(x, 3)
+        self._require_room(x, 4)
         return on_points(_answer, self, x, "covariance")
 
     def sample(self, key: jax.Array, x: Points, n_samples: int = 1) -> jax.Array:
@@ -70,13 +78,16 @@ class GaussianProcess(Record):
 
         The covariance may be singular, since its root comes from its eigenvalues with no jitter.
         """
-        self._require_room(x, 6)
-        return on_points(_draw, self, x, as_key(key), as_size("n_samples", n_samples))
+        m, n_samples = self._require_room(x, 6), as_size("n_samples", n_samples)
+        entries = 4 * n_samples * m * math.prod(self.function.coefficients.shape[1:])
+        require_room(f"Drawing {n_samples:,} samples at {m:,} points", entries, "Lower n_samples.")
+        return on_points(_draw, self, x, as_key(key), n_samples)
 
-    def _require_room(self, x: Points, matrices: int) -> None:
+    def _require_room(self, x: Points, matrices: int) -> int:
         m = count(as_points("x", x, allow_empty=True))
         entries = m * (matrices * m + 2 * self._weights.shape[-1])
         require_room(f"The covariance of {m:,} points", entries, "variance works in blocks.")
+        return m
 
     def _posterior(self) -> Posterior:
         f = self.function
@@ -98,21 +109,23 @@ def gaussian_process(
     0.985 ± 0.099
     """
     checks = Checks()
-    sample, y = check_regression(checks, kernel, x, y, weights)
-    noise, n = checks.scalar("noise", noise), len(y)
+    sample, targets = check_regression(checks, kernel, x, y, weights, has_level=False)
+    noise, n = checks.scalar("noise", noise), len(targets.values)
     require_room(
         f"A Gaussian process on {n:,} points",
         3 * n**2,
         "kx.regression.kernel_ridge with ridge=noise gives its mean without storing the matrix.",
     )
-    model = _fit(kernel, sample, y, noise, checks.valid)
-    report("gaussian_process", model)
+    model = _fit(kernel, sample, targets, noise, checks.valid)
+    report("gaussian_process", model, lambda: rounding_advice("noise", weights))
     return model
 
 
 @compiled()
-def _fit(kernel: Kernel, sample: Sample, y: jax.Array, noise: Any, valid: Any) -> GaussianProcess:
-    x, y, weights, _, valid = set_up(kernel, sample, y, valid, intercept=False)
+def _fit(
+    kernel: Kernel, sample: Sample, targets: Targets, noise: Any, valid: Any
+) -> GaussianProcess:
+    x, y, weights, _, valid = set_up(kernel, sample, targets, valid, intercept=False)
     system = factorize(gram_of(kernel, x), weights, noise)
     valid &= jnp.isfinite(system.gram).all()
     alpha = system.solve(y)
@@ -122,11 +135,14 @@ def _fit(kernel: Kernel, sample: Sample, y: jax.Array, noise: Any, valid: Any) -
     volume = log_determinant(system) + repeats * log(noise) + weights.sum() * np.log(2 * np.pi)
     evidence = -(jnp.sum(y * alpha) + y.size // len(y) * volume) / 2
 
-    error = jnp.fmax(system.error(y, alpha), system.pivot_rounding())
-    info = make_info(
-        valid=valid, converged=True, ill_conditioned=error > ACCURACY, steps=0, residual=error
-    )
-    alpha, evidence = nan_unless(valid, (alpha, evidence))
+    precision = precision_of(kernel, x, system.gram, weights)
+    misfit = system.misfit(y, alpha, precision)
+    moves = misfit * target_sizes(y, weights) * alpha.reshape(misfit.shape)  # Those of yᵀα.
+    unit = jnp.maximum(jnp.abs(evidence), 1)  # So that no square overflows.
+    each = jnp.linalg.norm(moves / unit) * unit / misfit.shape[1]
+    error = evidence_error(system, evidence / misfit.shape[1], precision, each)
+    info = outcome(valid, jnp.maximum(system.error(misfit), error))
+    alpha, evidence = nan_unless(has_answer(info), (alpha, evidence))
     return GaussianProcess(Function(kernel, x, alpha), noise, evidence, info, weights, system.lower)
 
 
@@ -135,20 +151,21 @@ def _answer(
     model: GaussianProcess, x: Points, finite: Any, what: str, mesh: Mesh | None = None
 ) -> Answer:
     m, outputs = count(x), model.function.coefficients.shape[1:]
-    sound = jnp.broadcast_to(finite & (model.info.status != Status.INVALID_INPUT), (m,))
-    n_blurred: Any = 0
+    sound = jnp.broadcast_to(finite & has_answer(model.info), (m,))
+    accurate: Any = True
     if what == "mean":
         values, _ = evaluate(model.function, x, sound, False, mesh)
     elif not m:
         values = jnp.zeros((0, 0) if what == "covariance" else (0, *outputs))
     elif what == "variance":
-        values = nan_unless(sound, model._posterior().variance(x))
-        n_blurred = count_blurred(model, x, values)
+        values, accurate = model._posterior().variance(x)
+        values = nan_unless(sound & accurate, values)
         values = jnp.broadcast_to(values[:, None], (m, *outputs)) if outputs else values
     else:
-        values = nan_unless(sound[:, None] & sound[None, :], model._posterior().covariance(x))
-        n_blurred = count_blurred(model, x, jnp.diag(values))
-    return Answer(values, jnp.isfinite(values).all() | ~model.info.converged, n_blurred)
+        values, accurate = model._posterior().checked_covariance(x)
+        values = nan_unless(sound[:, None] & sound[None, :] & accurate, values)
+    failed = ~has_answer(model.info)
+    return Answer(values, jnp.isfinite(values).all() | failed, jnp.all(accurate) | failed)
 
 
 @compiled("n_samples")
@@ -157,10 +174,12 @@ def _draw(model: GaussianProcess, x: Points, finite: Any, key: jax.Array, n_samp
     normals = normal(key, (n_samples, *mean.shape))
     if not count(x):
         return Answer(normals, True)
-    covariance = _answer(model, x, finite, "covariance").values
+    # Unchecked, since its rounding moves a draw about as much as the mean's may.
+    sound = jnp.broadcast_to(finite & has_answer(model.info), (count(x),))
+    covariance = nan_unless(sound[:, None] & sound[None, :], model._posterior().covariance(x))
     root = _root(covariance, diagonal_of(model.function.kernel, x))
     draws = mean[None] + jnp.einsum("ij,sj...->si...", root, normals)
-    return Answer(draws, jnp.isfinite(draws).all() | ~model.info.converged)
+    return Answer(draws, jnp.isfinite(draws).all() | ~has_answer(model.info))
 
 
 def _root(covariance: jax.Array, prior: jax.Array) -> jax.Array:

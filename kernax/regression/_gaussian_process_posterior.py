@@ -15,22 +15,35 @@ from jax.custom_derivatives import SymbolicZero
 
 from kernax._backend.arithmetic import log, matmul
 from kernax._backend.dense import solve_factored, solve_lower
+from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import is_traced
+from kernax._core.batching import batch_any
+from kernax._core.blocks import map_blocks
 from kernax._core.compile import exact_products
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
-from kernax._core.status import Info, require_finite_result, require_single
-from kernax._core.warn import PrecisionWarning, warn
+from kernax._core.sampling import hashed_noise
+from kernax._core.status import (
+    TOLERABLE_ERROR,
+    Info,
+    require_accuracy,
+    require_finite_result,
+    require_single,
+)
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of
+from kernax.kernels._gram.points import diagonal_of, recentered
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
-from kernax.linalg._cholesky import ACCURACY, Factorization
+from kernax.linalg._cholesky import Factorization
+from kernax.linalg._rounding import ACCURACY
+from kernax.regression._ridge_model import require_room_for_values
 from kernax.rkhs._function import Function
 
 # A variance is the prior's less what is explained, which rounds by up to about 5ε of the prior's.
-_LEAST_SHARE = 500
+_ROUNDINGS = 5
+
+Split = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
+"""C ↦ A and B with AᵀB = Cᵀ(K + noise·W⁻¹)⁻¹C."""
 
 
 class Answer(NamedTuple):
@@ -38,8 +51,8 @@ class Answer(NamedTuple):
 
     values: jax.Array
     sound: Any
-    n_blurred: Any = 0
-    """How many variances among the values rounding may have moved by 1%."""
+    accurate: Any = True
+    """False if NaN stands for a variance that rounding may have moved by 1%."""
 
 
 class Posterior(NamedTuple):
@@ -52,48 +65,110 @@ class Posterior(NamedTuple):
     lower: jax.Array
     """The Cholesky factor of √W K √W + noise·I."""
 
-    def variance(self, x: Points) -> jax.Array:
-        """`(m,)`, in O(mn²) time and blocks of rows."""
+    def variance(self, x: Points, checked: bool = True) -> tuple[jax.Array, jax.Array]:
+        """`(m,)` values, in O(mn²) time and blocks of rows, and which of them are accurate.
 
-        def explained(split: Callable[[jax.Array], Any]) -> jax.Array:
-            def of_band(band: Gram) -> jax.Array:
+        Unless `checked`, their error is a few ε k(x, x), however small they are.
+        """
+        prior = diagonal_of(self.kernel, x)
+
+        def plain(split: Split) -> jax.Array:
+            def explained(band: Gram) -> jax.Array:
                 left, right = split(band.matrix().T)
                 return jnp.sum(left * right, axis=0)
 
-            return Gram.between(self.kernel, x, self.points).map_rows(
-                of_band, height=2 * tile_shape()[0]
-            )
+            gram = Gram.between(self.kernel, x, self.points)
+            return prior - gram.map_rows(explained, height=2 * tile_shape()[0])
 
-        prior = diagonal_of(self.kernel, x)
-        return _clipped(prior - self._by_either_split(explained), prior)
+        def find() -> tuple[jax.Array, jax.Array]:
+            values, accurate = plain(self._by_factor), jnp.ones(len(prior), bool)
+            if checked:
+                values, accurate = self._mended(x, values, prior)
+            return _clipped(values, prior), accurate
+
+        values, accurate = solve_apart(find)
+        return with_derivative_of(lambda: plain(self._by_system()), values), accurate
+
+    def checked_covariance(self, x: Points) -> tuple[jax.Array, jax.Array]:
+        """`covariance` with `variance` on its diagonal, and which entries are accurate."""
+        (variances, accurate), diagonal = self.variance(x), jnp.eye(count(x), dtype=bool)
+        prior = jnp.sqrt(diagonal_of(self.kernel, x))
+        errors = _ROUNDINGS * jnp.finfo(prior.dtype).eps * prior[:, None] * prior[None]
+        accurate = jnp.where(diagonal, accurate[None], self.resolves(jnp.nanmax(variances), errors))
+        return jnp.where(diagonal, variances[None], self.covariance(x)), accurate
 
     def covariance(self, x: Points) -> jax.Array:
-        """`(m, m)`."""
-        cross = Gram.between(self.kernel, x, self.points).matrix().T
+        """`(m, m)`, to a few ε k(x, x)."""
+        cross, prior = Gram.between(self.kernel, x, self.points).matrix().T, gram_of(self.kernel, x)
 
-        def explained(split: Callable[[jax.Array], Any]) -> jax.Array:
+        def plain(split: Split) -> jax.Array:
             left, right = split(cross)
-            return matmul(left.T, right)
+            matrix = prior - matmul(left.T, right)
+            return (matrix + matrix.T) / 2
 
-        prior = gram_of(self.kernel, x)
-        matrix = prior - self._by_either_split(explained)
+        matrix = jax.lax.stop_gradient(plain(self._by_factor))
         diagonal = _clipped(jnp.diag(matrix), jnp.diag(prior))
-        return jnp.where(jnp.eye(count(x), dtype=bool), diagonal[None], (matrix + matrix.T) / 2)
+        matrix = jnp.where(jnp.eye(count(x), dtype=bool), diagonal[None], matrix)
+        return with_derivative_of(lambda: plain(self._by_system()), matrix)
 
-    def _by_either_split(self, explained: Callable[[Any], jax.Array]) -> jax.Array:
-        """`explained(split)`, where `split(C)` gives A and B with AᵀB = Cᵀ(K + noise·W⁻¹)⁻¹C."""
+    def resolves(self, variances: jax.Array, errors: jax.Array) -> jax.Array:
+        """Whether `errors` are within 1% of the variance of the most precise observation."""
+        return ~(errors > TOLERABLE_ERROR * (variances + self.noise / self.weights.max()))
 
-        def by_factor(cross: jax.Array) -> tuple[jax.Array, jax.Array]:
-            weights, lower, cross = jax.lax.stop_gradient((self.weights, self.lower, cross))
-            whitened = solve_lower(lower, jnp.sqrt(weights)[:, None] * cross)
-            return whitened, whitened
+    def _by_factor(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
+        weights, lower, cross = jax.lax.stop_gradient((self.weights, self.lower, cross))
+        whitened = solve_lower(lower, jnp.sqrt(weights)[:, None] * cross)
+        return whitened, whitened
 
-        def differentiable() -> jax.Array:
-            gram = gram_of(self.kernel, self.points)
-            system = Factorization(gram, self.weights, self.noise, self.lower).as_system()
-            return explained(lambda cross: (cross, system.inverse(self.weights[:, None] * cross)))
+    def _by_system(self) -> Split:
+        gram = gram_of(self.kernel, self.points)
+        system = Factorization(gram, self.weights, self.noise, self.lower).as_system()
+        return lambda cross: (cross, system.inverse(self.weights[:, None] * cross))
 
-        return with_derivative_of(differentiable, jax.lax.stop_gradient(explained(by_factor)))
+    def _mended(self, x: Points, values: jax.Array, prior: jax.Array) -> tuple[Any, Any]:
+        """`values`, with those that may have cancelled computed again, and which are accurate."""
+        eps = jnp.finfo(values.dtype).eps
+        condition = jnp.max(self.weights * diagonal_of(self.kernel, self.points)) / self.noise
+        errors = eps * (_ROUNDINGS * prior + condition * values)
+        doubtful = (errors > 3 * ACCURACY * values) | (values < 0)
+        better, errors = jax.lax.cond(
+            batch_any(doubtful), lambda: self._by_distances(x), lambda: (values, errors)
+        )
+        return jnp.where(doubtful, better, values), ~doubtful | self.resolves(better, errors)
+
+    def _by_distances(self, x: Points) -> tuple[jax.Array, jax.Array]:
+        """The variance as the mean square of f(x) - Σ hᵢyᵢ, and its likely error.
+
+        The best h minimises that, so its own error hardly shows. In terms of the squared distances
+        d in feature space it is h·d(x, X) - hᵀd(X, X)h / 2 + (1 - Σh)(k(x, x) - Σ hᵢk(xᵢ, xᵢ))
+        + noise·Σ hᵢ²/wᵢ, and beside the data each of these is small.
+        """
+        kernel, points, roots = self.kernel, self.points, jnp.sqrt(self.weights)[:, None]
+        working = recentered(kernel, points, self.weights)
+        own, priors = diagonal_of(working, points), diagonal_of(kernel, points)
+
+        def distances(some: Points) -> tuple[jax.Array, jax.Array]:
+            """`(n, b)`, and the squares of the sizes that went into them."""
+            values = Gram.between(working, points, some).with_differences().matrix()
+            squared = (own[:, None] - values) + (diagonal_of(working, some)[None] - values)
+            return squared, values**2 + squared**2
+
+        among, sizes = distances(points)
+
+        def of_block(some: Points) -> tuple[jax.Array, jax.Array]:
+            cross = roots * Gram.between(kernel, points, some).with_differences().matrix()
+            scaled, prior = solve_factored(self.lower, cross), diagonal_of(kernel, some)
+            h, (beside, near) = roots * scaled, distances(some)
+            rest = 1 - h.sum(axis=0)
+            level = rest * prior + jnp.sum(h * (prior[None] - priors[:, None]), axis=0)
+            values = jnp.sum(h * (beside - matmul(among, h) / 2) + self.noise * scaled**2, axis=0)
+            eps, h = jnp.finfo(h.dtype).eps, h**2
+            squares = jnp.sum(h * (4 * near + matmul(sizes, h)), axis=0) + level**2
+            # Rounding gave h a residual of ε·cross, which counts squared.
+            missed = solve_lower(self.lower, eps * cross * hashed_noise(h.shape, 0, h.dtype))
+            return values + rest * level, eps * jnp.sqrt(squares) + 16 * jnp.sum(missed**2, axis=0)
+
+        return map_blocks(of_block, x, 2 * tile_shape()[0])
 
 
 def gram_of(kernel: Kernel, x: Points) -> jax.Array:
@@ -105,29 +180,31 @@ def _clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:
     return jnp.where(variance < -ACCURACY * prior, jnp.nan, jnp.where(variance < 0, 0, variance))
 
 
-def count_blurred(model: Any, x: Points, variances: jax.Array) -> jax.Array:
-    """The points with a variance that is lost in rounding. A failed fit has its status instead."""
-    least = _LEAST_SHARE * jnp.finfo(variances.dtype).eps * diagonal_of(model.function.kernel, x)
-    blurred = variances.reshape(count(x), -1) < least[:, None]
-    return jnp.sum(blurred.any(axis=1) & model.info.converged)
-
-
 def on_points(core: Callable[..., Answer], model: Any, x: Points, *rest: Any) -> jax.Array:
     """Check new points for a model, and return `core(model, x, finite, *rest)`."""
     function: Function = model.function
     info: Info = model.info
     require_single(info)
     x, finite = check_points(function.kernel, "x", x, like=function.points)
-    values, sound, n_blurred = core(model, x, finite, *rest)
+    require_room_for_values(x, function.coefficients.shape[1:])
+    values, sound, accurate = core(model, x, finite, *rest)
+    cause = (
+        "Beside the data the variance is too far below the kernel's values for the precision. "
+        "Fit with noisier or lighter observations or a smaller kernel, or enable jax_enable_x64."
+    )
+    require_accuracy("The model", accurate, cause, values)
     require_finite_result("The model", sound)
-    if not is_traced(n_blurred) and n_blurred:
-        share = _LEAST_SHARE * jnp.finfo(values.dtype).eps
-        warn(
-            f"The variance at {n_blurred} of {count(x)} points is below {share:.0e} of the "
-            "prior's, so rounding may have moved it by 1% or more. Use jax_enable_x64.",
-            PrecisionWarning,
-        )
     return values
+
+
+def evidence_error(system: Factorization, evidence: Any, precision: Any, rest: Any) -> jax.Array:
+    """The likely error of a log likelihood, relative to it or to the number of rows.
+
+    `rest` is the error of what it holds apart from -log det / 2.
+    """
+    rows = jnp.maximum(jnp.sum(system.weights > 0), 1)
+    error = precision * system.cancellation().sum() + rest
+    return jax.lax.stop_gradient(error / jnp.maximum(jnp.abs(evidence), rows))
 
 
 def log_determinant(system: Factorization) -> jax.Array:

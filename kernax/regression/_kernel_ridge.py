@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, as_size
@@ -12,6 +13,7 @@ from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
 from kernax._core.status import report
+from kernax.kernels._affine import as_affine
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
@@ -20,17 +22,23 @@ from kernax.linalg._cholesky import factorize
 from kernax.linalg._conjugate_gradients import as_limits
 from kernax.linalg._eigenpairs import as_start
 from kernax.linalg._refinement import Limits
+from kernax.linalg._rounding import outcome
+from kernax.regression._linear_kernel import fit_on_axes
 from kernax.regression._ridge_iteration import default_rank, iterate
 from kernax.regression._ridge_model import KernelRidge, make_model
 from kernax.regression._ridge_problem import (
+    Targets,
     check_regression,
     dense_matrices,
+    precision_of,
+    rounding_advice,
     set_up,
     with_offset,
 )
 
 # Beyond this many rows the iteration is several times faster, and the factors pass 400 MB.
 _MOST_TO_FACTORIZE = 5000
+_MATRIX_FREE = 'solver="iterative" is matrix-free.'
 
 
 @takes_mesh
@@ -52,9 +60,9 @@ def kernel_ridge(
 ) -> KernelRidge:
     """Minimise Σ wᵢ (yᵢ - f(xᵢ) - b)² + ridge·‖f‖². Without b, (K + ridge·W⁻¹)α = y.
 
-    Both solvers solve this very problem. If rounding may move the predictions by more than 1e-3
-    of max |y|, the status is `ILL_CONDITIONED`. See Saunders, Gammerman and Vovk, Ridge
-    Regression Learning Algorithm in Dual Variables (1998).
+    Every solver solves this very problem. If rounding is likely to move the predictions by 1e-3
+    of max |y|, the status is `ILL_CONDITIONED`, and at 1e-2 the fit is refused. See Saunders,
+    Gammerman and Vovk, Ridge Regression Learning Algorithm in Dual Variables (1998).
 
     Args:
         kernel: any kernel.
@@ -66,7 +74,8 @@ def kernel_ridge(
         solver: "direct" is dense, and takes O(n³) time and O(n²) memory. Its `info.residual` is
             the estimate of that error. "iterative" takes preconditioned conjugate gradients, at
             O(n²) time a step and O(n) memory, and reports their relative residual. "auto" is
-            direct up to 5,000 rows, unless there is a mesh. The other options are for iterating.
+            direct up to 5,000 rows, unless there is a mesh, and solves a linear kernel on few
+            features as `least_squares` does. The other options are for iterating.
         tol: the largest relative residual to accept. By default it aims at 1e-4, or 1e-10 in
             float64, and accepts no more than that accuracy of the predictions allows.
         max_steps: the most steps to take.
@@ -80,10 +89,34 @@ def kernel_ridge(
     >>> print(f"{model.predict([1.5])[0]:.3f}")
     2.557
     """
+    options = solver, tol, max_steps, init, preconditioner_rank, progress, mesh
+    model = solve_ridge(kernel, x, y, ridge, intercept, weights, *options)
+    limit = "Raise max_steps, preconditioner_rank or ridge."
+    report("kernel_ridge", model, lambda: rounding_advice("ridge", weights), limit)
+    return model
+
+
+def solve_ridge(
+    kernel: Kernel,
+    x: Points,
+    y: ArrayLike,
+    ridge: ArrayLike,
+    intercept: bool,
+    weights: ArrayLike | None,
+    solver: str = "auto",
+    tol: ArrayLike | None = None,
+    max_steps: int = 1000,
+    init: KernelRidge | ArrayLike | None = None,
+    preconditioner_rank: int | None = None,
+    progress: bool = False,
+    mesh: Mesh | None = None,
+) -> KernelRidge:
+    """`kernel_ridge`, for a caller that reports the outcome in its own words."""
     checks = Checks()
     require_choice("solver", solver, ("auto", "direct", "iterative"))
     intercept = as_flag("intercept", intercept)
-    sample, y = check_regression(checks, kernel, x, y, weights)
+    sample, targets = check_regression(checks, kernel, x, y, weights, intercept)
+    y = targets.values
     n, ridge = len(y), checks.scalar("ridge", ridge, allow_zero=True)
     start = as_start(checks, init.coefficients if isinstance(init, KernelRidge) else init, y.shape)
     rank = default_rank(n, 1 if mesh is None else mesh.size)
@@ -93,26 +126,29 @@ def kernel_ridge(
 
     if solver == "direct" and mesh is not None:
         raise ValueError('mesh needs solver="iterative" or "auto": a factor cannot be divided.')
+    form = as_affine(kernel, sample.x) if solver == "auto" else None
+    if form and (d := form.n_features) <= min(n, max(64, n // 8)):  # Else the rows are faster.
+        require_room(f"Factorising {n:,} × {d:,} features", 4 * n * d, _MATRIX_FREE)
+        return fit_on_axes(kernel, sample, targets, ridge, checks.valid, d, intercept, True, mesh)
     if solver == "direct" or (solver == "auto" and mesh is None and n <= _MOST_TO_FACTORIZE):
-        require_room(f"Factorising {n:,} rows", 4 * n * n, 'solver="iterative" is matrix-free.')
-        model = _fit_directly(kernel, sample, y, ridge, checks.valid, intercept)
-    else:
-        require_room(f"A preconditioner of rank {rank:,}", n * rank, "Lower preconditioner_rank.")
-        options = {"intercept": intercept, "rank": rank, "choose_tol": tol is None}
-        model = _fit_iteratively(kernel, sample, y, ridge, start, limits, mesh, **options)
-    report("kernel_ridge", model)
-    return model
+        require_room(f"Factorising {n:,} rows", 4 * n * n, _MATRIX_FREE)
+        return _fit_directly(kernel, sample, targets, ridge, checks.valid, intercept)
+    require_room(f"A preconditioner of rank {rank:,}", 2 * n * rank, "Lower preconditioner_rank.")
+    options = {"intercept": intercept, "rank": rank, "choose_tol": tol is None}
+    return _fit_iteratively(kernel, sample, targets, ridge, start, limits, mesh, **options)
 
 
 @compiled("intercept")
 def _fit_directly(
-    kernel: Kernel, sample: Sample, y: jax.Array, ridge: jax.Array, valid: Any, intercept: bool
+    kernel: Kernel, sample: Sample, targets: Targets, ridge: jax.Array, valid: Any, intercept: bool
 ) -> KernelRidge:
-    problem = set_up(kernel, sample, y, valid, intercept)
+    problem = set_up(kernel, sample, targets, valid, intercept)
     working, gram, matrix = dense_matrices(kernel, problem, intercept)
     system = factorize(matrix, problem.weights, ridge)
     alpha = system.solve(problem.y)
-    info = system.info(problem.y, alpha, problem.valid, uncentered=gram)
+    precision = precision_of(working, problem.x, gram, problem.weights)
+    error = system.error(system.misfit(problem.y, alpha, precision, uncentered=gram))
+    info = outcome(problem.valid & jnp.isfinite(matrix).all(), error)
     alpha, offset = with_offset(problem, alpha, gram.__matmul__, intercept)
     return make_model(kernel, working, problem.x, alpha, offset, info)
 
@@ -121,7 +157,7 @@ def _fit_directly(
 def _fit_iteratively(
     kernel: Kernel,
     sample: Sample,
-    y: jax.Array,
+    targets: Targets,
     ridge: jax.Array,
     start: jax.Array | None,
     limits: Limits,
@@ -129,7 +165,7 @@ def _fit_iteratively(
     **options: Any,
 ) -> KernelRidge:
     intercept = options["intercept"]
-    problem = set_up(kernel, sample, y, limits.valid, intercept, mesh)
+    problem = set_up(kernel, sample, targets, limits.valid, intercept, mesh)
     working = recentered(kernel, problem.x, problem.weights) if intercept else kernel
     gram = Gram.square(working, problem.x, mesh)
     alpha, times, info = iterate(gram, problem, ridge, start, limits, **options)

@@ -14,21 +14,22 @@ from kernax._core.compile import compiled
 from kernax._core.labels import decode_labels, encode_labels
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.linalg._cholesky import ACCURACY
+from kernax.linalg._cholesky import Factorization
 from kernax.linalg._eigenpairs import as_start
+from kernax.linalg._rounding import ACCURACY
 from kernax.regression._gaussian_process_posterior import (
     Answer,
     Posterior,
-    count_blurred,
+    evidence_error,
     gram_of,
     log_determinant,
     on_points,
 )
 from kernax.regression._laplace_mode import Problem, find_mode
-from kernax.regression._ridge_problem import set_up
+from kernax.regression._ridge_problem import Targets, precision_of, set_up
 from kernax.rkhs._function import Function, evaluate
 
 
@@ -106,7 +107,12 @@ def gaussian_process_classifier(
     init = init.function.coefficients if isinstance(init, GaussianProcessClassifier) else init
     start = as_start(checks, init, (n,) if n_latent == 1 else (n, n_latent))
     model = _fit(kernel, sample, labels, classes, start, *limits, checks.valid)
-    report("gaussian_process_classifier", model)
+    cause = (
+        "Most likely the kernel's values or the weights are too large for the precision. Scale them "
+        "down, standardise the points, or enable jax_enable_x64. The kernel must be positive "
+        "semidefinite, and tol within the precision."
+    )
+    report("gaussian_process_classifier", model, cause)
     return model
 
 
@@ -122,15 +128,16 @@ def _fit(
     valid: Any,
 ) -> GaussianProcessClassifier:
     sample = sample._replace(kept=sample.kept & (labels < len(classes)))
-    x, _, weights, _, valid = set_up(kernel, sample, labels, valid, intercept=False)
+    x, _, weights, _, valid = set_up(kernel, sample, Targets(labels, 0), valid, intercept=False)
     gram = gram_of(kernel, x)
     valid &= jnp.isfinite(gram).all()
+    precision = precision_of(kernel, x, gram, weights)
 
     def against_the_rest(label: jax.Array, start: Any) -> tuple[jax.Array, ...]:
         problem = Problem(gram, jnp.where(labels == label, 1, -1).astype(gram.dtype), weights)
         alpha, system, steps, residual = find_mode(problem, start, tol, valid * max_steps)
         evidence = problem.objective(alpha) - log_determinant(system) / 2
-        rounding = jnp.maximum(system.pivot_rounding(), _rounding(gram, alpha, weights))
+        rounding = _rounding(system, alpha, weights, evidence, precision)
         return alpha, system.weights, system.lower, evidence, steps, residual, rounding
 
     positives = jnp.arange(int(len(classes) == 2), len(classes), dtype=np.int32)
@@ -139,46 +146,58 @@ def _fit(
     results = jax.vmap(against_the_rest)(positives, starts)
     alpha, curvatures, lower, evidence, steps, residuals, rounding = results
     converged = residuals <= tol
+    stalled = ~converged & (steps < max_steps)
     info = make_info(
         valid=valid,
         converged=converged.all(),
-        ill_conditioned=jnp.any(~(rounding <= ACCURACY) | ~converged & (steps < max_steps)),
+        ill_conditioned=jnp.any(~(rounding <= ACCURACY) | stalled),
+        refused=jnp.any(~(rounding + jnp.where(stalled, residuals, 0) <= TOLERABLE_ERROR)),
         steps=steps.max(),
         residual=residuals.max(),
     )
-    alpha, evidence = nan_unless(valid, (alpha[0] if len(alpha) == 1 else alpha.T, evidence.mean()))
+    alpha = alpha[0] if len(alpha) == 1 else alpha.T
+    alpha, evidence = nan_unless(has_answer(info), (alpha, evidence.mean()))
     function = Function(kernel, x, alpha)
     return GaussianProcessClassifier(function, classes, evidence, info, curvatures, lower)
 
 
-def _rounding(gram: jax.Array, alpha: jax.Array, weights: jax.Array) -> jax.Array:
-    """How far the rounding of K itself moves f, relative to 1 + |f|. No residual shows it."""
-    gram, alpha = jax.lax.stop_gradient((gram, alpha))
-    noise = jnp.finfo(gram.dtype).eps * jnp.linalg.norm(gram * alpha[None], axis=1)
-    return jnp.max(jnp.where(weights > 0, noise / (1 + jnp.abs(gram @ alpha)), 0))
+def _rounding(
+    system: Factorization, alpha: jax.Array, weights: jax.Array, evidence: Any, precision: Any
+) -> jax.Array:
+    """How far the rounding of K moves f, relative to 1 + |f|, or the evidence."""
+    system, alpha = jax.lax.stop_gradient((system, alpha))
+    noise = precision * jnp.linalg.norm(system.gram * alpha[None], axis=1)
+    noise = jnp.where(weights > 0, noise, 0)
+    misfit = (2 * noise / (1 + jnp.abs(system.gram @ alpha)))[:, None]
+    in_evidence = evidence_error(system, evidence, precision, jnp.linalg.norm(noise * alpha))
+    return jnp.maximum(system.error(misfit), in_evidence)
 
 
 @compiled("what")
 def _answer(model: GaussianProcessClassifier, x: Points, finite: Any, what: str) -> Answer:
     f, binary = model.function, len(model.classes) == 2
-    mean, _ = evaluate(f, x, finite & (model.info.status != Status.INVALID_INPUT), False)
+    mean, _ = evaluate(f, x, finite & has_answer(model.info), False)
 
-    def variance() -> jax.Array:
-        def of_one(curvatures: jax.Array, lower: jax.Array) -> jax.Array:
+    def variance() -> tuple[jax.Array, jax.Array]:
+        def of_one(curvatures: jax.Array, lower: jax.Array) -> tuple[jax.Array, jax.Array]:
             noise = jnp.ones((), mean.dtype)
-            return Posterior(f.kernel, f.points, curvatures, noise, lower).variance(x)
+            return Posterior(f.kernel, f.points, curvatures, noise, lower).variance(x, checked)
 
-        values = jax.vmap(of_one)(model._curvatures, model._lower) if count(x) else mean.T
-        return nan_unless(jnp.isfinite(mean), values.T.reshape(mean.shape))
+        if not count(x):
+            return mean, jnp.array(True)
+        results = jax.vmap(of_one)(model._curvatures, model._lower)
+        values, accurate = (part.T.reshape(mean.shape) for part in results)
+        return nan_unless(jnp.isfinite(mean) & accurate, values), accurate.all()
 
     def probabilities() -> jax.Array:
         if binary:
-            return _expected_sigmoid(jnp.stack([-mean, mean], axis=1), variance()[:, None])
-        chances = _expected_sigmoid(mean, variance())
+            return _expected_sigmoid(jnp.stack([-mean, mean], axis=1), variance()[0][:, None])
+        chances = _expected_sigmoid(mean, variance()[0])
         return chances / chances.sum(axis=1, keepdims=True)
 
-    if what == "variance":
-        values = variance()
+    accurate: Any = True
+    if checked := what == "variance":
+        values, accurate = variance()
     elif what == "probabilities":
         values = probabilities()
     else:
@@ -189,8 +208,8 @@ def _answer(model: GaussianProcessClassifier, x: Points, finite: Any, what: str)
     if what == "labels":
         places = 1 * (values > 0) if binary else values.argmax(axis=1)
         values = decode_labels(model.classes, places, sound)
-    n_blurred = count_blurred(model, x, values) if what == "variance" and count(x) else 0
-    return Answer(values, sound.all() | ~model.info.converged, n_blurred)
+    failed = ~has_answer(model.info)
+    return Answer(values, sound.all() | failed, accurate | failed)
 
 
 def _expected_sigmoid(mean: jax.Array, variance: jax.Array) -> jax.Array:

@@ -1,32 +1,38 @@
 """Linear least squares and linear ridge regression."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax._core.mesh import map_shards, takes_mesh
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, make_info, nan_unless, report, require_single
+from kernax._core.status import Info, has_answer, nan_unless, report, require_single
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._inputs import Sample, check_points
-from kernax.linalg._cholesky import ACCURACY
-from kernax.linalg._columns import check_targets, subtract_mean
+from kernax.linalg._columns import subtract_mean
+from kernax.linalg._rounding import outcome
 from kernax.regression._least_norm import LeastNorm, least_norm
+from kernax.regression._ridge_model import require_room_for_values
+from kernax.regression._ridge_problem import Targets, as_targets
 
 
 class LeastSquares(Record):
     """A linear model, which predicts `x @ coefficients + intercept`."""
 
-    coefficients: jax.Array
-    """`(d,)`, or `(d, k)` for k outputs."""
+    coefficients: Any = data()
+    """`(d,)`, or `(d, k)` for k outputs. For points in a dict or a tuple, it is keyed as they are,
+    and each part has the shape of one point's, and then any axis of outputs."""
     intercept: jax.Array
     rank: jax.Array = data()
     """The numerical rank of the weighted features, which are centred if there is an intercept."""
@@ -39,18 +45,42 @@ class LeastSquares(Record):
     _like: Points = data()
     """No points, of the fitted shape."""
 
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        flat, like = fields["coefficients"], fields["_like"]
+        if not hasattr(flat, "shape"):
+            return fields
+        return fields | {"coefficients": _keyed(flat, like, np.ndim(fields["rank"]))}
+
     @takes_mesh
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The `(m,)` or `(m, k)` values at new points, shared out over `mesh` if one is given."""
         require_single(self.info)
-        return _predict(self, check_points(Linear(), "x", x, like=self._like)[0], mesh)
+        x, _ = check_points(Linear(), "x", x, like=self._like)
+        require_room_for_values(x, np.shape(self._level))
+        return _predict(self, x, mesh)
+
+
+def _keyed(flat: Any, like: Points, axis: int = 0) -> Any:
+    """Coefficients in the order of `as_matrix` along `axis`, arranged as the points `like`."""
+    if hasattr(like, "shape"):
+        return flat
+    shapes = [leaf.shape[axis + 1 :] for leaf in jax.tree.leaves(like)]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = [
+        part.reshape(*flat.shape[:axis], *shape, *flat.shape[axis + 1 :])
+        for part, shape in zip(jnp.split(flat, ends[:-1], axis), shapes, strict=True)
+    ]
+    return jax.tree.unflatten(jax.tree.structure(like), parts)
 
 
 @compiled("mesh")
 def _predict(model: LeastSquares, x: Points, mesh: Mesh | None) -> jax.Array:
     def on_share(x: jax.Array, _: None, model: LeastSquares) -> tuple[jax.Array, None]:
         x = jnp.where(jnp.isfinite(x), x, jnp.nan)
-        return (x - model._origin[None]) @ model.coefficients + model._level[None], None
+        parts = jax.tree.leaves(model.coefficients)
+        beta = jnp.concatenate([part.reshape(-1, *model._level.shape) for part in parts])
+        return (x - model._origin[None]) @ beta + model._level[None], None
 
     return map_shards(mesh, on_share, as_matrix(x), None, model)[0]
 
@@ -70,12 +100,14 @@ def least_squares(
     It factorises the smaller side, in O(nd · min(n, d)) time, and never squares the condition
     number. Features may differ widely in scale. Those that are dependent to within rounding count
     as dependent, and `rank` says so. If rounding may move β by more than 1e-3, the status is
-    `ILL_CONDITIONED`. Where the features are dependent and the ridge is negligible, derivatives
-    are of first order only, and without a ridge they hold the rank fixed.
+    `ILL_CONDITIONED`, and beyond 1e-2 the fit is refused. Where the features are dependent and the
+    ridge is negligible, derivatives are of first order only, and without a ridge they hold the
+    rank fixed.
     See Björck, Numerical Methods for Least Squares Problems (1996).
 
     Args:
-        x: `(n, d)` features. Points of another shape are flattened.
+        x: `(n, d)` features. An array of another shape is flattened, and a dict or a tuple holds
+            columns.
         y: `(n,)` targets, or `(n, k)` for k outputs.
         ridge: the number added to the diagonal of XᵀWX: scikit-learn's `alpha`.
         intercept: whether to fit b, which is not penalised and is no part of the norm.
@@ -90,19 +122,38 @@ def least_squares(
     intercept = as_flag("intercept", intercept)
     weights = as_weights(checks, weights, count(x))
     x, kept = clean_rows(checks, "x", x, weights)
-    y, kept_targets = check_targets(checks, y, weights)
+    targets, kept_targets = as_targets(checks, y, weights, intercept)
     ridge = checks.scalar("ridge", ridge, allow_zero=True)
     sample = Sample(x, weights, kept & kept_targets)
-    model = fit_linear(sample, y, ridge, checks.valid, intercept, mesh)
-    report("least_squares", model)
+    n, k = len(weights), targets.origin.size
+    d = sum(leaf.size for leaf in jax.tree.leaves(x)) // n
+    entries = 4 * n * (d + k) + 2 * d * k + 8 * min(n, d) ** 2
+    require_room(f"Least squares of {n:,} × {d:,} features", entries, "Use fewer rows or outputs.")
+    model = _fit(sample, targets, ridge, checks.valid, intercept, mesh)
+    cause = "Some features are nearly dependent. Drop one, raise ridge, or enable jax_enable_x64."
+    offset = "" if intercept else " If they lie far from 0, set intercept=True."
+    report("least_squares", model, cause + offset)
     return model
 
 
 @compiled("intercept", "mesh")
-def fit_linear(
-    sample: Sample, y: jax.Array, ridge: jax.Array, valid: Any, intercept: bool, mesh: Mesh | None
+def _fit(
+    sample: Sample, y: Targets, ridge: jax.Array, valid: Any, intercept: bool, mesh: Mesh | None
 ) -> LeastSquares:
-    x, outputs, y = as_matrix(sample.x), y.shape[1:], y.reshape(len(y), -1)
+    return fit_linear(sample, y, ridge, valid, intercept, mesh)[0]
+
+
+def fit_linear(
+    sample: Sample,
+    targets: Targets,
+    ridge: jax.Array,
+    valid: Any,
+    intercept: bool,
+    mesh: Mesh | None,
+) -> tuple[LeastSquares, jax.Array]:
+    """The model, and the α of least norm with β = Xᵀα."""
+    x, y = as_matrix(sample.x), targets.values
+    outputs, y = y.shape[1:], y.reshape(len(y), -1)
     if not x.size:
         raise ValueError("x must have at least one feature, but has none.")
     weights = jnp.where(sample.kept, sample.weights, 0)  # A stand-in has no derivative.
@@ -114,24 +165,26 @@ def fit_linear(
     a, b, shift = jax.lax.stop_gradient((roots * x, roots * y, ridge))
     found = least_norm(a, b, shift, mesh)
     valid &= jnp.isfinite(a).all()
-    beta = nan_unless(valid, _differentiable(found, x, y, weights, ridge))
+    info = outcome(valid, jnp.where(jnp.isfinite(found.beta).all(), found.error, jnp.inf))
+    beta, alpha = nan_unless(has_answer(info), _differentiable(found, x, y, weights, ridge))
     level -= rest @ beta
-    ill = ~(found.error <= ACCURACY) | ~jnp.isfinite(beta).all()
-    return LeastSquares(
-        beta.reshape(len(beta), *outputs),
-        (level - origin @ beta).reshape(outputs),
+    like = jax.tree.map(lambda leaf: leaf[:0], sample.x)
+    model = LeastSquares(
+        _keyed(beta.reshape(len(beta), *outputs), like),
+        targets.origin + (level - origin @ beta).reshape(outputs),
         found.rank,
-        make_info(valid=valid, converged=True, ill_conditioned=ill, steps=0, residual=found.error),
+        info,
         origin,
-        level.reshape(outputs),
-        jax.tree.map(lambda leaf: leaf[:0], sample.x),
+        targets.origin + level.reshape(outputs),
+        like,
     )
+    return model, alpha.reshape(len(alpha), *outputs)
 
 
 def _differentiable(
     found: LeastNorm, x: jax.Array, y: jax.Array, weights: jax.Array, ridge: jax.Array
-) -> jax.Array:
-    """`found.beta` with its derivatives.
+) -> tuple[jax.Array, jax.Array]:
+    """`found.beta` and α = Wρ, with their derivatives.
 
     β = XᵀWρ with ρ = (y - Xβ) / ridge, so β leaves the row space as that turns. At a negligible
     ridge the quotient is noise, and that part of the derivative comes from its limit X(XᵀWX)⁺β.
@@ -151,6 +204,7 @@ def _differentiable(
     noise = 32 * eps * (jnp.abs(features) @ jnp.abs(found.beta) + jnp.abs(targets))
     interpolated = (shift == 0) | (jnp.abs(misses - shift * limit) <= noise)
     rho = jnp.where(interpolated, limit, misses / shift)
+    lost = (shift == 0) | interpolated.all(axis=0, keepdims=True, where=counts[:, None] > 0)
 
     def gradient(beta: jax.Array) -> jax.Array:
         return x.T @ (weights[:, None] * (x @ beta - y)) + ridge * beta
@@ -163,4 +217,9 @@ def _differentiable(
         return jnp.where(negligible, outside(x.T @ (weights[:, None] * rho)), 0)
 
     beta = implicit_solution(gradient, found.beta, solve)
-    return beta + with_derivative_of(turn, jnp.zeros_like(beta))
+    beta += with_derivative_of(turn, jnp.zeros_like(beta))
+
+    def quotient() -> jax.Array:
+        return nan_unless(~lost, weights[:, None] * (y - x @ beta) / ridge)
+
+    return beta, with_derivative_of(quotient, counts[:, None] * rho)

@@ -1,5 +1,6 @@
 """Kernel ridge regression on a few centres, for millions of rows."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
+from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
 from kernax._core.compile import compiled
@@ -15,26 +16,31 @@ from kernax._core.implicit import implicit_solution
 from kernax._core.mesh import gather_rows, takes_mesh
 from kernax._core.points import Points, where_rows
 from kernax._core.sampling import draw_distinct
-from kernax._core.status import Info, Status, make_info, report
-from kernax._core.warn import ConvergenceWarning, warn
+from kernax._core.status import TOLERABLE_ERROR, Info, report
 from kernax.kernels._affine import as_affine
 from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._cg import Operator, dot
-from kernax.linalg._cholesky import ACCURACY
 from kernax.linalg._conjugate_gradients import as_limits
 from kernax.linalg._eigenpairs import as_start
-from kernax.linalg._refinement import Limits
+from kernax.linalg._refinement import Limits, Refined
+from kernax.linalg._rounding import outcome
 from kernax.linalg._weighted import by_row
-from kernax.regression._falkon import Features, Preconditioner, least_jitter, precondition, solve
-from kernax.regression._least_squares import fit_linear
+from kernax.regression._falkon import (
+    Features,
+    Preconditioner,
+    Probes,
+    least_jitter,
+    precondition,
+    solve,
+)
+from kernax.regression._linear_kernel import fit_on_axes
 from kernax.regression._ridge_model import KernelRidge, make_model
-from kernax.regression._ridge_problem import check_regression, set_up
+from kernax.regression._ridge_problem import Targets, check_regression, set_up
 
-# What the jitter hides is lost as what the centres miss is, so more is allowed than for rounding.
-_MOST_BIAS = 1e-2
-# Its effect to first order misses the directions that it has damped most, by about this factor.
+# The jitter's effect to first order misses what it has damped most, by up to this factor.
 _SHORTFALL = 5
 
 
@@ -59,8 +65,9 @@ def nystrom_ridge(
 
     A step is one pass over the rows, in O(nm) time. Memory is O(n + m²), and the model holds only
     its centres. Their Gram matrix gets a jitter at the level of rounding, so they may repeat. If
-    that may move a fitted value by 1% of max |y|, the status is `ILL_CONDITIONED`. Derivatives
-    hold the choice of centres fixed. See Rudi, Carratino and Rosasco, FALKON (2017).
+    that or rounding may move a fitted value by 1% of max |y|, the status is `ILL_CONDITIONED`, and
+    if that is likely the fit is refused. Derivatives hold the choice of centres fixed.
+    See Rudi, Carratino and Rosasco, FALKON (2017).
 
     A linear kernel with at most m features gets a centre on each axis, and is solved exactly as in
     `least_squares`, so its features need no scaling.
@@ -75,8 +82,8 @@ def nystrom_ridge(
         intercept: whether to fit an unpenalised constant.
         weights: `(n,)` counts.
         tol: the largest preconditioned residual to accept, which is about ‖error of the fitted
-            values‖ / ‖y‖. By default it aims at 1e-4, or 1e-10 in float64, and accepts 1e-3 if
-            rounding stops it sooner.
+            values‖ / ‖y‖. By default it aims at 1e-4, or 1e-10 in float64, and rounding may stop
+            it sooner.
         max_steps: the most steps to take.
         init: a model to start from, fitted with the same key, weights and number of centres.
         progress: whether to show a progress bar.
@@ -89,7 +96,8 @@ def nystrom_ridge(
     """
     checks = Checks()
     intercept = as_flag("intercept", intercept)
-    sample, y = check_regression(checks, kernel, x, y, weights)
+    sample, targets = check_regression(checks, kernel, x, y, weights, intercept)
+    y = targets.values
     m, ridge = as_size("n_centers", n_centers), checks.scalar("ridge", ridge)
     if m > len(y):
         raise ValueError(f"n_centers must be at most the {len(y)} rows, but is {m}.")
@@ -100,56 +108,19 @@ def nystrom_ridge(
         start = as_start(checks, init.coefficients, (m, *y.shape[1:])), init.intercept
     limits = as_limits(checks, "nystrom_ridge", tol, max_steps, progress)
     key, form = as_key(key), as_affine(kernel, sample.x)
-    crowded: Any = False
-    if form and form.n_features <= m:
-        model = _fit_on_axes(kernel, sample, y, ridge, checks.valid, m, intercept, mesh)
+    if form and (d := form.n_features) <= m:
+        require_room(f"Factorising {len(y):,} × {d:,} features", 4 * len(y) * d, "Use fewer rows.")
+        model = fit_on_axes(kernel, sample, targets, ridge, checks.valid, m, intercept, False, mesh)
+        cause = "Some features are nearly dependent. Drop one, raise ridge,"
     else:
-        floor = ACCURACY if tol is None else 0.0
-        model, crowded = _fit(
-            key, kernel, sample, y, ridge, start, limits, floor, m, intercept, mesh
+        options = tol is not None, m, intercept, mesh
+        model = _fit(key, kernel, sample, targets, ridge, start, limits, *options)
+        cause = (
+            "The centres are too alike for the precision at this ridge, which shows most at "
+            "outlying rows. Lower n_centers, raise ridge, use a narrower kernel or kernel_ridge,"
         )
-    if is_traced(crowded) or not crowded:
-        report("nystrom_ridge", model)
-    else:
-        warn(
-            "nystrom_ridge ended with ILL_CONDITIONED: the centres are too alike for the "
-            "precision, so the fit may be off by 1% of max |y| or more, most of all at outlying "
-            "rows. Use fewer centres, a narrower kernel, jax_enable_x64 or kernel_ridge.",
-            ConvergenceWarning,
-        )
+    report("nystrom_ridge", model, f"{cause} or enable jax_enable_x64.")
     return model
-
-
-@compiled("m", "intercept", "mesh")
-def _fit_on_axes(
-    kernel: Kernel,
-    sample: Sample,
-    y: jax.Array,
-    ridge: jax.Array,
-    valid: Any,
-    m: int,
-    intercept: bool,
-    mesh: Mesh | None,
-) -> KernelRidge:
-    """Centres that span the kernel's whole space, and in which no function cancels."""
-    form, used = as_affine(kernel, sample.x), sample.weights[:, None] > 0
-    assert form is not None
-    features, centers = form.features(sample.x), form.axes(sample.x, sample.weights, m)
-    linear = fit_linear(sample._replace(x=features), y, ridge, valid, intercept, mesh)
-    w = linear.coefficients.reshape(form.n_features, -1)
-    # Predictions are summed from the origin, however far from it the rows are.
-    terms = jnp.max(jnp.abs(features) @ jnp.abs(w), axis=0, where=used, initial=0)
-    sizes = jnp.max(jnp.abs(y).reshape(len(y), -1), axis=0, where=used, initial=0)
-    rounding = jnp.finfo(w.dtype).eps * jnp.max(terms / jnp.where(sizes > 0, sizes, 1))
-    info = make_info(
-        valid=linear.info.status != Status.INVALID_INPUT,
-        converged=True,
-        ill_conditioned=~linear.info.converged | (rounding > ACCURACY),
-        steps=0,
-        residual=jnp.maximum(linear.info.residual, rounding),
-    )
-    beta = form.coefficients(w, centers).reshape(m, *y.shape[1:])
-    return make_model(kernel, kernel, centers, beta, linear.intercept, info)
 
 
 @compiled("m", "intercept", "mesh")
@@ -157,17 +128,16 @@ def _fit(
     key: jax.Array,
     kernel: Kernel,
     sample: Sample,
-    y: jax.Array,
+    targets: Targets,
     ridge: jax.Array,
     start: tuple[jax.Array, jax.Array] | None,
     limits: Limits,
-    floor: ArrayLike,
+    own_tol: Any,
     m: int,
     intercept: bool,
     mesh: Mesh | None,
-) -> tuple[KernelRidge, jax.Array]:
-    """The model, and whether the jitter alone kept it from converging."""
-    x, y, weights, level, valid = set_up(kernel, sample, y, limits.valid, intercept, mesh)
+) -> KernelRidge:
+    x, y, weights, level, valid = set_up(kernel, sample, targets, limits.valid, intercept, mesh)
     indices = draw_distinct(key, jax.lax.stop_gradient(weights), m)
     centers, counts = gather_rows(mesh, (x, weights), indices)
     centers = where_rows(counts > 0, centers, jax.tree.map(lambda leaf: leaf[0], centers))
@@ -175,14 +145,14 @@ def _fit(
     limits = limits.replace(valid=valid & jnp.isfinite(gram).all())
     used = (counts > 0) & (jnp.diag(gram) != 0)
     gram = jnp.where(used[:, None] & used[None, :], gram, jnp.eye(m, dtype=gram.dtype))
-    jitter = solve_apart(lambda: least_jitter(gram)) * jnp.diag(gram)
-    penalty = gram + jnp.diag(jitter)
+    jitter = solve_apart(lambda: least_jitter(gram))
+    penalty = gram + jnp.diag(jitter * jnp.diag(gram))
     features = Features(
         Gram.between(kernel, x, centers, mesh), weights, jnp.append(used, intercept)
     )
     ridges = jnp.append(jnp.full(m, ridge), 0 if intercept else 1)
 
-    def find() -> tuple[jax.Array, Preconditioner, Info, jax.Array]:
+    def find() -> tuple[jax.Array, Preconditioner, Info]:
         targets = by_row(weights > 0, y)
         size = jnp.abs(targets).max(axis=0, keepdims=True)
         unit = jnp.where(size > 0, size, 1)  # So that no square underflows.
@@ -191,19 +161,22 @@ def _fit(
         if start is not None:
             first = jnp.concatenate([start[0], (start[1] - level)[None]])
             first = by_row(features.used, jnp.where(size > 0, first / unit, 0))
-        squared = dot(by_row(weights, targets), targets)
-        end = solve(features, factors, limits, first, squared, targets)
-        # What the jitter does to β, to first order. It shows most at the rows of high leverage.
-        bias = factors.lift(factors.whiten(by_row(ridges * jnp.append(jitter, 0), end.x)))
-        bias = jnp.abs(by_row(probes.weights > 0, probes.times(bias))).max()
-        info = end.info(limits, floor)
-        crowded = info.converged & (_SHORTFALL * bias > _MOST_BIAS)
+        # The residual must be small beside the lightest rows that count, however heavy others are.
+        diagonal = jnp.where(weights > 0, diagonal_of(kernel, x, mesh), 0)
+        lightest = jnp.min(weights, where=weights > 0, initial=jnp.inf)
+        counted = jnp.minimum(weights, 4 * jnp.fmax(lightest, ridge / diagonal.max()))
+        end = solve(
+            features, factors, limits, first, dot(by_row(counted, targets), targets), targets
+        )
+        sizes, asked = jnp.where(used, jnp.diag(gram), 0), own_tol & (end.error <= limits.tol)
+        error = _error(end, factors, probes, sizes, diagonal.max(), jitter, asked)
+        info = end.info(limits, error, own_tol & ~asked, TOLERABLE_ERROR)
         # Factors that are not finite come from an indefinite kernel, or from rounding.
-        unsound = ~jnp.isfinite(factors.outer[-1, -1]) | crowded
-        status = jnp.where(limits.valid & unsound, Status.ILL_CONDITIONED, info.status)
-        return end.x * unit, factors, info.replace(status=status.astype(info.status.dtype)), crowded
+        broken = limits.valid & ~jnp.isfinite(factors.outer[-1, -1])
+        failure = outcome(True, jnp.full_like(info.residual, jnp.inf))
+        return end.x * unit, factors, jax.tree.map(partial(jnp.where, broken), failure, info)
 
-    beta, factors, info, crowded = solve_apart(find)
+    beta, factors, info = solve_apart(find)
 
     def gradient(beta: jax.Array) -> jax.Array:
         penalized = jnp.concatenate([penalty @ beta[:-1], beta[-1:]])
@@ -218,4 +191,34 @@ def _fit(
 
     beta = implicit_solution(gradient, beta, solve_tangent)
     beta = by_row(features.used, beta)
-    return make_model(kernel, kernel, centers, beta[:-1], level + beta[-1], info), crowded
+    return make_model(kernel, kernel, centers, beta[:-1], level + beta[-1], info)
+
+
+def _error(
+    end: Refined,
+    factors: Preconditioner,
+    probes: Probes,
+    sizes: jax.Array,
+    reach: jax.Array,
+    jitter: jax.Array,
+    asked: Any,
+) -> jax.Array:
+    """The most that a fitted value may be off, over max |y|.
+
+    `sizes` is k(c, c) for each centre, and `reach` is the largest k(x, x). What the iteration
+    left does not count if the user `asked` for no more.
+    """
+    beta, ridge, m = end.x.reshape(len(end.x), -1), factors.ridges[0], len(sizes)
+    bias = factors.whiten(by_row(ridge * jitter * jnp.append(sizes, 0), beta))
+    steps = factors.lift(jnp.hstack([end.residual.reshape(beta.shape), bias]))
+    values = by_row(probes.counts > 0, probes.features.times(jnp.hstack([beta, steps])))
+    fitted, unsolved, bias = jnp.split(values, 3, axis=1)
+    # Functions far below the jitter are lost whole. Each row pulls on them with its residual.
+    misses = probes.y.reshape(fitted.shape) - fitted
+    pull = jnp.sqrt(jnp.sum(by_row(probes.features.weights * probes.counts, misses**2), axis=0))
+    hidden = jitter * sizes.mean() * pull.max() / ridge / m**0.5
+    crowded = jnp.any(jnp.diag(factors.inner)[:-1] ** 2 < 4 * jitter * sizes)
+    hidden = jnp.where(crowded, jnp.minimum(hidden, jnp.abs(misses).max()), 0)
+    noise = jnp.finfo(beta.dtype).eps * jnp.sqrt(reach * jnp.max(sizes @ beta[:-1] ** 2))
+    unsolved = jnp.where(asked, 0, jnp.abs(unsolved).max())
+    return _SHORTFALL * jnp.abs(bias).max() + hidden + noise + 2 * unsolved

@@ -15,12 +15,12 @@ from kernax._backend.loops import solve_apart
 from kernax._core.arrays import float_dtype
 from kernax._core.blocks import CACHE_BYTES
 from kernax._core.mesh import gather_rows
-from kernax._core.status import Info
+from kernax._core.status import Info, nan_unless
 from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Operator
-from kernax.linalg._cholesky import ACCURACY
 from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots
-from kernax.linalg._refinement import Limits, solve
+from kernax.linalg._refinement import Limits, Refined, solve
+from kernax.linalg._rounding import ACCURACY, felt, prediction_error, target_sizes
 from kernax.linalg._weighted import WeightedSystem, by_row
 from kernax.regression._ridge_problem import Problem, centered
 
@@ -45,10 +45,10 @@ def iterate(
     """α, the product with the uncentred Gram matrix, and the outcome."""
     diagonal, times = gram.diagonal, jax.jit(lambda v: gram.times(v))
     roots = jnp.sqrt(jax.lax.stop_gradient(problem.weights))
-    limits, floor = limits.replace(valid=problem.valid), jnp.zeros(())
+    limits = limits.replace(valid=problem.valid)
     if choose_tol:
-        floor = jax.lax.stop_gradient(_sufficient_residual(problem, diagonal, ridge))
-        limits = limits.replace(tol=jnp.minimum(limits.tol, floor))
+        enough = jax.lax.stop_gradient(_sufficient_residual(problem, diagonal, ridge))
+        limits = limits.replace(tol=jnp.minimum(limits.tol, enough))
 
     def adjusted(times: Operator) -> Operator:
         return centered(times, problem.shares) if intercept else times
@@ -57,11 +57,12 @@ def iterate(
         return jax.jit(lambda v: by_row(roots, adjusted(times)(by_row(roots, v))) + ridge * v)
 
     def find() -> Any:
-        inverse = _preconditioner(gram, roots, ridge, rank, limits, intercept)
+        inverse, exact = _preconditioner(gram, roots, ridge, rank, limits, intercept)
         first = None if start is None else by_row(jnp.where(roots > 0, 1 / roots, 0), start)
         operator, b = symmetric(gram.multiplier()), by_row(roots, problem.y)
         end = solve(operator, b, limits, precondition=inverse, start=first)
-        return by_row(roots, end.x), inverse, end.info(limits, floor)
+        error = _error(end, problem, diagonal, ridge, lambda c: nan_unless(exact, inverse(c)))
+        return by_row(roots, end.x), inverse, end.info(limits, error, own_tol=not choose_tol)
 
     alpha, inverse, info = solve_apart(find)
 
@@ -81,13 +82,31 @@ def _sufficient_residual(problem: Problem, diagonal: jax.Array, ridge: jax.Array
     y = jnp.where(problem.weights[:, None] > 0, problem.y.reshape(len(diagonal), -1), 0)
     size = jnp.abs(y).max(axis=0, keepdims=True)
     typical = jnp.sqrt(problem.shares @ (y / jnp.where(size > 0, size, 1)) ** 2).max()
-    magnified = 4 + jnp.sqrt(jnp.max(problem.weights * diagonal) / ridge) / 2
+    # Heavy rows fill the norm of the residual, in which that of a light one may then hide.
+    weights, used = problem.weights, problem.weights > 0
+    lightest = felt(jax.lax.rsqrt(weights)[:, None], weights, ridge, diagonal).max()
+    uneven = jnp.maximum(1, lightest * jnp.sqrt(jnp.mean(weights, where=used)))
+    magnified = 4 * uneven + jnp.sqrt(jnp.max(weights * diagonal) / ridge) / 2
     return jnp.fmax(ACCURACY / (jnp.maximum(typical, 0.1) * magnified), jnp.finfo(y.dtype).eps)
+
+
+def _error(
+    end: Refined, problem: Problem, diagonal: jax.Array, ridge: jax.Array, solve: Operator
+) -> jax.Array:
+    """The likely error of predictions. The true residual holds the rounding of the products."""
+    weights, n = problem.weights, len(diagonal)
+    residual = by_row(jax.lax.rsqrt(weights), end.residual.reshape(n, -1))
+    misfit = felt(residual / target_sizes(problem.y, weights), weights, ridge, diagonal)
+    largest = jnp.max(weights * diagonal)
+    condition = 1 + jnp.fmin(largest / ridge, 100 / jnp.finfo(largest.dtype).eps)
+    return prediction_error(misfit, weights, ridge, diagonal, condition, solve)
 
 
 def _preconditioner(
     gram: Gram, roots: jax.Array, ridge: jax.Array, rank: int, limits: Limits, intercept: bool
-) -> Operator:
+) -> tuple[Operator, jax.Array]:
+    """About B⁻¹, and whether it knows all eigenvalues above the ridge."""
+
     def columns(indices: jax.Array) -> jax.Array:
         scales = gather_rows(gram.mesh, roots, indices)
         return roots[:, None] * gram.take(cols=indices).matrix() * scales[None, :]
@@ -96,7 +115,8 @@ def _preconditioner(
     trace = diagonal.sum()
     # What is left out of the trace cannot slow the steps once it is below the ridge.
     enough = ridge / jnp.where(trace > 0, trace, 1)
-    factor = search_pivots(None, columns, diagonal, rank, enough, limits.valid, gram.mesh)[0]
+    factor, _, info = search_pivots(None, columns, diagonal, rank, enough, limits.valid, gram.mesh)
     if intercept:
         factor -= jnp.outer(roots, roots @ factor / (roots @ roots))
-    return low_rank_inverse(factor.T, ridge)
+    unknown = trace * jnp.maximum(info.residual, jnp.finfo(trace.dtype).eps)
+    return low_rank_inverse(factor.T, ridge), unknown <= ridge

@@ -5,23 +5,38 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import ArrayLike, as_array, as_real
+from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points
 from kernax._core.record import Record
-from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
+from kernax._core.sampling import hashed_noise
+from kernax._core.status import (
+    TOLERABLE_ERROR,
+    Info,
+    Status,
+    check,
+    has_answer,
+    nan_unless,
+    report,
+    require_accuracy,
+    require_single,
+)
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
-from kernax.linalg._cholesky import ACCURACY, prediction_error
+from kernax.linalg._cg import Operator
+from kernax.linalg._rounding import ACCURACY, misfit_of, outcome, prediction_error, target_sizes
 from kernax.linalg._weighted import WeightedSystem, by_row
 from kernax.regression._ridge_model import KernelRidge, make_model
 from kernax.regression._ridge_problem import (
+    Targets,
     balanced,
     check_regression,
     dense_matrices,
+    precision_of,
+    rounding_advice,
     set_up,
     with_offset,
 )
@@ -32,8 +47,9 @@ class RidgePath(Record):
 
     ridges: jax.Array
     loo_errors: jax.Array
+    """NaN for a ridge at which rounding may have moved it by 1%."""
     info: Info
-    """That of the worst ridge. `info.residual` estimates its relative error from rounding."""
+    """That of the worst ridge, but refused only if all are. `residual` estimates its error."""
     _first: KernelRidge
     """The first model, which lends the others its kernel and points."""
     _coefficients: jax.Array
@@ -44,23 +60,34 @@ class RidgePath(Record):
     @property
     def trusted(self) -> jax.Array:
         """`(r,)`, false for the ridges that are too small for the precision."""
-        return self._errors <= ACCURACY
+        return (self._errors <= ACCURACY) & ~jnp.isnan(self.loo_errors)
 
     @property
     def best_index(self) -> jax.Array:
-        """The place of the least leave-one-out error, among the trusted ridges if there are any."""
-        allowed = self.trusted | ~self.trusted.any(axis=-1, keepdims=True)
-        return jnp.argmin(jnp.where(allowed, self.loo_errors, jnp.inf), axis=-1)
+        """The place of the least leave-one-out error, among the trusted ridges if there are any.
+
+        A path that failed has none. That raises, or under `jit` and in a batch gives -1.
+        """
+        index = _best_index(self)
+        if not is_traced(index) and not index.ndim and int(index) < 0:
+            check(self)
+        return index
 
     def model(self, index: ArrayLike | None = None) -> KernelRidge:
         """The fit for `ridges[index]`, by default the best, with a status of its own."""
         require_single(self.info)
         checks, r = Checks(), len(self.ridges)
-        index = self.best_index if index is None else as_array("index", index)
+        if index is None:
+            return _select(self, _best_index(self), True)
+        index = as_array("index", index)
         if index.ndim or not jnp.issubdtype(index.dtype, jnp.integer):
             raise TypeError(f"index must be one integer, but is {index!r:.80}.")
         checks.each("index", index, lambda i: (-r <= i) & (i < r), f"a place among {r} ridges")
-        return _select(self, index, checks.valid)
+        model = _select(self, index, checks.valid)
+        if not is_traced(model.info.refused):
+            cause = "That ridge is too small for the precision. Choose an index that is `trusted`."
+            require_accuracy("RidgePath.model", not model.info.refused, cause, model)
+        return model
 
     def predict(self, x: Points) -> jax.Array:
         """The best model's predictions."""
@@ -91,7 +118,8 @@ def ridge_path(
     """
     checks, ridges = Checks(), as_real("ridges", ridges)
     intercept = as_flag("intercept", intercept)
-    sample, y = check_regression(checks, kernel, x, y, weights)
+    sample, targets = check_regression(checks, kernel, x, y, weights, intercept)
+    y = targets.values
     if ridges.ndim != 1 or not ridges.size:
         raise ValueError(f"ridges must have shape (r,), but has shape {ridges.shape}.")
     checks.positive("ridges", ridges)
@@ -101,16 +129,19 @@ def ridge_path(
     )
     instead = "kernel_ridge is matrix-free, and kx.folds gives it held-out rows."
     require_room(f"A path on {len(y):,} rows", 6 * len(y) ** 2, instead)
-    path = _fit(kernel, sample, y, ridges, checks.valid, intercept)
-    report("ridge_path", path)
+    require_room(
+        f"A path of {len(ridges):,} ridges", 16 * len(ridges) * y.size, "Pass fewer ridges."
+    )
+    path = _fit(kernel, sample, targets, ridges, checks.valid, intercept)
+    report("ridge_path", path, lambda: rounding_advice("the least of ridges", weights))
     return path
 
 
 @compiled("intercept")
 def _fit(
-    kernel: Kernel, sample: Sample, y: jax.Array, ridges: jax.Array, valid: Any, intercept: bool
+    kernel: Kernel, sample: Sample, targets: Targets, ridges: jax.Array, valid: Any, intercept: bool
 ) -> RidgePath:
-    problem = set_up(kernel, sample, y, valid, intercept)
+    problem = set_up(kernel, sample, targets, valid, intercept)
     working, gram, matrix = dense_matrices(kernel, problem, intercept)
     valid = problem.valid & jnp.isfinite(matrix).all()
     y, weights, shares = problem.y, problem.weights, problem.shares
@@ -122,27 +153,41 @@ def _fit(
     values, vectors = jnp.linalg.eigh(jnp.where(valid, scaled, 0), symmetrize_input=False)
     free = vectors - jnp.outer(roots, roots @ vectors / (roots @ roots)) if intercept else vectors
 
-    def system_at(ridge: jax.Array) -> WeightedSystem:
-        def solve_symmetric(c: jax.Array) -> jax.Array:
-            return vectors @ by_row(1 / (values + ridge), vectors.T @ c)
+    precision = precision_of(working, problem.x, gram, weights)
 
-        return WeightedSystem(matrix.__matmul__, jnp.diag(matrix), weights, ridge, solve_symmetric)
+    def solver_at(ridge: jax.Array) -> Operator:
+        return lambda c: vectors @ by_row(1 / (values + ridge), vectors.T @ c)
+
+    def system_at(ridge: jax.Array) -> WeightedSystem:
+        return WeightedSystem(matrix.__matmul__, jnp.diag(matrix), weights, ridge, solver_at(ridge))
 
     def mean_square(misses: jax.Array) -> jax.Array:
         return shares @ jnp.mean(misses.reshape(len(y), -1) ** 2, axis=1)
 
-    def fit_at(ridge: jax.Array) -> tuple[KernelRidge, jax.Array, jax.Array]:
-        alpha = system_at(ridge).solve(y)
+    def errors_at(ridge: jax.Array, alpha: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The leave-one-out error, its likely relative error, and that of predictions."""
+        solve, eps = solver_at(ridge), jnp.finfo(y.dtype).eps
         diagonal = jnp.where(used, free**2 @ (1 / (values + ridge)), 1)
-        loo_error = mean_square(by_row(jnp.where(used, 1 / weights, 0) / diagonal, alpha))
+        scales = jnp.where(used, 1 / weights, 0) / diagonal
+        loo_error = mean_square(by_row(scales, alpha))
         condition = jnp.max(diagonal * (jnp.diag(scaled) + ridge), where=used, initial=1)
-        error = prediction_error(matrix, gram, weights, ridge, y, alpha, condition)
-        # Each 1 / (eigenvalue + ridge) in the diagonal is off by about this share.
-        blurred = jnp.finfo(y.dtype).eps * values[-1] / 32 * diagonal.max(where=used, initial=0)
-        error = jnp.where(values[0] + ridge > 0, jnp.maximum(error, blurred), jnp.inf)
+        misfit = misfit_of(matrix, gram, weights, ridge, y, alpha, precision)
+        error = prediction_error(misfit, weights, ridge, jnp.diag(matrix), condition, solve)
+        error = jnp.where(values[0] + ridge > 0, error, jnp.inf)
+        # The misses move with that noise, and with the diagonal's 1 / (eigenvalue + ridge).
+        noise = misfit * target_sizes(y, weights) * jnp.sign(hashed_noise(misfit.shape, 0, y.dtype))
+        moved = mean_square(by_row(scales * roots, solve(by_row(roots, noise))))
+        blurred = eps * values[-1] / 16 * diagonal.max(where=used, initial=0)
+        return loo_error, jnp.where(moved == 0, 0, jnp.sqrt(moved / loo_error)) + blurred, error
+
+    def fit_at(ridge: jax.Array) -> tuple[KernelRidge, jax.Array, jax.Array, jax.Array]:
+        alpha = system_at(ridge).solve(y)
+        loo_error, blur, error = jax.lax.stop_gradient(
+            errors_at(*jax.lax.stop_gradient((ridge, alpha)))
+        )
         alpha, offset = with_offset(problem, alpha, gram.__matmul__, intercept)
-        model = make_model(kernel, working, problem.x, alpha, offset, _info(valid, error))
-        return model, loo_error, error
+        model = make_model(kernel, working, problem.x, alpha, offset, outcome(valid, error))
+        return model, loo_error, jnp.maximum(blur, error), error
 
     @jax.checkpoint
     def loo_error_at(ridge: jax.Array) -> jax.Array:
@@ -151,34 +196,35 @@ def _fit(
         inverse = system_at(ridge).inverse(balanced(identity, shares) if intercept else identity)
         return mean_square(by_row(1 / jnp.diag(inverse), inverse.T @ y))
 
-    models, loo_errors, errors = jax.vmap(fit_at)(ridges)
-    loo_errors, errors = jax.lax.stop_gradient((loo_errors, errors))
+    models, loo_errors, blurs, errors = jax.vmap(fit_at)(ridges)
     loo_errors = with_derivative_of(lambda: jax.lax.map(loo_error_at, ridges), loo_errors)
+    known = blurs <= TOLERABLE_ERROR
+    info = outcome(valid, blurs.max())
+    info = info.replace(refused=info.refused & ~known.any())
     return RidgePath(
-        ridges,
-        nan_unless(valid, loo_errors),
-        _info(valid, errors.max()),
+        nan_unless(has_answer(info), ridges),
+        nan_unless(valid & known, loo_errors),
+        info,
         jax.tree.map(lambda leaf: leaf[0], models),
         models.coefficients,
         models.intercept,
         models._offset,
-        nan_unless(valid, errors),
+        nan_unless(has_answer(info), errors),
     )
 
 
 @compiled()
+def _best_index(path: RidgePath) -> jax.Array:
+    known, trusted = ~jnp.isnan(path.loo_errors), path.trusted
+    allowed = jnp.where(trusted.any(axis=-1, keepdims=True), trusted, known)
+    best = jnp.argmin(jnp.where(allowed, path.loo_errors, jnp.inf), axis=-1)
+    return jnp.where(known.any(axis=-1), best, -1)
+
+
+@compiled()
 def _select(path: RidgePath, index: jax.Array, valid: Any) -> KernelRidge:
-    valid &= path.info.status != Status.INVALID_INPUT
+    info = outcome(valid & (path.info.status != Status.INVALID_INPUT), path._errors[index])
     stacks = path._coefficients, path._intercepts, path._offsets
-    alpha, intercept, offset = nan_unless(valid, [stack[index] for stack in stacks])
-    return path._first.replace(
-        function=path._first.function.replace(coefficients=alpha),
-        intercept=intercept,
-        info=_info(valid, path._errors[index]),
-        _offset=offset,
-    )
-
-
-def _info(valid: Any, error: jax.Array) -> Info:
-    ill = ~(error <= ACCURACY)
-    return make_info(valid=valid, converged=True, ill_conditioned=ill, steps=0, residual=error)
+    alpha, intercept, offset = nan_unless(has_answer(info), [stack[index] for stack in stacks])
+    function = path._first.function.replace(coefficients=alpha)
+    return path._first.replace(function=function, intercept=intercept, info=info, _offset=offset)

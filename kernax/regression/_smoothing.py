@@ -6,18 +6,26 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.sizes import tile_area
-from kernax._core.arrays import ArrayLike, is_traced
+from kernax._core.arrays import ArrayLike
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import Record, data, static
-from kernax._core.status import Info, make_info, nan_unless, report, require_single
-from kernax._core.warn import ConvergenceWarning, warn
+from kernax._core.status import (
+    Info,
+    make_info,
+    nan_unless,
+    report,
+    require_accuracy,
+    require_single,
+)
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import Sample, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._precomputed import Precomputed
-from kernax.regression._ridge_problem import check_regression, set_up
+from kernax.regression._ridge_model import require_room_for_values
+from kernax.regression._ridge_problem import Targets, check_regression, set_up
 from kernax.regression._smoothing_weights import linear_prediction, local_shares
 
 
@@ -30,22 +38,31 @@ class Smoother(Record):
     weights: jax.Array
     info: Info
     degree: int = static()
+    _residues: Any = data(default=None)
+    """What rounding took from `targets`, which matters at a large offset."""
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"_residues": None} | fields
 
     def predict(self, x: Points) -> jax.Array:
         """`(m,)` or `(m, k)` values, in O(m + n) memory.
 
-        A value that the fitted rows do not determine is NaN, and a concrete call warns of it.
+        A value that the fitted rows do not determine to 1% is refused: NaN under `jit`.
         """
         require_single(self.info)
         x, finite = check_points(self.kernel, "x", x, like=self.points)
-        values, n_undetermined = _predict(self, x, finite)
-        if not is_traced(n_undetermined) and n_undetermined:
-            warn(
-                f"The prediction is NaN at {n_undetermined} of {len(values)} points, where the "
-                "kernel is negative or reaches too few rows to determine it. Use a wider kernel "
-                "that is never negative, or jax_enable_x64.",
-                ConvergenceWarning,
+        require_room_for_values(x, self.targets.shape[1:])
+        values, determined = _predict(self, x, finite)
+
+        def cause() -> str:
+            return (
+                f"At {(~determined).sum()} of {len(values)} points the kernel is negative, or reaches "
+                "too few rows to determine a value. Fit with a wider kernel that is never "
+                "negative. The error's result holds the other values."
             )
+
+        require_accuracy("Smoother.predict", determined, cause, values)
         return values
 
 
@@ -55,7 +72,7 @@ def nadaraya_watson(
     """The local mean f(a) = Σ wᵢ k(a, xᵢ) yᵢ / Σ wᵢ k(a, xᵢ), for `(n,)` or `(n, k)` y.
 
     The kernel must not be negative. A prediction costs n of its values. `Gaussian` and `Laplacian`
-    work in logarithms, so far from the data they give the nearest row's y. Other kernels give NaN
+    work in logarithms, so far from the data they give the nearest row's y. Other kernels refuse
     where all their values underflow. See Nadaraya, On Estimating Regression (1964), and Watson,
     Smooth Regression Analysis (1964).
 
@@ -73,8 +90,8 @@ def local_linear(
 
     Unlike `nadaraya_watson` it is exact for a linear y, so it does not flatten at the edge of the
     data. The points must be vectors, and a prediction costs O(nd² + d³). A constant feature is
-    ignored. If the rows near a lie in a line or plane, the value is right within it and NaN off
-    it. See Fan, Design-adaptive Nonparametric Regression, JASA 87 (1992).
+    ignored. If the rows near a lie in a line or plane, the value is right within it and refused
+    off it. See Fan, Design-adaptive Nonparametric Regression, JASA 87 (1992).
 
     >>> model = kx.regression.local_linear(kx.kernels.Gaussian(), [0, 1], [2, 4])
     >>> print(f"{model.predict([10.0])[0]:.3f}")
@@ -92,37 +109,43 @@ def _smoother(
     name: str, degree: int, kernel: Kernel, x: Points, y: ArrayLike, weights: ArrayLike | None
 ) -> Smoother:
     checks = Checks()
-    sample, y = check_regression(checks, kernel, x, y, weights)
-    model = _fit(kernel, sample, y, degree, checks.valid)
+    sample, targets = check_regression(checks, kernel, x, y, weights, has_level=True)
+    if degree:
+        d = sum(leaf.size for leaf in jax.tree.leaves(sample.x)) // count(sample.x)
+        require_room(f"A plane in {d:,} features", 8 * d * d, "nadaraya_watson fits none.")
+    model = _fit(kernel, sample, targets, degree, checks.valid)
     report(name, model)
     return model
 
 
 @compiled("degree")
-def _fit(kernel: Kernel, sample: Sample, y: jax.Array, degree: int, valid: Any) -> Smoother:
+def _fit(kernel: Kernel, sample: Sample, targets: Targets, degree: int, valid: Any) -> Smoother:
     if degree:
         as_matrix(sample.x)  # Refuses strings and graphs.
-    x, y, weights, _, valid = set_up(kernel, sample, y, valid, intercept=False)
+    x, y, weights, origin, valid = set_up(kernel, sample, targets, valid, intercept=False)
+    rounded = jax.lax.optimization_barrier(y + origin[None])
+    residues = jax.lax.stop_gradient(y - (rounded - origin[None]))
     info = make_info(valid=valid, converged=True, steps=0, residual=0.0)
-    return Smoother(kernel, x, nan_unless(valid, y), weights, info, degree)
+    return Smoother(kernel, x, nan_unless(valid, rounded), weights, info, degree, residues)
 
 
 @compiled()
 def _predict(model: Smoother, x: Points, finite: Any) -> tuple[jax.Array, jax.Array]:
     m, n, outputs = count(x), len(model.weights), model.targets.shape[1:]
     if not m:
-        return jnp.zeros((0, *outputs), model.targets.dtype), jnp.int32(0)
+        return jnp.zeros((0, *outputs), model.targets.dtype), jnp.ones(0, bool)
     y = model.targets.reshape(n, -1)
     gram = Gram.between(model.kernel, x, model.points)
+    # An offset that all of y shares is kept out of the sums, which would round it.
+    counted = jnp.where((model.weights > 0)[:, None], y, y[model.weights.argmax()][None, :])
+    level = jax.lax.stop_gradient(jnp.clip(0, counted.min(axis=0), counted.max(axis=0)))[None]
+    y = y - level + (0 if model._residues is None else model._residues.reshape(n, -1))
 
     if model.degree == 0:
-        # An offset that all of y shares is kept out of the sums, which would round it.
-        counted = jnp.where((model.weights > 0)[:, None], y, y[model.weights.argmax()][None, :])
-        level = jax.lax.stop_gradient(jnp.clip(0, counted.min(axis=0), counted.max(axis=0)))[None]
 
         def means(band: Gram) -> tuple[jax.Array, jax.Array]:
             shares, sound = local_shares(band, model.weights)
-            return level + shares @ (y - level), sound
+            return shares @ y, sound
 
         values, sound = gram.map_rows(means)
     else:
@@ -139,8 +162,8 @@ def _predict(model: Smoother, x: Points, finite: Any) -> tuple[jax.Array, jax.Ar
         values, sound = gram.map_rows(planes, as_matrix(x), height=size)
 
     sound &= jnp.isfinite(values).all(axis=1)
-    values = nan_unless((sound & finite)[:, None], values).reshape(m, *outputs)
-    return values, jnp.sum(~sound & model.info.converged)
+    values = nan_unless((sound & finite)[:, None], level + values).reshape(m, *outputs)
+    return values, sound | ~model.info.converged
 
 
 def _inverse_ranges(design: jax.Array, weights: jax.Array) -> jax.Array:

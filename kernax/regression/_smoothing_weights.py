@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.arithmetic import exp
+from kernax._backend.arithmetic import exp, log
 from kernax.kernels._gram.operator import Gram
 
 # Only a row of weight 0 can outweigh the best. Its value must stay finite, to count as 0.
@@ -25,7 +25,8 @@ def local_shares(band: Gram, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         values = band.block()
         best = jax.lax.stop_gradient(jnp.max(values, axis=1, where=live, initial=0))
         terms = values / jnp.where(best > 0, best, 1)[:, None] * weights
-        sound = best > limits.tiny / limits.eps  # Below this, values that matter may have become 0.
+        # Below this, values that matter may have become 0.
+        sound = best * terms.sum(axis=1) > limits.tiny / limits.eps
         sound &= jnp.minimum(terms, 0).sum(axis=1) >= -_NEGATIVE * terms.sum(axis=1)
     else:
         best = jax.lax.stop_gradient(jnp.max(logs, axis=1, where=live, initial=limits.min))
@@ -33,7 +34,8 @@ def local_shares(band: Gram, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         terms = exp(jnp.minimum(logs, _LARGEST_EXPONENT)) * weights
         # From very far away, rounding makes all rows look equally near.
         error = 2 * limits.eps * jnp.abs(best)
-        rivals = jnp.sum(live & (logs > -(_NEGLIGIBLE + 4 * error)[:, None]), axis=1)
+        heights = jax.lax.stop_gradient(jnp.where(live, logs + log(weights), -jnp.inf))
+        rivals = jnp.sum(heights > (heights.max(axis=1) - _NEGLIGIBLE - 4 * error)[:, None], axis=1)
         sound = (error < _DOUBT) | (rivals == 1)
     total = terms.sum(axis=1)
     return terms / jnp.where(total > 0, total, 1)[:, None], sound & (total > 0)

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import as_key, as_size
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
-from kernax._core.points import Points, as_matrix, as_points, finite_rows, rows_at
+from kernax._core.points import Points, as_matrix, as_points, count, finite_rows, rows_at
 from kernax._core.record import Record, data
 from kernax._core.sampling import uniform
 from kernax._core.status import nan_unless, require_finite_result
@@ -36,6 +36,10 @@ class FourierFeatures(Record):
 
     def __call__(self, x: Points) -> jax.Array:
         x, finite = check_points(Linear(), "x", x, like=self.origin)
+        n, m = count(x), self.phases.shape[-1]
+        require_room(
+            f"{m:,} features for each of {n:,} points", n * m, "Pass fewer points at a time."
+        )
         return _evaluate(self, x, finite)
 
 
@@ -63,6 +67,10 @@ def fourier_features(
     checks, x = Checks(), as_points("x", x)
     check_kernel(checks, kernel)
     m = as_size("n_features", n_features)
+    d = sum(leaf.size for leaf in jax.tree.leaves(x)) // count(x)
+    require_room(
+        f"Drawing {m:,} frequencies of {d:,} features", m * (4 * d + 12), "Lower n_features."
+    )
     features, finite = _draw(
         as_key(key), kernel, x, m, as_flag("orthogonal", orthogonal), checks.valid
     )
@@ -81,7 +89,7 @@ def _draw(
     phases = jnp.asarray(np.arange(m) % 2 * -math.pi / 2, masses.dtype)
     if m % 2:  # A cosine without its sine is unbiased at a random phase.
         phases = phases.at[-1].set(math.pi * uniform(for_phase))
-    amplitudes = nan_unless(valid, safe_sqrt(2 / m * masses)).repeat(2)[:m]
+    amplitudes = nan_unless(valid, jnp.sqrt(2 / m * masses)).repeat(2)[:m]
     features = FourierFeatures(frequencies.repeat(2, axis=0)[:m], phases, amplitudes, origin)
     return features, jnp.isfinite(amplitudes.sum() + as_matrix(origin).sum())
 

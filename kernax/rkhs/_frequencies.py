@@ -89,10 +89,10 @@ def _mixture(key: jax.Array, left: Draws, right: Draws) -> Draws:
     ours, theirs = jax.lax.stop_gradient((left.masses.mean(), right.masses.mean()))
     chance = jnp.where(ours + theirs > 0, ours / (ours + theirs), 1)
     first = uniform(key, left.masses.shape) < chance
-    return Draws(
-        jnp.where(first[:, None], left.frequencies, right.frequencies),
-        jnp.where(first, left.masses, right.masses) / jnp.where(first, chance, 1 - chance),
-    )
+    masses = jnp.where(first, left.masses, right.masses) / jnp.where(first, chance, 1 - chance)
+    # A term of mass 0 is never drawn, so nothing shows its derivative. This makes it NaN.
+    masses += 0 * (jnp.sqrt(left.masses.mean()) + jnp.sqrt(right.masses.mean()))
+    return Draws(jnp.where(first[:, None], left.frequencies, right.frequencies), masses)
 
 
 def _radial(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bool) -> jax.Array:

@@ -12,10 +12,10 @@ from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.blocks import map_blocks, require_room
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
-from kernax._core.points import Points, count, is_encoded, rows_at
+from kernax._core.points import Points, as_points, count, is_encoded, rows_at
 from kernax._core.record import Record, data
 from kernax._core.sampling import draw_distinct
-from kernax._core.status import Info, make_info, nan_unless, report
+from kernax._core.status import Info, has_answer, make_info, nan_unless, report
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_sample
@@ -39,6 +39,10 @@ class NystromFeatures(Record):
     """`info.residual` is the share of the weighted Gram matrix's trace that is left out."""
 
     def __call__(self, x: Points) -> jax.Array:
+        n, m = count(as_points("x", x, allow_empty=True)), self.centers.shape[-1]
+        require_room(
+            f"{m:,} features for each of {n:,} points", n * m, "Pass fewer points at a time."
+        )
         return self.function(x)
 
 
@@ -55,7 +59,7 @@ def nystrom_features(
 
     It works for every kernel, and is exact at the centres. For m centres it takes O(nm) kernel
     values and O(nm²) time. Derivatives hold the choice of centres fixed. A kernel such as `Linear`
-    gives `ILL_CONDITIONED` if rounding hides one feature of the points behind far larger ones.
+    is refused if rounding hides one feature of the points behind far larger ones.
     See Williams and Seeger, Using the Nyström Method to Speed Up Kernel Machines (2001).
 
     Args:
@@ -79,10 +83,15 @@ def nystrom_features(
     n, m = count(sample.x), as_size("n_centers", n_centers)
     if m > n:
         raise ValueError(f"n_centers must be at most the {n} rows, but is {m}.")
+    require_room(f"A fit on {m:,} centres", 6 * m * m, "Lower n_centers.")
     if method == "pivoted":
-        require_room(f"A {n:,} × {m:,} factor", n * m, 'method="uniform" does not store one.')
+        require_room(f"A {n:,} × {m:,} factor", 2 * n * m, 'method="uniform" does not store one.')
     features = _fit(as_key(key), kernel, sample, m, method, checks.valid)
-    report("nystrom_features", features)
+    cause = (
+        "Either rounding hides a feature behind far larger ones or an offset, so standardise the "
+        "points or enable jax_enable_x64, or the kernel is not positive semidefinite."
+    )
+    report("nystrom_features", features, cause)
     return features
 
 
@@ -129,12 +138,12 @@ def _fit(
     info = make_info(
         valid=valid,
         converged=True,
-        ill_conditioned=~sound,
+        refused=~sound,
         steps=steps,
         residual=left / jnp.where(trace > 0, trace, 1),
     )
-    function = Function(kernel, rows_at(x, indices), nan_unless(valid, root))
-    return NystromFeatures(function, jnp.where(valid, centers, -1), info)
+    function = Function(kernel, rows_at(x, indices), nan_unless(has_answer(info), root))
+    return NystromFeatures(function, jnp.where(has_answer(info), centers, -1), info)
 
 
 def _keeps_features(

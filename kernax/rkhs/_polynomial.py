@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
@@ -34,9 +33,11 @@ def polynomial_features(kernel: Polynomial, x: Points) -> jax.Array:
         raise TypeError(f"kernel must be a Polynomial, but {kernel!r:.80} has its own formula.")
     check_kernel(checks, kernel)
     x, finite = check_points(kernel, "x", x)
-    width = math.comb(jax.eval_shape(as_matrix, x).shape[1] + kernel.degree, kernel.degree)
+    d = jax.eval_shape(as_matrix, x).shape[1]
+    # Beyond 32 terms it is already too large, and the exact number would take long to find.
+    width = min(math.comb(d + kernel.degree, min(d, kernel.degree, 32)), 10**18)
     require_room(
-        f"{width:,} features for each of {count(x):,} points",
+        f"Degree {kernel.degree:,} in {d:,} features, for {count(x):,} points,",
         width * (count(x) + 16 * kernel.degree),  # With the list of monomials.
         "The kernel itself needs none, and kx.rkhs.nystrom_features gives fewer.",
     )
@@ -48,7 +49,7 @@ def polynomial_features(kernel: Polynomial, x: Points) -> jax.Array:
 @compiled()
 def _features(kernel: Polynomial, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
     x = jnp.sqrt(kernel.scale) * as_matrix(x)
-    x = jnp.column_stack([jnp.full(len(x), safe_sqrt(kernel.offset), x.dtype), x])
+    x = jnp.column_stack([jnp.full(len(x), jnp.sqrt(kernel.offset), x.dtype), x])
     choices = itertools.combinations_with_replacement(range(x.shape[1]), kernel.degree)
     monomials = np.array(list(choices), np.int32)
     features, repeats = jnp.ones((len(x), len(monomials)), x.dtype), np.zeros(len(monomials))

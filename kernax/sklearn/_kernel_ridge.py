@@ -5,10 +5,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from kernax import regression
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
-from kernax.rkhs import Function
+from kernax._core.status import report
+from kernax.regression._kernel_ridge import solve_ridge
+from kernax.regression._ridge_problem import rounding_advice
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelEstimator, KernelLike, design_of, on_pairs
 from kernax.sklearn._layout import repeat_rows
@@ -50,20 +51,27 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         weights = design.layout.weights(as_sample_weight(sample_weight, len(X)))
         targets = repeat_rows(y, design.layout.rows)
 
-        def solve(targets: np.ndarray, alpha: float) -> Function:
-            return regression.kernel_ridge(
-                design.kernel, design.points, targets, ridge=alpha, weights=weights
-            ).function
+        def solve(targets: np.ndarray, alpha: float) -> Any:
+            model = solve_ridge(design.kernel, design.points, targets, alpha, False, weights)
+            report(
+                "KernelRidge",
+                model,
+                lambda: rounding_advice("alpha", weights, "sample_weight"),
+                "Raise alpha, or call kx.regression.kernel_ridge with more max_steps.",
+            )
+            return model
 
         alphas = self._alphas(y)
         with design.layout.precision():
             if (alphas == alphas[0]).all():
-                function = solve(targets, alphas[0])
+                model = solve(targets, alphas[0])
+                function, dual = model.function, np.array(model.coefficients)
             else:
                 parts = [solve(*pair) for pair in zip(targets.T, alphas, strict=True)]
-                columns = np.column_stack([part.coefficients for part in parts])
-                function = parts[0].replace(coefficients=columns)
-        self.dual_coef_, self.X_fit_ = np.array(function.coefficients)[: len(X)], X
+                columns = np.column_stack([part.function.coefficients for part in parts])
+                function = parts[0].function.replace(coefficients=columns)
+                dual = np.column_stack([part.coefficients for part in parts])
+        self.dual_coef_, self.X_fit_ = dual[: len(X)], X
         self._fitted = design.outputs(function, "__call__")
         return self
 
