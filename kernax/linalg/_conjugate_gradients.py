@@ -156,7 +156,7 @@ def _corrected(
     nothing = Refined(jnp.zeros_like(b), b, far, jnp.array(False), zero)
     begin = _Round(nothing, far, zero, jnp.array(False))
     end = jax.lax.while_loop(lambda last: ~last.done, advance, begin)
-    return end.found, end.error
+    return end.found, jnp.maximum(end.error, end.found.error)
 
 
 def _applied(name: str, operator: Any) -> Operator:

@@ -51,6 +51,9 @@ class Refined(NamedTuple):
         """
         met = self.error <= limits.tol
         stuck = (self.stalled | jnp.isnan(self.error)) & (self.steps < limits.max_steps) & ~met
+        # Without rounding it would have ended long since, so more steps are no cure.
+        n = len(self.x)
+        futile = ~met & (self.steps >= jnp.where(self.error > 1, max(n, 100), max(5 * n, 100)))
         judged = stuck | (met & jnp.logical_not(own_tol))
         # A later overflow is the divergence of a singular system, and no fault of the input.
         sound = jnp.isfinite(self.error) | (self.steps > 1)
@@ -58,7 +61,7 @@ class Refined(NamedTuple):
             valid=limits.valid & sound,
             converged=met | stuck,
             ill_conditioned=(judged & ~(likely <= accuracy)) | (stuck & own_tol),
-            refused=judged & ~(likely <= max(TOLERABLE_ERROR, 2 * accuracy)),
+            refused=(judged | futile) & ~(likely <= max(TOLERABLE_ERROR, 2 * accuracy)),
             steps=self.steps,
             residual=self.error,
         )
@@ -101,11 +104,13 @@ def refine(
     precondition: Operator | None = None,
     lift: Operator = lambda step: step,
     chunk: Chunk | None = None,
+    period: int | None = None,
 ) -> Refined:
     """Repeat x += lift(A⁻¹r) for the true residual r, from a `start` where that may be known.
 
     `residual_of(x, whole)` is r if `whole`, and otherwise r without its right-hand side, so that
     at lift(v) it is -Av. Steps and restarts then share one product, which is compiled once.
+    With a `period` it restarts at least that often, and undoes the steps since if they did harm.
     """
     tol, max_steps = limits.tol, jnp.where(limits.valid, limits.max_steps, 0)
     squared_size = jnp.where(squared_size > 0, squared_size, 1)
@@ -123,10 +128,16 @@ def refine(
     def turn(state: tuple[Refined, Descent]) -> tuple[Refined, Descent]:
         last, descent = state[0], state[1].aim(precondition)
         ended = ~descent.is_running(max_steps)
+        if period:
+            ended |= descent.step >= last.steps + period
         x = jnp.where(ended, last.x, 0) + lift(jnp.where(ended, descent.x, descent.direction))
         residual = residual_of(x, ended)
         error = relative(dot(residual, residual))
         checked = Refined(x, residual, error, ~(error < last.error / 2), descent.step)
+        if period:
+            undone = last._replace(stalled=checked.stalled, steps=descent.step)
+            worse = ~(error < last.error) & (last.steps >= 0) & (descent.step < max_steps)
+            checked = jax.tree.map(partial(jnp.where, worse), undone, checked)
         last, descent = jax.tree.map(
             partial(jnp.where, ended),
             (checked, restart(residual, descent.step)),

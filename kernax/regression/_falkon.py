@@ -25,6 +25,8 @@ from kernax.linalg._weighted import by_row
 
 # A factor is found again at most this often, each time in the coordinates of the last.
 _MOST_PASSES = 3
+# Steps that have gained nothing after so many only follow the rounding of the products.
+_PERIOD = 40
 
 
 class Features(NamedTuple):
@@ -115,7 +117,7 @@ def solve(
         return factors.whiten(gradient, beta)
 
     chunk = sizes().cg_steps.for_work(math.prod(features.gram.shape) * KERNEL_VALUE)
-    end = refine(residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk)
+    end = refine(residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk, period=_PERIOD)
     # What rounding leaves of the residual lies mostly where centres cancel, and moves nothing.
     size = jnp.sqrt(jnp.where(squared_size > 0, squared_size, 1))[0]
     return end._replace(error=jnp.max(factors.effect(end.residual) / size))

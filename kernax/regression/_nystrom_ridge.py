@@ -213,6 +213,9 @@ def _error(
     steps = factors.lift(jnp.hstack([end.residual.reshape(beta.shape), bias]))
     values = by_row(probes.counts > 0, probes.features.times(jnp.hstack([beta, steps])))
     fitted, unsolved, bias = jnp.split(values, 3, axis=1)
+    # Where the rows are all centres, each stands for a new point to the centres before it.
+    unseen = by_row(jnp.diag(factors.inner), factors.inner.T @ jnp.split(steps, 2, axis=1)[1])
+    bias = jnp.maximum(jnp.abs(bias).max(), jnp.abs(unseen[:-1]).max())
     # Functions far below the jitter are lost whole. Each row pulls on them with its residual.
     misses = probes.y.reshape(fitted.shape) - fitted
     pull = jnp.sqrt(jnp.sum(by_row(probes.features.weights * probes.counts, misses**2), axis=0))
@@ -221,4 +224,4 @@ def _error(
     hidden = jnp.where(crowded, jnp.minimum(hidden, jnp.abs(misses).max()), 0)
     noise = jnp.finfo(beta.dtype).eps * jnp.sqrt(reach * jnp.max(sizes @ beta[:-1] ** 2))
     unsolved = jnp.where(asked, 0, jnp.abs(unsolved).max())
-    return _SHORTFALL * jnp.abs(bias).max() + hidden + noise + 2 * unsolved
+    return _SHORTFALL * bias + hidden + noise + 2 * unsolved
