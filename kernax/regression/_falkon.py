@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_lower
@@ -27,6 +28,8 @@ from kernax.linalg._weighted import by_row
 _MOST_PASSES = 3
 # Steps that have gained nothing after so many only follow the rounding of the products.
 _PERIOD = 40
+# The jitter's effect to first order misses what it has damped most, by up to this factor.
+_SHORTFALL = 5
 
 
 class Features(NamedTuple):
@@ -73,6 +76,8 @@ class Probes(NamedTuple):
     y: jax.Array
     counts: jax.Array
     """The rows' own weights."""
+    indices: jax.Array
+    """Their numbers, from the highest priority down."""
 
 
 class Preconditioner(NamedTuple):
@@ -123,14 +128,48 @@ def solve(
     return end._replace(error=jnp.max(factors.effect(end.residual) / size))
 
 
-def least_jitter(gram: jax.Array) -> jax.Array:
+def likely_errors(
+    end: Refined,
+    factors: Preconditioner,
+    probes: Probes,
+    sizes: jax.Array,
+    reach: jax.Array,
+    jitter: jax.Array,
+    spread: Any,
+) -> tuple[jax.Array, jax.Array]:
+    """How far a fitted value may be off through the iteration, and through jitter and rounding.
+
+    `sizes` is k(c, c) for each centre, and `reach` is the largest k(x, x). If the centres were
+    `spread`, those that are not used were lost in rounding.
+    """
+    beta, ridge, m = end.x.reshape(len(end.x), -1), factors.ridges[0], len(sizes)
+    sizes, live = jnp.where(probes.features.used[:-1], sizes, 0), probes.counts > 0
+    pushed = factors.whiten(by_row(ridge * jitter * jnp.append(sizes, 0), beta))
+    steps = factors.lift(jnp.hstack([end.residual.reshape(beta.shape), pushed]))
+    values = by_row(live, probes.features.times(jnp.hstack([beta, steps])))
+    fitted, unsolved, bias = jnp.split(values, 3, axis=1)
+    # If most rows are centres, each stands for a new point to the centres before it.
+    pivots = jnp.diag(factors.inner)
+    unseen = by_row(pivots, solve_lower(factors.outer, pushed, transposed=True))[:-1]
+    bias = jnp.maximum(jnp.abs(bias).max(), jnp.where(live.sum() > 2 * m, 0, jnp.abs(unseen).max()))
+
+    # Functions far below the jitter are lost whole. Each row pulls on them with its residual.
+    misses = probes.y.reshape(fitted.shape) - fitted
+    pull = jnp.sqrt(jnp.sum(by_row(probes.features.weights * probes.counts, misses**2), axis=0))
+    hidden = jnp.minimum(jitter * sizes.mean() * pull.max() / ridge / m**0.5, jnp.abs(misses).max())
+    crowded = jnp.any(pivots[:-1] ** 2 < 4 * jitter * sizes) | spread & (sizes == 0).any()
+    noise = jnp.finfo(beta.dtype).eps * jnp.sqrt(reach * jnp.max(sizes @ beta[:-1] ** 2))
+    return 2 * jnp.abs(unsolved).max(), _SHORTFALL * bias + jnp.where(crowded, hidden, 0) + noise
+
+
+def least_jitter(gram: jax.Array, used: jax.Array) -> jax.Array:
     """A share of its diagonal that makes `gram` positive definite, with as much again to spare."""
 
     def fails(share: jax.Array) -> jax.Array:
         lower = cholesky(gram + jnp.diag(share / 2 * jnp.diag(gram)))
         return ~jnp.isfinite(lower[-1, -1]) & (share < 1e-2)
 
-    first = jnp.finfo(gram.dtype).eps * (4 + len(gram) ** 0.5)
+    first = jnp.finfo(gram.dtype).eps * (4 + jnp.sqrt(used.sum(dtype=gram.dtype)))
     return jax.lax.while_loop(fails, lambda share: 4 * share, jnp.asarray(first, gram.dtype))
 
 
@@ -143,6 +182,7 @@ def precondition(
     # At 100n/m rows the sample costs as much as a few passes over all of them.
     size = min(n, max(4 * m, min(100 * n // m, 32 * m)))
     gram, counts, boosts = features.gram, features.weights, jnp.ones((), y.dtype)
+    indices = jnp.arange(size, dtype=np.int32)
     if size < n:
         indices, boosts = _sample(features, inner, ridges, size)
         gram, (y, counts) = gram.take(rows=indices), gather_rows(gram.mesh, (y, counts), indices)
@@ -171,7 +211,7 @@ def precondition(
     state = outer, solve_lower(outer, right), damped, 0
     outer, right, *_ = jax.lax.while_loop(lambda s: s[2] & (s[3] < _MOST_PASSES), again, state)
     factors = Preconditioner(inner, outer, ridges)
-    return factors, Probes(sample, y, counts), factors.lift(right)
+    return factors, Probes(sample, y, counts, indices), factors.lift(right)
 
 
 def _sample(
@@ -196,7 +236,13 @@ def _sample(
 
 
 def _factor(matrix: jax.Array, penalty: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """That of the sum, with a shift for rounding, and whether the shift drowns a centre's pivot."""
+    """That of the sum, with a shift for rounding, and whether it drowns some direction."""
     shift = jnp.finfo(matrix.dtype).eps * (8 + 4 * len(matrix) ** 0.5) * jnp.diag(matrix)
     lower = cholesky(matrix + penalty + jnp.diag(shift))
-    return lower, jnp.any((3 * shift > jnp.diag(lower) ** 2)[:-1])
+
+    def power_step(_: Any, v: jax.Array) -> jax.Array:
+        v = solve_lower(lower, v / jnp.linalg.norm(v), transposed=True)
+        return solve_lower(lower, shift * v)
+
+    largest = jax.lax.fori_loop(0, 4, power_step, hashed_noise(shift.shape, 2, shift.dtype))
+    return lower, jnp.linalg.norm(largest) > 0.6

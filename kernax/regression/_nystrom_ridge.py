@@ -1,10 +1,11 @@
 """Kernel ridge regression on a few centres, for millions of rows."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend.loops import solve_apart
@@ -13,35 +14,32 @@ from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution
-from kernax._core.mesh import gather_rows, takes_mesh
-from kernax._core.points import Points, where_rows
+from kernax._core.mesh import takes_mesh
+from kernax._core.points import Points
 from kernax._core.sampling import draw_distinct
-from kernax._core.status import TOLERABLE_ERROR, Info, report
+from kernax._core.status import TOLERABLE_ERROR, Info, Status, report
 from kernax.kernels._affine import as_affine
-from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._cg import Operator, dot
 from kernax.linalg._conjugate_gradients import as_limits
 from kernax.linalg._eigenpairs import as_start
-from kernax.linalg._refinement import Limits, Refined
+from kernax.linalg._refinement import Limits
 from kernax.linalg._rounding import outcome
 from kernax.linalg._weighted import by_row
+from kernax.regression._centers import Basis, basis_of, spread_centers
 from kernax.regression._falkon import (
-    Features,
     Preconditioner,
     Probes,
     least_jitter,
+    likely_errors,
     precondition,
     solve,
 )
 from kernax.regression._linear_kernel import fit_on_axes
 from kernax.regression._ridge_model import KernelRidge, make_model
-from kernax.regression._ridge_problem import Targets, check_regression, set_up
-
-# The jitter's effect to first order misses what it has damped most, by up to this factor.
-_SHORTFALL = 5
+from kernax.regression._ridge_problem import Problem, Targets, check_regression, set_up
 
 
 @takes_mesh
@@ -65,8 +63,9 @@ def nystrom_ridge(
 
     A step is one pass over the rows, in O(nm) time. Memory is O(n + m²), and the model holds only
     its centres. Their Gram matrix gets a jitter at the level of rounding, so they may repeat. If
-    that or rounding may move a fitted value by 1% of max |y|, the status is `ILL_CONDITIONED`, and
-    if that is likely the fit is refused. Derivatives hold the choice of centres fixed.
+    they crowd so that it may move a fitted value by 1% of max |y|, the fit is made again on rows
+    that pivoted Cholesky spreads out. If that fails too, it is `ILL_CONDITIONED` or refused.
+    Derivatives hold the choice of centres fixed.
     See Rudi, Carratino and Rosasco, FALKON (2017).
 
     A linear kernel with at most m features gets a centre on each axis, and is solved exactly as in
@@ -137,46 +136,41 @@ def _fit(
     intercept: bool,
     mesh: Mesh | None,
 ) -> KernelRidge:
-    x, y, weights, level, valid = set_up(kernel, sample, targets, limits.valid, intercept, mesh)
-    indices = draw_distinct(key, jax.lax.stop_gradient(weights), m)
-    centers, counts = gather_rows(mesh, (x, weights), indices)
-    centers = where_rows(counts > 0, centers, jax.tree.map(lambda leaf: leaf[0], centers))
-    gram = Gram.between(kernel, centers, centers).matrix()
-    limits = limits.replace(valid=valid & jnp.isfinite(gram).all())
-    used = (counts > 0) & (jnp.diag(gram) != 0)
-    gram = jnp.where(used[:, None] & used[None, :], gram, jnp.eye(m, dtype=gram.dtype))
-    jitter = solve_apart(lambda: least_jitter(gram))
-    penalty = gram + jnp.diag(jitter * jnp.diag(gram))
-    features = Features(
-        Gram.between(kernel, x, centers, mesh), weights, jnp.append(used, intercept)
-    )
+    problem = set_up(kernel, sample, targets, limits.valid, intercept, mesh)
+    limits = limits.replace(valid=problem.valid)
     ridges = jnp.append(jnp.full(m, ridge), 0 if intercept else 1)
 
-    def find() -> tuple[jax.Array, Preconditioner, Info]:
-        targets = by_row(weights > 0, y)
-        size = jnp.abs(targets).max(axis=0, keepdims=True)
-        unit = jnp.where(size > 0, size, 1)  # So that no square underflows.
-        targets /= unit
-        factors, probes, first = precondition(features, targets, penalty, ridges)
-        if start is not None:
-            first = jnp.concatenate([start[0], (start[1] - level)[None]])
-            first = by_row(features.used, jnp.where(size > 0, first / unit, 0))
-        # The residual must be small beside the lightest rows that count, however heavy others are.
-        diagonal = jnp.where(weights > 0, diagonal_of(kernel, x, mesh), 0)
-        lightest = jnp.min(weights, where=weights > 0, initial=jnp.inf)
-        counted = jnp.minimum(weights, 4 * jnp.fmax(lightest, ridge / diagonal.max()))
-        end = solve(
-            features, factors, limits, first, dot(by_row(counted, targets), targets), targets
-        )
-        sizes, asked = jnp.where(used, jnp.diag(gram), 0), own_tol & (end.error <= limits.tol)
-        error = _error(end, factors, probes, sizes, diagonal.max(), jitter, asked)
-        info = end.info(limits, error, own_tol & ~asked, TOLERABLE_ERROR)
-        # Factors that are not finite come from an indefinite kernel, or from rounding.
-        broken = limits.valid & ~jnp.isfinite(factors.outer[-1, -1])
-        failure = outcome(True, jnp.full_like(info.residual, jnp.inf))
-        return end.x * unit, factors, jax.tree.map(partial(jnp.where, broken), failure, info)
+    def basis_at(indices: jax.Array) -> Basis:
+        return basis_of(kernel, problem, indices, intercept, mesh)
 
-    beta, factors, info = solve_apart(find)
+    def attempt(indices: jax.Array, first: Any) -> tuple[_Attempt, jax.Array]:
+        basis = basis_at(indices)
+        found, probes = _solve(basis, problem, ridges, start, first, limits, own_tol)
+        failed = (found.info.status == Status.ILL_CONDITIONED) & ~(found.error <= TOLERABLE_ERROR)
+        # If most rows are centres already, no others would do better.
+        again = first & failed & (jnp.sum(problem.weights > 0) > 2 * m)
+        return found, spread_centers(kernel, problem.x, probes, m, again, mesh)
+
+    def find() -> tuple[jax.Array, _Attempt]:
+        """The fit on drawn centres, or if they crowd too much for it, on centres spread out."""
+
+        def turn(state: Any) -> Any:
+            indices, first, (kept, best) = state
+            found, others = attempt(indices, first)
+            better = first | ~(found.error >= best.error) & ~jnp.isnan(found.error)
+            chosen = jax.tree.map(partial(jnp.where, better), (indices, found), (kept, best))
+            return others, jnp.array(False), chosen
+
+        drawn = draw_distinct(key, problem.weights, m).astype(np.int32)
+        square, zero = jnp.zeros((m + 1, m + 1), ridges.dtype), jnp.zeros((), ridges.dtype)
+        beta = jnp.zeros((m + 1, *problem.y.shape[1:]), ridges.dtype)
+        blank = _Attempt(beta, Preconditioner(square, square, ridges), zero, zero, outcome(True, zero))
+        state = drawn, jnp.array(True), (drawn, blank)
+        return jax.lax.while_loop(lambda state: state[0][0] >= 0, turn, state)[2]
+
+    indices, (beta, factors, jitter, _, info) = solve_apart(find)
+    centers, gram, features = basis_at(indices)
+    y, penalty = problem.y, gram + jnp.diag(jitter * jnp.diag(gram))
 
     def gradient(beta: jax.Array) -> jax.Array:
         penalized = jnp.concatenate([penalty @ beta[:-1], beta[-1:]])
@@ -189,39 +183,52 @@ def _fit(
         end = solve(features, factors, limits.for_derivative(), 0 * b, dot(first, first), none, b)
         return size * end.or_nan()
 
-    beta = implicit_solution(gradient, beta, solve_tangent)
-    beta = by_row(features.used, beta)
-    return make_model(kernel, kernel, centers, beta[:-1], level + beta[-1], info)
+    beta = by_row(features.used, implicit_solution(gradient, beta, solve_tangent))
+    return make_model(kernel, kernel, centers, beta[:-1], problem.level + beta[-1], info)
 
 
-def _error(
-    end: Refined,
-    factors: Preconditioner,
-    probes: Probes,
-    sizes: jax.Array,
-    reach: jax.Array,
-    jitter: jax.Array,
-    asked: Any,
-) -> jax.Array:
-    """The most that a fitted value may be off, over max |y|.
+class _Attempt(NamedTuple):
+    beta: jax.Array
+    factors: Preconditioner
+    jitter: jax.Array
+    error: jax.Array
+    info: Info
 
-    `sizes` is k(c, c) for each centre, and `reach` is the largest k(x, x). What the iteration
-    left does not count if the user `asked` for no more.
-    """
-    beta, ridge, m = end.x.reshape(len(end.x), -1), factors.ridges[0], len(sizes)
-    bias = factors.whiten(by_row(ridge * jitter * jnp.append(sizes, 0), beta))
-    steps = factors.lift(jnp.hstack([end.residual.reshape(beta.shape), bias]))
-    values = by_row(probes.counts > 0, probes.features.times(jnp.hstack([beta, steps])))
-    fitted, unsolved, bias = jnp.split(values, 3, axis=1)
-    # Where the rows are all centres, each stands for a new point to the centres before it.
-    unseen = by_row(jnp.diag(factors.inner), factors.inner.T @ jnp.split(steps, 2, axis=1)[1])
-    bias = jnp.maximum(jnp.abs(bias).max(), jnp.abs(unseen[:-1]).max())
-    # Functions far below the jitter are lost whole. Each row pulls on them with its residual.
-    misses = probes.y.reshape(fitted.shape) - fitted
-    pull = jnp.sqrt(jnp.sum(by_row(probes.features.weights * probes.counts, misses**2), axis=0))
-    hidden = jitter * sizes.mean() * pull.max() / ridge / m**0.5
-    crowded = jnp.any(jnp.diag(factors.inner)[:-1] ** 2 < 4 * jitter * sizes)
-    hidden = jnp.where(crowded, jnp.minimum(hidden, jnp.abs(misses).max()), 0)
-    noise = jnp.finfo(beta.dtype).eps * jnp.sqrt(reach * jnp.max(sizes @ beta[:-1] ** 2))
-    unsolved = jnp.where(asked, 0, jnp.abs(unsolved).max())
-    return _SHORTFALL * bias + hidden + noise + 2 * unsolved
+
+def _solve(
+    basis: Basis,
+    problem: Problem,
+    ridges: jax.Array,
+    start: tuple[jax.Array, jax.Array] | None,
+    drawn: Any,
+    limits: Limits,
+    own_tol: Any,
+) -> tuple[_Attempt, Probes]:
+    (_, gram, features), weights = basis, problem.weights
+    limits = limits.replace(valid=limits.valid & jnp.isfinite(gram).all())
+    targets = by_row(weights > 0, problem.y)
+    size = jnp.abs(targets).max(axis=0, keepdims=True)
+    unit = jnp.where(size > 0, size, 1)  # So that no square underflows.
+    targets, jitter = targets / unit, least_jitter(gram, features.used[:-1])
+    penalty = gram + jnp.diag(jitter * jnp.diag(gram))
+    factors, probes, first = precondition(features, targets, penalty, ridges)
+    if start is not None:
+        given = jnp.concatenate([start[0], (start[1] - problem.level)[None]])
+        given = by_row(features.used, jnp.where(size > 0, given / unit, 0))
+        first = jnp.where(drawn, given, first)
+
+    # The residual must be small beside the lightest rows that count, however heavy others are.
+    diagonal = diagonal_of(features.gram.kernel, problem.x, features.gram.mesh)
+    reach = jnp.max(diagonal, where=weights > 0, initial=0)
+    lightest = jnp.min(weights, where=weights > 0, initial=jnp.inf)
+    counted = jnp.minimum(weights, 4 * jnp.fmax(lightest, ridges[0] / reach))
+    end = solve(features, factors, limits, first, dot(by_row(counted, targets), targets), targets)
+
+    asked = own_tol & (end.error <= limits.tol)
+    unsolved, rest = likely_errors(end, factors, probes, jnp.diag(gram), reach, jitter, ~drawn)
+    # Factors that are not finite come from an indefinite kernel, or from rounding.
+    broken = limits.valid & ~jnp.isfinite(factors.outer[-1, -1])
+    error = jnp.where(broken, jnp.inf, rest + jnp.where(asked, 0, unsolved))
+    info = end.info(limits, error, own_tol & ~asked, TOLERABLE_ERROR)
+    info = jax.tree.map(partial(jnp.where, broken), outcome(True, error), info)
+    return _Attempt(end.x * unit, factors, jitter, error, info), probes

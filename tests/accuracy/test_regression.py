@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 import kernax as kx
 from kernax import regression
-from tests.accuracy.problems import SEEDS, N, hold_to_outcomes
+from tests.accuracy.problems import N_NEW, SEEDS, N, hold_to_outcomes
 
 KEY = jax.random.key(0)
 EPS = np.finfo(float).eps
@@ -139,7 +139,11 @@ def test_nystrom_ridge(name, m, intercept, seeds):
         features = (gram(name, p, points, c) @ root for points in (p.x, places(p)))
         return with_scale(p, by_features(*features, p, intercept))
 
-    hold_to_outcomes(answer, reference, seeds, 1e-2, scaled_error)
+    def error(found, expected):
+        """Twice as much is documented for new points as for the fitted rows."""
+        return scaled_error(found, (expected[0], expected[1] * (1 + (np.arange(len(found)) < N_NEW))))
+
+    hold_to_outcomes(answer, reference, seeds, 1e-2, error)
 
 
 @pytest.mark.parametrize("name", KERNELS)
