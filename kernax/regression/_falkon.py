@@ -122,7 +122,9 @@ def solve(
         return factors.whiten(gradient, beta)
 
     chunk = sizes().cg_steps.for_work(math.prod(features.gram.shape) * KERNEL_VALUE)
-    end = refine(residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk, period=_PERIOD)
+    end = refine(
+        residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk, period=_PERIOD
+    )
     # What rounding leaves of the residual lies mostly where centres cancel, and moves nothing.
     size = jnp.sqrt(jnp.where(squared_size > 0, squared_size, 1))[0]
     return end._replace(error=jnp.max(factors.effect(end.residual) / size))
@@ -148,9 +150,10 @@ def likely_errors(
     steps = factors.lift(jnp.hstack([end.residual.reshape(beta.shape), pushed]))
     values = by_row(live, probes.features.times(jnp.hstack([beta, steps])))
     fitted, unsolved, bias = jnp.split(values, 3, axis=1)
-    # If most rows are centres, each stands for a new point to the centres before it.
+    # If most rows are centres, each of the later half stands for a new point to those before it.
     pivots = jnp.diag(factors.inner)
     unseen = by_row(pivots, solve_lower(factors.outer, pushed, transposed=True))[:-1]
+    unseen = by_row(2 * jnp.arange(m) >= jnp.sum(sizes > 0) - 1, unseen)
     bias = jnp.maximum(jnp.abs(bias).max(), jnp.where(live.sum() > 2 * m, 0, jnp.abs(unseen).max()))
 
     # Functions far below the jitter are lost whole. Each row pulls on them with its residual.

@@ -31,7 +31,7 @@ from kernax._core.status import (
     require_single,
 )
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of, recentered
+from kernax.kernels._gram.points import diagonal_of, for_differences
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._cholesky import Factorization
@@ -144,7 +144,7 @@ class Posterior(NamedTuple):
         + noise·Σ hᵢ²/wᵢ, and beside the data each of these is small.
         """
         kernel, points, roots = self.kernel, self.points, jnp.sqrt(self.weights)[:, None]
-        working = recentered(kernel, points, self.weights)
+        working = for_differences(kernel, points, self.weights)
         own, priors = diagonal_of(working, points), diagonal_of(kernel, points)
 
         def distances(some: Points) -> tuple[jax.Array, jax.Array]:

@@ -32,6 +32,9 @@ from kernax.regression._laplace_mode import Problem, find_mode
 from kernax.regression._ridge_problem import Targets, precision_of, set_up
 from kernax.rkhs._function import Function, evaluate
 
+# Only rounding keeps Newton's method from the mode for this long.
+_MOST_STEPS = 100
+
 
 class GaussianProcessClassifier(Record):
     """The result of `gaussian_process_classifier`."""
@@ -108,8 +111,8 @@ def gaussian_process_classifier(
     start = as_start(checks, init, (n,) if n_latent == 1 else (n, n_latent))
     model = _fit(kernel, sample, labels, classes, start, *limits, checks.valid)
     cause = (
-        "Most likely the kernel's values or the weights are too large for the precision. Scale them "
-        "down, standardise the points, or enable jax_enable_x64. The kernel must be positive "
+        "Most likely the kernel's values or the weights are too large for the precision. Lower "
+        "them, standardise the points, or enable jax_enable_x64. The kernel must be positive "
         "semidefinite, and tol within the precision."
     )
     report("gaussian_process_classifier", model, cause)
@@ -147,11 +150,12 @@ def _fit(
     alpha, curvatures, lower, evidence, steps, residuals, rounding = results
     converged = residuals <= tol
     stalled = ~converged & (steps < max_steps)
+    futile = stalled | (steps >= _MOST_STEPS)
     info = make_info(
         valid=valid,
         converged=converged.all(),
         ill_conditioned=jnp.any(~(rounding <= ACCURACY) | stalled),
-        refused=jnp.any(~(rounding + jnp.where(stalled, residuals, 0) <= TOLERABLE_ERROR)),
+        refused=jnp.any(~(rounding + jnp.where(futile, residuals, 0) <= TOLERABLE_ERROR)),
         steps=steps.max(),
         residual=residuals.max(),
     )

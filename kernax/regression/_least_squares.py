@@ -21,7 +21,7 @@ from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._inputs import Sample, check_points
 from kernax.linalg._columns import subtract_mean
-from kernax.linalg._rounding import outcome
+from kernax.linalg._rounding import ACCURACY, outcome
 from kernax.regression._least_norm import LeastNorm, least_norm
 from kernax.regression._ridge_model import require_room_for_values
 from kernax.regression._ridge_problem import Targets, as_targets
@@ -165,7 +165,10 @@ def fit_linear(
     a, b, shift = jax.lax.stop_gradient((roots * x, roots * y, ridge))
     found = least_norm(a, b, shift, mesh)
     valid &= jnp.isfinite(a).all()
-    info = outcome(valid, jnp.where(jnp.isfinite(found.beta).all(), found.error, jnp.inf))
+    sound = jnp.isfinite(found.beta).all()
+    if not intercept:
+        sound &= (found.rank == min(x.shape)) | ~_drowned(x, weights, ridge)
+    info = outcome(valid, jnp.where(sound, found.error, jnp.inf))
     beta, alpha = nan_unless(has_answer(info), _differentiable(found, x, y, weights, ridge))
     level -= rest @ beta
     like = jax.tree.map(lambda leaf: leaf[:0], sample.x)
@@ -179,6 +182,14 @@ def fit_linear(
         like,
     )
     return model, alpha.reshape(len(alpha), *outputs)
+
+
+def _drowned(x: jax.Array, weights: jax.Array, ridge: jax.Array) -> jax.Array:
+    """Whether a feature varies enough to matter, yet passes for a constant beside its offset."""
+    used = weights[:, None] > 0
+    low, high = x.min(0, where=used, initial=jnp.inf), x.max(0, where=used, initial=-jnp.inf)
+    faint = high - low < 64 * jnp.finfo(x.dtype).eps * jnp.abs(high)
+    return jnp.any(faint & (weights.sum() * (high - low) ** 2 > ACCURACY * ridge))
 
 
 def _differentiable(

@@ -164,7 +164,9 @@ def _fit(
         drawn = draw_distinct(key, problem.weights, m).astype(np.int32)
         square, zero = jnp.zeros((m + 1, m + 1), ridges.dtype), jnp.zeros((), ridges.dtype)
         beta = jnp.zeros((m + 1, *problem.y.shape[1:]), ridges.dtype)
-        blank = _Attempt(beta, Preconditioner(square, square, ridges), zero, zero, outcome(True, zero))
+        blank = _Attempt(
+            beta, Preconditioner(square, square, ridges), zero, zero, outcome(True, zero)
+        )
         state = drawn, jnp.array(True), (drawn, blank)
         return jax.lax.while_loop(lambda state: state[0][0] >= 0, turn, state)[2]
 

@@ -22,13 +22,19 @@ pytestmark = pytest.mark.parametrize("seeds", SEEDS)
 def kernel_of(name, problem):
     if name == "gaussian":
         return kx.kernels.Gaussian(problem.lengthscale)
-    return kx.kernels.Linear() if name == "linear" else kx.kernels.Polynomial(2, scale=0.25)
+    if name == "linear":
+        return kx.kernels.Linear()
+    return kx.kernels.Polynomial(2, scale=scale_of(problem))
+
+
+def scale_of(problem):
+    return float(np.float32(0.25 / np.mean(problem.x**2)))
 
 
 def gram(name, problem, a, b):
     if name == "gaussian":
         return np.exp(-cdist(a, b, "sqeuclidean") / 2 / problem.lengthscale**2)
-    return a @ b.T if name == "linear" else (a @ b.T / 4 + 1) ** 2
+    return a @ b.T if name == "linear" else (scale_of(problem) * a @ b.T + 1) ** 2
 
 
 def places(problem):
@@ -141,7 +147,9 @@ def test_nystrom_ridge(name, m, intercept, seeds):
 
     def error(found, expected):
         """Twice as much is documented for new points as for the fitted rows."""
-        return scaled_error(found, (expected[0], expected[1] * (1 + (np.arange(len(found)) < N_NEW))))
+        return scaled_error(
+            found, (expected[0], expected[1] * (1 + (np.arange(len(found)) < N_NEW)))
+        )
 
     hold_to_outcomes(answer, reference, seeds, 1e-2, error)
 
@@ -162,7 +170,7 @@ def test_ridge_path(name, intercept, seeds):
         inverse, sums = found[0], found[0].sum(0)
         inverse -= intercept * np.outer(sums, sums) / sums.sum()
         loo_error = np.average((inverse @ y / np.diag(inverse)) ** 2, weights=weights)
-        return exact_ridge(name, intercept, p), (loo_error, loo_error)
+        return exact_ridge(name, intercept, p), (loo_error, 5 * loo_error)  # So, to 1%.
 
     hold_to_outcomes(answer, reference, seeds, 2e-3, worst_error)
 

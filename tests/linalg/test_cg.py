@@ -58,7 +58,6 @@ def test_the_private_solver_takes_both_too():
     [
         (A, {"max_steps": 3}, "MAX_STEPS"),
         (A, {"tol": 1e-9}, "ILL_CONDITIONED"),  # The recurrence alone would get there.
-        (-A, {}, "ILL_CONDITIONED"),
     ],
 )
 def test_a_failure_is_reported_with_its_true_residual(matrix, options, status):
@@ -67,10 +66,21 @@ def test_a_failure_is_reported_with_its_true_residual(matrix, options, status):
     assert 0.5 < solution.info.residual / residual(matrix, solution.value, B) < 2
 
 
-def test_a_singular_system_is_solved_or_flagged():
+def test_a_small_residual_is_not_taken_for_a_small_error():
+    solution = conjugate_gradients(np.diag([1, 1e-8]), [1, 1e-5])
+    assert_allclose(solution.value, [1, 1e3], rtol=1e-3)
+
+
+def test_an_indefinite_system_is_refused():
+    with pytest.raises(kx.NumericalError, match="not positive definite") as refusal:
+        conjugate_gradients(-A, B)
+    assert np.isnan(refusal.value.result.value).all()
+
+
+def test_a_singular_system_is_solved_or_refused():
     matrix = np.diag(np.arange(N) % 2)
     assert_allclose(conjugate_gradients(matrix, matrix @ B).value, matrix @ B, atol=1e-6)
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+    with pytest.raises(kx.NumericalError, match="singular"):
         conjugate_gradients(matrix, B)
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 
 from kernax.linalg._cholesky import factorize
+from kernax.linalg._rounding import ACCURACY
 
 
 def test_derivatives_of_two_orders_at_zero_tiny_and_large_weights(x64):
@@ -32,7 +33,7 @@ def test_float32_is_right_or_flagged_and_ordinary_ridges_are_not_flagged():
     def fit(gram, y, ridge):
         system = factorize(gram, jnp.ones(len(y)), ridge)
         alpha = system.solve(y)
-        return alpha, system.info(y, alpha, True).converged
+        return alpha, system.error(system.misfit(y, alpha, np.finfo("f").eps / 2)) <= ACCURACY
 
     rng, flagged = np.random.default_rng(0), 0
     for _ in range(150):

@@ -72,12 +72,20 @@ def test_the_gradient_holds_the_pivots_fixed(x64):
     assert_allclose(gradient, (by_hand(1 + 1e-6) - by_hand(1 - 1e-6)) / 2e-6, rtol=1e-6)
 
 
+def test_the_preconditioner_has_a_derivative_in_its_ridge():
+    result = pivoted_cholesky(KEY, np.diag([1.0, 3]), 2)
+    slopes = jax.jacfwd(lambda ridge: result.preconditioner(ridge)(jnp.ones(2)))(1.0)
+    assert_allclose(slopes, [-1 / 4, -1 / 16], rtol=1e-5)
+
+
 def test_bad_matrices():
     with pytest.raises(ValueError, match="at least 0"):
         pivoted_cholesky(KEY, -np.eye(2), 2)
     with pytest.raises(TypeError, match="diagonal must be given"):
         pivoted_cholesky(KEY, lambda i: i, 2)
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+    with pytest.raises(ValueError, match="Lower rank"):
+        pivoted_cholesky(KEY, lambda i: i, 10**6, diagonal=np.ones(10**6))
+    with pytest.raises(kx.NumericalError, match="not positive semidefinite"):
         pivoted_cholesky(KEY, [[1, 2], [2, 1]], 2)
     matrices = np.float32([np.eye(2), np.full((2, 2), np.nan), np.zeros((2, 2))])
     batch = jax.vmap(lambda matrix: pivoted_cholesky(KEY, matrix, 2))(matrices)

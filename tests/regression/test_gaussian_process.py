@@ -1,17 +1,19 @@
 """Gaussian process regression."""
 
-import warnings
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as peers
 from sklearn.gaussian_process.kernels import RBF
 
 import kernax as kx
-from kernax.kernels import Gaussian, Precomputed
+from kernax.kernels import Gaussian, Matern, Precomputed
 from kernax.regression import gaussian_process
+from tests.accuracy.problems import outcome
 
 KEY = jax.random.key(0)
 _rng = np.random.default_rng(0)
@@ -45,25 +47,76 @@ def test_float32_is_accurate_or_flagged():
     for _ in range(60):
         scale, lengthscale, share = 10 ** rng.uniform([-3, -0.5, -7], [4, 1, 0])
         noise, y = scale * share, Y + rng.choice([0, 100])
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            model = gaussian_process(
-                scale * Gaussian(lengthscale), X, y, noise=noise, weights=COUNTS
-            )
-        flags.append(model.info.status == kx.Status.ILL_CONDITIONED)
-        assert len(caught) == flags[-1]
-        if flags[-1]:
-            assert share < 0.01
+        kernel = scale * Gaussian(lengthscale)
+        kind, model = outcome(partial(gaussian_process, kernel, X, y, noise=noise, weights=COUNTS))
+        flags.append(kind != "converged")
+        assert share < 0.01 or not flags[-1]
+        if kind == "refused":
             continue
-        expected = peer(scale, lengthscale, noise, y)
+        expected, allowed = peer(scale, lengthscale, noise, y), 2e-2 if flags[-1] else 1e-3
         mean, spread = expected.predict(NEW, return_std=True)
-        np.testing.assert_allclose(model.predict(NEW), mean, rtol=0, atol=1e-3 * np.abs(y).max())
-        with warnings.catch_warnings(action="ignore", category=kx.PrecisionWarning):
-            variance = model.variance(NEW)
-        np.testing.assert_allclose(variance, spread**2, rtol=1e-3, atol=1e-3 * noise)
+        size = max(np.abs(y).max(), np.abs(mean).max())
+        np.testing.assert_allclose(model.predict(NEW), mean, rtol=0, atol=allowed * size)
         evidence = expected.log_marginal_likelihood_value_
-        np.testing.assert_allclose(model.log_marginal_likelihood, evidence, rtol=1e-3)
+        np.testing.assert_allclose(model.log_marginal_likelihood, evidence, rtol=allowed)
+        if not flags[-1]:
+            np.testing.assert_allclose(model.variance(NEW), spread**2, rtol=1e-3, atol=1e-3 * noise)
     assert 10 < sum(flags) < 50
+
+
+def in_float64(kernel, x, y, noise, new):
+    expected = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(x, y)
+    mean, spread = expected.predict(new, return_std=True)
+    return mean, spread**2, expected.log_marginal_likelihood_value_
+
+
+@pytest.mark.parametrize("d", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("nu", [2.5, pytest.param(np.inf, marks=pytest.mark.slow)])
+def test_bayesian_optimisation_is_an_ordinary_problem(nu, d):
+    """The points crowd about the maximum. Those to come have weight 0, so that all is one shape."""
+    rng = np.random.default_rng(0)
+    x, grid = (np.float32(rng.uniform(size=(n, d))).astype(float) for n in (40, 400))
+    kernel = Gaussian(0.5) if nu == np.inf else Matern(0.5, nu=nu)
+    for n in range(5, 41):
+        y = np.sin(3 * x).mean(axis=1)
+        model = gaussian_process(kernel, x, y, noise=1e-4, weights=np.arange(40) < n)
+        mean, variance, evidence = in_float64(peers.Matern(0.5, nu=nu), x[:n], y[:n], 1e-4, grid)
+        assert model.info.converged
+        np.testing.assert_allclose(model.predict(grid), mean, atol=1e-3)
+        np.testing.assert_allclose(model.variance(grid), variance, rtol=1e-2)
+        np.testing.assert_allclose(model.log_marginal_likelihood, evidence, atol=1e-3 * n)
+        x[n:] = grid[np.argmax(mean + 2 * variance**0.5)]
+    assert len(np.unique(x, axis=0)) < 30
+
+
+def test_repeated_points_raise_no_alarm():
+    x, new = np.r_[np.linspace(0, 1, 5), [0.5] * 8][:, None], np.linspace(0, 1, 9)[:, None]
+    y = np.sin(3 * x[:, 0])
+    model = gaussian_process(Matern(0.5, nu=2.5), x, y, noise=1e-4)
+    mean, variance, _ = in_float64(peers.Matern(0.5, nu=2.5), x, y, 1e-4, new)
+    np.testing.assert_allclose(model.predict(new), mean, atol=1e-5)
+    np.testing.assert_allclose(model.variance(new), variance, rtol=1e-2)
+    np.testing.assert_allclose(np.diag(model.covariance(new)), variance, rtol=1e-2)
+
+
+def test_a_tiny_variance_beside_the_data_keeps_its_digits_and_its_derivative():
+    x, new = np.array([[0.0], [1], [3]]), np.array([[0.0], [1], [2**-13], [2]])
+
+    def variance(noise):
+        return gaussian_process(Gaussian(), x, [0, 1, 0], noise=noise).variance(new)
+
+    _, expected, _ = in_float64(RBF(), x, [0, 1, 0], 1e-8, new)
+    np.testing.assert_allclose(variance(1e-8), expected, rtol=1e-2)
+    values, slopes = jax.jit(lambda noise: jax.jvp(variance, (noise,), (1.0,)))(1e-8)
+    np.testing.assert_allclose(values, expected, rtol=1e-2)
+    np.testing.assert_allclose(slopes[:2], 1, rtol=1e-2)
+
+
+def test_a_variance_that_is_lost_in_rounding_is_refused():
+    model = gaussian_process(Precomputed([[1, 1], [1, 1]]), [0], [1], noise=1e-8)
+    with pytest.raises(kx.NumericalError, match="variance is too far below"):
+        model.variance([1])
+    assert np.isnan(jax.jit(lambda model: model.variance([1]))(model))
 
 
 def test_samples_have_a_singular_covariance_exactly():
@@ -77,25 +130,23 @@ def test_samples_have_a_singular_covariance_exactly():
     assert np.diff(draws, 3).std() < 0.0004
 
 
-def test_a_variance_is_within_one_percent_or_warns():
-    warned = []
+def test_the_variance_at_a_heavy_row():
     for weight in np.logspace(0, 6, 25):
         model = gaussian_process(Gaussian(), [0, 1], [0, 1], noise=0.01, weights=[weight, 0])
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            variance = model.variance([0])
-        warned.append([w.category for w in caught] == [kx.PrecisionWarning])
-        assert warned[-1] or abs(variance * (1 + weight / 0.01) - 1) < 0.01
-    assert 0 < sum(warned) < 20
+        np.testing.assert_allclose(model.variance([0]), 1 / (1 + weight / 0.01), rtol=3e-3)
 
 
-@pytest.mark.filterwarnings("ignore::kernax.ConvergenceWarning", "ignore::kernax.PrecisionWarning")
-@pytest.mark.parametrize("x", [np.arange(8) / 8, np.arange(8.0) * 3], ids=["close", "apart"])
-def test_variance_is_never_negative(x):
-    model = gaussian_process(Gaussian(), x, np.arange(8) % 2, noise=1e-7)
-    variance = model.variance(np.r_[x, np.linspace(0, 1, 42)])
-    assert not np.any(variance < 0)
-    assert bool(model.info.converged) == (x[1] == 3)
-    assert np.isfinite(variance).all() or not model.info.converged
+def test_a_noise_below_rounding_is_refused():
+    def fit(noise):
+        return gaussian_process(Gaussian(), np.arange(8) / 8, np.arange(8) % 2, noise=noise)
+
+    with pytest.raises(kx.NumericalError, match="Raise noise") as refusal:
+        fit(1e-7)
+    model = refusal.value.result
+    assert model.info.refused
+    assert np.isnan(
+        [model.log_marginal_likelihood, *model.predict([0]), *model.variance([0])]
+    ).all()
 
 
 def textbook(lengthscale, noise, weights, new):
@@ -164,5 +215,7 @@ def test_what_cannot_work_is_refused():
     model = gaussian_process(Gaussian(), [0, 1], [0, 1], noise=0.01)
     with pytest.raises(ValueError, match="variance works in blocks"):
         model.sample(KEY, np.zeros(10**6))
+    with pytest.raises(ValueError, match="Lower n_samples"):
+        model.sample(KEY, [0, 1], 10**12)
     with pytest.raises(ValueError, match="batch of models"):
         jax.tree.map(lambda leaf: np.stack([leaf, leaf]), model).variance([0])

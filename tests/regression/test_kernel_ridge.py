@@ -58,7 +58,7 @@ def test_float32_derivatives_with_an_intercept_duplicates_and_zero_weights(optio
         assert_allclose(np.sum(found * step), expected, rtol=0.01)
 
 
-@both_solvers
+@pytest.mark.parametrize("options", [{}, {"solver": "direct"}, ITERATIVE], ids=str)
 def test_a_linear_kernel_far_from_the_origin(options):
     x, new = (np.float32(points + 1000) for points in (X, NEW))
     model = kernel_ridge(Linear(), x, Y, ridge=1, intercept=True, **options)
@@ -67,16 +67,56 @@ def test_a_linear_kernel_far_from_the_origin(options):
     assert_allclose(model.intercept, peer.intercept_, rtol=1e-3)
 
 
+def test_a_linear_kernel_needs_no_scaling_and_no_ridge():
+    x = np.float32((X + 1e4) * [1e-3, 1, 1e4]).astype(float)
+    model = kernel_ridge(Linear(), x, Y, ridge=1e-6, intercept=True)
+    expected = Ridge(1e-6, solver="svd").fit(x, Y).predict(x)
+    assert_allclose(model.predict(x), expected, atol=1e-4)
+    assert_allclose(model.function(x) + model.intercept[None], expected, atol=5e-3)
+    assert_allclose(1e-6 * model.coefficients, Y - expected, atol=1e-4)
+    line = np.arange(1.0, 5)
+    model = jax.jit(lambda x: kernel_ridge(Linear(), x, 2 * x, ridge=0))(line)
+    assert_allclose(model.predict([5]), 10, rtol=1e-6)
+    assert_allclose(model.coefficients, line / 15, rtol=1e-5)
+
+
+def test_a_linear_kernel_has_the_derivatives_of_its_rows(x64):
+    def loss(scale, ridge, solver):
+        model = kernel_ridge(
+            scale * Linear() + 2, X, Y, ridge=ridge, weights=WEIGHTS, solver=solver
+        )
+        return jnp.sin(model.predict(NEW)).sum() + jnp.sin(model.coefficients).sum()
+
+    slopes = jax.jit(jax.value_and_grad(loss, (0, 1)), static_argnums=2)
+    assert_allclose(*(jax.tree.leaves(slopes(3.0, 0.5, s)) for s in ("auto", "direct")), rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.uint32])
+def test_targets_at_a_large_offset_keep_their_differences(dtype):
+    steps = np.round(9 * Y - 9 * Y.min())
+    near, far = (
+        kernel_ridge(Gaussian(), X, y, ridge=0.1, intercept=True, weights=WEIGHTS)
+        for y in (steps, (steps + 1.7e9).astype(dtype))
+    )
+    assert_allclose(far.coefficients, near.coefficients, atol=1e-2)
+    assert_allclose(far.predict(NEW), np.float64(near.predict(NEW)) + 1.7e9, rtol=2e-7)
+
+
 def test_the_intercept_of_a_map_that_is_undefined_at_zero():
     model = kernel_ridge(Mapped(Linear(), jnp.log), np.exp(X), Y, ridge=1, intercept=True)
     assert_allclose(model.intercept, Ridge(1).fit(X, Y).intercept_, atol=1e-4)
 
 
 @both_solvers
-def test_a_ridge_below_rounding_is_flagged(options):
-    x = np.arange(8) / 8
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
-        kernel_ridge(Gaussian(), x, np.arange(8) % 2, ridge=1e-6, **options)
+def test_a_ridge_below_rounding_is_refused(options):
+    def fit(ridge):
+        return kernel_ridge(Gaussian(), np.arange(8) / 8, np.arange(8) % 2, ridge=ridge, **options)
+
+    with pytest.raises(kx.NumericalError, match="Raise ridge"):
+        fit(1e-6)
+    models = jax.vmap(fit)(jnp.array([1e-6, 0.1]))
+    assert models.info.refused.tolist() == [True, False]
+    assert np.isnan(models.coefficients).all(axis=1).tolist() == [True, False]
 
 
 def test_no_ridge_interpolates_unless_the_system_is_singular():
@@ -85,11 +125,9 @@ def test_no_ridge_interpolates_unless_the_system_is_singular():
 
     assert_allclose(fit([0.0, 1, 2], [1, 1, 1]).predict([0.0, 1, 2]), [0, 1, 4], atol=1e-5)
     assert_allclose(fit([0.0, 1, 1], [1, 1, 0]).predict([0.0, 1, 1]), [0, 1, 1], atol=1e-5)
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
-        failed = fit([0.0, 1, 1], [1, 1, 1])
-    # Huge coefficients overflow, which is the fit's fault and not the kernel's.
-    huge = failed.function.replace(coefficients=np.full(3, 3e38))
-    assert not np.isfinite(failed.replace(function=huge).predict([0.0, 1, 1])).any()
+    with pytest.raises(kx.NumericalError, match="rows repeat") as refusal:
+        fit([0.0, 1, 1], [1, 1, 1])
+    assert np.isnan(refusal.value.result.predict([0.0, 1, 1])).all()
 
 
 def test_the_intercept_is_not_the_mean_and_a_removed_row_changes_nothing():

@@ -93,7 +93,7 @@ def test_a_fit_that_falls_short_says_why():
         fit(300, 1.5, LABELS > 0, max_steps=1)
     with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
         assert fit(3, 1.5, LABELS > 0, tol=1e-12).info.steps < 20
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+    with pytest.raises(kx.NumericalError, match="kernel's values or the weights"):
         fit(1e7, 30, LABELS > 0)
 
 

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 
 import kernax as kx
 from kernax.regression import least_squares
+from tests.accuracy.problems import outcome, relative_error
 
 _rng = np.random.default_rng(0)
 TALL, WIDE = _rng.normal(size=(700, 6)), _rng.normal(size=(8, 12))
@@ -74,8 +75,9 @@ def test_awkward_features_in_float32(name, ridge):
 @pytest.mark.parametrize("gap", [1e-4, 1e-5, 2e-6])
 def test_nearly_dependent_features_are_flagged_unless_a_ridge_settles_them(gap):
     x = np.c_[TALL[:, :5], TALL[:, 0] + gap * TALL[:, 5]].astype("f")
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
-        fit(x)
+    kind, model = outcome(lambda: fit(x))
+    assert kind != "converged"
+    assert kind == "refused" or relative_error(model.coefficients, by_svd(x)[0]) < 0.01
     assert_allclose(fit(x, 1.0).coefficients, by_svd(x, 1.0)[0], atol=1e-3)
 
 
@@ -92,6 +94,32 @@ def test_derivatives_of_a_wide_fit_down_to_no_ridge(size):
             ends = ([*arguments[:i], arguments[i] + s, *arguments[i + 1 :]] for s in (step, -step))
             up, down = (np.sin(by_svd(*end)[0]).sum() for end in ends)
             assert_allclose(np.sum(found * step), (up - down) / 2, rtol=0.01, atol=1e-11)
+
+
+@pytest.mark.parametrize("offset", [1.7e9, 1_700_000_000, 1_700_000_000 * 10**9])
+def test_targets_at_a_large_offset_keep_their_slope(offset):
+    x = np.arange(20)
+    model = least_squares(x, offset + 3 * x, intercept=True)
+    assert_allclose([model.coefficients[0], model.intercept], [3, offset], rtol=1e-6)
+    inside = jax.jit(lambda w: least_squares(x, offset + 3 * x, intercept=True, weights=w))
+    assert_allclose(inside(np.ones(20)).coefficients, 3, rtol=1e-6)
+
+
+def test_features_that_differ_only_in_their_last_digits_are_refused():
+    with pytest.raises(kx.NumericalError, match="set intercept=True"):
+        least_squares(np.float32(TALL + 1e7), Y)
+
+
+def test_coefficients_are_keyed_as_the_points_are():
+    x = {"width": [1.0, 0, 1], "height": [0.0, 1, 1]}
+    model = least_squares(x, [2.0, 0, 2])
+    assert_allclose([model.coefficients[name] for name in x], [2, 0], atol=1e-6)
+    assert_allclose(model.predict(x), [2, 0, 2], atol=1e-6)
+    parts = TALL[:, 0], TALL[:, 1:5].reshape(-1, 2, 2)
+    first, rest = jax.jit(least_squares)(parts, Y).coefficients
+    assert (first.shape, rest.shape) == ((2,), (2, 2, 2))
+    expected = np.linalg.lstsq(TALL[:, :5], Y)[0]
+    assert_allclose(np.r_[first[None], rest.reshape(4, 2)], expected, atol=1e-5)
 
 
 def test_bad_input():

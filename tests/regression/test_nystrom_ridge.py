@@ -1,16 +1,20 @@
 """Nyström ridge regression."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.kernel_approximation import Nystroem
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 import kernax as kx
 from kernax.kernels import Gaussian, Linear
 from kernax.regression import nystrom_ridge
+from tests.accuracy.problems import outcome
 
 KEY, N, M = jax.random.key(0), 900, 20  # More rows than the preconditioner samples.
 _rng = np.random.default_rng(0)
@@ -61,22 +65,36 @@ def test_float32_values_and_gradients():
         assert_allclose(np.sum(found * step), (up - down) / 2, rtol=0.02)
 
 
-def test_equal_centres_give_kernel_ridge_and_a_ridge_below_rounding_is_flagged():
+def test_equal_centres_give_kernel_ridge_and_a_ridge_below_rounding_is_refused():
     model = nystrom_ridge(KEY, Gaussian(), [0.0, 0, 1, 2], [0, 1, 1, 4], 4, ridge=0.1)
     assert_allclose(model.predict([1]), 1.245973, rtol=1e-4)
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+    with pytest.raises(kx.NumericalError, match="centres are too alike"):
         nystrom_ridge(KEY, Gaussian(), np.arange(4) / 16, [0, 1, 0, 1], 4, ridge=1e-7)
 
 
-def test_crowded_centres_are_flagged_where_only_outlying_rows_are_off():
-    """The jitter moves the fit by under 1% of max |y| in root mean square, but by more at a row."""
-    with pytest.warns(kx.ConvergenceWarning, match="centres are too alike"):
-        model = fit(3.0, x=X * [1, 1, 0], ridge=1.0)
+def test_centres_that_crowd_are_spread_out():
+    """On the centres that are drawn, the jitter would move outlying rows by over 1% of max |y|."""
+    x = X * [1, 1, 0]
+    model = fit(3.0, x=x, ridge=1.0)
     features = Nystroem(gamma=0.5 / 9, n_components=M).fit(model.function.points.astype(float))
-    features = features.transform(X * [1, 1, 0])
-    misses = model.predict(X * [1, 1, 0]) - Ridge(1).fit(features, Y, WEIGHTS).predict(features)
-    misses = np.abs(misses[WEIGHTS > 0, 0]) / np.abs(Y[:, 0]).max()
-    assert np.sqrt(np.mean(misses**2)) < 0.01 < misses.max()
+    features = features.transform(x)
+    misses = model.predict(x) - Ridge(1).fit(features, Y, WEIGHTS).predict(features)
+    assert np.abs(misses[WEIGHTS > 0, 0]).max() < 0.003 * np.abs(Y[:, 0]).max()
+
+
+def test_one_heavy_row_does_not_hide_the_error_at_the_others():
+    answered = 0
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        x, weights = np.float32(rng.standard_cauchy((150, 3))).astype(float), np.ones(150)
+        y, weights[seed] = 1000 + np.sin(2 * x[:, 0]), 10 ** rng.uniform(5, 7)
+        options = {"ridge": 0.003, "weights": weights}
+        _, model = outcome(partial(nystrom_ridge, KEY, Gaussian(2.0), x, y, 150, **options))
+        if model is not None:
+            expected = KernelRidge(alpha=0.003, kernel="rbf", gamma=1 / 8).fit(x, y, weights)
+            assert_allclose(model.predict(x), expected.predict(x), atol=10, rtol=0)
+            answered += 1
+    assert answered >= 15
 
 
 def test_a_linear_kernel_needs_no_scaling():
@@ -84,8 +102,9 @@ def test_a_linear_kernel_needs_no_scaling():
     model = nystrom_ridge(KEY, Linear(), x, Y, M, ridge=0.1, intercept=True, weights=WEIGHTS)
     expected = Ridge(0.1, solver="svd").fit(x.astype(float), Y, WEIGHTS)
     assert_allclose(model.predict(x), expected.predict(x.astype(float)), atol=1e-4, rtol=0)
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
-        nystrom_ridge(KEY, Linear(), np.float32(X + 1e5), Y, M, ridge=0.1, intercept=True)
+    x = np.float32(X + 1e5).astype(float)
+    model = nystrom_ridge(KEY, Linear(), x, Y, M, ridge=0.1, intercept=True)
+    assert_allclose(model.predict(x), Ridge(0.1).fit(x, Y).predict(x), atol=1e-4, rtol=0)
 
 
 @pytest.mark.slow

@@ -63,12 +63,41 @@ def test_a_ridge_below_rounding_is_flagged_and_never_chosen():
     assert_allclose(path.loo_errors[1:], by_refitting(1, WEIGHTS, [0.3, 10], False), rtol=1e-4)
     assert path.replace(loo_errors=np.arange(3)).best_index == 1
     assert path.model().info.converged
-    assert path.model(0).info.status == kx.Status.ILL_CONDITIONED
+    assert np.isnan(path.loo_errors[0])
+    with pytest.raises(kx.NumericalError, match="That ridge is too small"):
+        path.model(0)
     with pytest.raises(ValueError, match="a place among 3 ridges"):
         path.model(3)
 
 
+@pytest.mark.parametrize(("ridge", "error"), [(1e-9, kx.NumericalError), (-1, ValueError)])
+def test_a_path_that_failed_has_no_best_ridge(ridge, error):
+    @jax.jit
+    def fit(ridges):
+        path = ridge_path(Gaussian(), X, Y, ridges, weights=WEIGHTS)
+        return path, path.best_index, path.predict(X)
+
+    path, index, predictions = fit(np.float32(ridge * RIDGES / 10))
+    assert index == -1
+    assert np.isnan([path.ridges[index], path.loo_errors[index], *predictions[0]]).all()
+    with pytest.raises(error, match="ILL_CONDITIONED|INVALID_INPUT"):
+        _ = path.best_index
+
+
+def test_tiny_errors_are_right_or_nan():
+    x, ridges = np.linspace(0, 3, N), np.logspace(-9, -1, 9)
+    with pytest.warns(kx.ConvergenceWarning, match="Raise the least of ridges"):
+        path = ridge_path(Gaussian(), x, np.sin(x), ridges)
+    inverses = np.linalg.inv(rbf_kernel(x[:, None], gamma=0.5) + ridges[:, None, None] * np.eye(N))
+    expected = np.mean((inverses @ np.sin(x) / np.einsum("rii->ri", inverses)) ** 2, axis=1)
+    known = np.isfinite(path.loo_errors)
+    assert known[-3:].all()
+    assert_allclose(path.loo_errors[known], expected[known], rtol=0.01)
+
+
 def test_bad_input():
+    with pytest.raises(ValueError, match="Pass fewer ridges"):
+        ridge_path(Gaussian(), X, np.ones((N, 10**5)), np.ones(10**6))
     with pytest.raises(ValueError, match=r"ridges must have shape \(r,\)"):
         ridge_path(Gaussian(), X, Y, 1.0)
     with pytest.raises(ValueError, match=r"ridges\[1\] is 0"):

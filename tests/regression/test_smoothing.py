@@ -53,22 +53,36 @@ def test_a_huge_target_does_not_blur_small_ones_far_from_it():
     assert_allclose(model.predict([0.0, 50.5, 30.0, 90.0]), [1e9, 1.5, 1, 2], rtol=1e-6)
 
 
-def test_far_from_the_data_the_answer_is_right_or_nan():
+def refused(model, new, message):
+    """The values that come with the refusal, which are those under `jit`."""
+    with pytest.raises(kx.NumericalError, match=message) as refusal:
+        model.predict(new)
+    return refusal.value.result
+
+
+def test_far_from_the_data_the_answer_is_right_or_refused():
     x, y, new = [0.0, 1.0, 2.0], [0.0, 1.0, 4.0], [-20.0, 30.0, 1e4, 1e9]
-    with pytest.warns(kx.ConvergenceWarning, match="NaN at 1 of 4"):
-        assert_allclose(
-            nadaraya_watson(Gaussian(), x, y).predict(new), [0, 4, 4, np.nan], atol=1e-6
-        )
-    with pytest.warns(kx.ConvergenceWarning, match="NaN at 2 of 4"):
-        actual = local_linear(Gaussian(), x, y).predict(new)
+    actual = refused(nadaraya_watson(Gaussian(), x, y), new, "At 1 of 4")
+    assert_allclose(actual, [0, 4, 4, np.nan], atol=1e-6)
+    actual = refused(local_linear(Gaussian(), x, y), new, "At 2 of 4")
     assert_allclose(actual, [-20, 88, np.nan, np.nan], rtol=1e-5)  # Through the nearest two.
 
 
-def test_other_kernels_give_nan_where_they_vanish_or_are_negative():
+def test_other_kernels_refuse_where_they_vanish_or_are_negative():
     table = np.array([[2, 1], [1, 2], [3e-20, 1e-20], [3e-38, 1e-38], [0, 0], [2, -1]])
     model = nadaraya_watson(kx.kernels.Precomputed(table), [0, 1], [0.0, 12.0])
-    with pytest.warns(kx.ConvergenceWarning, match="NaN at 3 of 6"):
-        assert_allclose(model.predict(np.arange(6)), [4, 8, 3, np.nan, np.nan, np.nan], rtol=1e-6)
+    actual = refused(model, np.arange(6), "At 3 of 6")
+    assert_allclose(actual, [4, 8, 3, np.nan, np.nan, np.nan], rtol=1e-6)
+
+
+def test_targets_at_a_large_offset_keep_their_slope():
+    model = local_linear(Gaussian(3.0), np.arange(20), 1.7e9 + 3 * np.arange(20))
+    assert_allclose(jax.grad(lambda a: model.predict(a[None])[0])(7.0), 3, rtol=1e-4)
+
+
+def test_a_plane_that_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match="nadaraya_watson fits none"):
+        local_linear(Gaussian(), np.zeros((2, 10**6), "f"), [0, 1])
 
 
 def test_a_constant_feature_is_ignored():
@@ -83,17 +97,16 @@ def test_collinear_rows_determine_the_value_on_their_line_only():
     x, new = np.float32(X[:, :1] @ line + 2), np.float32(NEW[:, :1] @ line + 2)
     new[-1, 0] += 0.01
     expected = by_least_squares(gaussian(NEW[:, :1], X[:, :1]), X[:, :1], Y, NEW[:, :1])
-    with pytest.warns(kx.ConvergenceWarning, match="NaN at 1 of 5"):
-        actual = local_linear(Gaussian(), x, Y).predict(new)
+    actual = refused(local_linear(Gaussian(), x, Y), new, "At 1 of 5")
     assert_allclose(actual, [*expected[:4], np.nan], atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore::kernax.ConvergenceWarning")
 def test_a_plane_is_reproduced_at_any_lengthscale_or_not_at_all():
     scales, plane, answered = np.array([1e-3, 1e4], "f"), np.array([2.0, -1.0]), []
+    predict = jax.jit(lambda model: model.predict(2 * NEW * scales))
     for lengthscale in np.geomspace(0.01, 100, 40):
         model = local_linear(Gaussian(lengthscale * scales), X * scales, X @ plane + 3)
-        errors = np.asarray(model.predict(2 * NEW * scales)) - (2 * NEW @ plane + 3)
+        errors = np.asarray(predict(model)) - (2 * NEW @ plane + 3)
         assert not np.any(np.abs(errors) > 1e-3)
         answered.append(np.isfinite(errors).all())
     assert all(answered[16:])

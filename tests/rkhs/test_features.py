@@ -190,3 +190,28 @@ def test_a_column_that_rounding_hides_is_flagged(method):
     sound = [x, x * [1, 30, 1], x * [1, 1, 0], x * [1, 1, 0] + [0, 0, 1], x[:, [0, 1, 0]]]
     flags = [fit(x) == kx.Status.ILL_CONDITIONED for x in (*sound, x * [1, 1e4, 1], x + 1e5)]
     assert flags == [False] * 5 + [True] * 2
+
+
+def test_features_that_cannot_fit_are_refused():
+    with pytest.raises(ValueError, match="Lower n_features"):
+        fourier_features(KEY, k.Gaussian(), [0.0], 10**12)
+    with pytest.raises(ValueError, match="fewer points"):
+        fourier_features(KEY, k.Gaussian(), [0.0], 10**5)(np.zeros(10**7, "f"))
+    with pytest.raises(ValueError, match="Lower n_centers"):
+        nystrom_features(KEY, k.Gaussian(), np.zeros(10**6), 10**6, method="uniform")
+    with pytest.raises(ValueError, match="The kernel itself needs none"):
+        kx.rkhs.polynomial_features(k.Polynomial(10**6), np.zeros((1, 10**6), "f"))
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda c: kx.rkhs.polynomial_features(k.Polynomial(2, offset=c), [1.0]),
+        lambda c: fourier_features(KEY, c * k.Gaussian(), [1.0], 4)([1.0]),
+        lambda c: fourier_features(KEY, k.Gaussian() + c, [1.0], 4)([1.0]),
+    ],
+    ids=["offset", "factor", "term"],
+)
+def test_the_derivative_in_a_parameter_at_zero_is_never_zero(features):
+    """The kernel's own is 1 or 2, but its features go as a square root."""
+    assert np.isnan(jax.grad(lambda c: (features(c) ** 2).sum())(0.0))
