@@ -16,6 +16,7 @@ from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_points, count
 from kernax._core.record import Record, data
+from kernax._core.removed import without_removed
 from kernax._core.sampling import normal
 from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax.kernels._gram.points import diagonal_of
@@ -51,7 +52,7 @@ class GaussianProcess(Record):
     log_marginal_likelihood: jax.Array
     """log p(y | x), summed over the outputs."""
     info: Info
-    """`residual` estimates the relative error that rounding leaves in the mean or the likelihood."""
+    """`residual` estimates the relative error of the mean or the likelihood, from rounding."""
     _weights: jax.Array = data()
     _lower: jax.Array = data()
 
@@ -143,7 +144,8 @@ def _fit(
     error = evidence_error(system, evidence / misfit.shape[1], precision, each)
     info = outcome(valid, jnp.maximum(system.error(misfit), error))
     alpha, evidence = nan_unless(has_answer(info), (alpha, evidence))
-    return GaussianProcess(Function(kernel, x, alpha), noise, evidence, info, weights, system.lower)
+    function = Function(kernel, without_removed(x, weights), alpha)
+    return GaussianProcess(function, noise, evidence, info, weights, system.lower)
 
 
 @compiled("what", "mesh")

@@ -34,6 +34,7 @@ from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of, for_differences
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
+from kernax.kernels._stationary import levels_of, with_levels
 from kernax.linalg._cholesky import Factorization
 from kernax.linalg._rounding import ACCURACY
 from kernax.regression._ridge_model import require_room_for_values
@@ -84,7 +85,8 @@ class Posterior(NamedTuple):
             values, accurate = plain(self._by_factor), jnp.ones(len(prior), bool)
             if checked:
                 values, accurate = self._mended(x, values, prior)
-            return _clipped(values, prior), accurate
+            values = _clipped(values, prior)
+            return values, accurate | jnp.isnan(values)  # That is the kernel's fault.
 
         values, accurate = solve_apart(find)
         return with_derivative_of(lambda: plain(self._by_system()), values), accurate
@@ -145,6 +147,7 @@ class Posterior(NamedTuple):
         """
         kernel, points, roots = self.kernel, self.points, jnp.sqrt(self.weights)[:, None]
         working = for_differences(kernel, points, self.weights)
+        working = with_levels(working, map(jnp.ones_like, levels_of(working)))  # However narrow.
         own, priors = diagonal_of(working, points), diagonal_of(kernel, points)
 
         def distances(some: Points) -> tuple[jax.Array, jax.Array]:

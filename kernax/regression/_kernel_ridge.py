@@ -12,6 +12,7 @@ from kernax._core.checks import Checks, as_flag, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
+from kernax._core.removed import without_removed
 from kernax._core.status import report
 from kernax.kernels._affine import as_affine
 from kernax.kernels._gram.operator import Gram
@@ -150,7 +151,8 @@ def _fit_directly(
     error = system.error(system.misfit(problem.y, alpha, precision, uncentered=gram))
     info = outcome(problem.valid & jnp.isfinite(matrix).all(), error)
     alpha, offset = with_offset(problem, alpha, gram.__matmul__, intercept)
-    return make_model(kernel, working, problem.x, alpha, offset, info)
+    points = without_removed(problem.x, problem.weights)
+    return make_model(kernel, working, points, alpha, offset, info)
 
 
 @compiled("mesh", "intercept", "rank", "choose_tol")
@@ -170,4 +172,5 @@ def _fit_iteratively(
     gram = Gram.square(working, problem.x, mesh)
     alpha, times, info = iterate(gram, problem, ridge, start, limits, **options)
     alpha, offset = with_offset(problem, alpha, times, intercept)
-    return make_model(kernel, working, problem.x, alpha, offset, info, mesh)
+    points = without_removed(problem.x, problem.weights)
+    return make_model(kernel, working, points, alpha, offset, info, mesh)

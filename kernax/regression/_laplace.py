@@ -11,9 +11,10 @@ from kernax._core.arrays import ArrayLike, float_dtype
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.labels import decode_labels, encode_labels
+from kernax._core.labels import encode_labels, labels_at
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
+from kernax._core.removed import without_removed
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
@@ -53,7 +54,7 @@ class GaussianProcessClassifier(Record):
 
     def predict(self, x: Points) -> jax.Array:
         """The `(m,)` most probable labels."""
-        return on_points(_answer, self, x, "labels")
+        return labels_at(self.classes, on_points(_answer, self, x, "labels"))
 
     def predict_proba(self, x: Points) -> jax.Array:
         """`(m, n_classes)` probabilities: σ(f) averaged over the posterior, in O(mn²) time."""
@@ -97,7 +98,7 @@ def gaussian_process_classifier(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    classes, labels = encode_labels(checks, y, sample.weights, classes)
+    classes, labels = encode_labels(checks, y, sample.weights, classes, names=True)
     n, n_latent = len(labels), 1 if len(classes) == 2 else len(classes)
     require_room(
         f"A Gaussian process classifier on {n:,} points",
@@ -161,7 +162,7 @@ def _fit(
     )
     alpha = alpha[0] if len(alpha) == 1 else alpha.T
     alpha, evidence = nan_unless(has_answer(info), (alpha, evidence.mean()))
-    function = Function(kernel, x, alpha)
+    function = Function(kernel, without_removed(x, weights), alpha)
     return GaussianProcessClassifier(function, classes, evidence, info, curvatures, lower)
 
 
@@ -211,7 +212,7 @@ def _answer(model: GaussianProcessClassifier, x: Points, finite: Any, what: str)
     sound = jnp.isfinite(values).all(axis=range(1, values.ndim))
     if what == "labels":
         places = 1 * (values > 0) if binary else values.argmax(axis=1)
-        values = decode_labels(model.classes, places, sound)
+        values = jnp.where(sound, places, -1)
     failed = ~has_answer(model.info)
     return Answer(values, sound.all() | failed, accurate | failed)
 

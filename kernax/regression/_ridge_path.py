@@ -12,6 +12,7 @@ from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points
 from kernax._core.record import Record
+from kernax._core.removed import without_removed
 from kernax._core.sampling import hashed_noise
 from kernax._core.status import (
     TOLERABLE_ERROR,
@@ -153,6 +154,7 @@ def _fit(
     values, vectors = jnp.linalg.eigh(jnp.where(valid, scaled, 0), symmetrize_input=False)
     free = vectors - jnp.outer(roots, roots @ vectors / (roots @ roots)) if intercept else vectors
 
+    points = without_removed(problem.x, weights)
     precision = precision_of(working, problem.x, gram, weights)
 
     def solver_at(ridge: jax.Array) -> Operator:
@@ -186,7 +188,7 @@ def _fit(
             errors_at(*jax.lax.stop_gradient((ridge, alpha)))
         )
         alpha, offset = with_offset(problem, alpha, gram.__matmul__, intercept)
-        model = make_model(kernel, working, problem.x, alpha, offset, outcome(valid, error))
+        model = make_model(kernel, working, points, alpha, offset, outcome(valid, error))
         return model, loo_error, jnp.maximum(blur, error), error
 
     @jax.checkpoint
@@ -198,9 +200,9 @@ def _fit(
 
     models, loo_errors, blurs, errors = jax.vmap(fit_at)(ridges)
     loo_errors = with_derivative_of(lambda: jax.lax.map(loo_error_at, ridges), loo_errors)
-    known = blurs <= TOLERABLE_ERROR
+    known = 2 * blurs <= TOLERABLE_ERROR  # The misses are squared.
     info = outcome(valid, blurs.max())
-    info = info.replace(refused=info.refused & ~known.any())
+    info = info.replace(refused=valid & ~known.any())
     return RidgePath(
         nan_unless(has_answer(info), ridges),
         nan_unless(valid & known, loo_errors),

@@ -48,7 +48,7 @@ class Smoother(Record):
     def predict(self, x: Points) -> jax.Array:
         """`(m,)` or `(m, k)` values, in O(m + n) memory.
 
-        A value that the fitted rows do not determine to 1% is refused: NaN under `jit`.
+        A value that the fitted rows do not determine to 1% is refused.
         """
         require_single(self.info)
         x, finite = check_points(self.kernel, "x", x, like=self.points)

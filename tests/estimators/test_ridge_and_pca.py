@@ -77,3 +77,13 @@ def test_kernel_pca_inverse_agrees():
     assert_allclose(found, expected, atol=1e-7)
     with pytest.raises(NotFittedError, match="fit_inverse_transform=True"):
         ours.set_params(fit_inverse_transform=False).fit(X).inverse_transform(coordinates)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ridge_without_alpha_on_a_singular_matrix(dtype):
+    x = np.arange(1, 5, dtype=dtype)[:, None]
+    model = ks.KernelRidge(alpha=0).fit(x, 2 * x[:, 0])
+    np.testing.assert_allclose(model.predict(np.array([[5]], dtype)), 10, rtol=1e-6)
+    np.testing.assert_allclose(model.dual_coef_, x[:, 0] / 15, rtol=1e-5)
+    with pytest.raises(kx.NumericalError, match="Raise alpha"):
+        ks.KernelRidge(alpha=0, kernel="rbf").fit(x[[0, 0, 1]], [0, 1, 2])

@@ -145,6 +145,11 @@ def test_the_intercept_is_not_the_mean_and_a_removed_row_changes_nothing():
     assert_allclose(values_and_slopes(x, y, np.arange(4) < 3), clean, rtol=1e-5)
 
 
+def test_a_model_keeps_no_removed_row():
+    model = kernel_ridge(Gaussian(), [0.0, 77, 2], [0, 1, 4], ridge=0.1, weights=[1, 0, 1])
+    assert 77 not in model.function.points
+
+
 def test_the_derivative_at_weight_zero():
     def predict(w):
         model = kernel_ridge(Gaussian(), [0, 1, 2], [0, 1, 4], ridge=0.1, weights=[1, 1, w])

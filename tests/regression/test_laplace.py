@@ -105,6 +105,18 @@ def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
         np.testing.assert_allclose(*(m.decision_function(NEW) for m in (model, cold)), rtol=1e-3)
 
 
+def test_a_failed_fit_predicts_no_boolean():
+    failed = jax.jit(lambda scale: fit(scale, 1.5, LABELS > 0))(-1.0)
+    with pytest.raises(ValueError, match="fit failed"):
+        failed.predict(NEW)
+
+
+def test_names_as_labels():
+    names = np.array(["ash", "elm", "oak"])
+    by_places, by_names = (fit(3, 1.5, y).predict(NEW) for y in (PLACES, names[PLACES]))
+    np.testing.assert_array_equal(by_names, names[by_places])
+
+
 def test_what_cannot_work_is_refused():
     with pytest.raises(ValueError, match="do not store the matrix"):
         gaussian_process_classifier(Gaussian(), np.zeros(10**6), np.arange(10**6) % 2)

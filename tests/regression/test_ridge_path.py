@@ -80,7 +80,7 @@ def test_a_path_that_failed_has_no_best_ridge(ridge, error):
     path, index, predictions = fit(np.float32(ridge * RIDGES / 10))
     assert index == -1
     assert np.isnan([path.ridges[index], path.loo_errors[index], *predictions[0]]).all()
-    with pytest.raises(error, match="ILL_CONDITIONED|INVALID_INPUT"):
+    with pytest.raises(error, match=r"ILL_CONDITIONED|INVALID_INPUT"):
         _ = path.best_index
 
 
