@@ -21,16 +21,14 @@ KEY, KERNEL = jax.random.key(0), kx.kernels.Gaussian(3.0)
 X = np.random.default_rng(0).normal(size=(300_000, 10)).astype(np.float32)
 NOISE = np.random.default_rng(1).integers(0, 2, len(X))
 
-# Each takes from half a minute to hours.
+# Each would run for far longer than the test waits.
 LONG = {
     "gram_matvec": lambda: kx.gram_matvec(KERNEL, X, X, X[:, 0]),
     "svc": lambda: kx.svm.svc(KERNEL, X[:20_000], NOISE[:20_000], C=1e4),
     "small_svc": lambda: kx.svm.svc(KERNEL, X[:2000, :4], NOISE[:2000], C=1e5, max_steps=2 * 10**9),
     "kmeans": lambda: kx.cluster.kmeans(KEY, X, 2000),
-    "kmedoids": lambda: kx.cluster.kmedoids(KEY, X, 50),
-    "kernel_ridge": lambda: kx.regression.kernel_ridge(
-        KERNEL, X[:100_000], X[:100_000, 0], ridge=1
-    ),
+    "clarans": lambda: kx.cluster.clarans(KEY, X, 50),
+    "kernel_ridge": lambda: kx.regression.kernel_ridge(KERNEL, X, X[:, 0], ridge=1),
     "kernel_pca": lambda: kx.decomposition.kernel_pca(KERNEL, X[:100_000], 5),
     "minimize": lambda: kx.risk.minimize(
         KERNEL, X[:60_000], NOISE[:60_000] > 0, loss="hinge", regularization=1e-3
