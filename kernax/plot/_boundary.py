@@ -9,6 +9,7 @@ import numpy as np
 from kernax import svm
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.blocks import require_room
+from kernax._core.checks import as_flag
 from kernax.plot._canvas import (
     NO_CLASS,
     as_axes,
@@ -33,6 +34,7 @@ def decision_boundary(
     y: ArrayLike | None = None,
     *,
     resolution: int = 300,
+    math: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """The regions that a model of two features predicts, under the points `x`.
@@ -45,6 +47,7 @@ def decision_boundary(
         x: `(n, 2)` points to show, which need not be the fitted ones.
         y: `(n,)` classes that colour them; by default the predicted ones.
         resolution: the number of grid lines each way.
+        math: read what lies between two dollar signs in a class as mathematics.
         ax: where to draw; by default a new figure.
 
     >>> from kernax import plot
@@ -62,7 +65,7 @@ def decision_boundary(
             f"{name} must have two features, not {found.shape[1]}. "
             "For more, colour an embedding by the predictions with plot.embedding."
         )
-    resolution = as_size("resolution", resolution, minimum=2)
+    resolution, math = as_size("resolution", resolution, minimum=2), as_flag("math", math)
     what = f"A grid of {resolution:,} × {resolution:,} predictions"
     require_room(what, (16 + len(classes)) * resolution**2, "Lower resolution.")
     places = _places(classes, model.predict(x)) if y is None else _known(classes, y, len(x))
@@ -76,7 +79,7 @@ def decision_boundary(
     names, colors = [class_name(label) for label in classes], class_colors(classes)
     if isinstance(model, svm.OneClass):
         names, colors = ["outside", "inside"], colors[::-1]
-    name_classes(ax, names, colors)
+    name_classes(ax, names, colors, math)
     colors = np.vstack([colors, NO_CLASS])  # For the place -1.
     tints = 1 - _TINT * (1 - colors)
     draw_dots(ax, x, color=colors[places])
@@ -131,7 +134,8 @@ def _places(classes: np.ndarray, labels: Any) -> np.ndarray:
 
 def _known(classes: np.ndarray, y: ArrayLike, n: int) -> np.ndarray:
     y = as_labels("y", y, n)
-    places = np.full(n, -1) if y.dtype.kind == "U" else _places(classes, y)
+    alike = (y.dtype.kind == "U") == (classes.dtype.kind == "U")
+    places = _places(classes, y) if alike else np.full(n, -1)
     if places[row := places.argmin()] < 0:
         raise ValueError(f"y must hold the model's classes {classes}, but y[{row}] is {y[row]}.")
     return places

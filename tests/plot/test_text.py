@@ -33,7 +33,14 @@ def _gram(ax, names, **options):
     return plot.gram(np.eye(len(names)), names, ax=ax, **options).get_yticklabels()
 
 
-FIGURES = pytest.mark.parametrize("draw", [_regret, _spectrum, _embedding, _gram])
+def _boundary(ax, names, **options):
+    x = np.c_[np.arange(len(names)), np.zeros(len(names))]
+    model = kx.svm.svc(kx.kernels.Gaussian(), x, names)
+    plot.decision_boundary(model, x, names, resolution=8, ax=ax, **options)
+    return ax.get_legend().get_texts()[: len(names)]
+
+
+FIGURES = pytest.mark.parametrize("draw", [_regret, _spectrum, _embedding, _gram, _boundary])
 
 
 @FIGURES
