@@ -16,9 +16,9 @@ from kernax._core.implicit import with_derivative_of
 from kernax._core.mesh import axes_of, map_shards, takes_mesh
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, make_info, nan_unless, report, require_finite_result
+from kernax._core.status import Cause, Info, make_info, nan_unless, report, require_finite_result
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.cluster._inputs import check_centers, check_new_vectors
+from kernax.cluster._inputs import check_centers, check_new_vectors, require_distances
 from kernax.cluster._iteration import Solution, mean_shifts
 from kernax.kernels._inputs import Sample
 
@@ -55,6 +55,7 @@ def assign(x: Points, centers: Points, *, mesh: Mesh | None = None) -> tuple[jax
     checks = Checks()
     x, finite = check_new_vectors(x)
     centers = check_centers(checks, "centers", centers, x)
+    require_distances(checks, "assign", Sample(centers, np.ones(count(centers), bool), np.True_))
     labels, distances, finite = _assign(x, centers, checks.valid & finite, mesh)
     require_finite_result("assign", finite)
     return labels, distances
@@ -115,9 +116,9 @@ def as_model(sample: Sample, solution: Solution, valid: Any, mesh: Mesh | None =
     return KMeans(centers, jnp.where(valid & sample.kept, labels, -1), counts, inertia, info)
 
 
-def report_clusters(name: str, model: Any) -> None:
+def report_clusters(name: str, model: Any, *causes: Cause, **named: Cause) -> None:
     """`report`, and a warning if a concrete fit that converged left clusters empty."""
-    report(name, model)
+    report(name, model, *causes, **named)
     info, counts = model.info, model.counts
     if is_traced(counts) or is_traced(info.status) or int(info.status):
         return

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import solve_apart
+from kernax._backend.sums import cluster_counts
 from kernax._core.arrays import ArrayLike, on_host
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, nan_unless, report, require_finite_result
-from kernax.cluster._embedding import check_spectrum, embed, warn_if_scattered
+from kernax._core.status import Info, Status, has_answer, nan_unless, report, require_finite_result
+from kernax.cluster._embedding import check_spectrum, eigenmap, embed, explain
 from kernax.cluster._graph import Graph, as_graph
-from kernax.cluster._inputs import check_labels
+from kernax.cluster._inputs import check_labels, require_memberships
 from kernax.cluster._laplacian_pairs import Limits
 
 
@@ -67,6 +68,7 @@ def normalized_cut(
     """
     checks, graph = Checks(), as_graph(graph, weights)
     labels, k = check_labels(checks, "labels", labels, on_host(graph.weights), n_clusters)
+    require_memberships(len(labels), k)
     value = _normalized_cut(graph, labels, checks.valid, k)
     require_finite_result("normalized_cut", jnp.isfinite(value))
     return value
@@ -75,8 +77,9 @@ def normalized_cut(
 @compiled("k")
 def _normalized_cut(graph: Graph, labels: jax.Array, valid: Any, k: int) -> jax.Array:
     members = _members(graph, labels, k)
-    between = members.T @ graph._multiply(members)
-    cuts, volumes = jnp.where(jnp.eye(k, dtype=bool), 0, between).sum(axis=1), between.sum(axis=1)
+    edges = graph.weights[:, None] * graph._multiply(members)  # From each vertex to each cluster.
+    leaving = jnp.where(labels[:, None] == jnp.arange(k)[None], 0, edges).sum(axis=1)
+    cuts, volumes = (cluster_counts(part, labels, k) for part in (leaving, edges.sum(axis=1)))
     return nan_unless(valid & graph._valid, jnp.sum(cuts / jnp.where(volumes == 0, 1, volumes)))
 
 
@@ -111,7 +114,7 @@ def _predict(model: RecursiveSpectral, x: Points, sound: Any) -> jax.Array:
     if not count(x):
         return jnp.zeros(0, np.int32)
     members = _members(model._graph, model.labels, len(model.counts))
-    return jnp.where(sound, _vote(model._graph._extend(x, members)), -1)
+    return jnp.where(sound & has_answer(model.info), _vote(model._graph._extend(x, members)), -1)
 
 
 def _vote(votes: jax.Array) -> jax.Array:
@@ -146,23 +149,26 @@ def recursive_spectral(
     """
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps)
-    model, n_pieces = _fit(graph, k, limits)
-    report("recursive_spectral", model)
-    warn_if_scattered("recursive_spectral", n_pieces, k)
+    model, scattered = _fit(graph, k, limits)
+    report("recursive_spectral", model, explain(graph, "n_clusters", scattered))
     return model
 
 
 @compiled("k")
 def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.Array]:
-    (spectrum, n_pieces), n = embed(graph, k, limits), len(graph.weights)
+    (spectrum, scattered), n = embed(graph, k, limits, to_cluster=True), len(graph.weights)
+    limits = limits._replace(valid=has_answer(spectrum.info))
 
     def examine(cluster: jax.Array, state: _State) -> _State:
         inside = state.labels == cluster
         cut, leaving, info = _best_cut(graph.replace(weights=graph.weights * inside), limits)
+        # Cuts that tie come in any order. The whole graph's eigengap says whether that matters.
+        tied = (info.status == Status.ILL_CONDITIONED) & (info.residual <= limits.tol)
         info = Info(
-            jnp.maximum(state.info.status, info.status),
+            jnp.maximum(state.info.status, (limits.valid & ~tied) * info.status),
             state.info.steps + info.steps,
-            jnp.maximum(state.info.residual, info.residual),
+            jnp.fmax(state.info.residual, info.residual),
+            state.info.refused,
         )
         leaving = jnp.where(inside, leaving, state.leaving)
         return _State(state.labels, leaving, state.cuts.at[cluster].set(cut), info)
@@ -184,19 +190,19 @@ def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.A
         return state.labels, parents, state.info
 
     labels, parents, info = solve_apart(solve)
-    members, valid = _members(graph, labels, k), info.status != Status.INVALID_INPUT
+    members, valid = _members(graph, labels, k), has_answer(info)
     labels = jnp.where(graph.weights > 0, labels, _vote(graph._multiply(members)))
     labels, parents = jnp.where(valid, labels, -1), jnp.where(valid, parents, -1)
     counts = nan_unless(valid, _members(graph, labels, k).sum(axis=0))
     model = RecursiveSpectral(
         labels, counts, parents, spectrum.embedding, spectrum.eigenvalues, info, graph
     )
-    return model, n_pieces
+    return model, scattered
 
 
 def _best_cut(graph: Graph, limits: Limits) -> tuple[jax.Array, jax.Array, Info]:
     """The least normalised cut along the second eigenvector, and the vertices beyond it."""
-    weights, spectrum = graph.weights, embed(graph, 2, limits)[0]
+    weights, spectrum = graph.weights, eigenmap(graph, 2, limits, to_cluster=False)[0]
     present, degrees, n = weights > 0, weights * graph._strengths(), len(weights)
     # Two tiny eigenvalues mix their eigenvectors, so take the mixture with no constant part.
     constant = degrees @ spectrum.embedding

@@ -1,23 +1,25 @@
 """The lowest eigenvectors of a graph's normalised Laplacian."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, float_dtype, is_traced, on_host
+from kernax._core.arrays import ArrayLike, float_dtype, on_host
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
 from kernax._core.record import Record
-from kernax._core.status import Info, nan_unless, report
-from kernax._core.warn import ConvergenceWarning, warn
-from kernax.cluster._graph import Graph, as_graph
+from kernax._core.status import Cause, Info, Status, has_answer, nan_unless, report
+from kernax.cluster._graph import Graph, as_graph, least_degree
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._kernel_graphs import LandmarkGraph
 from kernax.cluster._laplacian_pairs import Limits, Vertices, gains, lowest_pairs, through_landmarks
+from kernax.linalg._eigenpairs import require_eigenvectors
 
 
 class SpectralEmbedding(Record):
@@ -62,6 +64,8 @@ def spectral_embedding(
             point is. The derivative with respect to that weight is NaN if an eigenvalue reaches 1,
             since any positive weight would add an eigenvalue there.
         tol: the largest residual of an eigenpair to accept: by default 1e-5, or 1e-9 in float64.
+            The search also goes on until the span of the eigenvectors is within about √tol. If
+            rounding may move that by more than about 1%, the answer is refused.
         max_steps: the most steps of the eigensolver.
 
     >>> path = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
@@ -70,8 +74,16 @@ def spectral_embedding(
     """
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_components", n_components, tol, max_steps)
-    result, _ = _embed(graph, k, limits)
-    report("spectral_embedding", result)
+    result, scattered = _embed(graph, k, limits, False)
+    report("spectral_embedding", result, explain(graph, "n_components", scattered))
+    return result
+
+
+def embed_to_cluster(graph: Any, weights: Any, k: int, tol: Any, advice: str) -> SpectralEmbedding:
+    """`spectral_embedding` for `SpectralClustering`, which refuses what `spectral` does."""
+    graph = as_graph(graph, weights)
+    result, _ = _embed(graph, *check_spectrum(graph, "n_clusters", k, tol, 1000), True)
+    report("SpectralClustering", result, advice, limit=advice)
     return result
 
 
@@ -87,40 +99,70 @@ def check_spectrum(
         raise ValueError(
             f"{name} must be at most the {count(graph.landmarks)} landmarks, but is {k}."
         )
+    n = len(graph.weights)
+    if isinstance(graph, LandmarkGraph):
+        require_room(f"An embedding of shape {n:,} × {k:,}", 3 * n * k, f"Lower {name}.")
+    else:
+        require_eigenvectors(name, k, n)
     # Tighter than other eigenproblems', since the gaps that decide a clustering are small.
     default = 1e-5 if float_dtype() == np.float32 else 1e-9
     tol = checks.scalar("tol", default if tol is None else tol)
     return k, Limits(tol, checks.step_limit("max_steps", max_steps), checks.valid)
 
 
-def warn_if_scattered(name: str, n_pieces: Any, k: int) -> None:
-    """Warn if there are so many isolated vertices that any k clusters are as good as others."""
-    if not is_traced(n_pieces) and int(n_pieces) > k:
-        warn(
-            f"{name} found so many vertices without an edge that its {k} clusters are arbitrary. "
-            "Standardise the features or widen the kernel, or give those vertices weight 0.",
-            ConvergenceWarning,
+def explain(graph: Graph, name: str, scattered: Any) -> Cause:
+    """Why rounding hides the lowest eigenvectors, whose number is the argument `name`."""
+
+    def cause() -> str:
+        if scattered:
+            return (
+                "Vertices without an edge that rounding keeps would decide the answer, as when a "
+                "kernel is too narrow. Standardise the features or widen the kernel, or give those "
+                "vertices weight 0."
+            )
+        return (
+            "Rounding cannot tell the last eigenvalue wanted from the next: the graph nearly falls "
+            f"into more than {name} parts, or its edges are all alike. {graph._remedy}, change "
+            f"{name}, or enable jax_enable_x64."
         )
 
+    return cause
 
-def embed(graph: Graph, k: int, limits: Limits) -> tuple[SpectralEmbedding, jax.Array]:
-    """`spectral_embedding` for other cores, and a lower bound on the number of components."""
+
+def eigenmap(
+    graph: Graph, k: int, limits: Limits, to_cluster: bool
+) -> tuple[SpectralEmbedding, jax.Array]:
+    """`embed`, except that what is refused keeps its numbers."""
     strengths = graph._strengths()
     present, linked, degrees = graph.weights > 0, ~(strengths <= 0), graph.weights * strengths
     mean_degree = jnp.where(degrees.max() > 0, degrees.sum() / present.sum(), 1)
     vertices = Vertices(present, linked, jnp.where(linked, strengths, 1), degrees, mean_degree)
     limits = limits._replace(valid=limits.valid & graph._valid & jnp.isfinite(degrees.sum()))
-    n_pieces = jnp.sum(present & ~linked) + jnp.any(present & linked)
-    if isinstance(graph, LandmarkGraph):
-        values, embedding, info = through_landmarks(graph, vertices, k, limits)
-        n_pieces = jnp.minimum(n_pieces, 1)  # A point that reaches no landmark joins no cluster.
+    if isinstance(graph, LandmarkGraph):  # A point that reaches no landmark joins no cluster.
+        values, embedding, info = through_landmarks(graph, vertices, k, limits, to_cluster)
+        scattered = jnp.array(False)
     else:
-        values, embedding, info = lowest_pairs(graph, vertices, k, limits)
+        values, embedding, info = lowest_pairs(graph, vertices, k, limits, to_cluster)
+        faint = present & (strengths < least_degree() * jnp.maximum(graph.weights.max(), 1))
+        n_pieces = jnp.sum(present & ~linked) + jnp.any(present & linked)
+        scattered = (graph._has_lost_edges(faint) | (to_cluster & (n_pieces > k))) & (k > 1)
     values -= jax.lax.stop_gradient(jnp.minimum(values, 0))
-    return SpectralEmbedding(values, embedding, info, graph, mean_degree * present.sum()), n_pieces
+    return SpectralEmbedding(values, embedding, info, graph, mean_degree * present.sum()), scattered
 
 
-_embed = compiled("k")(embed)
+def embed(
+    graph: Graph, k: int, limits: Limits, to_cluster: bool
+) -> tuple[SpectralEmbedding, jax.Array]:
+    """`spectral_embedding` for other cores, and whether isolated vertices made it arbitrary."""
+    result, scattered = eigenmap(graph, k, limits, to_cluster)
+    refusal = result.info.replace(status=np.int32(Status.ILL_CONDITIONED), refused=np.True_)
+    refuses = scattered & (result.info.status != Status.INVALID_INPUT)
+    info = jax.tree.map(partial(jnp.where, refuses), refusal, result.info)
+    values, embedding = nan_unless(has_answer(info), (result.eigenvalues, result.embedding))
+    return result.replace(eigenvalues=values, embedding=embedding, info=info), scattered
+
+
+_embed = compiled("k", "to_cluster")(embed)
 
 
 def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike, as_real, float_dtype, namespace, on_host
+from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced, namespace, on_host
 from kernax._core.blocks import map_blocks, require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -15,6 +15,7 @@ from kernax._core.points import Points, rows_at
 from kernax._core.record import Record, data
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights
+from kernax.kernels._graphs.adjacency import is_networkx
 from kernax.linalg._eigenpairs import as_symmetric
 
 
@@ -31,6 +32,10 @@ class Graph(Record):
 
     _sparse: ClassVar[bool] = False
     """Whether a product costs O(n), and there is an `_edge_list`."""
+    _rounded: ClassVar[bool] = False
+    """Whether S comes from a kernel, whose rounding may lose edges or make them all alike."""
+    _remedy: ClassVar[str] = "Check that the affinities come from a kernel of a suitable width"
+    """What to do if rounding hides the graph's structure."""
 
     def to_dense(self) -> jax.Array:
         """The `(n, n)` matrix W. It refuses a size that cannot fit."""
@@ -51,6 +56,18 @@ class Graph(Record):
     def _edge_list(self) -> tuple[jax.Array, jax.Array, Any]:
         """The two ends of each stored edge, and whether its affinity is positive."""
         raise NotImplementedError
+
+    def _least_nearby(self, ranks: jax.Array) -> jax.Array:
+        """For each vertex, the least of its neighbours' `(n,)` ranks, or n if it has none."""
+        raise NotImplementedError
+
+    def _has_exact_zeros(self) -> Any:
+        """Whether an affinity of 0 is truly no edge."""
+        return np.True_
+
+    def _has_lost_edges(self, among: jax.Array) -> Any:
+        """Whether underflow took edges from any of these vertices, which have hardly any."""
+        return np.False_
 
     def _loops(self) -> Any:
         """The diagonal of S."""
@@ -85,6 +102,16 @@ def _to_dense(graph: Graph) -> jax.Array:
     return weights[:, None] * graph._matrix() * weights[None, :]
 
 
+def least_where(affinities: jax.Array, ranks: jax.Array) -> jax.Array:
+    """`Graph._least_nearby` for some rows of S."""
+    return jnp.where(affinities > 0, ranks[None], len(ranks)).min(axis=1)
+
+
+def least_degree() -> float:
+    """Below this, much of a vertex's sum of affinities may have been lost to underflow."""
+    return 1e4 * float(np.finfo(float_dtype()).tiny)
+
+
 class DenseGraph(Graph):
     matrix: jax.Array
 
@@ -96,6 +123,9 @@ class DenseGraph(Graph):
             return jnp.where(ranks[None] < rows[1][:, None], rows[0], 0) @ v
 
         return map_blocks(band, (self.matrix, ranks), tile_shape()[0] // 4)
+
+    def _least_nearby(self, ranks: jax.Array) -> jax.Array:
+        return map_blocks(lambda rows: least_where(rows, ranks), self.matrix, tile_shape()[0] // 4)
 
     def _loops(self) -> jax.Array:
         return jnp.diag(self.matrix)
@@ -142,6 +172,12 @@ def as_graph(graph: Graph | ArrayLike, weights: ArrayLike | None) -> Graph:
         checks.require((weights > 0).any(), "weights must be positive on a vertex of the graph.")
         return graph.replace(weights=weights, _valid=graph._valid & checks.valid)
 
+    if is_networkx(graph):
+        raise TypeError(
+            "graph must be a matrix, whose rows give the order of the labels, but is a NetworkX "
+            "graph. Pass networkx.to_scipy_sparse_array(graph, nodelist=sorted(graph))."
+        )
+    original = graph
     if not hasattr(graph, "tocoo"):
         graph = on_host(as_real("graph", graph))
     if graph.ndim != 2 or graph.shape[0] != graph.shape[1] or not graph.shape[0]:
@@ -157,7 +193,20 @@ def as_graph(graph: Graph | ArrayLike, weights: ArrayLike | None) -> Graph:
         graph = xp.where((removed[:, None] | removed[None]) & ~xp.isfinite(graph), 0, graph)
     checks.non_negative("graph", graph)
     graph = as_symmetric(checks, "graph", graph)
+    if not is_traced(graph) and (faint := graph.max(axis=1) < least_degree()).any():
+        _require_held(checks, faint & (np.asarray(original) > 0).any(axis=1), weights)
     return DenseGraph(weights, checks.valid, graph)
+
+
+def _require_held(checks: Checks, lost: np.ndarray, weights: Any) -> None:
+    """A vertex whose edges all underflow would become a component, and take a cluster."""
+    checks.require(
+        ~lost | (weights == 0),
+        lambda: (
+            f"The edges of vertex {np.argmax(lost & (weights > 0))} of graph are all too small "
+            f"for {float_dtype()}. Compute them with a wider kernel, or give it weight 0."
+        ),
+    )
 
 
 def _from_scipy(checks: Checks, matrix: Any, weights: Any) -> SparseGraph:
@@ -172,4 +221,7 @@ def _from_scipy(checks: Checks, matrix: Any, weights: Any) -> SparseGraph:
         abs(edges - edges.T).max() <= 1e-4 * edges.data.max(initial=0),
         "graph must be symmetric, but is not. (A + A.T) / 2 is its symmetric part.",
     )
+    held = np.bincount(rows[edges.data >= least_degree()], minlength=len(weights)) > 0
+    if not held.all():
+        _require_held(checks, ~held & (np.ravel((matrix.tocsr() > 0).sum(axis=1)) > 0), weights)
     return SparseGraph(weights, checks.valid, rows, cols, edges.data)

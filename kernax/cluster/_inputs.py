@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_size, is_traced, namespace
+from kernax._core.arrays import ArrayLike, as_size, float_dtype, is_traced, namespace
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.labels import as_column
 from kernax._core.points import (
@@ -15,6 +16,7 @@ from kernax._core.points import (
     finite_rows,
     require_finite_rows,
 )
+from kernax._core.status import require_accuracy
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._inputs import Sample
 
@@ -26,6 +28,31 @@ def check_vectors(checks: Checks, x: Points, weights: ArrayLike | None, name: st
     weights = as_weights(checks, weights, count(x))
     x, kept = clean_rows(checks, name, x, weights)
     return Sample(x, weights, kept)
+
+
+def require_distances(checks: Checks, name: str, sample: Sample) -> None:
+    """Refuse points that differ, but by so little that their squared distances underflow."""
+    least = 1e3 * np.finfo(float_dtype()).tiny ** 0.5
+    leaves = [leaf for leaf in jax.tree.leaves(sample.x) if leaf.size]
+
+    def extent(rows: slice) -> Any:
+        xp, weights = namespace(*leaves, sample.weights), sample.weights[rows]
+        parts = (xp.asarray(leaf)[rows].reshape(len(weights), -1) for leaf in leaves)
+        points = xp.hstack([part.astype(float_dtype()) for part in parts])
+        gaps = abs(points - points[weights.argmax()][None])
+        return xp.where(weights[:, None] > 0, gaps, 0).max()
+
+    if namespace(*leaves, sample.weights) is np and extent(slice(8)) >= least:
+        return
+    size = extent(slice(None))
+    resolved = (size == 0) | ~(size < least)
+    require_accuracy(name, resolved, "The points' squared distances underflow. Rescale them.")
+    checks.require(resolved, "")
+
+
+def require_memberships(n: int, k: int) -> None:
+    what = f"A table of {n:,} rows by {k:,} clusters"
+    require_room(what, 4 * n * k, "Use fewer clusters, or a sample of the rows.")
 
 
 def check_new_vectors(x: Points) -> tuple[Points, Any]:
@@ -60,7 +87,7 @@ def as_n_clusters(n_clusters: int, n: int, name: str = "n_clusters") -> int:
 
 def as_codes(checks: Checks, name: str, labels: ArrayLike, weights: Any) -> Any:
     """`(n,)` labels of any kind. Concrete ones are renumbered, so that no cast merges two."""
-    labels = labels if is_traced(labels) else np.asarray(labels)
+    labels = labels if is_traced(labels) else _as_labels(labels)
     if labels.shape not in (weights.shape, (*weights.shape, 1)):
         raise ValueError(
             f"{name} must have one entry a row, shape {weights.shape}, not {labels.shape}."
@@ -69,13 +96,30 @@ def as_codes(checks: Checks, name: str, labels: ArrayLike, weights: Any) -> Any:
     if labels.dtype == object:
         labels = _number_objects(labels)
     if labels.dtype.kind in "fi":
-        checks.require((labels == labels) | (weights == 0), f"{name} must not hold NaN, but does.")
+        checks.require(
+            (labels == labels) | (weights == 0),
+            f"{name} must not hold NaN or missing values, but does. Give those rows weight 0.",
+        )
         checks.require(
             (labels != -1).any(), f"{name} is -1 throughout, which marks a fit of invalid input."
         )
     if is_traced(labels):
         return labels
     return np.unique(labels, return_inverse=True)[1].astype(np.int32)
+
+
+def _as_labels(labels: ArrayLike) -> np.ndarray:
+    """An array in which different labels stay different, and a missing one is None or NaN."""
+    if np.ma.is_masked(labels):
+        return np.where(labels.mask, np.array(None), labels.data.astype(object))
+    array = np.asarray(labels)
+    if array.dtype.kind in "mM":
+        return np.where(np.isnat(array), np.array(None), array.astype(np.int64))
+    # NumPy makes text of a list that holds any, and rounds large integers beside a NaN.
+    rounded = array.dtype == np.float64 and (abs(array) >= 2.0**53).any()
+    if rounded or array.dtype.kind == "T" or (array.dtype.kind in "SU" and array is not labels):
+        return np.array(labels.to_list() if hasattr(labels, "to_list") else labels, object)
+    return array
 
 
 def _number_objects(labels: np.ndarray) -> np.ndarray:

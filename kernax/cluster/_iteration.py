@@ -1,17 +1,20 @@
 """Lloyd's iteration. Nothing here is differentiated."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import sum_over_features
 from kernax._backend.loops import repeat_speculatively
 from kernax._backend.nearest import assigner, distances_to, own_distances
-from kernax._backend.sizes import sizes
+from kernax._backend.sizes import sizes, tile_shape
 from kernax._backend.sums import accumulator
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
+from kernax._core.blocks import map_blocks
 from kernax._core.mesh import Axes, from_device
 
 
@@ -33,6 +36,19 @@ def spread_of(x: jax.Array, weights: jax.Array, axes: Axes = ()) -> Spread:
     # This is right to second order in the rounding of the mean.
     variance = jnp.sum(shares * jnp.where(weights > 0, distances, 0))
     return Spread(mean, distances, jax.lax.psum(variance, axes))
+
+
+def finer_unit(unit: jax.Array, centers: jax.Array) -> jax.Array:
+    """`unit`, or if it is less, k times the least squared distance between two centres.
+
+    One far point can make the variance so large that centres which still wander look settled.
+    """
+
+    def nearest(some: jax.Array) -> jax.Array:
+        squared = sum_over_features(jnp.square, some, centers)
+        return jnp.where(squared > 0, squared, jnp.inf).min(axis=1)
+
+    return jnp.minimum(unit, len(centers) * map_blocks(nearest, centers, tile_shape()[0]).min())
 
 
 class Solution(NamedTuple):
@@ -78,7 +94,7 @@ def run_lloyd(
     def anywhere(flag: Any) -> jax.Array:
         return jax.lax.psum(jnp.int32(flag), axes) > 0 if axes else flag
 
-    def step(state: _State, careful: bool) -> tuple[_State, jax.Array]:
+    def step(unit: jax.Array, state: _State, careful: bool) -> tuple[_State, jax.Array]:
         old = state.solution
         started = old.steps >= 0  # The first pass has no labels to sum, and only assigns.
 
@@ -95,7 +111,7 @@ def run_lloyd(
 
         # Test. The labels must hold twice, since only then do the centres come from fresh sums.
         settled = ~anywhere(jnp.any((labels != old.labels) & counted))
-        shift = jnp.where(started, jnp.sum((centers - old.centers) ** 2) / spread.unit, jnp.inf)
+        shift = jnp.where(started, jnp.sum((centers - old.centers) ** 2) / unit, jnp.inf)
         residual = jnp.where(state.settled & settled & ~refilled, 0, shift)
         converged = ~(residual > tol) & ~refilled  # NaN ends it too.
         new = Solution(centers, labels, old.steps + 1, residual, converged)
@@ -106,7 +122,22 @@ def run_lloyd(
 
     start = _State(unsolved(centers, len(x), steps=-1), jnp.array(False), bounds, sums)
     chunk = sizes().kmeans.steps.for_work(x.size * len(centers))
-    return repeat_speculatively(done, step, start, chunk, "lloyd_step").solution
+
+    def run(carry: tuple[_State, Any, Any]) -> tuple[_State, Any, Any]:
+        """Iterate until done in this unit, then judge the last step in a finer one."""
+        state, unit, _ = carry
+        state = repeat_speculatively(done, partial(step, unit), state, chunk, "lloyd_step")
+        last = state.solution
+        moved = last.converged & (last.residual > 0)
+        finer = jax.lax.cond(batch_any(moved), finer_unit, lambda u, _: u, unit, last.centers)
+        residual = last.residual * jnp.where(moved, unit / finer, 1)
+        last = last._replace(residual=residual, converged=last.converged & ~(residual > tol))
+        state = state._replace(solution=last)
+        return state, finer, ~done(state)
+
+    return jax.lax.while_loop(lambda c: c[2], run, (start, spread.unit, jnp.array(True)))[
+        0
+    ].solution
 
 
 def mean_shifts(counts: jax.Array, pulls: jax.Array) -> jax.Array:

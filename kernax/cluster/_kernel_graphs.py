@@ -1,6 +1,6 @@
 """Graphs whose affinities are computed from a kernel whenever they are needed."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,14 @@ import numpy as np
 from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key
-from kernax._core.blocks import split_blocks
+from kernax._core.batching import batch_any
+from kernax._core.blocks import require_room, split_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import data
 from kernax._core.sampling import draw_distinct
-from kernax.cluster._graph import Graph
+from kernax.cluster._graph import Graph, least_where
 from kernax.cluster._inputs import as_n_clusters
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
@@ -43,6 +44,9 @@ class _KernelGraph(Graph):
     _kept: Any = data()
     """False for the rows of weight 0 that were not finite. They have no edges."""
 
+    _rounded: ClassVar[bool] = True
+    _remedy: ClassVar[str] = "Standardise the features or change the kernel's lengthscale"
+
     def _check_new(self, x: Points) -> tuple[Points, Any]:
         return check_points(self.kernel, "x", x, like=self.x)
 
@@ -63,6 +67,29 @@ class SimilarityGraph(_KernelGraph):
     def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
         return _edges(self.kernel, self.threshold, self.x, self.x, ranks, jnp.less_equal).times(v)
 
+    def _least_nearby(self, ranks: jax.Array) -> jax.Array:
+        return self._to_others().map_rows(lambda band: least_where(band.block(), ranks))
+
+    def _has_exact_zeros(self) -> Any:
+        return self.threshold > 0
+
+    def _has_lost_edges(self, among: jax.Array) -> Any:
+        """An affinity counts as an edge if float64 could hold it."""
+        gram = jax.lax.stop_gradient(Gram.between(self.kernel, self.x, self.x))
+        rows = jnp.arange(count(self.x), dtype=np.int32)
+
+        def has_edge(band: Gram, own: jax.Array) -> jax.Array:
+            if (logs := band.log_block()) is None:
+                return jnp.zeros(len(own), bool)
+            others = (own[:, None] != rows[None]) & (self.weights > 0)[None]
+            nearest = logs.max(axis=1, where=others, initial=-jnp.inf)
+            return nearest - logs.max(axis=1) > np.log(np.finfo(np.float64).tiny)
+
+        among &= self.threshold == 0
+        return jax.lax.cond(
+            batch_any(among), lambda: jnp.any(among & gram.map_rows(has_edge, rows)), lambda: False
+        )
+
     def _matrix(self) -> jax.Array:
         return self._to_others().matrix()
 
@@ -74,6 +101,8 @@ class LandmarkGraph(_KernelGraph):
     landmarks: Points = data()
     _scales: jax.Array
     """`(m,)`, the diagonal of Λ⁻¹."""
+
+    _remedy: ClassVar[str] = "Raise n_centers or change the kernel's lengthscale"
 
     def _links(self, x: Points, y: Points) -> Gram:
         return _edges(self.kernel, 0.0, x, y)
@@ -168,6 +197,7 @@ def landmark_graph(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     m = as_n_clusters(n_centers, count(sample.x), "n_centers")
+    require_room(f"The matrix of {m:,} landmarks", 3 * m * m, "Lower n_centers.")
     return _landmark_graph(as_key(key), kernel, sample, m, checks.valid)
 
 

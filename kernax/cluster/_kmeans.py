@@ -12,10 +12,16 @@ from kernax._core.compile import compiled
 from kernax._core.mesh import axes_of, map_shards, takes_mesh
 from kernax._core.points import Points, as_matrix, count
 from kernax.cluster._centers import KMeans, as_model, inertia_of, report_clusters
-from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
+from kernax.cluster._inputs import (
+    as_n_clusters,
+    check_centers,
+    check_vectors,
+    n_features,
+    require_distances,
+)
 from kernax.cluster._iteration import Solution, Spread, run_lloyd, spread_of
-from kernax.cluster._restarts import best_of
-from kernax.cluster._seeders import SEEDERS, kmeans_plus_plus
+from kernax.cluster._restarts import as_n_init, best_of
+from kernax.cluster._seeders import SEEDINGS, seeds
 from kernax.kernels._inputs import Sample
 
 
@@ -55,10 +61,12 @@ def kmeans(
     """
     checks = Checks()
     sample = check_vectors(checks, x, weights)
-    k, n_init = as_n_clusters(n_clusters, count(sample.x)), as_size("n_init", n_init)
+    require_distances(checks, "kmeans", sample)
+    k = as_n_clusters(n_clusters, count(sample.x))
     seeding, centers = check_init(checks, init, sample.x, k)
     tol, max_steps = check_limits(checks, tol, max_steps)
-    n_init = n_init if seeding else 1
+    n_init = as_size("n_init", n_init)
+    n_init = as_n_init(n_init, count(sample.x) + k * n_features(sample.x)) if seeding else 1
     model = _fit(
         as_key(key), sample, centers, tol, max_steps, checks.valid, k, seeding, n_init, mesh
     )
@@ -89,7 +97,8 @@ def lloyd(
         weights: `(n,)` counts.
         max_steps: the most times to move the centres.
         tol: stop once a step's Σ ‖shift‖² over the features' mean variance, which is
-            `info.residual`, is at most this. It also stops once no label changes.
+            `info.residual`, is at most this. The variance counts for at most k times the least
+            squared distance between two centres. It also stops once no label changes.
         mesh: devices to divide the points among.
 
     >>> kx.cluster.lloyd([0, 2, 10, 14], [0, 1]).centers.ravel()
@@ -97,6 +106,7 @@ def lloyd(
     """
     checks = Checks()
     sample = check_vectors(checks, x, weights)
+    require_distances(checks, "lloyd", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     k = as_n_clusters(count(centers), count(sample.x), "The number of centers")
     tol, max_steps = check_limits(checks, tol, max_steps)
@@ -108,7 +118,7 @@ def lloyd(
 def check_init(checks: Checks, init: str | Points, x: Points, k: int) -> tuple[str | None, Points]:
     """The name of a seeding and None, or None and centres."""
     if isinstance(init, str):
-        require_choice("init", init, tuple(SEEDERS))
+        require_choice("init", init, SEEDINGS)
         return init, None
     centers = check_centers(checks, "init", init, x)
     if count(centers) != k:
@@ -123,11 +133,7 @@ def check_limits(checks: Checks, tol: ArrayLike, max_steps: int) -> tuple[Any, A
 def first_centers(
     key: Any, x: jax.Array, weights: jax.Array, k: int, init: str | Points, spread: Spread
 ) -> jax.Array:
-    if not isinstance(init, str):
-        return as_matrix(init)
-    if init == "kmeans++":
-        return kmeans_plus_plus(key, x, weights, k, spread)
-    return SEEDERS[init](key, x, weights, k)
+    return seeds(init, key, x, weights, k, spread) if isinstance(init, str) else as_matrix(init)
 
 
 def fit_kmeans(

@@ -15,7 +15,7 @@ from kernax._core.points import Points, count, rows_at
 from kernax._core.sampling import uniform
 from kernax.cluster._medoids import KMedoids, Problem, as_model, check_problem, reported
 from kernax.cluster._metric import MetricLike
-from kernax.cluster._restarts import best_of
+from kernax.cluster._restarts import as_n_init, best_of
 from kernax.cluster._seeders import greedy_rows
 from kernax.cluster._swaps import (
     Costs,
@@ -55,7 +55,7 @@ def kmedoids(
         metric: "euclidean", "sqeuclidean", "manhattan" or "cosine"; "precomputed", where x[i, j]
             is the cost of serving i from j; a non-negative function of a point and a medoid; or a
             kernel, for the distance in its feature space. That counts as 0 below about
-            3√(ε k(x, x)), and the status is `ILL_CONDITIONED` if rounding may move the loss by 1%.
+            3√(ε k(x, x)), and the fit is refused if rounding may move the loss by over about 1%.
         weights: `(n,)` counts. A row of weight 0 is never a medoid.
         method: "swap", or "alternate" for the weaker heuristic that makes each cluster's most
             central member its medoid.
@@ -71,7 +71,7 @@ def kmedoids(
     require_choice("method", method, ("swap", "alternate"))
     problem, k = check_problem(x, n_clusters, metric, weights, init, tol, max_steps)
     _require_matrix(count(problem.sample.x))
-    n_init = as_size("n_init", n_init) if init is None else 1
+    n_init = as_n_init(n_init, k) if init is None else 1
     return reported("kmedoids", _kmedoids(as_key(key), problem, k, method, n_init))
 
 
@@ -149,7 +149,7 @@ def clara(
     """
     problem, k = check_problem(x, n_clusters, metric, weights, init, tol, max_steps)
     size = 80 + 4 * k if sample_size is None else as_size("sample_size", sample_size, minimum=k)
-    size, n_samples = min(size, count(problem.sample.x)), as_size("n_samples", n_samples)
+    size, n_samples = min(size, count(problem.sample.x)), as_n_init(n_samples, 0, "n_samples")
     require_room(f"A sample of {size:,} rows", size * size, "Lower sample_size, or use clarans.")
     return reported("clara", _clara(as_key(key), problem, k, size, n_samples))
 
@@ -170,7 +170,9 @@ def _clara(key: jax.Array, problem: Problem, k: int, size: int, n_samples: int) 
                 start = jnp.arange(k, dtype=np.int32)
             found = swap(costs, start, *problem.limits(costs.sound), len(costs.candidates))
             medoids = rows[found.medoids]
-            found = found._replace(medoids=medoids, loss=weights @ everywhere.to(medoids).min(0))
+            found = found._replace(
+                medoids=medoids, loss=jnp.sum(weights * everywhere.to(medoids).min(0))
+            )
             wins = ~(found.loss >= best.loss)
             best = jax.tree.map(lambda new, old: jnp.where(wins, new, old), found, best)
             return best, costs.sound & jnp.isfinite(found.loss)
@@ -209,7 +211,7 @@ def clarans(
     """
     problem, k = check_problem(x, n_clusters, metric, weights, init, tol, max_steps)
     patience = np.int32(min(as_size("n_candidates", n_candidates), count(problem.sample.x)))
-    model = _clarans(as_key(key), problem, patience, k, as_size("n_init", n_init))
+    model = _clarans(as_key(key), problem, patience, k, as_n_init(n_init, k))
     return reported("clarans", model)
 
 

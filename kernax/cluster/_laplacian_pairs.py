@@ -6,18 +6,26 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.implicit import is_differentiated
-from kernax._core.status import Info, Status, nan_unless
+from kernax._core.status import TOLERABLE_ERROR, Info
 from kernax.cluster._components import null_vectors
+from kernax.cluster._eigengap import sharpened, span_doubt, value_noise
 from kernax.cluster._graph import Graph
 from kernax.cluster._kernel_graphs import LandmarkGraph
-from kernax.linalg._block_iteration import DENSE_SIZE, inner, leading_subspace, rounding_level
+from kernax.linalg._block_iteration import (
+    DENSE_SIZE,
+    Subspace,
+    inner,
+    leading_subspace,
+    rounding_level,
+)
 from kernax.linalg._cg import Operator
 from kernax.linalg._chebyshev import lowest_subspace
 from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs, weight_roots
 from kernax.linalg._eigenpairs import eigen_info, largest_entry_signs, solve_eigenpairs
 
-# The eigenvectors cannot resolve a vertex whose degree is below this share of the mean.
+# The eigenvectors cannot resolve a vertex whose squared entries are below this share of 1 / n.
 _FAINT = 1e-4
+_MAX_SWEEPS = 300
 
 
 class Limits(NamedTuple):
@@ -39,7 +47,7 @@ class Vertices(NamedTuple):
 
 
 def lowest_pairs(
-    graph: Graph, vertices: Vertices, k: int, limits: Limits
+    graph: Graph, vertices: Vertices, k: int, limits: Limits, to_cluster: bool
 ) -> tuple[jax.Array, jax.Array, Info]:
     """The `(k,)` eigenvalues, the `(n, k)` embedding and the outcome."""
     times, constant = jax.jit(graph._multiply), jax.lax.stop_gradient  # One trace for each width.
@@ -55,7 +63,9 @@ def lowest_pairs(
         return factors, operator
 
     factors, operator = half_laplacian(jnp.sqrt(constant(graph.weights)), vertices.present)
-    vectors, steps = _search(graph, vertices, lambda v: constant(operator(v)), k, limits)
+    vectors, steps, error = _search(
+        graph, vertices, lambda v: constant(operator(v)), k, limits, to_cluster
+    )
 
     # For a derivative, vertices of weight 0 join as ghosts with a trace of weight. Each brings an
     # eigenvalue 1, so the answer moves smoothly only if all the wanted ones are below that.
@@ -79,41 +89,90 @@ def lowest_pairs(
     rotation, matrix = rotation * signs, -2 * signs.T * matrix * signs
     values, vectors, sums = jnp.diag(matrix), vectors @ rotation, sums @ rotation
     residual = jnp.linalg.norm(constant(images @ rotation - vectors * values[None] / 2), axis=0)
-    limits = limits._replace(tol=jnp.maximum(limits.tol, rounding))
-    info = eigen_info(residual.max(), steps, **limits._asdict())
 
-    degrees, mean_degree = vertices.degrees[:, None], vertices.mean_degree
-    own = vectors * jax.lax.rsqrt(jnp.where(degrees > 0, degrees, mean_degree))
-    # Where the degree is tiny, so is the eigenvector's entry, and it has few correct digits.
-    faint = vertices.linked[:, None] & (degrees < _FAINT * mean_degree)
-    from_neighbors = (sums / vertices.strengths[:, None]) @ gains(matrix)
-    embedding = jnp.where(faint, from_neighbors, jnp.where(vertices.present[:, None], own, 0))
-    return *nan_unless(info.status != Status.INVALID_INPUT, (values, embedding)), info
+    # The degree itself may underflow.
+    isolated = jax.lax.rsqrt(vertices.mean_degree)
+    own = jax.lax.rsqrt(jnp.where(vertices.present, graph.weights, 1))
+    own = jnp.where(vertices.linked, own * jax.lax.rsqrt(vertices.strengths), isolated)
+    own = jnp.where(vertices.present[:, None], own[:, None] * vectors, 0)
+    # A tiny degree can make a row of the eigenvectors tiny, and it then has few correct digits.
+    faint = vertices.linked & (jnp.sum(vectors**2, axis=1) * vertices.present.sum() < _FAINT)
+    faint, gain = faint[:, None], gains(matrix)
+    embedding = jnp.where(faint, (sums / vertices.strengths[:, None]) @ gain, own)
+    settled, unsettled = _settled(
+        lambda v: constant(times(v)),
+        *constant((vertices, graph.weights, embedding, faint, jnp.diag(gain))),
+    )
+    embedding = settled + (embedding - constant(embedding))
+
+    limits = limits._replace(tol=jnp.maximum(limits.tol, rounding))
+    error = constant(error + unsettled)
+    return values, embedding, eigen_info(residual.max(), error, steps, **limits._asdict())
+
+
+def _settled(
+    times: Operator, vertices: Vertices, weights: Any, embedding: Any, faint: Any, gain: Any
+) -> tuple[jax.Array, jax.Array]:
+    """`embedding`, with its `faint` rows right even if their neighbours are faint, and its error.
+
+    Jacobi's iteration for those rows, which most graphs lack, with the others held still.
+    """
+    wanted = jnp.any(faint[:, 0] & vertices.present)
+
+    def sweep(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        old, _, sweeps = state
+        means = times(weights[:, None] * old) / vertices.strengths[:, None]
+        new = jnp.where(faint, means * gain[None], old)
+        sizes = jnp.abs(new).max(axis=1)
+        change = jnp.max(jnp.abs(new - old).max(axis=1) / jnp.where(sizes > 0, sizes, 1))
+        return new, change * (sweeps + 1), sweeps + 1  # A slow iteration has as far to go again.
+
+    start = jnp.where(faint & wanted, 0, embedding), wanted.astype(gain.dtype), jnp.int32(0)
+    return jax.lax.while_loop(lambda s: (s[1] > 1e-3) & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
 
 
 def _search(
-    graph: Graph, vertices: Vertices, half_laplacian: Operator, k: int, limits: Limits
-) -> tuple[jax.Array, jax.Array]:
-    """`(n, k)` orthonormal vectors that span the lowest eigenvectors, and the steps taken."""
+    graph: Graph,
+    vertices: Vertices,
+    half_laplacian: Operator,
+    k: int,
+    limits: Limits,
+    to_cluster: bool,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`(n, k)` orthonormal vectors that span the lowest eigenvectors, the steps and the error."""
     n, tol = len(graph.weights), jax.lax.stop_gradient(limits.tol)
-    max_steps = jnp.where(limits.valid, limits.max_steps, 0)
-    if not graph._sparse or n <= DENSE_SIZE:
+    max_steps, eps = jnp.where(limits.valid, limits.max_steps, 0), jnp.finfo(tol.dtype).eps
+    if not graph._rounded:  # Components are cheap to find here, and may spare the search.
+        exact, enough = null_vectors(graph, vertices.degrees, k)
+        max_steps = jnp.where(enough, 0, max_steps)
+    if graph._sparse and n > DENSE_SIZE:
+        vectors, values, steps, error = lowest_subspace(
+            half_laplacian, n, k, tol=tol, max_steps=max_steps
+        )
+        noise = value_noise(vectors, k, values[-1])
+    else:
         found = leading_subspace(
             lambda v: v - half_laplacian(v), n, k, tol=tol, max_steps=max_steps
         )
-        return found.vectors, found.steps
-    exact, enough = null_vectors(*jax.lax.stop_gradient((graph, vertices.degrees)), k)
-    max_steps = jnp.where(enough, 0, max_steps)
-    vectors, steps = lowest_subspace(half_laplacian, n, k, tol=tol, max_steps=max_steps)
-    return jnp.where(enough, exact, vectors), steps
+        (vectors, values, noise), steps = sharpened(found, k), found.steps
+        error = found.error + eps / jnp.maximum(values[-1] - values[k - 1], eps)
+    error = span_doubt(graph, values, k, error, noise, to_cluster)
+    if graph._rounded:
+        exact, enough = null_vectors(graph, vertices.degrees, k, error > TOLERABLE_ERROR)
+    return jnp.where(enough, exact, vectors[:, :k]), steps, jnp.where(enough, 0, error)
 
 
 def through_landmarks(
-    graph: LandmarkGraph, vertices: Vertices, k: int, limits: Limits
+    graph: LandmarkGraph, vertices: Vertices, k: int, limits: Limits, to_cluster: bool
 ) -> tuple[jax.Array, jax.Array, Info]:
     """`lowest_pairs`, from an m × m matrix with the same eigenvalues."""
     small = graph._small_matrix(vertices.factors(weight_roots(graph.weights)))
-    pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, **limits._asdict())
+
+    def doubt(found: Subspace) -> Any:
+        noise = 2 * jnp.finfo(small.dtype).eps
+        return span_doubt(graph, 1 - found.values, k, found.error, noise, to_cluster)
+
+    pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, **limits._asdict(), doubt=doubt)
     inverses = jnp.where(vertices.linked, 1 / vertices.strengths, 0)
     return 1 - pairs.eigenvalues, graph._from_landmarks(inverses, pairs.scaled(-0.5)), pairs.info
 

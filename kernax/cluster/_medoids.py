@@ -8,14 +8,22 @@ import numpy as np
 
 from kernax._backend.sums import cluster_counts
 from kernax._core.arrays import ArrayLike, as_array, is_traced, namespace, on_host
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, make_info, nan_unless, report
-from kernax._core.warn import ConvergenceWarning, warn
+from kernax._core.status import (
+    TOLERABLE_ERROR,
+    Info,
+    Status,
+    has_answer,
+    make_info,
+    nan_unless,
+    report,
+)
 from kernax.cluster._inputs import as_n_clusters
-from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, Metric, MetricLike, check_metric
+from kernax.cluster._metric import TOO_CLOSE, Metric, MetricLike, check_metric
 from kernax.cluster._swaps import Search
 from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
@@ -24,8 +32,7 @@ from kernax.kernels._inputs import Sample
 class KMedoids(Record):
     """The result of `kmedoids`, `pam`, `clara` and `clarans`."""
 
-    medoids: jax.Array = data()
-    """`(k,)` distinct row numbers, ascending."""
+    _medoids: jax.Array = data()
     labels: jax.Array = data()
     """`(n,)`, the place in `medoids` of each row's nearest, or -1 if the row is not finite."""
     counts: jax.Array
@@ -37,15 +44,30 @@ class KMedoids(Record):
     _metric: Metric
     _points: Points = data()
 
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"_medoids" if name == "medoids" else name: value for name, value in fields.items()}
+
+    @property
+    def medoids(self) -> jax.Array:
+        """`(k,)` distinct row numbers, ascending.
+
+        A fit that failed has none, and raises. While it is traced or in a batch it gives the most
+        negative integer instead, which `kx.take` refuses or turns into NaN.
+        """
+        status = self.info.status
+        if not is_traced(status) and not np.ndim(status) and not has_answer(self.info):
+            reported("This fit", self)
+        return self._medoids
+
     def predict(self, x: Points) -> jax.Array:
         """`(m,)`, the cluster of each new point's nearest medoid.
 
         With `metric="precomputed"`, `x` holds the `(m, n)` distances to the fitted points.
         """
         metric, x, sound = self._metric._check_new(x, self._points)
-        labels = _predict(metric, x, self._points, sound, self.info.status)
-        fitted = self.info.status != Status.INVALID_INPUT
-        if not is_traced(labels) and fitted and (np.asarray(labels) < 0).any():
+        labels = _predict(metric, x, self._points, sound, self.info)
+        if not is_traced(labels) and (np.asarray(labels) < 0).any() and has_answer(self.info):
             raise ValueError(
                 f"The dissimilarities of row {np.argmin(labels)} of x must be finite and at "
                 "least 0, but are not."
@@ -54,11 +76,11 @@ class KMedoids(Record):
 
 
 @compiled()
-def _predict(metric: Metric, x: Points, medoids: Points, sound: Any, status: Any) -> jax.Array:
+def _predict(metric: Metric, x: Points, medoids: Points, sound: Any, info: Info) -> jax.Array:
     if not count(x):
         return jnp.zeros(0, np.int32)
     labels = _nearest(metric._between(x, medoids).matrix())
-    return jnp.where(sound & (status != Status.INVALID_INPUT), labels, -1)
+    return jnp.where(sound & has_answer(info), labels, -1)
 
 
 def _nearest(distances: jax.Array) -> jax.Array:
@@ -99,6 +121,8 @@ def check_problem(
         k <= (sample.weights > 0).sum(),
         f"n_clusters must be at most the number of rows of positive weight, but is {k}.",
     )
+    n = count(sample.x)
+    require_room(f"The distances from {n:,} rows to {k:,} medoids", 3 * n * k, "Lower n_clusters.")
     if init is not None:
         init = _as_medoids(checks, init, sample.weights, k)
     tol = checks.scalar("tol", tol, allow_zero=True)
@@ -129,29 +153,31 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     # A medoid stays in its own cluster, even if an earlier one is its twin.
     at_home = distances[medoids, jnp.arange(k)] <= own[medoids]
     labels = labels.at[medoids].set(jnp.where(at_home, np.arange(k, dtype="i"), labels[medoids]))
-    loss = weights @ jnp.where(labels >= 0, own, jnp.where(weights > 0, jnp.nan, 0))
+    loss = jnp.sum(weights * jnp.where(labels >= 0, own, jnp.where(weights > 0, jnp.nan, 0)))
     valid = problem.valid & sound & jnp.isfinite(loss + search.residual)
+    doubt = _doubt(metric, x, weights, medoids[labels], own)
     info = make_info(
         valid=valid,
         converged=search.converged,
         steps=search.steps,
         residual=search.residual,
-        ill_conditioned=_is_blurred(metric, x, weights, medoids[labels], own),
+        ill_conditioned=doubt > TOLERABLE_ERROR * loss,
+        refused=doubt > 2 * TOLERABLE_ERROR * loss,  # The estimate is a worst case.
     )
+    valid = has_answer(info)
     counts, loss = nan_unless(valid, (cluster_counts(weights, labels, k), loss))
     labels = jnp.where(valid & problem.sample.kept, labels, -1)
-    medoids = jnp.where(valid, medoids, -1)
+    medoids = jnp.where(valid, medoids, np.iinfo(np.int32).min)
     return KMedoids(medoids, labels, counts, loss, info, metric._without_data(), points)
 
 
-def _is_blurred(metric: Metric, x: Points, weights: Any, served_by: Any, distances: Any) -> Any:
-    """Whether rounding in the `distances` to the rows `served_by` may move the loss much."""
+def _doubt(metric: Metric, x: Points, weights: Any, served_by: Any, distances: Any) -> Any:
+    """How far rounding in the `distances` to the rows `served_by` may move the loss."""
     if (errors := metric._rounding(x, distances)) is None:
-        return False
+        return 0.0
     same = [jax.vmap(jnp.all)(leaf == leaf[served_by]) for leaf in jax.tree.leaves(x)]
     exact = jnp.stack(same).all(axis=0) | (weights == 0)  # A medoid's twin is truly at 0.
-    errors, distances = (jnp.where(exact, 0, part) for part in (errors, distances))
-    return weights @ errors > MAX_DOUBT * (weights @ distances)
+    return weights @ jnp.where(exact, 0, errors)
 
 
 def reported(name: str, model: KMedoids) -> KMedoids:
@@ -161,8 +187,5 @@ def reported(name: str, model: KMedoids) -> KMedoids:
             "is defined on all of the data and does not overflow, and that a kernel is positive "
             "semidefinite."
         )
-    if not is_traced(model.info.status) and model.info.status == Status.ILL_CONDITIONED:
-        warn(f"{name} ended with ILL_CONDITIONED. {TOO_CLOSE}", ConvergenceWarning)
-        return model
-    report(name, model)
+    report(name, model, rounding=TOO_CLOSE)
     return model

@@ -18,7 +18,7 @@ from kernax._core.checks import Checks
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data, static
 from kernax._core.weights import as_weights
-from kernax.cluster._inputs import check_vectors
+from kernax.cluster._inputs import check_vectors, require_distances
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of, recentered
 from kernax.kernels._inputs import Sample, check_domain, check_points, check_sample
@@ -28,8 +28,6 @@ MetricLike: TypeAlias = str | Kernel | Callable[[Any, Any], jax.Array]
 
 NAMES = ("euclidean", "sqeuclidean", "manhattan", "cosine", "precomputed")
 
-MAX_DOUBT = 0.01
-"""The most that rounding in a kernel's distances may move a score, or a loss as a share of it."""
 TOO_CLOSE = (
     "The points are so close in the kernel's feature space that rounding hides their distances. "
     "Shorten its lengthscale, rescale the data or use jax_enable_x64."
@@ -185,6 +183,8 @@ def check_metric(
         return _check_table(checks, x, weights)
     result, sample = _OnVectors(metric), check_vectors(checks, x, weights)
     check_domain(checks, result, "x", sample.x, sample.weights == 0)
+    if metric.endswith("euclidean"):
+        require_distances(checks, f"The metric {metric!r}", sample)
     return result, sample
 
 

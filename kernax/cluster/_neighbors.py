@@ -10,13 +10,13 @@ from kernax._backend.distances import prepare_vectors, squared_distances, sum_ov
 from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.batching import batch_any
-from kernax._core.blocks import map_blocks
+from kernax._core.blocks import map_blocks, require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import data
 from kernax.cluster._graph import Graph
-from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features
+from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features, require_distances
 from kernax.kernels._inputs import Sample
 
 # Columns that the search first reduces to their nearest.
@@ -35,6 +35,7 @@ class NeighborGraph(Graph):
     """`(n,)`, ½, or 0 for a row that was not finite."""
 
     _sparse: ClassVar[bool] = True
+    _remedy: ClassVar[str] = "Raise n_neighbors"
 
     def _multiply(self, v: jax.Array) -> jax.Array:
         def add_choosers(total: jax.Array, column: jax.Array) -> tuple[jax.Array, None]:
@@ -98,6 +99,12 @@ def neighbor_graph(x: Points, n_neighbors: int, *, weights: ArrayLike | None = N
     too_many = f"n_neighbors must be less than the number of rows of positive weight, but is {m}."
     checks.require(m < count(sample.x), too_many)
     checks.require(m < (sample.weights > 0).sum(), too_many)
+    require_room(
+        f"A graph of {m:,} neighbours for each of {count(sample.x):,} points",
+        3 * m * count(sample.x),
+        "Lower n_neighbors, or use similarity_graph, which stores no edges.",
+    )
+    require_distances(checks, "neighbor_graph", sample)
     return _neighbor_graph(sample, m, checks.valid)
 
 

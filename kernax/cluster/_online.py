@@ -12,20 +12,29 @@ from kernax._backend.nearest import nearest_center, nearest_labels
 from kernax._backend.sizes import sizes
 from kernax._backend.sums import cluster_sums
 from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
+from kernax._core.blocks import n_blocks, require_room
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count, rows_at
-from kernax._core.sampling import draw
+from kernax._core.sampling import FANOUT, draw
 from kernax._core.select import at
 from kernax._core.status import Status, nan_unless, require_finite_result
 from kernax.cluster._centers import KMeans, as_model, inertia_of, report_clusters
-from kernax.cluster._inputs import as_n_clusters, check_centers, check_vectors
-from kernax.cluster._iteration import Solution, mean_shifts, refill, spread_of, unsolved
+from kernax.cluster._inputs import (
+    as_n_clusters,
+    check_centers,
+    check_vectors,
+    n_features,
+    require_distances,
+)
+from kernax.cluster._iteration import Solution, finer_unit, mean_shifts, refill, spread_of, unsolved
 from kernax.cluster._kmeans import check_init, check_limits, first_centers
 from kernax.kernels._inputs import Sample
 
 # Mini-batches that are drawn at once, and before the first check on all of the data.
 _ROUND = 32
+# Once the batches add up to this many passes over the data, Lloyd's own steps take over.
+_PASSES = 16
 
 
 def update(
@@ -36,7 +45,8 @@ def update(
     What came before is first discounted by `decay`, from 0 to 1. `counts` and `inertia` then
     cover every point so far, each in the cluster that it was given on arrival. `labels` still
     describes the rows of the first fit, so the model keeps its shape and can be carried through
-    `lax.scan`; `predict` labels the batch. It takes O(mkd) time and is differentiable.
+    `lax.scan`; `predict` labels the batch. A centre that receives no point stays where it is, even
+    if its cluster is empty. It takes O(mkd) time and is differentiable.
 
     >>> model = kx.cluster.lloyd([0, 10], [0, 10])
     >>> kx.cluster.update(model, [2, 4]).centers.ravel()
@@ -93,6 +103,7 @@ def macqueen(
     """
     checks = Checks()
     sample = check_vectors(checks, x, weights)
+    require_distances(checks, "macqueen", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     as_n_clusters(count(centers), count(sample.x), "The number of centers")
     model = _macqueen(sample, centers, *check_limits(checks, tol, max_steps), checks.valid)
@@ -125,7 +136,9 @@ def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: 
             moved += mean_shifts(counts, pulls)
             moved, refilled = refill(x, weights > 0, moved, new, counts == 0)
             changed = jnp.any((new != labels) & (weights > 0)) | refilled
-            residual = jnp.where(changed, jnp.sum((moved - centers) ** 2) / unit, 0)
+            residual = jnp.where(
+                changed, jnp.sum((moved - centers) ** 2) / finer_unit(unit, moved), 0
+            )
             converged = ~(residual > tol) & ~refilled
             return Solution(moved, new, steps + 1, residual, converged), counts
 
@@ -154,8 +167,9 @@ def minibatch_kmeans(
 
     A step is one batch. After 32 of them, and again whenever their number has doubled, it checks
     all of the data, and stops once moving each centre to the mean of its cluster would save at
-    most the share `tol` of the inertia. That share is `info.residual`. The other arguments are as
-    in `kmeans`. See Sculley, WWW 2010.
+    most the share `tol` of the inertia. That share is `info.residual`. Once the batches have added
+    up to 16 times the data it takes such full steps instead, which are then cheaper. The other
+    arguments are as in `kmeans`. See Sculley, WWW 2010.
 
     >>> kx.cluster.minibatch_kmeans(jax.random.key(0), np.arange(5000) % 2, 2).counts
     Array([2500., 2500.], dtype=float32)
@@ -163,6 +177,9 @@ def minibatch_kmeans(
     checks = Checks()
     sample = check_vectors(checks, x, weights)
     k, size = as_n_clusters(n_clusters, count(sample.x)), as_size("batch_size", batch_size)
+    entries = size * (_ROUND * FANOUT + n_features(sample.x))
+    require_room(f"Drawing batches of {size:,} rows", entries, "Lower batch_size.")
+    require_distances(checks, "minibatch_kmeans", sample)
     seeding, centers = check_init(checks, init, sample.x, k)
     limits = check_limits(checks, tol, max_steps)
     model = _minibatch(as_key(key), sample, centers, *limits, checks.valid, k, seeding, size)
@@ -183,7 +200,7 @@ def _minibatch(
     size: int,
 ) -> KMeans:
     x, weights, (seed_key, key) = as_matrix(sample.x), sample.weights, jax.random.split(key)
-    max_steps = jnp.where(valid, max_steps, 0)
+    max_steps, per_pass = jnp.where(valid, max_steps, 0), n_blocks(len(x), size)
 
     def one_round(origin: jax.Array, turn: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
         batches = draw(jax.random.fold_in(key, turn), weights, _ROUND * size).reshape(_ROUND, size)
@@ -202,27 +219,34 @@ def _minibatch(
             lambda s: s[0] >= n_batches, one_batch, start, chunk, "minibatch_step"
         )[1:]
 
-    def double(origin: jax.Array, state: tuple[Solution, Any]) -> tuple[Solution, Any]:
-        done = state[0].steps // _ROUND
-        until = jnp.maximum(1, 2 * done)
+    def double(origin: jax.Array, state: tuple[Solution, Any, Any]) -> tuple[Solution, Any, Any]:
+        last, means, _ = state
+        # Batches never draw a very light row, and their small moves vanish beside a large offset.
+        in_full = last.steps >= min(_PASSES * per_pass, np.iinfo(np.int32).max)
+        done = last.steps // _ROUND
+        until = jnp.where(in_full, done, jnp.maximum(1, 2 * done))
         # Each stretch starts its means afresh, so that the first, poor assignments are forgotten.
-        start = state[0].centers, jnp.ones(k, x.dtype)
+        start = jnp.where(in_full, means, last.centers), jnp.ones(k, x.dtype)
         centers = jax.lax.fori_loop(done, until, partial(one_round, origin), start)[0]
         labels = nearest_labels(x, centers)
         counts, pulls = cluster_sums(x, weights, centers, labels)
         inertia = inertia_of(x, weights, centers, labels)
-        saving = jnp.sum(pulls * mean_shifts(counts, pulls))
+        means = centers + mean_shifts(counts, pulls)
+        shifts = means - centers  # What rounding leaves of them.
+        saving = jnp.sum(shifts * (2 * pulls - counts[:, None] * shifts))
         residual = jnp.where(inertia == 0, 0, saving / inertia)
-        steps = jnp.minimum(until * _ROUND, max_steps)
+        steps = jnp.minimum(jnp.where(in_full, last.steps + per_pass, until * _ROUND), max_steps)
         more = steps < max_steps
-        centers, refilled = refill(x, weights > 0, centers, labels, (counts == 0) & more)
+        empty = (counts == 0) & more
+        centers, refilled = refill(x, weights > 0, centers, labels, empty)
         converged = ~(residual > tol) & ~refilled
-        return Solution(centers, labels, steps, residual, converged), more & ~converged
+        means = jnp.where(empty[:, None], centers, means)
+        return Solution(centers, labels, steps, residual, converged), means, more & ~converged
 
     def solve() -> Solution:
         spread = spread_of(x, weights)
         start = first_centers(seed_key, x, weights, k, seeding or centers, spread)
-        state = unsolved(start, len(x)), jnp.array(True)
-        return jax.lax.while_loop(lambda state: state[1], partial(double, spread.mean), state)[0]
+        state = unsolved(start, len(x)), start, jnp.array(True)
+        return jax.lax.while_loop(lambda state: state[2], partial(double, spread.mean), state)[0]
 
     return as_model(sample._replace(x=x), solve_apart(solve), valid)

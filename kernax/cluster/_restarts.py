@@ -7,8 +7,17 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
+from kernax._core.arrays import as_size
+from kernax._core.blocks import require_room
 
 T = TypeVar("T")
+
+
+def as_n_init(n_init: int, entries: int, name: str = "n_init") -> int:
+    """A number of starts, each of which keeps a key, its outcome and so many `entries`."""
+    n_init = as_size(name, n_init)
+    require_room(f"Keeping {n_init:,} starts", n_init * (entries + 16), f"Lower {name}.")
+    return n_init
 
 
 def best_of(solve: Callable[[Any], T], loss: Callable[[T], jax.Array], key: Any, n_init: int) -> T:

@@ -1,5 +1,6 @@
 """Scores of a clustering. All of them work inside `jit`."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend import arithmetic
-from kernax._core.arrays import ArrayLike, is_traced, namespace
+from kernax._backend.sums import cluster_counts
+from kernax._core.arrays import ArrayLike, namespace
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points
-from kernax._core.status import nan_unless, require_finite_result
+from kernax._core.points import Points, rows_at
+from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy, require_finite_result
 from kernax._core.weights import as_weights
-from kernax.cluster._inputs import as_codes, check_labels
-from kernax.cluster._metric import MAX_DOUBT, TOO_CLOSE, MetricLike, check_metric
+from kernax.cluster._inputs import as_codes, check_labels, require_memberships
+from kernax.cluster._metric import TOO_CLOSE, MetricLike, check_metric
 from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
 
@@ -39,7 +41,7 @@ def silhouette(
         labels: `(n,)`, with at least two clusters.
         n_clusters: k, if the labels run from 0 to k - 1. Traced labels need it.
         metric: as in `kmedoids`. If rounding in a kernel's distances may move the mean by 0.01,
-            the call raises, or gives NaN if it is traced.
+            the call raises `kx.NumericalError`, or gives NaN if it is traced.
         weights: `(n,)` counts.
         average: False gives each point's score, `(n,)`, which is 0 at weight 0.
 
@@ -54,9 +56,9 @@ def silhouette(
         ((sample.weights > 0) & (labels != first)).any(), "labels must name two clusters or more."
     )
     _require_pair(checks, sample.weights)
+    require_memberships(len(labels), k)
     scores, mean, blurred = _silhouette(metric, sample, labels, checks.valid, k)
-    if not is_traced(blurred) and blurred:
-        raise ValueError(TOO_CLOSE)
+    require_accuracy("silhouette", ~blurred, TOO_CLOSE, mean if average else scores)
     require_finite_result("silhouette", jnp.isfinite(mean))
     return mean if average else scores
 
@@ -66,7 +68,7 @@ def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) ->
     x, weights, _ = sample
     metric, own = recentered(metric, x, weights), labels[:, None] == jnp.arange(k)[None]
     members = own * weights[:, None]
-    counts = members.sum(axis=0, keepdims=True)
+    counts = cluster_counts(weights, labels, k)[None]
     sums = metric._between(x, x).view(_masked, weights, weights).times(members)
     others = jnp.sum(own * counts, axis=1) - 1
     itself = jnp.minimum(weights, 1) * jnp.where(weights > 0, metric._to_themselves(x), 0)
@@ -74,13 +76,13 @@ def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) ->
     b = jnp.where(own | (counts == 0), jnp.inf, sums / jnp.where(counts > 0, counts, 1)).min(axis=1)
     larger = jnp.maximum(a, b)
     void = (others <= 0) | (larger == 0)
-    blurred: Any = False
+    blurred: Any = np.False_
     if (errors := metric._rounding(x, jnp.minimum(a, b))) is not None:
         doubts = jnp.where((others > 0) & (weights > 0) & (errors > 0), errors / larger, 0)
-        blurred = weights @ jnp.minimum(doubts, 1) > MAX_DOUBT * weights.sum()
+        blurred = weights @ jnp.minimum(doubts, 1) > TOLERABLE_ERROR * weights.sum()
         valid &= ~blurred
     scores = nan_unless(valid, jnp.where(void, 0, (b - a) / jnp.where(void, 1, larger)))
-    return jnp.where(weights == 0, 0, scores), weights @ scores / weights.sum(), blurred
+    return jnp.where(weights == 0, 0, scores), jnp.sum(weights * scores) / weights.sum(), blurred
 
 
 def _masked(distances: jax.Array, row_weights: jax.Array, col_weights: jax.Array) -> jax.Array:
@@ -93,10 +95,12 @@ def _masked(distances: jax.Array, row_weights: jax.Array, col_weights: jax.Array
 class _Table(NamedTuple):
     """A contingency table, row by row: the weight of each row's groups."""
 
-    weights: jax.Array
-    first: jax.Array  # of its cluster in the first labelling
-    second: jax.Array  # of its cluster in the second
-    both: jax.Array  # of the rows that are with it in both
+    shares: jax.Array  # its own, over the total
+    both: jax.Array  # of the rows that are with it in both labellings
+    only_first: jax.Array
+    only_second: jax.Array
+    not_first: jax.Array
+    not_second: jax.Array
     total: jax.Array
 
 
@@ -120,17 +124,21 @@ def adjusted_rand_index(
 
 @compiled()
 def _adjusted_rand_index(labels: Any, other: Any, weights: Any, valid: Any) -> jax.Array:
-    weights, first, second, both, total = _tabulate(labels, other, weights)
+    table = _tabulate(labels, other, weights)
+    neither = jnp.where(
+        table.not_first < table.not_second,
+        table.not_first - table.only_second,
+        table.not_second - table.only_first,
+    )
     # The shares of the four kinds of pair. Each is a sum of terms of one sign, so none cancels.
     together, only_first, only_second, apart = (
-        jnp.sum(weights / total * (partners / total))
-        for partners in (both - 1, first - both, second - both, (total - first) - (second - both))
+        jnp.sum(table.shares * (partners / table.total))
+        for partners in (table.both - 1, table.only_first, table.only_second, neither)
     )
     scale = (together + only_first) * (only_first + apart)
     scale += (together + only_second) * (only_second + apart)
-    same = (only_first == 0) & (only_second == 0)
-    index = 2 * (together * apart - only_first * only_second) / jnp.where(same, 1, scale)
-    return nan_unless(valid, jnp.where(same, 1, index))
+    disagreement = (only_first + only_second) * (together + only_first + only_second + apart)
+    return nan_unless(valid, 1 - disagreement / jnp.where(scale == 0, 1, scale))
 
 
 def normalized_mutual_information(
@@ -151,15 +159,18 @@ def normalized_mutual_information(
 
 @compiled()
 def _normalized_mutual_information(labels: Any, other: Any, weights: Any, valid: Any) -> jax.Array:
-    weights, first, second, both, total = _tabulate(labels, other, weights)
+    shares, both, only_first, only_second, not_first, not_second, _ = _tabulate(
+        labels, other, weights
+    )
 
-    def surprise(part: jax.Array, whole: jax.Array) -> jax.Array:
-        part = jnp.where(part > 0, part, 1)
-        return jnp.sum(weights / total * arithmetic.log1p(jnp.maximum(whole - part, 0) / part))
+    def surprise(part: jax.Array, rest: jax.Array) -> jax.Array:
+        # As the weight of an empty part grows, the slope is infinite.
+        steep = 0 * jnp.sqrt(jnp.where((part == 0) & (rest > 0), shares, 1))
+        return jnp.sum(shares * arithmetic.log1p(rest / jnp.where(part > 0, part, 1)) + steep)
 
-    entropies = surprise(first, total) + surprise(second, total)
-    variation = surprise(both, first) + surprise(both, second)  # H(a | b) + H(b | a)
-    information = 1 - variation / jnp.where(variation > 0, entropies, 1)
+    entropies = surprise(both + only_first, not_first) + surprise(both + only_second, not_second)
+    variation = surprise(both, only_first) + surprise(both, only_second)  # H(a | b) + H(b | a)
+    information = 1 - variation / jnp.where(entropies > 0, entropies, 1)
     return nan_unless(valid, jnp.maximum(information, 0))
 
 
@@ -186,18 +197,42 @@ def _check_pair(
 
 
 def _tabulate(labels: jax.Array, other: jax.Array, weights: jax.Array) -> _Table:
-    def group_weights(*keys: jax.Array) -> jax.Array:
-        """For each row, the weight of the rows with its keys."""
-        *ordered, order = jax.lax.sort((*keys, jnp.arange(len(weights))), num_keys=len(keys))
-        starts = jnp.any(jnp.stack([key[1:] != key[:-1] for key in ordered]), axis=0)
-        groups = jnp.cumsum(jnp.pad(starts, (1, 0)))
-        # Whole and fractional parts apart, or a long sum in float32 would stall.
-        whole = jnp.minimum(jnp.floor(weights[order]), 1).astype(np.int32)
-        sums = sum(
-            jax.ops.segment_sum(part, groups, len(weights)).astype(weights.dtype)
-            for part in (whole, weights[order] - whole)
-        )
-        return jnp.zeros_like(weights).at[order].set(jnp.asarray(sums)[groups])
+    """The rows come in the order of `labels`, and then of `other`."""
+    rows = jnp.arange(len(weights), dtype=np.int32)
+    labels, other, order = jax.lax.sort((labels, other, rows), num_keys=2)
+    by_other, shuffle = jax.lax.sort((other, rows), num_keys=1)
+    weights, back = weights[order], jnp.zeros_like(rows).at[shuffle].set(rows)
 
-    first, second = group_weights(labels), group_weights(other)
-    return _Table(weights, first, second, group_weights(labels, other), weights.sum())
+    def in_first(values: jax.Array) -> jax.Array:
+        return _run_totals(values, labels)
+
+    def in_second(values: jax.Array) -> jax.Array:
+        return _run_totals(values[shuffle], by_other)[back]
+
+    def beside(part: jax.Array, whole: jax.Array, add_up: Callable[..., jax.Array]) -> jax.Array:
+        """`whole - part`. For the one part that may be most of its whole, that would cancel."""
+        most = part > 0.75 * whole
+        return jnp.where(most, add_up(jnp.where(most, 0, weights)), whole - part)
+
+    first, second, total = in_first(weights), in_second(weights), weights.sum()
+    both = _run_totals(weights, labels, other)
+    only_first, only_second = beside(both, first, in_first), beside(both, second, in_second)
+    not_first, not_second = beside(first, total, jnp.sum), beside(second, total, jnp.sum)
+    return _Table(weights / total, both, only_first, only_second, not_first, not_second, total)
+
+
+def _run_totals(values: jax.Array, *keys: jax.Array) -> jax.Array:
+    """For each row, the sum of `values` over its run of equal keys.
+
+    They are added in pairs, then pairs of pairs, since one long sum in float32 drifts by percents.
+    """
+    n, rows = len(values), jnp.arange(len(values), dtype=np.int32)
+    changes = jnp.any(jnp.stack([key[1:] != key[:-1] for key in keys]), axis=0)
+    starts = jax.lax.cummax(jnp.where(jnp.pad(changes, (1, 0)), rows, 0))
+    ends = jax.lax.cummin(jnp.where(jnp.pad(changes, (0, 1)), rows, n - 1), reverse=True)
+
+    def double(level: jax.Array, sums: jax.Array) -> jax.Array:
+        later = rows + (1 << level)
+        return sums + jnp.where(later <= ends, rows_at(sums, later), 0)
+
+    return rows_at(jax.lax.fori_loop(0, n.bit_length(), double, values), starts)

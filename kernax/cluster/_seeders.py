@@ -1,6 +1,6 @@
 """Ways to choose k-means' first centres, for the cores of other functions.
 
-Each takes `(key, x, weights, k)`, with `(n, d)` x, and returns `(k, d)` centres.
+Each takes `(key, x, weights, k)`, with `(n, d)` x, and returns k row numbers or `(k, d)` means.
 """
 
 import math
@@ -38,12 +38,12 @@ _Costs = Callable[[jax.Array], jax.Array]
 def first(key: Any, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
     """The first k rows, where a row of weight w stands for ⌈w⌉ of them."""
     seen = jnp.cumsum(jnp.ceil(jnp.minimum(weights, k)))
-    return x[jnp.searchsorted(seen, jnp.minimum(jnp.arange(1, k + 1), seen[-1]))]
+    return jnp.searchsorted(seen, jnp.minimum(jnp.arange(1, k + 1), seen[-1]))
 
 
 def forgy(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
     rows = draw_distinct(key, weights, k)
-    return x[jnp.where(weights[rows] > 0, rows, rows[0])]
+    return jnp.where(weights[rows] > 0, rows, rows[0])
 
 
 def random_partition(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
@@ -58,15 +58,16 @@ def furthest_first(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> 
 
 def subset_furthest_first(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
     rows = draw_distinct(key, weights, min(len(x), max(k, math.ceil(2 * k * math.log(k)))))
-    return _traverse(x[rows], weights[rows] > 0, 0, k)
+    return rows[_traverse(x[rows], weights[rows] > 0, 0, k)]
 
 
 def density(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Array:
-    sample_key, scale_key = jax.random.split(key)
+    (sample_key, scale_key), sources = jax.random.split(key), jnp.arange(len(x))
     if len(x) > (m := max(2048, 16 * k)):
-        x, weights = x[draw(sample_key, weights, m)], jnp.ones(m, x.dtype)
+        sources = draw(sample_key, weights, m)
+        x, weights = x[sources], jnp.ones(m, x.dtype)
     # The width of a cluster, from a rough clustering, sets that of the density estimate.
-    rough = forgy(scale_key, x, weights, min(len(x), 2 * k))
+    rough = x[forgy(scale_key, x, weights, min(len(x), 2 * k))]
     gaps = jnp.where(weights > 0, own_distances(x, rough, nearest_labels(x, rough)), 0)
     width = jnp.maximum(weights @ gaps / weights.sum(), jnp.finfo(x.dtype).tiny)
     rows, cols = prepare_vectors(x, x)
@@ -76,7 +77,7 @@ def density(key: jax.Array, x: jax.Array, weights: jax.Array, k: int) -> jax.Arr
         tile_shape()[0] // 4,
     )
     densities = jnp.where(weights > 0, densities / densities.max(), 0)
-    return _traverse(x, densities**2, jnp.argmax(densities), k)
+    return sources[_traverse(x, densities**2, jnp.argmax(densities), k)]
 
 
 def _traverse(x: jax.Array, merits: jax.Array, start: Any, k: int) -> jax.Array:
@@ -86,7 +87,7 @@ def _traverse(x: jax.Array, merits: jax.Array, start: Any, k: int) -> jax.Array:
         row, gaps = state
         gaps = jnp.minimum(gaps, distances_to(x, x[row]))
         scores = jnp.where(merits > 0, merits * gaps, -1)
-        return (jax.lax.argmax(scores, 0, np.int32), gaps), x[row]
+        return (jax.lax.argmax(scores, 0, np.int32), gaps), row
 
     state = jnp.int32(start), jnp.full(len(x), jnp.inf, x.dtype)
     return jax.lax.scan(take, state, length=k, unroll=sizes().kmeans.unroll)[1]
@@ -151,7 +152,7 @@ def kmeans_plus_plus(
         sources = pick(uniforms[:m], weights * boosts)
         x, norms, weights = rows_at((x, norms, 1 / boosts), sources)
     costs, refine = trial_distances(x, weights, spread.mean, norms, sources)
-    return rows_at(x, _greedy(uniforms[m:].reshape(k, _TRIALS, -1), weights, costs, refine))
+    return rows_at(sources, _greedy(uniforms[m:].reshape(k, _TRIALS, -1), weights, costs, refine))
 
 
 def greedy_rows(key: jax.Array, weights: jax.Array, k: int, costs: _Costs) -> jax.Array:
@@ -192,13 +193,24 @@ def _greedy(
     return jnp.where(weights[rows] > 0, rows, rows[0])  # There may be fewer than k rows to take.
 
 
-SEEDERS: dict[str, Callable[[Any, jax.Array, jax.Array, int], jax.Array]] = {
+ROW_SEEDERS: dict[str, Callable[[Any, jax.Array, jax.Array, int], jax.Array]] = {
     "kmeans++": kmeans_plus_plus,
     "first": first,
     "forgy": forgy,
-    "random_partition": random_partition,
     "density": density,
-    "intelligent": intelligent,
     "furthest_first": furthest_first,
     "subset_furthest_first": subset_furthest_first,
 }
+_MEAN_SEEDERS = {"random_partition": random_partition, "intelligent": intelligent}
+SEEDINGS = (*ROW_SEEDERS, *_MEAN_SEEDERS)
+
+
+def seeds(
+    name: str, key: Any, x: jax.Array, weights: jax.Array, k: int, spread: Spread
+) -> jax.Array:
+    """`(k, d)` centres by the seeding of that name."""
+    if name in _MEAN_SEEDERS:
+        return _MEAN_SEEDERS[name](key, x, weights, k)
+    if name == "kmeans++":
+        return rows_at(x, kmeans_plus_plus(key, x, weights, k, spread))
+    return rows_at(x, ROW_SEEDERS[name](key, x, weights, k))

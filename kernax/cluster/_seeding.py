@@ -1,6 +1,7 @@
 """Ways to choose k-means' first centres. `kmeans` takes each by name as `init=`.
 
-Each returns `(k, d)` centres, which have no derivative. None is a row of weight 0.
+Each returns `(k, d)` centres, and none is a row of weight 0. Derivatives hold the choice of rows
+constant. Those of `seed_intelligent` are NaN.
 """
 
 from typing import Any
@@ -13,11 +14,12 @@ from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, any_traced, as_key
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points, as_matrix, count
+from kernax._core.implicit import with_derivative_of
+from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.status import nan_unless, require_finite_result
-from kernax.cluster._inputs import as_n_clusters, check_vectors
+from kernax.cluster._inputs import as_n_clusters, check_vectors, require_distances
 from kernax.cluster._iteration import spread_of
-from kernax.cluster._seeders import SEEDERS, anomalous_patterns
+from kernax.cluster._seeders import ROW_SEEDERS, anomalous_patterns, intelligent, random_partition
 from kernax.kernels._inputs import Sample
 
 # The most anomalous patterns that `seed_intelligent` returns when it chooses their number.
@@ -87,6 +89,7 @@ def seed_intelligent(
     if n_clusters is not None:
         return _seed("intelligent", None, x, n_clusters, weights)
     sample = check_vectors(Checks(), x, weights)
+    require_distances(Checks(), "seed_intelligent", sample)
     centers, sizes = _patterns(sample, min(count(sample.x), _MAX_PATTERNS))
     if any_traced(sizes):
         raise TypeError(
@@ -140,6 +143,8 @@ def seed_kmeans_plus_plus(
 def _seed(name: str, key: Any, x: Points, n_clusters: int, weights: ArrayLike | None) -> jax.Array:
     checks = Checks()
     sample = check_vectors(checks, x, weights)
+    if name not in ("first", "forgy", "random_partition"):
+        require_distances(checks, f"The seeding {name!r}", sample)
     centers, finite = _run(
         key, sample, checks.valid, name, as_n_clusters(n_clusters, count(sample.x))
     )
@@ -151,10 +156,24 @@ def _seed(name: str, key: Any, x: Points, n_clusters: int, weights: ArrayLike | 
 def _run(key: Any, sample: Sample, valid: Any, name: str, k: int) -> tuple[jax.Array, jax.Array]:
     x, weights = as_matrix(sample.x), sample.weights
     finite = jnp.isfinite(spread_of(x, weights).variance)
-    centers = solve_apart(lambda: SEEDERS[name](key, x, weights, k))
+    if name in ROW_SEEDERS:
+        centers = rows_at(x, solve_apart(lambda: ROW_SEEDERS[name](key, x, weights, k)))
+    elif name == "random_partition":
+        centers = random_partition(key, x, weights, k)
+    else:
+        centers = _without_derivative(solve_apart(lambda: intelligent(key, x, weights, k)), sample)
     return nan_unless(valid & finite, centers), finite
 
 
 @compiled("k")
 def _patterns(sample: Sample, k: int) -> tuple[jax.Array, jax.Array]:
-    return solve_apart(lambda: anomalous_patterns(as_matrix(sample.x), sample.weights, k))
+    x, weights = as_matrix(sample.x), sample.weights
+    centers, sizes = solve_apart(lambda: anomalous_patterns(x, weights, k))
+    return _without_derivative(centers, sample), sizes
+
+
+def _without_derivative(centers: jax.Array, sample: Sample) -> jax.Array:
+    def unknown() -> jax.Array:
+        return jnp.full_like(centers, jnp.nan) * (as_matrix(sample.x).sum() + sample.weights.sum())
+
+    return with_derivative_of(unknown, centers)

@@ -7,24 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.nearest import nearest_labels
-from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
+from kernax._core.arrays import ArrayLike, as_key, as_real
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status
+from kernax._core.status import Info, has_answer
 from kernax.cluster._centers import report_clusters
 from kernax.cluster._embedding import (
     SpectralEmbedding,
     check_spectrum,
     embed,
+    explain,
     extend,
-    warn_if_scattered,
 )
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._kernel_graphs import LandmarkGraph
 from kernax.cluster._kmeans import fit_kmeans
 from kernax.cluster._laplacian_pairs import Limits
+from kernax.cluster._restarts import as_n_init
 from kernax.kernels._inputs import Sample
 
 
@@ -66,8 +67,9 @@ def spectral(
     """k-means on the k lowest eigenvectors of I - D^(-½) W D^(-½), with rows of length 1.
 
     A graph of k components gives exactly those, and an isolated vertex is a component. With more
-    than k, none is split, and it warns if isolated vertices are the cause. It costs one
-    `spectral_embedding`, then O(nk²) a step. See Ng, Jordan and Weiss, NeurIPS 2001.
+    than k, none is split. The answer is refused if isolated vertices, or edges that rounding hides,
+    would decide it. It costs one `spectral_embedding`, then O(nk²) a step. See Ng, Jordan and
+    Weiss, NeurIPS 2001.
 
     Args:
         key: a random key, for k-means.
@@ -83,34 +85,35 @@ def spectral(
     """
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps)
-    model, n_pieces = _fit(as_key(key), graph, k, as_size("n_init", n_init), limits)
-    report_clusters("spectral", model)
-    warn_if_scattered("spectral", n_pieces, k)
+    n_init = as_n_init(n_init, len(graph.weights) + k * k)
+    model, scattered = _fit(as_key(key), graph, k, n_init, limits)
+    report_clusters("spectral", model, explain(graph, "n_clusters", scattered))
     return model
 
 
 @compiled("k", "n_init")
 def _fit(key: jax.Array, graph: Graph, k: int, n_init: int, limits: Limits) -> tuple[Spectral, Any]:
-    spectrum, n_pieces = embed(graph, k, limits)
+    spectrum, scattered = embed(graph, k, limits, to_cluster=True)
     embedding, info = _on_sphere(spectrum, spectrum.embedding), spectrum.info
     # A vertex of the eigenproblem may lie at 0. Any other that does has no edge.
     placed = jnp.any(embedding != 0, axis=1)
     if not isinstance(graph, LandmarkGraph):
         placed |= graph.weights > 0
     sample = Sample(embedding, graph.weights * placed, placed)
-    valid = info.status != Status.INVALID_INPUT
+    valid = has_answer(info)
     means = fit_kmeans(key, sample, None, 1e-4, 300, valid, k, "kmeans++", n_init)
-    info = info.replace(status=jnp.maximum(info.status, means.info.status))
+    info = info.replace(status=jnp.maximum(info.status, valid * means.info.status))
     model = Spectral(
         means.labels, means.counts, embedding, spectrum.eigenvalues, info, spectrum, means.centers
     )
-    return model, n_pieces
+    return model, scattered
 
 
 def _on_sphere(spectrum: SpectralEmbedding, rows: jax.Array) -> jax.Array:
     # The constant vector alone gives a row the squared length 1 / volume. A row is shorter only
     # if there are more components than columns, and scaling it up would then magnify rounding.
     rows = rows * jnp.sqrt(spectrum._volume)
+    rows /= jax.lax.stop_gradient(jnp.maximum(jnp.abs(rows).max(axis=1, keepdims=True), 1))
     return rows * jax.lax.rsqrt(jnp.maximum(jnp.sum(rows**2, axis=1, keepdims=True), 0.25))
 
 

@@ -29,6 +29,7 @@ class _State(NamedTuple):
     residuals: jax.Array  # (n, block), of the leading Ritz pairs
     size: jax.Array  # the largest |Ritz value| so far
     step: jax.Array
+    patience: jax.Array  # the step at which to give up on a gap that rounding may hide
     settled: jax.Array  # whether the residuals are small enough, or the steps are used up
     trusted: jax.Array  # whether `images` has gathered little rounding
 
@@ -58,11 +59,27 @@ def relative_residual(residuals: jax.Array, values: jax.Array, rounding: Any, to
     return jnp.linalg.norm(residuals / jnp.where(sizes > 0, sizes, 1)[None], axis=0).max()
 
 
+def span_error(residuals: jax.Array, values: jax.Array, k: int) -> jax.Array:
+    """About the sine between the first k of some ordered Ritz vectors and the true eigenvectors.
+
+    That is a residual over a gap (Davis and Kahan, 1970). But residuals are orthogonal to the
+    spare Ritz vectors, so the gap to one of those counts only as far as it is itself in error.
+    """
+    unit = jnp.maximum(jnp.abs(values).max(), jnp.finfo(values.dtype).tiny)
+    norms, values = jnp.linalg.norm(residuals / unit, axis=0), values / unit
+    least = jnp.finfo(values.dtype).eps ** 2
+    unseen = norms[k:] / (jnp.abs(values[k:] - values[-1]) + norms[k:] + least)
+    gaps = jnp.abs(values[:k, None] - values[None, k:]) + least
+    return jnp.max(norms[:k, None] * unseen[None] / gaps, initial=0)
+
+
 class Subspace(NamedTuple):
-    vectors: jax.Array  # (n, k), the leading Ritz vectors
-    images: jax.Array  # (n, k), the operator times them
+    vectors: jax.Array  # (n, block), the k leading Ritz vectors and the next few
+    images: jax.Array  # (n, block), the operator times them
+    values: jax.Array  # (block,), descending
     size: jax.Array  # an estimate of the operator's norm
     steps: jax.Array
+    error: jax.Array  # the `span_error` of the first k
 
 
 class Sketch(NamedTuple):
@@ -92,6 +109,11 @@ def block_size(k: int) -> int:
     return n_blocks(k + max(4, k // 4), 8) * 8
 
 
+def search_entries(n: int, k: int) -> int:
+    """About how many numbers the search for k eigenvectors of length n holds at once."""
+    return 4 * n * min(n, _BLOCKS * block_size(k))
+
+
 def leading_subspace(
     operator: Operator,
     n: int,
@@ -103,6 +125,7 @@ def leading_subspace(
     init: Any = None,
     sketch: Sketch | None = None,
 ) -> Subspace:
+    """It aims at relative residuals below `tol`, and at a `span_error` below √`tol`."""
     block, dtype = block_size(k), jnp.result_type(tol)
     # With a preconditioner, the second block of Ritz vectors costs more than it saves: at 64
     # columns `eigh` also wakes OpenBLAS's threads, which then spin through the next product.
@@ -110,7 +133,8 @@ def leading_subspace(
     if n <= max(DENSE_SIZE, 2 * width):
         matrix = operator(jnp.eye(n, dtype=dtype))
         values, vectors = jnp.linalg.eigh(-matrix)
-        return Subspace(vectors[:, :k], matrix @ vectors[:, :k], abs(values).max(), jnp.int32(0))
+        vectors, size = vectors[:, :block], abs(values).max()
+        return Subspace(vectors, matrix @ vectors, -values[:block], size, jnp.int32(0), 0 * size)
 
     @jax.named_scope("eigen_step")
     def iterate(state: _State) -> _State:
@@ -141,24 +165,34 @@ def leading_subspace(
         residuals = images @ leading - basis @ (leading * values[None, :block])
 
         size = jnp.maximum(state.size, jnp.abs(values).max())
-        residual = relative_residual(residuals[:, :k], values[:k], rounding_level(size, scale), tol)
-        step = state.step + ~state.settled
+        rounding, step = rounding_level(size, scale), state.step + ~state.settled
+        residual = relative_residual(residuals[:, :k], values[:k], rounding, tol)
+        # A small residual proves little beside a smaller gap. Once it is down to rounding, which
+        # has no sharp floor, the gap gets half as many steps again.
+        floored = relative_residual(residuals[:, :k], 0 * values[:k], rounding, 1) <= 1
+        patience = jnp.minimum(state.patience, step + (step - _BLOCKS) // 2)
+        patience = jnp.where(floored, patience, state.patience)
+        unsure = (span_error(residuals, values[:block], k) > jnp.sqrt(tol)) & (step < patience)
         # The margin is for the rounding that the images gather.
         # A start may span the wrong eigenvectors exactly, so its random columns get a few steps.
-        going = ((residual > 0.75 * tol) | (step < _BLOCKS)) & (step < max_steps)
+        going = ((residual > 0.75 * tol) | unsure | (step < _BLOCKS)) & (step < max_steps)
         settled, trusted = state.settled | ~going, state.settled | (step <= 8)
-        return _State(basis, images, values, rotation, residuals, size, step, settled, trusted)
+        return _State(
+            basis, images, values, rotation, residuals, size, step, patience, settled, trusted
+        )
 
     start = hashed_noise((n, block), 0, dtype)
     start = start if sketch is None else sketch.start(start)
     start = start if init is None else start.at[:, :k].set(init)
     zeros, identity = jnp.zeros((n, width), dtype), jnp.eye(width, dtype=dtype)
-    no = jnp.array(False)
-    state = _State(zeros, zeros, zeros[0], identity, start, zeros[0, 0], jnp.int32(0), no, no)
+    no, counters = jnp.array(False), (jnp.int32(0), jnp.int32(max_steps))
+    state = _State(zeros, zeros, zeros[0], identity, start, zeros[0, 0], *counters, no, no)
     chunk = sizes().eigen_steps.for_work(n**2 * max(KERNEL_VALUE, block))
     state = repeat_until(lambda s: s.settled & s.trusted, iterate, state, chunk)
-    vectors, images = state.basis @ state.rotation[:, :k], state.images @ state.rotation[:, :k]
-    return Subspace(vectors, images, state.size, state.step)
+    leading, values = state.rotation[:, :block], state.values[:block]
+    vectors, images = state.basis @ leading, state.images @ leading
+    error = span_error(state.residuals, values, k)
+    return Subspace(vectors, images, values, state.size, state.step, error)
 
 
 def orthonormalize(vectors: jax.Array, seed: Any, *, beside: jax.Array | None = None) -> jax.Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
 from kernax._core.sampling import hashed_noise
-from kernax.linalg._block_iteration import block_size, inner, orthonormalize
+from kernax.linalg._block_iteration import block_size, inner, orthonormalize, span_error
 from kernax.linalg._cg import Operator
 
 # One filter raises the lowest vector by about e to this power over the highest in the block.
@@ -28,16 +28,18 @@ class _State(NamedTuple):
     vectors: jax.Array  # (n, block), the Ritz vectors
     values: jax.Array  # (block,), ascending
     residual: jax.Array  # the largest of the wanted pairs'
+    error: jax.Array  # of their span
     stalled: jax.Array  # whether the last filter left the residual at the level of rounding
     step: jax.Array
 
 
 def lowest_subspace(
     operator: Operator, n: int, k: int, *, tol: Any, max_steps: Any
-) -> tuple[jax.Array, jax.Array]:
-    """`(n, k)` lowest Ritz vectors of an operator with spectrum in [0, 1], and the filters used.
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """The lowest Ritz vectors of an operator with spectrum in [0, 1]: k, and a few more.
 
-    It aims at a residual below `tol`, and also far below the gap to the rest of the spectrum.
+    It also returns their values, the filters used, and the error of the first k vectors' span. It
+    aims at residuals below `tol`, and at an error below √`tol`.
     """
     dtype, block = jnp.result_type(tol), min(n, block_size(k))
     eps = jnp.finfo(dtype).eps
@@ -65,19 +67,25 @@ def lowest_subspace(
         images = operator(basis)
         values, rotation = jnp.linalg.eigh(inner(basis, images))
         vectors = basis @ rotation
-        residuals = images @ rotation[:, :k] - vectors[:, :k] * values[None, :k]
-        residual = jnp.linalg.norm(residuals, axis=0).max()
+        residuals = images @ rotation - vectors * values[None]
+        residual = jnp.linalg.norm(residuals[:, :k], axis=0).max()
+        # A residual of mere rounding overstates the error. How far the filter moved the span, over
+        # the share of an error that it removes, does not.
+        old, new = state.vectors[:, :k], vectors[:, :k]
+        moved = jnp.linalg.norm(new - old @ inner(old, new), axis=0).max()
+        removed = jnp.clip(_GROWTH / 2 * (values[-1] - values[k - 1]) / cutoff, eps, 1)
+        error = jnp.minimum(span_error(residuals, values, k), moved / removed)
         rounding = eps * jnp.maximum(32, 4 * jnp.sqrt(degree))
         falling = state.values[k - 1] - values[k - 1] > jnp.abs(values[-1]) / 100
         stalled = (residual > state.residual / 2) & (state.residual < rounding) & ~falling
-        return _State(vectors, values, residual, stalled, state.step + 1)
+        return _State(vectors, values, residual, error, stalled, state.step + 1)
 
     def unfinished(state: _State) -> jax.Array:
-        target = jnp.minimum(tol / 4, (state.values[-1] - state.values[k - 1]) / 100)
-        return (state.residual > target) & ~state.stalled & (state.step < max_steps)
+        unsure = (state.residual > tol / 4) | (state.error > jnp.sqrt(tol))
+        return unsure & ~state.stalled & (state.step < max_steps)
 
     values, residual = jnp.full(block, 0.1, dtype), jnp.ones((), dtype)
     vectors = hashed_noise((n, block), 0, dtype) * (3 / n) ** 0.5
-    start = _State(vectors, values, residual, jnp.array(False), jnp.int32(0))
+    start = _State(vectors, values, residual, residual, jnp.array(False), jnp.int32(0))
     state = jax.lax.while_loop(unfinished, iterate, start)
-    return state.vectors[:, :k], state.step
+    return state.vectors, state.values, state.step, state.error

@@ -23,12 +23,16 @@ def weight_roots(weights: jax.Array) -> jax.Array:
 
 
 def differentiable_subspace(
-    operator: Operator, vectors: jax.Array, rounding: Any, faint_rows: jax.Array | None = None
+    operator: Operator,
+    vectors: jax.Array,
+    rounding: Any,
+    faint_rows: jax.Array | None = None,
+    following: Any = 0.0,
 ) -> jax.Array:
     """`vectors`, orthonormal leading eigenvectors, with the derivative of the space they span.
 
     The `faint_rows` are those that `weight_roots` scale down so far that they need relative
-    accuracy, in `vectors` too.
+    accuracy, in `vectors` too. `following` is the next eigenvalue.
     """
     eps = jnp.finfo(vectors.dtype).eps
 
@@ -36,8 +40,8 @@ def differentiable_subspace(
         return v - vectors @ (vectors.T @ v)
 
     values = jax.lax.stop_gradient(jnp.sum(vectors * operator(vectors), axis=0))
-    # At the rounding level an eigenvector is arbitrary, and is held still.
-    moves = (jnp.abs(values) > rounding)[None]
+    # In a null space that goes on beyond them an eigenvector is arbitrary, and is held still.
+    moves = ((jnp.abs(values) > rounding) | (following < -2 * rounding))[None]
 
     def invariance(v: jax.Array) -> jax.Array:
         """Zero if v spans an invariant subspace and has the identity as its part in `vectors`."""
@@ -77,6 +81,7 @@ def small_eigenpairs(matrix: jax.Array, rounding: Any) -> tuple[jax.Array, jax.A
 
     Λ is diagonal, but its derivative is not: between equal eigenvalues U does not turn, and Λ
     takes the change instead. So whatever is the same in every basis has the right derivative.
+    Its second derivative would need the part of Λ that callers drop, so there it is NaN.
     """
     values, vectors = jnp.linalg.eigh(-matrix)
     return vectors, jnp.diag(-values)
@@ -91,5 +96,7 @@ def _small_eigenpairs_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     gaps = values[None, :] - values[:, None]
     sizes = jnp.maximum(jnp.abs(values)[None, :], jnp.abs(values)[:, None])
     equal = jnp.abs(gaps) <= 256 * jnp.finfo(values.dtype).eps * sizes + primals[1] / 8
+    repeats, total = equal.sum() > len(values), primals[0].sum()
+    change *= 1 + 0 * jnp.sqrt(jnp.where(repeats, total - jax.lax.stop_gradient(total), 1))
     turn = jnp.where(equal, 0, change / jnp.where(equal, 1, gaps))
     return (vectors, diagonal), (vectors @ turn, jnp.where(equal, change, 0))

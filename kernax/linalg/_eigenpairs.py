@@ -8,17 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
+from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, make_info, nan_unless, report
+from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
 from kernax.linalg._block_iteration import (
     Sketch,
+    Subspace,
     inner,
     leading_subspace,
     relative_residual,
     rounding_level,
+    search_entries,
 )
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs
@@ -70,8 +73,8 @@ def leading_eigenpairs(
 
     A step costs one product with a block of a few more than `n_components` columns, and memory
     is linear in n. Repeated eigenvalues are found. Derivatives are implicit, and hold at
-    repeated eigenvalues, to first order, for whatever does not depend on the basis. The method is
-    GD+k: see Stathopoulos, SIAM Journal on Scientific Computing 29 (2007).
+    repeated eigenvalues for whatever does not depend on the basis; second derivatives are NaN
+    there. The method is GD+k: see Stathopoulos, SIAM Journal on Scientific Computing 29 (2007).
 
     Args:
         operator: an `(n, n)` matrix, or a function from an `(n, b)` block to A times it. A new
@@ -79,7 +82,8 @@ def leading_eigenpairs(
         n_components: how many pairs to find.
         size: n, which a function needs.
         tol: the largest ‖Av - λv‖ / |λ| to accept: by default 1e-4, or 1e-9 in float64. A
-            residual below 32 ε ‖A‖, which is rounding, is accepted whatever λ is.
+            residual below 32 ε ‖A‖, which is rounding, is accepted whatever λ is. Above
+            that, the search also goes on until the eigenvectors' span is within about √tol.
         max_steps: the most products to take.
         init: `(n, n_components)` vectors to start from.
 
@@ -100,7 +104,12 @@ def leading_eigenpairs(
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     init = as_start(checks, init, (n, k))
     pairs = _leading(_Operator(operator), n, k, tol, max_steps, init, checks.valid)
-    report("leading_eigenpairs", pairs)
+    report(
+        "leading_eigenpairs",
+        pairs,
+        rounding="Check that operator is linear and symmetric. If it is, its products are too "
+        "coarsely rounded for this tol: raise that, or enable jax_enable_x64.",
+    )
     return pairs
 
 
@@ -130,16 +139,18 @@ def solve_eigenpairs(
     faint_rows: jax.Array | None = None,
     faster: Operator | None = None,
     sketch: Sketch | None = None,
+    doubt: Callable[[Subspace], Any] | None = None,
 ) -> Eigenpairs:
     """`leading_eigenpairs` for the cores of other functions.
 
     `scale` is the size of what cancels within the operator, if that exceeds its own. With
     `faint_rows`, as in `differentiable_subspace`, the eigenvectors of eigenvalue 0 are 0. `faster`
     is the same operator in a form that need not be differentiable, and `sketch` approximates it.
+    `doubt` gives the likely error of the answer, for a caller that needs more than eigenpairs.
     """
     operator, constant = jax.jit(operator), jax.lax.stop_gradient  # One trace for each width.
     tol, scale, init = constant((tol, scale, init))
-    vectors, images, size, steps = leading_subspace(
+    found = leading_subspace(
         lambda v: constant((faster or operator)(v)),
         n,
         k,
@@ -149,7 +160,9 @@ def solve_eigenpairs(
         init=init,
         sketch=sketch,
     )
-    rounding = rounding_level(size, scale)
+    vectors, images = found.vectors[:, :k], found.images[:, :k]
+    rounding = rounding_level(found.size, scale)
+    following = found.values[k] if k < n and faint_rows is None else 0.0
     if faint_rows is not None:
         values = jnp.sum(vectors * images, axis=0, keepdims=True)
         powered = jnp.where(faint_rows[:, None], images / values, vectors)
@@ -158,7 +171,7 @@ def solve_eigenpairs(
         images = jnp.where(resolved, images, images - values * vectors)
         vectors = jnp.where(resolved, powered, 0)
 
-    vectors = differentiable_subspace(operator, constant(vectors), rounding, faint_rows)
+    vectors = differentiable_subspace(operator, constant(vectors), rounding, faint_rows, following)
     images = with_derivative_of(lambda: operator(vectors), images)
     rotation, matrix = small_eigenpairs(inner(vectors, images), rounding)
     values = jnp.diag(matrix)
@@ -167,17 +180,27 @@ def solve_eigenpairs(
     coupling = (matrix - jnp.diag(values)) * signs[:, None] * signs[None, :]
 
     residual = relative_residual(images - vectors * values[None], values, rounding, tol)
-    info = eigen_info(residual, steps, tol=tol, max_steps=max_steps, valid=valid)
-    valid = info.status != Status.INVALID_INPUT
-    return Eigenpairs(*nan_unless(valid, (values, vectors)), info, coupling, rounding)
+    # Where the search ended by itself, what is left of its error is a tie within rounding.
+    error = doubt(found) if doubt else jnp.where(found.steps < max_steps, 0, found.error)
+    info = eigen_info(residual, error, found.steps, tol=tol, max_steps=max_steps, valid=valid)
+    return Eigenpairs(*nan_unless(has_answer(info), (values, vectors)), info, coupling, rounding)
 
 
-def eigen_info(residual: Any, steps: Any, *, tol: Any, max_steps: Any, valid: Any) -> Info:
-    """The outcome of a search. If it stopped early and yet fails the check, rounding is why."""
+def eigen_info(
+    residual: Any, error: Any, steps: Any, *, tol: Any, max_steps: Any, valid: Any
+) -> Info:
+    """The outcome of a search. If it stopped early and yet fails the check, rounding is why.
+
+    `error` is that of the eigenvectors' span, by an estimate that runs two or three times high.
+    """
+    allowed = jnp.maximum(jnp.sqrt(tol), TOLERABLE_ERROR)
+    converged, early = (residual <= tol) & (error <= allowed), steps < max_steps
+    tolerable = (residual <= jnp.maximum(tol, TOLERABLE_ERROR)) & (error <= 3 * allowed)
     return make_info(
         valid=valid & jnp.isfinite(residual),
-        converged=residual <= tol,
-        ill_conditioned=(residual > tol) & (steps < max_steps),
+        converged=converged,
+        ill_conditioned=early & ~converged,
+        refused=early & ~tolerable,
         steps=steps,
         residual=residual,
     )
@@ -208,7 +231,13 @@ def as_symmetric(checks: Checks, name: str, matrix: ArrayLike) -> Any:
 def as_n_components(n_components: int, n: int) -> int:
     if as_size("n_components", n_components) > n:
         raise ValueError(f"n_components must be at most the {n} rows, but is {n_components}.")
+    require_eigenvectors("n_components", int(n_components), n)
     return int(n_components)
+
+
+def require_eigenvectors(name: str, k: int, n: int) -> None:
+    what = f"The search for {k:,} eigenvectors of length {n:,}"
+    require_room(what, search_entries(n, k), f"Lower {name}, or use fewer rows.")
 
 
 def as_eigen_tol(checks: Checks, tol: ArrayLike | None) -> Any:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import scipy.linalg
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -14,6 +15,7 @@ from kernax import cluster
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.checks import require_choice
 from kernax._core.warn import ConvergenceWarning, warn
+from kernax.cluster._embedding import embed_to_cluster
 from kernax.kernels._gram.functions import gram
 from kernax.sklearn._base import Estimator, as_count, dense, require_square
 from kernax.sklearn._kernels import Design, KernelLike, design_of, input_types, on_pairs
@@ -89,7 +91,10 @@ class SpectralClustering(ClusterMixin, Estimator):
         with layout.precision():
             graph, weights, affinities = self._graph(X, layout)
             tol = _TOLERANCES[layout.dtype] if self.eigen_tol in ("auto", 0) else self.eigen_tol
-            embedding = _embed(graph, weights, n, width, tol)
+            result = jax.device_get(embed_to_cluster(graph, weights, width, tol, self._advice()))
+        if 1 < width < n and result.eigenvalues[-1] <= tol and not isinstance(affinities, Design):
+            _warn_if_in_more_parts(affinities, width)
+        embedding = result.embedding[:n].astype(np.float64)
         self.labels_ = self._labels(embedding / np.abs(embedding).max(), k)
         self._fitted = affinities
         return self
@@ -100,9 +105,10 @@ class SpectralClustering(ClusterMixin, Estimator):
         weights = layout.weights(np.ones(n))
         if affinity == "precomputed":
             require_square(X)
+            edges = (X + X.T) / 2  # As scikit-learn does, for the likes of `kneighbors_graph`.
             if sparse.issparse(X):  # Its edges shape the program, so padding would save nothing.
-                return sparse.triu(X, 1) + sparse.tril(X, -1), None, X
-            matrix = layout.square(X)
+                return sparse.triu(edges, 1) + sparse.tril(edges, -1), None, X
+            matrix = layout.square(edges)
             np.fill_diagonal(matrix, 0)
             return matrix, weights, X
         if affinity == "nearest_neighbors":
@@ -113,6 +119,17 @@ class SpectralClustering(ClusterMixin, Estimator):
             return graph, None, _connectivity(np.asarray(graph.neighbors)[:, :n])
         design = design_of(dense(X), affinity, self.gamma, self.degree, self.coef0)
         return cluster.similarity_graph(design.kernel, design.points, weights=weights), None, design
+
+    def _advice(self) -> str:
+        remedy = "Standardise the features, or change gamma or the kernel's width"
+        if self.affinity == "nearest_neighbors":
+            remedy = "Raise n_neighbors"
+        elif self.affinity == "precomputed":
+            remedy = "Compute the affinities with a kernel of another width"
+        return (
+            "The graph falls into more parts than there are clusters, or nearly so, or its edges "
+            f"are all alike. {remedy}, or change n_clusters."
+        )
 
     def _labels(self, embedding: np.ndarray, k: int) -> np.ndarray:
         if self.assign_labels == "kmeans":
@@ -133,19 +150,14 @@ class SpectralClustering(ClusterMixin, Estimator):
         return tags
 
 
-def _embed(graph: Any, weights: Any, n: int, width: int, tol: Any) -> np.ndarray:
-    def solve(width: int) -> Any:
-        return jax.device_get(cluster.spectral_embedding(graph, width, weights=weights, tol=tol))
-
-    result = solve(width)
-    # An eigenvalue of 0 is a part of the graph. One more than is wanted leaves them undecided.
-    if 1 < width < n and result.eigenvalues[-1] <= tol and solve(width + 1).eigenvalues[-1] <= tol:
+def _warn_if_in_more_parts(affinities: Any, width: int) -> None:
+    """Any grouping of the parts cuts no edge, so the answer is right, but one of many."""
+    if connected_components(affinities > 0, return_labels=False) > width:
         warn(
             f"The graph falls into more than {width} parts, so which of them share a cluster is "
-            "arbitrary. Lower gamma, raise n_neighbors or scale the features.",
+            "arbitrary. Raise n_clusters, or give the graph more edges.",
             ConvergenceWarning,
         )
-    return result.embedding[:n].astype(np.float64)
 
 
 def _connectivity(neighbors: np.ndarray) -> Any:

@@ -1,0 +1,52 @@
+"""Whether a Laplacian's k lowest eigenvectors can be told from the next."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax.cluster._graph import Graph
+from kernax.linalg._block_iteration import Subspace, inner
+
+
+def sharpened(found: Subspace, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The lowest Ritz vectors and values of L from those of I - L, and the values' noise.
+
+    Beside the identity, eigenvalues of L are rounded to ε. A Rayleigh-Ritz step with L itself,
+    among the small ones alone, keeps one or two digits more.
+    """
+    matrix, rough = inner(found.vectors, found.vectors - found.images), 1 - found.values
+    low = rough <= 2 * rough[min(k, len(rough) - 1)] + 1e-3
+    top = jnp.max(jnp.abs(matrix) * low[:, None] * low[None]) + jnp.finfo(rough.dtype).eps
+    fill = jnp.diag(jnp.where(low, 0, 2 * top + 1e-3))
+    values, rotation = jnp.linalg.eigh(jnp.where(low[:, None] & low[None], matrix, fill))
+    vectors = found.vectors @ rotation
+    return vectors, jnp.where(low, values, rough), value_noise(vectors, k, top)
+
+
+def value_noise(vectors: jax.Array, k: int, largest: jax.Array) -> jax.Array:
+    """The rounding of the k-th Ritz value and the next, if they were found beside the `largest`."""
+    # Each vertex rounds in its own way, which averages out over an eigenvector.
+    spread = jnp.linalg.norm(vectors[:, k - 1 : k + 1] ** 2, axis=0).max()
+    return jnp.finfo(vectors.dtype).eps * (spread / 2 + 4 * largest)
+
+
+def span_doubt(
+    graph: Graph, values: jax.Array, k: int, error: Any, noise: Any, to_cluster: bool
+) -> Any:
+    """The likely error of their span, given the search's own `error` and the eigenvalues' `noise`.
+
+    `values` are the lowest few, ascending. If the k-th repeats, as on a ring, any choice among its
+    eigenvectors is right. That excuses no tie at 0, where the faintest edges decide. Nor does it
+    where a kernel is so wide that rounding makes all of the eigenvalues that matter alike.
+    """
+    if k == 1 or k >= len(values):
+        return jnp.zeros((), values.dtype)
+    gap = jnp.maximum(values[k] - values[k - 1], noise)
+    scale = values[k - 1]
+    if graph._rounded:
+        # Vertices of weight 0 have the eigenvalue 2, and say nothing about the kernel.
+        last = jnp.minimum(len(values), jnp.sum(graph.weights > 0)) - 1
+        scale = jnp.minimum(scale, (values[last] - values[k - 1 if to_cluster else 1]) / 10)
+    repeats = (gap <= 100 * noise) & (30 * gap <= scale)
+    return jnp.where(repeats, 0, error + noise / gap)
