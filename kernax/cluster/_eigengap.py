@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from kernax.cluster._graph import Graph
 from kernax.linalg._block_iteration import Subspace, inner
 
+FAINT = 1e-4
+"""The eigenvectors cannot resolve a vertex whose squared entries are below this share of 1 / n."""
+
 
 def sharpened(found: Subspace, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The lowest Ritz vectors and values of L from those of I - L, and the values' noise.
@@ -31,14 +34,29 @@ def value_noise(vectors: jax.Array, k: int, largest: jax.Array) -> jax.Array:
     return jnp.finfo(vectors.dtype).eps * (spread / 2 + 4 * largest)
 
 
+def leverage(vectors: jax.Array, k: int) -> jax.Array:
+    """How much more a trace of the next vector turns some row of the first k than their span."""
+    squares = jnp.sum(vectors[:, :k] ** 2, axis=1)
+    counted = squares * len(vectors) >= FAINT
+    ratios = jnp.sum(vectors[:, k : k + 1] ** 2, axis=1) / jnp.where(counted, squares, jnp.inf)
+    return jnp.maximum(jnp.sqrt(ratios.max()) / 2, 1)
+
+
 def span_doubt(
-    graph: Graph, values: jax.Array, k: int, error: Any, noise: Any, to_cluster: bool
+    graph: Graph,
+    values: jax.Array,
+    k: int,
+    error: Any,
+    noise: Any,
+    to_cluster: bool,
+    lever: Any = 1,
 ) -> Any:
     """The likely error of their span, given the search's own `error` and the eigenvalues' `noise`.
 
     `values` are the lowest few, ascending. If the k-th repeats, as on a ring, any choice among its
     eigenvectors is right. That excuses no tie at 0, where the faintest edges decide. Nor does it
-    where a kernel is so wide that rounding makes all of the eigenvalues that matter alike.
+    where a kernel is so wide that rounding makes all further eigenvalues alike, unless those
+    only follow an eigengap that the caller may be looking for.
     """
     if k == 1 or k >= len(values):
         return jnp.zeros((), values.dtype)
@@ -47,6 +65,7 @@ def span_doubt(
     if graph._rounded:
         # Vertices of weight 0 have the eigenvalue 2, and say nothing about the kernel.
         last = jnp.minimum(len(values), jnp.sum(graph.weights > 0)) - 1
-        scale = jnp.minimum(scale, (values[last] - values[k - 1 if to_cluster else 1]) / 10)
+        after_gap = (values[1] < values[k - 1] / 2) & (not to_cluster)
+        scale = jnp.where(after_gap, scale, jnp.minimum(scale, (values[last] - values[k - 1]) / 10))
     repeats = (gap <= 100 * noise) & (30 * gap <= scale)
-    return jnp.where(repeats, 0, error + noise / gap)
+    return jnp.where(repeats, 0, error + lever * noise / gap)

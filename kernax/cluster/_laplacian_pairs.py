@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from kernax._core.implicit import is_differentiated
 from kernax._core.status import TOLERABLE_ERROR, Info
 from kernax.cluster._components import null_vectors
-from kernax.cluster._eigengap import sharpened, span_doubt, value_noise
+from kernax.cluster._eigengap import FAINT, leverage, sharpened, span_doubt, value_noise
 from kernax.cluster._graph import Graph
 from kernax.cluster._kernel_graphs import LandmarkGraph
 from kernax.linalg._block_iteration import (
@@ -23,8 +23,6 @@ from kernax.linalg._chebyshev import lowest_subspace
 from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs, weight_roots
 from kernax.linalg._eigenpairs import eigen_info, largest_entry_signs, solve_eigenpairs
 
-# The eigenvectors cannot resolve a vertex whose squared entries are below this share of 1 / n.
-_FAINT = 1e-4
 _MAX_SWEEPS = 300
 
 
@@ -96,7 +94,7 @@ def lowest_pairs(
     own = jnp.where(vertices.linked, own * jax.lax.rsqrt(vertices.strengths), isolated)
     own = jnp.where(vertices.present[:, None], own[:, None] * vectors, 0)
     # A tiny degree can make a row of the eigenvectors tiny, and it then has few correct digits.
-    faint = vertices.linked & (jnp.sum(vectors**2, axis=1) * vertices.present.sum() < _FAINT)
+    faint = vertices.linked & (jnp.sum(vectors**2, axis=1) * vertices.present.sum() < FAINT)
     faint, gain = faint[:, None], gains(matrix)
     embedding = jnp.where(faint, (sums / vertices.strengths[:, None]) @ gain, own)
     settled, unsettled = _settled(
@@ -128,7 +126,12 @@ def _settled(
         return new, change * (sweeps + 1), sweeps + 1  # A slow iteration has as far to go again.
 
     start = jnp.where(faint & wanted, 0, embedding), wanted.astype(gain.dtype), jnp.int32(0)
-    return jax.lax.while_loop(lambda s: (s[1] > 1e-3) & (s[2] < _MAX_SWEEPS), sweep, start)[:2]
+    rows, error, _ = jax.lax.while_loop(
+        lambda s: (s[1] > 1e-3) & (s[2] < _MAX_SWEEPS), sweep, start
+    )
+    # Near an eigenvalue of 1 the gain magnifies that eigenvalue's rounding, and at 1 there is none.
+    magnified = jnp.where(gain == 0, 1, 32 * jnp.finfo(gain.dtype).eps * jnp.abs(gain)).max()
+    return rows, error + wanted * magnified
 
 
 def _search(
@@ -156,7 +159,7 @@ def _search(
         )
         (vectors, values, noise), steps = sharpened(found, k), found.steps
         error = found.error + eps / jnp.maximum(values[-1] - values[k - 1], eps)
-    error = span_doubt(graph, values, k, error, noise, to_cluster)
+    error = span_doubt(graph, values, k, error, noise, to_cluster, leverage(vectors, k))
     if graph._rounded:
         exact, enough = null_vectors(graph, vertices.degrees, k, error > TOLERABLE_ERROR)
     return jnp.where(enough, exact, vectors[:, :k]), steps, jnp.where(enough, 0, error)
@@ -169,7 +172,7 @@ def through_landmarks(
     small = graph._small_matrix(vertices.factors(weight_roots(graph.weights)))
 
     def doubt(found: Subspace) -> Any:
-        noise = 2 * jnp.finfo(small.dtype).eps
+        noise = 4 * jnp.finfo(small.dtype).eps
         return span_doubt(graph, 1 - found.values, k, found.error, noise, to_cluster)
 
     pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, **limits._asdict(), doubt=doubt)

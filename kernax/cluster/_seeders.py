@@ -96,6 +96,7 @@ def _traverse(x: jax.Array, merits: jax.Array, start: Any, k: int) -> jax.Array:
 def anomalous_patterns(x: jax.Array, weights: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """The centres and weights of the k heaviest anomalous patterns, padded with weight 0."""
     spread, chunk = spread_of(x, weights), sizes().kmeans.steps.for_work(_PASS_WORK * x.size)
+    centered = x - spread.mean[None]
 
     def extract(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         left, centers, masses = state
@@ -106,7 +107,8 @@ def anomalous_patterns(x: jax.Array, weights: jax.Array, k: int) -> tuple[jax.Ar
             members = left & (distances_to(x, center) <= spread.distances)
             members = jnp.where(members.any(), members, old)
             shares = jnp.where(members, weights, 0)
-            return shares / shares.sum() @ x, members, jnp.any(members != old), step + 1
+            center = spread.mean + shares / shares.sum() @ centered
+            return center, members, jnp.any(members != old), step + 1
 
         alone = jnp.arange(len(x)) == furthest
         pattern = x[furthest], alone, jnp.array(True), jnp.int32(0)

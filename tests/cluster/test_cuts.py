@@ -5,7 +5,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse import csgraph
 
-from kernax import ConvergenceWarning, cluster
+from kernax import NumericalError, cluster
 from kernax.cluster import laplacian, normalized_cut, recursive_spectral
 from kernax.cluster._graph import as_graph
 from kernax.kernels import Gaussian
@@ -81,7 +81,7 @@ def test_recursive_cuts_take_components_and_isolated_vertices_first():
     graph = scipy.linalg.block_diag(1 - np.eye(20), 0, 1 - np.eye(18), 0)
     model = recursive_spectral(graph, 4, weights=np.ones(40))
     assert same_partition(model.labels, np.repeat([0, 1, 2, 3], [20, 1, 18, 1]))
-    with pytest.warns(ConvergenceWarning, match="without an edge"):
+    with pytest.raises(NumericalError, match="without an edge"):
         recursive_spectral(0 * graph, 4, weights=np.ones(40))
 
 

@@ -106,6 +106,26 @@ def test_far_apart_clusters_do_not_cancel():
         assert model.inertia == 2
 
 
+@pytest.mark.parametrize("fit", [lloyd, kx.cluster.macqueen])
+def test_a_far_point_does_not_stop_the_other_centres_early(fit):
+    x = np.float32(np.r_[np.linspace(0, 1, 199), 1e5])
+    model = fit(x, x[[0, 1, -1]])
+    np.testing.assert_allclose(model.centers.ravel(), [0.25, 0.75, 1e5], atol=0.01)
+
+
+def test_distances_that_underflow_are_refused():
+    x = 1e-25 * np.float32([0, 1, 10, 11])
+    for call in (
+        lambda: kmeans(KEY, x, 2),
+        lambda: kx.cluster.assign(x, x[::2]),
+        lambda: kx.cluster.pam(x, 2),
+        lambda: kx.cluster.neighbor_graph(x, 1),
+    ):
+        with pytest.raises(kx.NumericalError, match="underflow"):
+            call()
+    assert np.isnan(jax.jit(lambda x: lloyd(x, x[::2]).inertia)(x))
+
+
 def test_a_long_sum_does_not_drift():
     model = lloyd(np.full(10**6, 0.1, np.float32), [0.0])
     np.testing.assert_allclose(model.centers, [[0.1]], rtol=2e-7)

@@ -64,10 +64,15 @@ def test_pam_equals_brute_force(name):
     np.testing.assert_array_equal(model.predict(new), model.labels[1:9])
 
 
-def test_kernel_distances_that_are_lost_in_rounding_are_flagged():
-    with pytest.warns(kx.ConvergenceWarning, match="rounding hides"):
-        model = pam(1e-4 * X, K, metric=Gaussian(2.0), weights=WEIGHTS)
+def test_kernel_distances_that_are_lost_in_rounding_are_refused():
+    with pytest.raises(kx.NumericalError, match="rounding hides") as caught:
+        pam(1e-4 * X, K, metric=Gaussian(2.0), weights=WEIGHTS)
+    model = caught.value.result
     assert model.info.status == kx.Status.ILL_CONDITIONED
+    assert np.isnan(model.loss)
+    assert (model.predict(X) == -1).all()
+    with pytest.raises(kx.NumericalError, match="rounding hides"):
+        X[model.medoids]
     twins = pam(X[np.arange(N) % 3], K, metric=Gaussian(2.0), weights=WEIGHTS)
     assert twins.info.converged
     assert twins.loss == 0
@@ -137,7 +142,11 @@ def test_a_traced_negative_distance_spoils_its_own_member():
     matrices[1, 0, 1] = -1
     models = jax.vmap(lambda x: pam(x, 2, metric="precomputed"))(matrices)
     np.testing.assert_array_equal(models.loss, [1, np.nan])
-    assert models.medoids[1].tolist() == [-1, -1]
+    assert kx.take(np.arange(3), models.medoids[0]).shape == (2,)
+    with pytest.raises(IndexError):
+        kx.take(np.arange(3), models.medoids[1])
+    with pytest.raises(ValueError, match="negative or not finite"):
+        X[jax.tree.map(lambda leaf: leaf[1], models).medoids]
 
 
 @pytest.mark.parametrize(

@@ -102,3 +102,41 @@ def test_agreement_takes_a_column_and_refuses_missing_labels(score, peer):
 def test_weights_that_sum_to_one_make_no_pairs(score):
     with pytest.raises(ValueError, match="weights are counts"):
         score([0, 0, 1, 1], [0, 1, 1, 1], weights=np.full(4, 0.25001))
+
+
+@AGREEMENTS
+def test_long_sums_of_fractional_weights_do_not_drift(score, peer):
+    rows = np.arange(10**6)
+    a = rows % 50 == 0
+    b = a ^ (rows % 199 == 0)
+    np.testing.assert_allclose(score(a, b, weights=np.full(10**6, 1.1)), peer(a, b), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "gappy",
+    [
+        np.ma.masked_equal([0, 0, 1, 1, 9], 9),
+        np.ma.masked_equal(["x", "x", "y", "y", "?"], "?"),
+        ["x", "x", "y", "y", np.nan],
+        np.array(["2020", "2020", "2021", "2021", "NaT"], "M8[Y]"),
+        pd.Series([2**60, 2**60, 2**60 + 1, 2**60 + 1, None], dtype="Int64"),
+        [2**60, 2**60, 2**60 + 1, 2**60 + 1, np.nan],
+        [1, 1, "1", "1", None],
+    ],
+)
+def test_a_missing_label_is_refused_unless_its_row_is_removed(gappy):
+    x, weights = [0, 1, 10, 11, 5], [1, 1, 1, 1, 0]
+    for score in adjusted_rand_index, normalized_mutual_information, silhouette:
+        with pytest.raises(ValueError, match="missing"):
+            score(x, gappy)
+    assert adjusted_rand_index([0, 0, 1, 1, 0], gappy, weights=weights) == 1
+    expected = metrics.silhouette_score(np.c_[x[:4]], [0, 0, 1, 1])
+    np.testing.assert_allclose(silhouette(x, gappy, weights=weights), expected, rtol=1e-6)
+
+
+def test_agreement_has_a_slope_at_a_removed_row_that_disagrees():
+    def index(weight):
+        weights = jax.numpy.array([2, 2, weight])
+        return adjusted_rand_index([0, 1, 0], [0, 1, 1], weights=weights)
+
+    np.testing.assert_allclose(jax.grad(index)(0.0), (index(1e-3) - 1) / 1e-3, rtol=1e-2)

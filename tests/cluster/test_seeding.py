@@ -89,3 +89,16 @@ def test_a_name_for_init_is_the_same_seeding():
     expected = cluster.lloyd(X, seed("random_partition"), weights=WEIGHTS)
     np.testing.assert_allclose(model.centers, expected.centers, rtol=1e-6)
     assert model.labels[0] == -1
+
+
+def test_seeds_have_the_derivative_of_their_rows_or_nan():
+    x = np.float32([5, 1, 9, 9.5])
+
+    def slopes(seeding):
+        return jax.grad(lambda x: seeding(x).sum())(x)
+
+    np.testing.assert_array_equal(slopes(lambda x: cluster.seed_first(x, 2)), [1, 1, 0, 0])
+    rows = np.isin(x, cluster.seed_kmeans_plus_plus(KEY, x, 2))
+    np.testing.assert_array_equal(slopes(lambda x: cluster.seed_kmeans_plus_plus(KEY, x, 2)), rows)
+    np.testing.assert_allclose(slopes(lambda x: cluster.seed_random_partition(KEY, x, 1)), 0.25)
+    assert np.isnan(slopes(lambda x: cluster.seed_intelligent(x, 2))).all()

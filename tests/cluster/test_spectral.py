@@ -89,10 +89,62 @@ def test_an_isolated_vertex_is_a_cluster():
     assert model.predict([[0, 0, 0, 2, 0, 0, 0]]) == model.labels[3]
 
 
-def test_a_kernel_too_narrow_for_any_edge_warns():
+def test_a_kernel_too_narrow_for_any_edge_is_refused():
     edges = kx.gram(Gaussian(), 1000.0 * np.arange(7)) - np.eye(7)
-    with pytest.warns(kx.ConvergenceWarning, match="without an edge"):
+    with pytest.raises(kx.NumericalError, match="without an edge"):
         spectral(KEY, edges, 3)
+
+
+def three_lines(step):
+    return np.c_[np.arange(150) // 3 * step, np.arange(150) % 3 * 2 * step]
+
+
+def test_edges_that_underflow_are_refused_also_under_jit():
+    fit = jax.jit(lambda x: spectral(KEY, similarity_graph(Gaussian(), x), 3))
+    assert same_partition(kx.check(fit(three_lines(5.0))).labels, np.arange(150) % 3)
+    outlier = np.r_[three_lines(5.0)[:-1], [[-20, 0]]]  # It belongs to the first line.
+    twins = three_lines(15.0)[np.arange(150) // 2]  # No vertex is isolated.
+    for x in three_lines(15.0), outlier, twins, three_lines(1e-6):
+        model = fit(x)
+        assert (model.labels == -1).all()
+        assert np.isnan(model.eigenvalues).all()
+        with pytest.raises(kx.NumericalError):
+            kx.check(model)
+
+
+@pytest.mark.parametrize("convert", [np.array, scipy.sparse.csr_array])
+def test_a_vertex_whose_edges_float32_cannot_hold_is_refused(convert):
+    with pytest.raises(ValueError, match=r"vertex 2 .* too small"):
+        spectral(KEY, convert([[0, 1, 0], [1, 0, 1e-60], [0, 1e-60, 0]]), 2)
+
+
+@pytest.mark.parametrize(("place", "link"), [(199, 0), (400, 0), (400, 1e-9)])
+@pytest.mark.slow(unless=["0"])
+def test_long_chains_in_a_dense_matrix_come_apart(place, link):
+    w = np.ones(1999)
+    w[place] = link
+    model = spectral(KEY, np.diag(w, 1) + np.diag(w, -1), 2)
+    assert model.info.converged
+    assert same_partition(model.labels, np.arange(2000) > place)
+
+
+def test_a_repeated_eigenvalue_is_no_cause_for_refusal():
+    ring = np.roll(np.eye(40), 1, 0) + np.roll(np.eye(40), -1, 0)
+    labels = np.asarray(spectral(KEY, ring, 2).labels)
+    assert np.sum(labels != np.roll(labels, 1)) == 2
+
+
+def test_an_outlier_is_placed_by_another_outlier():
+    w = np.r_[np.ones(34), 1e-3, 1e-8, 1e-16, 1e-24, 1e-32]
+    result = spectral_embedding(np.diag(w, 1) + np.diag(w, -1), 6, weights=np.ones(40))
+    tail, gains = np.asarray(result.embedding[-4:]), 1 / (1 - np.asarray(result.eigenvalues))
+    np.testing.assert_allclose(tail[1:], tail[:-1] * gains, rtol=1e-3)
+    np.testing.assert_allclose(tail[:, 0], (2 * w.sum()) ** -0.5, rtol=1e-3)
+
+
+def test_a_networkx_graph_is_refused_with_advice():
+    with pytest.raises(TypeError, match="nodelist"):
+        spectral(KEY, pytest.importorskip("networkx").Graph([(3, 2), (0, 1), (1, 2)]), 2)
 
 
 def test_more_components_than_clusters_splits_none():

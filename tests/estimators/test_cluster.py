@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import kneighbors_graph
 
 import kernax as kx
 from kernax import sklearn as ks
@@ -110,11 +111,24 @@ def test_spectral_clustering_ignores_the_diagonal_of_a_matrix(container):
     assert abs(given - container(matrix)).max() == 0
 
 
-def test_spectral_clustering_warns_of_more_parts_than_clusters():
+def test_spectral_clustering_symmetrises_a_precomputed_affinity():
+    chosen = kneighbors_graph(X, 10)
+    for given in chosen, chosen.toarray():
+        ours = ks.SpectralClustering(3, affinity="precomputed", assign_labels="cluster_qr")
+        theirs = cluster.spectral_clustering(
+            (chosen + chosen.T) / 2, n_clusters=3, assign_labels="cluster_qr"
+        )
+        assert adjusted_rand_score(ours.fit_predict(given), theirs) == 1
+
+
+def test_spectral_clustering_of_more_parts_than_clusters():
     model = ks.SpectralClustering(2, random_state=0)
     assert adjusted_rand_score(model.fit_predict([[0], [1], [50], [51]]), [0, 0, 1, 1]) == 1
-    with pytest.warns(kx.ConvergenceWarning, match="more than 2 parts"):
+    with pytest.raises(kx.NumericalError, match="gamma"):
         model.fit([[0], [1], [50], [51], [99]])
+    with pytest.warns(kx.ConvergenceWarning, match="more than 2 parts"):
+        model.set_params(affinity="precomputed").fit(np.kron(np.eye(3), np.ones((2, 2))))
+    assert (model.labels_[::2] == model.labels_[1::2]).all()
 
 
 @pytest.mark.parametrize(

@@ -56,9 +56,34 @@ def test_a_constant_eigenvector_keeps_its_digits():
     np.testing.assert_allclose(pairs.eigenvectors, 0.01, rtol=1e-5)
 
 
-def test_an_asymmetric_function_is_not_called_converged():
-    with pytest.warns(kx.ConvergenceWarning):
+def test_an_asymmetric_function_is_refused():
+    with pytest.raises(kx.NumericalError, match="symmetric") as caught:
         leading_eigenpairs(lambda v: jnp.cumsum(v, axis=0), 2, size=20)
+    assert np.isnan(caught.value.result.eigenvalues).all()
+
+
+def test_a_gap_below_tol_is_resolved():
+    spectrum = np.r_[1, 1 - 1e-4, 1 - 2e-4, 1 - 3e-4, 1 - np.linspace(4e-4, 1e-2, N - 4)]
+    pairs = leading_eigenpairs(with_spectrum(spectrum), 4, tol=1e-3)
+    assert np.linalg.norm(BASIS[:, 4:].T @ pairs.eigenvectors, 2) < 1e-3**0.5
+
+
+def test_a_second_derivative_is_nan_where_an_eigenvalue_repeats():
+    def squares(s, second):
+        change = np.float32(np.eye(4, k=1) + np.eye(4, k=-1)) * (np.add.outer(*2 * [range(4)]) == 1)
+        matrix = jnp.diag(jnp.array([3, second, 1, 0.5])) + s * change
+        return jnp.sum(leading_eigenpairs(matrix, 2).eigenvalues ** 2)
+
+    slopes = jax.jit(jax.value_and_grad(jax.grad(squares)))
+    np.testing.assert_allclose(slopes(0.0, 2.0), [0, 4], atol=1e-5)
+    np.testing.assert_array_equal(slopes(0.0, 3.0), [0, np.nan])
+
+
+def test_the_eigenvector_of_a_simple_zero_eigenvalue_has_its_derivative():
+    def entry(s):
+        return leading_eigenpairs(jnp.array([[0, s], [s, -2]]), 1).eigenvectors[1, 0]
+
+    np.testing.assert_allclose(jax.jit(jax.grad(entry))(0.0), 0.5, rtol=1e-5)
 
 
 @pytest.mark.slow
