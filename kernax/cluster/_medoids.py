@@ -32,7 +32,9 @@ from kernax.kernels._inputs import Sample
 class KMedoids(Record):
     """The result of `kmedoids`, `pam`, `clara` and `clarans`."""
 
-    _medoids: jax.Array = data()
+    medoids: jax.Array = data()
+    """`(k,)` distinct row numbers, ascending. A fit that failed has none: reading them raises, or
+    under `jit` and in a batch gives -1."""
     labels: jax.Array = data()
     """`(n,)`, the place in `medoids` of each row's nearest, or -1 if the row is not finite."""
     counts: jax.Array
@@ -44,21 +46,13 @@ class KMedoids(Record):
     _metric: Metric
     _points: Points = data()
 
-    @classmethod
-    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return {"_medoids" if name == "medoids" else name: value for name, value in fields.items()}
-
-    @property
-    def medoids(self) -> jax.Array:
-        """`(k,)` distinct row numbers, ascending.
-
-        A fit that failed has none, and raises. While it is traced or in a batch it gives the most
-        negative integer instead, which `kx.take` refuses or turns into NaN.
-        """
-        status = self.info.status
-        if not is_traced(status) and not np.ndim(status) and not has_answer(self.info):
+    def __getattribute__(self, name: str) -> Any:
+        if name == "medoids" and _has_failed(self.info):  # As an index, -1 would name a real row.
             reported("This fit", self)
-        return self._medoids
+        return super().__getattribute__(name)
+
+    def __repr__(self) -> str:
+        return f"KMedoids(info={self.info})" if _has_failed(self.info) else super().__repr__()
 
     def predict(self, x: Points) -> jax.Array:
         """`(m,)`, the cluster of each new point's nearest medoid.
@@ -73,6 +67,12 @@ class KMedoids(Record):
                 "least 0, but are not."
             )
         return labels
+
+
+def _has_failed(info: Info) -> bool:
+    """Whether this is one concrete fit, and it has no answer."""
+    single = getattr(info.status, "shape", None) == () and hasattr(info.status, "__array__")
+    return single and not is_traced(info.status) and not has_answer(jax.device_get(info))
 
 
 @compiled()
@@ -167,7 +167,7 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     valid = has_answer(info)
     counts, loss = nan_unless(valid, (cluster_counts(weights, labels, k), loss))
     labels = jnp.where(valid & problem.sample.kept, labels, -1)
-    medoids = jnp.where(valid, medoids, np.iinfo(np.int32).min)
+    medoids = jnp.where(valid, medoids, -1)
     return KMedoids(medoids, labels, counts, loss, info, metric._without_data(), points)
 
 

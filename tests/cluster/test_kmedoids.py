@@ -70,6 +70,7 @@ def test_kernel_distances_that_are_lost_in_rounding_are_refused():
     model = caught.value.result
     assert model.info.status == kx.Status.ILL_CONDITIONED
     assert np.isnan(model.loss)
+    assert "refused" in repr(model)
     assert (model.predict(X) == -1).all()
     with pytest.raises(kx.NumericalError, match="rounding hides"):
         X[model.medoids]
@@ -142,9 +143,7 @@ def test_a_traced_negative_distance_spoils_its_own_member():
     matrices[1, 0, 1] = -1
     models = jax.vmap(lambda x: pam(x, 2, metric="precomputed"))(matrices)
     np.testing.assert_array_equal(models.loss, [1, np.nan])
-    assert kx.take(np.arange(3), models.medoids[0]).shape == (2,)
-    with pytest.raises(IndexError):
-        kx.take(np.arange(3), models.medoids[1])
+    assert models.medoids[1].tolist() == [-1, -1]
     with pytest.raises(ValueError, match="negative or not finite"):
         X[jax.tree.map(lambda leaf: leaf[1], models).medoids]
 
