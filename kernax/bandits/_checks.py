@@ -63,13 +63,17 @@ def require_resolved(checks: Checks, name: str, means: Any, noise: Any = None) -
     """
     if np.ndim(means) == 0 or np.size(means) == 0 or np.shape(means)[-1] < 2:
         return
-    step = np.finfo(float_dtype()).eps / 2
+    step = float(np.finfo(float_dtype()).eps) / 2
     if is_traced(means) or is_traced(noise):  # They are rounded already, and may tie by chance.
         if noise is not None:
             finest = jnp.maximum(jnp.ptp(means), jnp.min(noise))
             checks.require(step * abs(jnp.max(means)) <= TOLERABLE_ERROR * finest, name)
         return
     means = np.asarray(on_host(means), float)
+    if means.ndim == 1 and noise is None:
+        low, high = float(means.min()), float(means.max())
+        if 2 * step * max(-low, high) <= TOLERABLE_ERROR * (high - low):  # The usual case, quickly.
+            return
     with np.errstate(over="ignore", invalid="ignore"):
         rounded, best = means.astype(float_dtype()), means.max(axis=-1, keepdims=True)
         gaps, size = best - means, np.abs(best).max()

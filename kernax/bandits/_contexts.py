@@ -80,9 +80,11 @@ class Linear(Environment):
         require_scalar(f"{name}.scale", self.scale)
         if not callable(self.features):
             checks.finite(f"{name}.features", self.features)
-        if np.ndim(self.features) == 2 and self.features.shape[1:] == np.shape(self.coefficients):
-            _require_digits(f"{name}.features", self.features)
-            means = (on_host(self.features) * on_host(self.coefficients)[None]).sum(axis=1)
+        drawn = callable(self.features)  # One draw then stands for all.
+        features = on_host(self.observe(jax.random.key(0), None) if drawn else self.features)
+        if features.ndim == 2 and features.shape[1:] == np.shape(self.coefficients):
+            _require_digits(f"{name}.features", features)
+            means = (features * on_host(self.coefficients)[None]).sum(axis=1)
             require_resolved(checks, f"{name}.features @ coefficients", means, self.scale)
 
     def problem(self, horizon: int | None) -> Problem:

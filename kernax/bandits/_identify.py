@@ -13,8 +13,8 @@ from kernax._backend.runs import map_runs, per_run_bytes
 from kernax._backend.totals import Sum
 from kernax._core.arrays import ArrayLike, PyTree, as_key, as_real, is_traced, on_host
 from kernax._core.checks import Checks, as_flag, require_scalar, require_type
-from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
+from kernax._core.programs import bounded_jit
 from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless
@@ -231,7 +231,7 @@ def _show(time: jax.Array, search: _Search) -> None:
     lax.cond(time % 1024 == 0, lambda: show_progress("identify", most), lambda: None)
 
 
-@compiled()
+@bounded_jit
 def _assemble(arms: Any, pulls: Any, stopped: Any, sound: Any, valid: Any) -> Identification:
     valid &= sound.all()
     steps = jnp.minimum(pulls.max(), LAST_STEP)

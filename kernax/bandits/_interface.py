@@ -163,6 +163,9 @@ class Environment(Record):
 
     def problem(self, horizon: int | None) -> Problem:
         """What policies are told. Raise here if the environment cannot last for `horizon` steps."""
+        return self._problem(horizon)
+
+    def _problem(self, horizon: int | None, **declared: Any) -> Problem:
         n_arms = getattr(self, "n_arms", None)
         if not isinstance(n_arms, int | np.integer):
             raise TypeError(
@@ -178,7 +181,7 @@ class Environment(Record):
         has_context = type(self).observe is not Environment.observe
         shapes = jax.eval_shape(first_context) if has_context else None
         context = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return Problem(int(n_arms), horizon, context=context)
+        return Problem(int(n_arms), horizon, context=context, **declared)
 
     def init(self, key: jax.Array) -> PyTree:
         """The state before the first step."""

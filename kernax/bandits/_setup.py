@@ -10,7 +10,8 @@ import numpy as np
 from kernax._core.arrays import as_size, is_traced, on_host
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_type
-from kernax._core.compile import F, compiled, standard_modes
+from kernax._core.compile import F, standard_modes
+from kernax._core.programs import bounded_jit
 from kernax.bandits._interface import Environment, Problem, on_device
 from kernax.bandits._random import derive, key_words
 from kernax.bandits._round import Keys, Stream
@@ -40,7 +41,7 @@ def _run_words(key: jax.Array, runs: Any) -> tuple[Any, Any]:
     return experiment, derive(experiment, runs, Stream.RUN)
 
 
-@compiled()
+@bounded_jit
 def _instance_keys(experiment: jax.Array, runs: jax.Array) -> jax.Array:
     return jax.vmap(lambda run: Keys(experiment, run, 0)(Stream.INSTANCE))(runs)
 

@@ -1,5 +1,6 @@
 """The simulator: its checks, and its result."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,8 +22,8 @@ from kernax._core.arrays import (
 )
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
-from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
+from kernax._core.programs import bounded_jit
 from kernax._core.progress import close_progress
 from kernax._core.record import assemble
 from kernax._core.status import Status, make_info, nan_unless
@@ -101,7 +102,7 @@ def simulate(
 
     with advising_static(policy, environment):
         setup = set_up(checks, as_key(key), environment, horizon, n_runs, first_run, kept, _LESS)
-    times, log_discount = _as_times(checks, checkpoints, horizon), None
+    times, log_discount = _as_times(checks, checkpoints, n_times, horizon), None
     if discount is not None:
         exact, discount = as_array("discount", discount), checks.scalar("discount", discount)
         checks.each("discount", discount, lambda d: d <= 1, "at most 1")
@@ -164,10 +165,9 @@ def _count_times(checkpoints: Any, horizon: int) -> int:
     return times.size if times.ndim else min(as_size("checkpoints", checkpoints), horizon)
 
 
-def _as_times(checks: Checks, checkpoints: Any, horizon: int) -> Any:
+def _as_times(checks: Checks, checkpoints: Any, count: int, horizon: int) -> Any:
     times = on_host(as_array("checkpoints", checkpoints))
     if times.ndim == 0:
-        count = _count_times(checkpoints, horizon)
         return (np.arange(1, count + 1, dtype=np.int64) * horizon // count).astype(np.int32)
     if times.ndim != 1 or times.size == 0:
         raise ValueError(f"checkpoints must be a count or times, but has shape {times.shape}.")
@@ -207,7 +207,7 @@ def _check_resumable(
     checks.require(on_host(init.info.steps) <= stop, "until must not be before the end of init.")
 
 
-@compiled("may_refuse")
+@partial(bounded_jit, static_argnames="may_refuse")
 def _assemble(
     played: PyTree, shared: Shared, paused: Any, init: Any, may_refuse: bool
 ) -> Simulation:

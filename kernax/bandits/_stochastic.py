@@ -37,7 +37,7 @@ class Stochastic(Environment):
         return len(self.means)
 
     def problem(self, horizon: int | None) -> Problem:
-        return super().problem(horizon).replace(family=self._family)
+        return self._problem(horizon, family=self._family)
 
     def expected_rewards(self, state: PyTree, context: PyTree) -> jax.Array:
         return jnp.asarray(self.means, float)
@@ -103,7 +103,7 @@ class Gaussian(Stochastic):
         require_resolved(checks, f"{name}.means", self.means, self.scale)
 
     def problem(self, horizon: int | None) -> Problem:
-        return super().problem(horizon).replace(scale=self.scale)
+        return self._problem(horizon, family=self._family, scale=self.scale)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         scale = jnp.asarray(self.scale)[arm] if np.ndim(self.scale) else self.scale

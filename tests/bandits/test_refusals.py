@@ -60,6 +60,7 @@ def test_contexts_that_rounding_swamps_are_refused(policy, x):
         lambda: b.RewardTable(1e8 + np.eye(2)),
         lambda: b.Markov([np.eye(2)] * 2, 1e8 + np.eye(2)),
         lambda: b.Linear([1e8, 1], [[1, 0], [1, 1]]),
+        lambda: b.Linear([1e8, 1], lambda key: jnp.array([[1, 0], [1, 1]])),
         lambda: b.Classification(1.7e9 + 60.0 * np.arange(1440), np.arange(1440) % 2),
     ],
 )

@@ -182,6 +182,15 @@ def test_a_sweep_equals_separate_calls_and_flags_only_its_bad_members():
         kx.check(sweep)
 
 
+def test_a_schedule_may_close_over_the_values_of_a_sweep():
+    def pulls(c):
+        return b.simulate(KEY, b.EpsilonGreedy(lambda t: c), ARMS, horizon=300, n_runs=300).pulls
+
+    greedy, uniform = jax.vmap(pulls)(jnp.array([0.0, 1.0])).mean(axis=1)
+    np.testing.assert_allclose(uniform, 100, 0.03)
+    assert greedy[1] > 120
+
+
 def test_a_beta_arm_near_zero_has_a_derivative():
     def reward(means):
         arms = b.Beta(means, 1.0)

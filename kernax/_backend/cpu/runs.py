@@ -12,7 +12,7 @@ import numpy as np
 from kernax._backend.cpu.inline import try_as_routine
 from kernax._backend.sizes import sizes
 from kernax._backend.switches import ballast
-from kernax._core.arrays import PyTree, any_traced, float_dtype, is_tracing
+from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import n_blocks
 from kernax._core.compile import exact_products
 from kernax._core.programs import bounded_jit
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # instead of vectorising it, so that 48 take half the time.
 _WIDEST, _VECTOR, _UNROLLED = 512, 16, 32
 _WIDEST_ROUTINE = 128  # Beyond this the dispatch of kernels costs little.
+_BRIEF = 1000  # Fewer steps are not worth running in the background.
 _THREAD_BYTES = 2**21  # Of states, summed over the steps: about the work that repays a thread.
 
 
@@ -37,20 +38,18 @@ def on_one_device(
     """
     n_runs = len(jax.tree.leaves(runs)[0])
     widest = min(max(1, sizes().rollouts.block_bytes // size), _WIDEST)
-    if any_traced((shared, runs)) or is_tracing():
+    if shared.switch is None:  # Within a transformation, whose values a user's function may hold.
         # In the caller's program only XLA's threads are left, and they need large kernels.
         return _in_blocks(block, options, _width(n_runs, 8 * widest), shared, runs)
     share = n_blocks(n_runs, max(1, min(_cores(), n_runs * size * steps // _THREAD_BYTES)))
-    call = block, options, _width(share, widest), shared
+    call = block, options, _width(share, widest), share * steps >= _BRIEF, shared
     if share == n_runs:
         return _on_one_core(*call, runs)[0]
 
     rows = np.minimum(np.arange(n_blocks(n_runs, share) * share), n_runs - 1).reshape(-1, share)
     shares = [jax.tree.map(lambda leaf, i=i: _host(leaf)[i], runs) for i in rows]
-    traced = _on_one_core.trace(*call, shares[0])
-    if any_traced(traced.jaxpr.consts):  # A user's function closes over a traced value.
-        return _on_one_core(*call, runs)[0]
-    program = traced.lower().compile()  # Here, since the caller's JAX settings are this thread's.
+    # Compiled here, since the caller's JAX settings belong to this thread.
+    program = _on_one_core.lower(*call, shares[0]).compile()
     shared, shares = jax.device_put((shared, shares), may_alias=True)
     pool = ThreadPoolExecutor(len(shares))
     try:
@@ -93,12 +92,14 @@ _in_blocks = bounded_jit(_blocks, static_argnums=(0, 1, 2))
 
 @partial(
     bounded_jit,
-    static_argnums=(0, 1, 2),
+    static_argnums=(0, 1, 2, 3),
     compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
 )
-def _on_one_core(block: "Block", options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
+def _on_one_core(
+    block: "Block", options: Any, width: int, long: bool, shared: PyTree, runs: PyTree
+) -> PyTree:
     results = _blocks(block, options, width, shared, runs, routine=width <= _WIDEST_ROUTINE)
-    return results, ballast(shared.switch)
+    return results, ballast(shared.switch) if long else None
 
 
 def _run_to_end(program: Any, x64: bool, shared: PyTree, runs: PyTree) -> PyTree:
