@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, any_traced, as_array, is_traced, namespace, on_host
+from kernax._core.arrays import PyTree, any_traced, as_array, as_real, is_traced, namespace, on_host
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_scalar
-from kernax._core.status import NumericalError, nan_unless
+from kernax._core.status import NumericalError, nan_unless, require_accuracy
 from kernax.bandits._families import SUPPORTS, in_support
 from kernax.bandits._interface import Feedback, Policy, Problem, is_built_in
 from kernax.bandits._round import choose, in_simulator
@@ -110,6 +110,7 @@ def _checked_update(update: Method) -> Method:
         checks = Checks()
         if not in_simulator.get():
             feedback = _as_pull(checks, feedback, self._count_arms(state, feedback))
+            _require_digits(self, feedback.reward)
         updated = nan_unless(checks.valid, update(self, state, feedback))
         return updated if feedback.valid is None else choose(feedback.valid, updated, state)
 
@@ -127,6 +128,20 @@ def _as_pull(checks: Checks, feedback: Feedback, n_arms: int) -> Feedback:
     checks.each("feedback.arm", arm, lambda a: (a >= 0) & (a < n_arms) & (a % 1 == 0), wanted)
     checks.finite("feedback.reward", reward)
     return feedback.replace(arm=arm.astype(np.int32), reward=reward)
+
+
+def _require_digits(policy: Builtin, reward: Any) -> None:
+    """Refuse a reward that rounding moves by as much as the noise that the policy expects."""
+    scale = getattr(policy, "scale", None)
+    if scale is None or any_traced((scale, reward)):
+        return
+    error = abs(float(reward) - float(as_real("feedback.reward", reward)))
+    require_accuracy(
+        f"{type(policy).__name__}.update",
+        error < np.min(on_host(scale)) / 2,
+        f"Rounding moves a reward of {float(reward):.3g} by {error:.3g}, which is much for its "
+        "scale. Subtract the rewards' common part first, or enable jax_enable_x64.",
+    )
 
 
 def _require_context(checks: Checks, context: PyTree) -> None:

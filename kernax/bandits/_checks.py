@@ -79,7 +79,7 @@ def require_resolved(checks: Checks, name: str, means: Any, noise: Any = None) -
         gaps, size = best - means, np.abs(best).max()
         error = np.abs(rounded.max(axis=-1, keepdims=True) - rounded - gaps).max()
     # A gap of less is float64's own rounding.
-    resolved = error <= max(TOLERABLE_ERROR * gaps.max(), 1e-12 * size)
+    resolved = not error > max(TOLERABLE_ERROR * gaps.max(), 1e-12 * size)
     if noise is not None:
         least = gaps.min(where=gaps > 1e-12 * size, initial=gaps.max())
         resolved &= step * size <= TOLERABLE_ERROR * max(least, np.min(on_host(noise)))

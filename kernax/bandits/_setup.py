@@ -12,7 +12,8 @@ from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import F, standard_modes
 from kernax._core.programs import bounded_jit
-from kernax.bandits._interface import Environment, Problem, on_device
+from kernax.bandits._checks import require_resolved
+from kernax.bandits._interface import Environment, Problem, is_built_in, on_device
 from kernax.bandits._random import derive, key_words
 from kernax.bandits._round import Keys, Stream
 
@@ -79,6 +80,13 @@ def set_up(
         if problem.context is not None:  # An example, whose zeros need not be valid.
             problem = problem.replace(context=None)
         checks.record("problem", problem)
+        for field, value in () if is_built_in(type(instance)) else vars(instance).items():
+            if (
+                isinstance(value, np.ndarray)
+                and value.shape == (problem.n_arms,)
+                and value.dtype == float
+            ):
+                require_resolved(checks, f"environment.{field}", value)
         sizes.append(problem.n_arms)
 
     if isinstance(environment, Environment | type) or not callable(environment):

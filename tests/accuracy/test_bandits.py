@@ -47,7 +47,7 @@ def test_linucb(seeds):
         whitened = solve_triangular(r, p.new.T, trans="T")
         return p.y @ q[:N] @ whitened, np.linalg.norm(whitened, axis=0), np.abs(p.y).max()
 
-    hold_to_outcomes(answer, reference, seeds, 2e-2, error)
+    hold_to_outcomes(answer, reference, seeds, 1e-2, error)
 
 
 @pytest.mark.parametrize("seeds", SEEDS)
@@ -68,4 +68,4 @@ def test_kernel_ucb(seeds):
         targets, whitened = (solve_triangular(root, a, lower=True) for a in (p.y, gram(p, p.new)))
         return targets @ whitened, widths(whitened), np.abs(p.y).max()
 
-    hold_to_outcomes(answer, reference, seeds, 2e-2, error)
+    hold_to_outcomes(answer, reference, seeds, 1e-2, error)

@@ -50,9 +50,15 @@ def test_contexts_that_rounding_swamps_are_refused(policy, x):
     assert np.isnan([runs.summary().mean, runs.summary("reward").mean]).all()
 
 
+class Own(b.Environment):
+    means: jax.Array
+    n_arms = 2
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        lambda: Own([1e8, 1e8 + 1]),
         lambda: b.Gaussian([1e8, 1e8 + 1]),
         lambda: b.Gaussian(np.float32([1e8, 1e8 + 16])),
         lambda: b.Poisson([1e8, 1e8 + 1]),
@@ -67,6 +73,12 @@ def test_contexts_that_rounding_swamps_are_refused(policy, x):
 def test_differences_that_float32_would_lose_are_refused(make):
     with pytest.raises(kx.NumericalError, match="Subtract"):
         b.simulate(KEY, b.UCB1(), make(), horizon=2)
+
+
+def test_by_hand_a_reward_that_float32_would_move_is_refused():
+    policy = b.UCB1()
+    with pytest.raises(kx.NumericalError, match="Subtract"):
+        policy.update(policy.init(b.Problem(2)), b.Feedback(0, 1e8 + 1))
 
 
 def test_traced_means_that_float32_has_merged_give_nan():

@@ -12,7 +12,7 @@ import numpy as np
 from kernax._backend.cpu.inline import try_as_routine
 from kernax._backend.sizes import sizes
 from kernax._backend.switches import ballast
-from kernax._core.arrays import PyTree, float_dtype
+from kernax._core.arrays import PyTree, float_dtype, is_traced
 from kernax._core.blocks import n_blocks
 from kernax._core.compile import exact_products
 from kernax._core.programs import bounded_jit
@@ -38,7 +38,7 @@ def on_one_device(
     """
     n_runs = len(jax.tree.leaves(runs)[0])
     widest = min(max(1, sizes().rollouts.block_bytes // size), _WIDEST)
-    if shared.switch is None:  # Within a transformation, whose values a user's function may hold.
+    if shared.switch is None or is_traced(shared.switch):  # Only a plain call has one of its own.
         # In the caller's program only XLA's threads are left, and they need large kernels.
         return _in_blocks(block, options, _width(n_runs, 8 * widest), shared, runs)
     share = n_blocks(n_runs, max(1, min(_cores(), n_runs * size * steps // _THREAD_BYTES)))
