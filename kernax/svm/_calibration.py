@@ -34,7 +34,7 @@ from kernax.svm._one_vs_one import as_square, pairs
 _MAX_STEPS = 100
 _FLAT = (
     "The model's decisions differ by little more than their rounding. Fit it with a larger C or a "
-    "narrower kernel, or enable jax_enable_x64."
+    "narrower kernel, even out any weights, or enable jax_enable_x64."
 )
 _SEPARATE = "The sigmoid is all but a step. Use more rows, or smaller and more even weights."
 
@@ -112,24 +112,23 @@ def _calibrate(
         positive = np.arange(k) if k > 2 else np.array([1])
         negative = np.full_like(positive, -1)
 
-    def machine(arguments: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def machine(arguments: Any) -> tuple[jax.Array, ...]:
         values, a, b = arguments
         counts = weights * ((labels == b) | (labels == a) | (a < 0))
         return _fit_sigmoid(values, labels == b, counts)
 
     columns = decisions.reshape(len(labels), -1).T
-    fitted, steps, residual = jax.lax.map(machine, (columns, negative, positive))
-    valid = valid & jnp.isfinite(residual).all()
+    fitted, steps, residual, errors = jax.lax.map(machine, (columns, negative, positive))
+    valid = valid & jnp.isfinite(columns).all(where=weights[None] > 0)
     converged = residual.max() <= _tolerance(residual)
-    # The intercept cancels what the decisions share, and their rounding is left in the log-odds.
-    error = jnp.finfo(fitted.dtype).eps * jnp.abs(fitted[:, 1]).max()
+    error = errors.max()
     info = make_info(
         valid=valid,
         converged=converged,
         steps=steps.sum(),
         residual=residual.max(),
         ill_conditioned=error > TOLERABLE_ERROR / 10,
-        refused=error > TOLERABLE_ERROR,
+        refused=~(error <= TOLERABLE_ERROR),
     )
     slope, intercept = nan_unless(has_answer(info), fitted.T.reshape(2, *decisions.shape[1:]))
     return CalibratedClassifier(model, slope, intercept, info)
@@ -143,15 +142,16 @@ class _Newton(NamedTuple):
 
 def _fit_sigmoid(
     values: jax.Array, positive: jax.Array, weights: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The slope and the intercept of least cross-entropy, the steps taken, and the residual."""
+) -> tuple[jax.Array, ...]:
+    """The slope and intercept of least cross-entropy, the steps, the residual and the rounding."""
     ups, downs = weights @ positive, weights @ ~positive
     targets = jnp.where(positive, (ups + 1) / (ups + 2), 1 / (downs + 2))
     shares = weights / weights.sum()
     # Standardised decisions keep the 2 × 2 Hessian well conditioned.
     mean = jax.lax.stop_gradient(shares @ values)
     spread = jax.lax.stop_gradient(jnp.sqrt(shares @ (values - mean) ** 2))
-    spread = jnp.where(spread > 1e-6 * jnp.abs(mean), spread, jnp.inf)
+    varies = jnp.any(values != values[weights.argmax()], where=weights > 0)
+    spread = jnp.where(varies, spread, jnp.inf)
     design = jnp.stack([(values - mean) / spread, jnp.ones_like(values)])
 
     def gradient(point: jax.Array) -> jax.Array:
@@ -180,7 +180,10 @@ def _fit_sigmoid(
         )
     )
     slope, intercept = implicit_solution(gradient, end.point, solve)
-    return jnp.stack([slope / spread, intercept - slope * mean / spread]), end.steps, end.decrement
+    # The intercept cancels what the decisions share, and their rounding is left in the log-odds.
+    error = jnp.finfo(values.dtype).eps * jnp.abs(mean) / spread * jnp.maximum(jnp.abs(slope), 1)
+    fitted = jnp.stack([slope / spread, intercept - slope * mean / spread])
+    return fitted, end.steps, end.decrement, error
 
 
 def _tolerance(like: jax.Array) -> Any:

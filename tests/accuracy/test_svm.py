@@ -146,13 +146,15 @@ def platt(decisions, positive, weights):
 
     def best(slope):
         reach = abs(slope) + 50
-        shift = brentq(lambda b: weights @ (expit(slope * z + b) - targets), -reach, reach)
+        shift = brentq(
+            lambda b: weights @ (expit(slope * z + b) - targets), -reach, reach, maxiter=999
+        )
         return expit(slope * z + shift)
 
     def pull(slope):
         return weights @ ((best(slope) - targets) * z)
 
-    return best(brentq(pull, -1e9, 1e9, maxiter=500) if z.any() else 0)
+    return best(brentq(pull, -1e9, 1e9, maxiter=999) if z.any() else 0)
 
 
 @pytest.mark.parametrize("seeds", SEEDS)
@@ -173,8 +175,8 @@ def test_calibration_is_right_or_says_so(seeds):
     hold_to_outcomes(answer, lambda p: p, seeds, TOL, error)
 
 
-def structured_fit(kind, p, solver="frank_wolfe"):
-    options = {"regularization": p.ridge / 10, "weights": p.weights, "solver": solver}
+def structured_fit(kind, p):
+    options = {"regularization": p.ridge / 10, "weights": p.weights, "max_steps": 300}
     return kx.svm.structured(
         jax.random.key(0), KERNELS[kind](p), p.x, p.labels, kx.svm.Multiclass(3), **options
     )

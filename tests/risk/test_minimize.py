@@ -48,7 +48,7 @@ def test_squared_loss_gives_kernel_ridge_in_each_output():
         actual = fit("squared", y, regularization).predict(X)
         for column in range(4):
             assert_close(actual[:, column], expected[:, column], 1e-4)
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+    with pytest.raises(kx.NumericalError, match="raise regularization"):
         fit("squared", y, 1e-10)
 
 
@@ -187,7 +187,7 @@ def test_bad_input_raises(change, error, message):
 
 def test_features_beyond_the_precision_are_not_blamed_on_the_step_limit():
     x = np.random.default_rng(0).normal(size=(300, 4))
-    with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
+    with pytest.raises(kx.NumericalError, match="raise regularization"):
         risk.minimize(
             Linear() ** 1,  # Not known to be linear, so it is solved on the rows.
             x + 1000,
@@ -233,3 +233,10 @@ def test_the_weight_of_a_row_of_nan_has_no_derivative():
 
     slopes = jax.jit(jax.grad(risks))(np.r_[0, 0, np.ones(N - 2)])
     np.testing.assert_array_equal(slopes != 0, np.arange(N) >= 2)
+
+
+def test_optimisers_that_wrap_another_are_refused_by_name():
+    with pytest.raises(TypeError, match="MultiSteps"):
+        fit("squared", X[:, 0], 0.1, optimizer=optax.MultiSteps(optax.sgd(0.1), 2))
+    with pytest.raises(TypeError, match="lookahead"):
+        fit("squared", X[:, 0], 0.1, optimizer=optax.lookahead(optax.sgd(0.1), 2, 0.5))

@@ -215,3 +215,53 @@ def test_other_sizes_are_refused_before_any_work():
         kx.risk.minimize(G, x, x, loss="logistic", regularization=1)
     with pytest.raises(ValueError, match="GB of memory"):
         kx.svm.structured(jax.random.key(0), G, x, x, kx.svm.Multiclass(10**8), regularization=1)
+
+
+@pytest.mark.slow
+def test_a_structured_fit_with_nothing_to_show_is_refused():
+    def fit(x, **options):
+        structure = kx.svm.Multiclass(2)
+        return kx.svm.structured(jax.random.key(0), L, x, [0, 1, 0, 1], structure, **options)
+
+    with pytest.raises(kx.NumericalError, match="Standardise x"):
+        fit(1e5 + FOUR, regularization=1)
+    with pytest.raises(kx.NumericalError, match="lower regularization"):
+        fit(1e-6 * (FOUR - 1.5), regularization=1)
+    # With all four hinges active, the two scores differ by 2 mean(±x) x / λ.
+    scores = fit(FOUR - 1.5, regularization=1e3).function([1.0])[0]
+    np.testing.assert_allclose(scores[1] - scores[0], 1e-3, rtol=1e-3)
+
+
+MODES = {
+    "disable_jit": jax.disable_jit,
+    "debug_nans": lambda: jax.debug_nans(True),
+    "strict": lambda: jax.numpy_dtype_promotion("strict"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", MODES)
+def test_jaxs_modes_with_traced_labels_and_weights(mode):
+    x, y = np.arange(6.0), np.arange(6) // 2
+
+    @jax.jit
+    def run(y, weights):
+        options = {"classes": [0.0, 1.0, 2.0], "weights": weights}
+        model = kx.svm.nu_svc(L, x, y, class_weights="balanced", **options)
+        calibrated = kx.svm.calibrate(model, x, y, weights=weights)
+        other = kx.risk.minimize(G, x, y, loss="hinge", regularization=0.01, **options)
+        return (
+            model.compact(size=6).predict(x),
+            calibrated.predict(x),
+            model.function(x) + model.intercept[None] - model.machine_decisions(x),
+            kx.risk.empirical_risk("zero_one", y, other.predict(x), weights=weights),
+            kx.risk.empirical_risk("hinge", y, other.decision_function(x), **options),
+            kx.risk.bayes_rule("zero_one", y[::2], jnp.eye(3)),
+        )
+
+    with MODES[mode]():
+        labels, likeliest, difference, errors, hinge, rule = run(jnp.asarray(y), jnp.ones(6, bool))
+    assert labels.tolist() == y.tolist()
+    assert likeliest[::5].tolist() == [0, 2]
+    assert rule.tolist() == [0, 1, 2]
+    np.testing.assert_allclose([np.abs(difference).max(), errors, hinge], 0, atol=1e-3)

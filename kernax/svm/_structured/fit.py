@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, PyTree, as_key, is_traced
@@ -33,7 +34,11 @@ _ROUNDING = (
     "Large terms cancel in the scores. Standardise x, raise regularization or tol, or enable "
     "jax_enable_x64."
 )
-_SLOW = "Steps grow with k(x, x) / regularization. Standardise x, or raise that or max_steps."
+_NO_GAIN = (
+    "The optimum is no better than w = 0, for which all outputs tie. Standardise x, lower "
+    "regularization, or use a narrower kernel."
+)
+_SLOW = "Steps grow with k(x, x) / regularization. Standardise x, or raise max_steps."
 
 
 def structured(
@@ -48,7 +53,7 @@ def structured(
     weights: ArrayLike | None = None,
     lengths: ArrayLike | None = None,
     tol: ArrayLike = 1e-3,
-    max_steps: int = 10_000,
+    max_steps: int | None = None,
     progress: bool = False,
 ) -> StructuredModel:
     """A support vector machine whose outputs are classes, sequences, trees or a user's own.
@@ -66,8 +71,9 @@ def structured(
     O(N²k) for N sites with k features each, or O(Ndk) with a linear kernel. Memory is linear in
     N, beyond a Gram matrix that is kept if it fits in 256 MB. `objective` has a first derivative
     with respect to the kernel, x, `weights` and `regularization`; other derivatives raise.
-    `progress` shows a bar. There is no warm start. See Taskar, Guestrin and Koller, Max-Margin
-    Markov Networks, NIPS 2003.
+    Without `max_steps`, a fit that is still far off after 10,000 is refused. `progress` shows a
+    bar. There is no warm start. See Taskar, Guestrin and Koller, Max-Margin Markov Networks, NIPS
+    2003.
 
     >>> x, y = [[-1.0, 0.0, 0.0], [1.0, 0.0, 0.0]], [[0, 0, 0], [1, 1, 1]]
     >>> model = kx.svm.structured(
@@ -96,7 +102,9 @@ def structured(
         checks, kernel, sites, (present.astype(weights.dtype) * weights[:, None]).ravel()
     )
     regularization = checks.scalar("regularization", regularization)
-    limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps), checks.valid
+    patient = np.bool_(max_steps is not None)
+    max_steps = checks.step_limit("max_steps", max_steps if patient else 10_000)
+    limits = checks.scalar("tol", tol), max_steps, patient, checks.valid
     model, consistent = _fit(
         key, kernel, sample, pack(present), y, structure, form, weights, regularization, limits,
         solver, bool(progress),
@@ -109,7 +117,13 @@ def structured(
             f"{type(structure).__name__}.argmax must maximise score plus loss exactly, loss(y, y) "
             "must be 0, and the kernel must be positive semidefinite."
         )
-    report("structured", model, _ROUNDING, _SLOW)
+
+    def cause() -> str:
+        if model.info.steps >= max_steps:
+            return _SLOW
+        return _NO_GAIN if model.info.refused and model.info.residual <= 1e-5 else _ROUNDING
+
+    report("structured", model, cause, _SLOW)
     return model
 
 
@@ -147,11 +161,11 @@ def _fit(
     form: Form,
     weights: jax.Array,
     regularization: jax.Array,
-    limits: tuple[Any, Any, Any],
+    limits: tuple[Any, ...],
     solver: str,
     progress: bool,
 ) -> tuple[StructuredModel, jax.Array]:
-    (order, slots), (tol, max_steps, valid) = packing, limits
+    (order, slots), (tol, max_steps, patient, valid) = packing, limits
     sites, usable = usable_points(kernel, sample.x, sample.weights)
     valid &= jnp.all(usable | (sample.weights == 0))
     sites, shares = rows_at(sites, order), weights / weights.sum()
@@ -163,7 +177,9 @@ def _fit(
         gram = Gram.square(kernel, sites).stored()
         problem = Problem(gram, structure, form, y, slots, shares, regularization)
         sound = valid & grounded
-        return solve(key, problem, SOLVERS[solver], tol, max_steps, sound, progress=progress)
+        return solve(
+            key, problem, SOLVERS[solver], tol, max_steps, sound, patient=patient, progress=progress
+        )
 
     solution = solve_apart(run)
     value = objective(solution, kernel, sites, shares, regularization)

@@ -46,6 +46,7 @@ class _Search(NamedTuple):
     bound: jax.Array
     steps: jax.Array
     consistent: jax.Array
+    untrained: jax.Array  # the primal objective at w = 0
 
 
 def solve(
@@ -56,10 +57,16 @@ def solve(
     max_steps: Any,
     valid: Any,
     *,
+    patient: Any = True,
     progress: bool = False,
 ) -> Solution:
+    """Unless `patient`, a search that ends at `max_steps` far from the optimum is refused."""
+
     def is_open(search: _Search) -> jax.Array:
-        return search.best.primal - search.bound > jnp.maximum(tol, search.best.rounding)
+        # Where the optimum gains little on w = 0, a gap of `tol` would say nothing of w.
+        gain = 1 - search.best.primal / search.untrained
+        aim = tol * jnp.fmin(jnp.maximum(20 * gain, 1e-3), 1)
+        return search.best.primal - search.bound > jnp.maximum(aim, search.best.rounding)
 
     def unfinished(search: _Search) -> jax.Array:
         return valid & search.consistent & is_open(search) & (search.steps < max_steps)
@@ -72,7 +79,8 @@ def solve(
         last = problem.certify(search.point)
         # A NaN takes the lead, which ends the loop and marks the result.
         best = select(last.primal >= search.best.primal, search.best, last)
-        search = raise_bound(search._replace(best=best), last.point, last.dual)
+        untrained = jnp.where(search.steps < 0, last.primal, search.untrained)
+        search = raise_bound(search._replace(best=best, untrained=untrained), last.point, last.dual)
 
         step_key = jax.random.fold_in(key, search.steps + 1)
         state, point, other = solver.step(step_key, problem, search.state, last, best)
@@ -95,16 +103,18 @@ def solve(
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.certify, point))
     far = jnp.full_like(point.loss, jnp.inf)
     first = _Search(
-        state, point, blank._replace(primal=far), point, -far, jnp.int32(-1), jnp.bool_(True)
+        state, point, blank._replace(primal=far), point, -far, jnp.int32(-1), jnp.bool_(True), far
     )
     end = jax.lax.while_loop(unfinished, advance, first)
     gap = end.best.primal - end.bound
+    tolerable, rounding = jnp.maximum(tol, TOLERABLE_ERROR * end.untrained), end.best.rounding
+    no_gain = (gap <= tol) & (end.untrained - end.best.primal < 10 * rounding)
     info = make_info(
         valid=valid & end.consistent & jnp.isfinite(gap),
         converged=gap <= tol,
         steps=jnp.maximum(end.steps, 0),
         residual=jnp.maximum(gap, 0),
-        ill_conditioned=end.best.rounding > tol,
-        refused=end.best.rounding > jnp.maximum(tol, TOLERABLE_ERROR * end.best.primal),
+        ill_conditioned=rounding > tol,
+        refused=(rounding > tolerable) | no_gain | jnp.where(patient, False, gap > tolerable),
     )
     return Solution(end.best, end.witness, info, end.consistent)
