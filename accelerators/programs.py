@@ -117,6 +117,7 @@ FITS = {
     "kernel_cca": lambda x: decomposition.kernel_cca(KERNEL, KERNEL, x, x**2, 2, ridge=1),
     "kernel_ica": lambda x: decomposition.kernel_ica(key(), x),
     "mmd_test": lambda x: stats.mmd_test(key(), KERNEL, x, x**2),
+    "mmd_fuse_test": lambda x: stats.mmd_fuse_test(key(), x, x**2, n_permutations=99),
     "hsic_test": lambda x: stats.hsic_test(key(), KERNEL, KERNEL, x, x**2),
     "kde": _density,
     "conjugate_gradients": lambda x: kx.linalg.conjugate_gradients(kx.gram(KERNEL, x), TARGETS),

@@ -34,7 +34,9 @@ def light_rows_error(
     live, values = weights > 0, pairs._resolved_eigenvalues()
     sizes = jnp.sqrt(jnp.mean(embedding**2, axis=0, where=live[:, None]))
     blurred = jnp.max(_LIKELY * pairs._rounding / values * sizes, where=values > 0, initial=0)
-    hidden = jnp.mean(jnp.clip(left, 0, pairs._rounding / weights), where=live)
+    # Rows heavier than this cannot, all together, hold much of a component that was taken for 0.
+    light = weights * live.sum() * (TOLERABLE_ERROR / 2 * sizes.max()) ** 2 < pairs._rounding
+    hidden = jnp.mean(light * jnp.clip(left, 0, pairs._rounding / weights), where=live)
     lost = share_of(jnp.where(values[-1] > 0, 0, jnp.sqrt(hidden)), sizes.max())
     return share_of(blurred, sizes.max()) + jnp.where(lost > TOLERABLE_ERROR, lost, 0)
 

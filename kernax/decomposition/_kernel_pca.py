@@ -159,6 +159,7 @@ def _fit(
     columns = gram.take(cols=chosen).matrix()
     level = jnp.maximum(columns[:, 0].min(where=weights > 0, initial=jnp.inf), 0)
     sizes = jnp.maximum(jnp.abs(gram.diagonal), jnp.abs(columns[:, 0]))
+    constant = constant_part(recentered(kernel, x, weights), x, weights)
     others = jnp.where(anchor[:, 0], 0, weights)
     pairs = solve_eigenpairs(
         centered(gram.times),
@@ -171,7 +172,7 @@ def _fit(
         scale=others @ sizes / jnp.sqrt(count(x)) / 8,
         faint_rows=weights < 1e-6 * weights.max() if weighted else None,
         faster=centered(gram.multiplier(level=level, few=True)),
-        sketch=centered_sketch(columns, chosen, weights, k),
+        sketch=centered_sketch(columns + constant, chosen, weights, k),
     )
     coefficients = as_coefficients(pairs.scaled(-0.5))
     hidden = 1.0 * loses_a_feature(gram, weights, pairs, coefficients) if affine else 0.0
@@ -196,8 +197,7 @@ def _fit(
         has_answer(info), (pairs._resolved_eigenvalues(), embedding, coefficients, offset)
     )
     # The constant part of a wide kernel would drown the values of `function`.
-    dropped = noise_of(constant_part(recentered(kernel, x, weights), x, weights))
-    error = jnp.where(rows.noise.any(), share_of(others.sum() * dropped, spread), 0)
+    error = jnp.where(rows.noise.any(), share_of(others.sum() * noise_of(constant), spread), 0)
     function = Function(kernel, x, nan_unless(is_tolerable(error), coefficients))
     model = KernelPCA(
         eigenvalues, embedding, function, info, gram.kernel, shares, offset, coefficients

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernax._core.arrays import is_traced
 from kernax._core.checks import Checks
+from kernax._core.compile import compiled
 from kernax._core.points import Points, rows_at
 
 # A test takes time quadratic in the observations. Counts may make this many of fewer rows,
@@ -40,7 +41,7 @@ def as_copies(checks: Checks, name: str, points: Points, weights: Any) -> tuple[
     return copies, (np.arange(len(rows)) < total).astype(weights.dtype)
 
 
-@jax.jit
+@compiled()
 def _traced_copies(points: Points, weights: jax.Array) -> tuple[Points, jax.Array]:
     ends, places = jnp.cumsum(weights.astype(np.int32)), jnp.arange(len(weights), dtype=np.int32)
     rows = jnp.searchsorted(ends, jnp.minimum(places, ends[-1] - 1), side="right")

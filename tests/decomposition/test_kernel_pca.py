@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.sparse.linalg import eigsh
 from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -256,3 +257,34 @@ def test_negative_eigenvalues_are_refused_where_they_are_asked_for():
 def test_too_many_components_are_refused_at_once():
     with pytest.raises(ValueError, match="Lower n_components"):
         kernel_pca(Gaussian(), np.zeros(3_000_000, np.float32), 1_000_000)
+
+
+@pytest.mark.optimized
+@pytest.mark.slow
+def test_wide_kernels_and_a_heavy_row_among_many_rows():
+    x = np.random.default_rng(0).normal(size=(2100, 6)).astype(np.float32)
+    for lengthscale, weight in (1e4, 1), (30.0, 1e8), (2.0, 1e8), (0.5, 1e8), (10.0, 1):
+        weights = np.where(np.arange(2100) == 3, weight, 1.0)
+        model = kernel_pca(Gaussian(lengthscale), x, 3, weights=weights)
+        roots = np.sqrt(weights)[:, None]
+        matrix = roots * centered("Gaussian", lengthscale, *[np.float64(x)] * 2, weights) * roots.T
+        np.testing.assert_allclose(model.eigenvalues, eigsh(matrix, 3)[0][::-1], rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_fast_decay_of_weighted_components_is_no_failure():
+    x = np.random.default_rng(0).normal(size=380)
+    model = kernel_pca(Gaussian(), x, 30, weights=np.arange(380) % 4)
+    assert model.info.converged
+    assert model.eigenvalues[-1] == 0
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_wide_kernel():
+    x = np.random.default_rng(0).normal(size=(40, 2))
+
+    def first(lengthscale):
+        return kernel_pca(Gaussian(lengthscale), x, 1).eigenvalues[0]
+
+    value, slope = jax.jit(jax.value_and_grad(first))(1e4)
+    np.testing.assert_allclose(slope, -2 * value / 1e4, rtol=1e-4)  # It falls as 1/ℓ².

@@ -200,3 +200,7 @@ def test_a_users_asymmetric_formula_is_not_hidden():
             return a * b + a
 
     assert kx.gram(2 * Skewed(), [1.0, 2.0]).tolist() == [[4, 6], [8, 12]]
+
+
+def test_centring_keeps_the_digits_of_a_float64_matrix():
+    assert_allclose(kx.center_gram(1 + 1e-9 * np.eye(2)), 1e-9 * (np.eye(2) - 0.5), rtol=1e-6)

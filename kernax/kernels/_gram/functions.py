@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend.distances import FEW_FEATURES
-from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced
+from kernax._core.arrays import ArrayLike, as_array, as_real, float_dtype, is_traced, namespace
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
@@ -112,10 +112,14 @@ def center_gram(matrix: ArrayLike, *, weights: ArrayLike | None = None) -> jax.A
     Array([[ 1., -1.],
            [-1.,  1.]], dtype=float32)
     """
-    checks, matrix = Checks(), _as_square(matrix)
+    given = as_array("matrix", matrix)
+    checks, matrix = Checks(), _as_square(given)
     weights = as_weights(checks, weights, len(matrix))
     ignored = (weights == 0)[:, None] | (weights == 0)[None, :]
     checks.each("matrix", matrix, lambda m: (abs(m) < np.inf) | ignored, "finite")
+    if isinstance(given, np.ndarray) and given.itemsize > matrix.dtype.itemsize:
+        heaviest = 0 if is_traced(weights) else weights.argmax()
+        matrix = as_real("matrix", _about_row(given.astype(float), heaviest))
     return _center(matrix, weights, checks.valid)
 
 
@@ -179,12 +183,17 @@ def _matvec(
 def _center(matrix: jax.Array, weights: jax.Array, valid: Any) -> jax.Array:
     shares, finite = weights / weights.sum(), jnp.isfinite(matrix)
     centered = jnp.where(finite, matrix, 0)
-    # Differences of like entries are exact, so the means are taken of what is left.
-    centered -= centered[weights.argmax()][None, :]
-    centered -= centered[:, weights.argmax()][:, None]
+    centered = _about_row(centered, weights.argmax())
     centered -= (shares @ centered)[None, :]
     centered -= (centered @ shares)[:, None]
     return nan_unless(valid, jnp.where(finite, centered, jnp.nan))
+
+
+def _about_row(matrix: Any, row: Any) -> Any:
+    """The Gram matrix about one point. Like entries cancel exactly, before anything is rounded."""
+    xp = namespace(matrix, row)
+    matrix = matrix - xp.nan_to_num(matrix[row], posinf=0, neginf=0)[None, :]
+    return matrix - xp.nan_to_num(matrix[:, row], posinf=0, neginf=0)[:, None]
 
 
 @compiled()

@@ -40,7 +40,7 @@ def resolution(gram: Gram, x: Points, weights: jax.Array, column: Any = None) ->
     """For the square `gram` of x. `column` is that of the heaviest row, if it is at hand."""
     live, one = weights > 0, weights.argmax()[None]
     if column is None:
-        column = gram.take(cols=one).matrix()[:, 0]
+        column = gram.with_differences().take(cols=one).matrix()[:, 0]
     diagonal, column = jax.lax.stop_gradient((gram.diagonal, column))
     own = diagonal.max(where=jnp.arange(len(live)) == one, initial=-jnp.inf)
     noise = noise_of(jnp.maximum(jnp.abs(diagonal), jnp.abs(column)))
