@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
+from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.batching import batch_any
 from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, has_answer, make_info, nan_unless, report
+from kernax._core.status import Info, has_answer, make_info, nan_unless
 from kernax.cluster._centers import report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_labels
 from kernax.cluster._restarts import best_of
@@ -119,10 +119,7 @@ def kernel_kmeans(
         init, n_init = check_labels(checks, "init", init, sample.weights, k)[0], 1
     max_steps = checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), kernel, sample, init, max_steps, checks.valid, k, n_init)
-    if not is_traced(model.info.status) and model.info.status == Status.ILL_CONDITIONED:
-        report("kernel_kmeans", model, _BLURRED)
-    else:
-        report_clusters("kernel_kmeans", model)
+    report_clusters("kernel_kmeans", model, _BLURRED)
     return model
 
 

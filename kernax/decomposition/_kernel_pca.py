@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, is_traced
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
@@ -98,8 +97,6 @@ def kernel_pca(
     sample = check_sample(checks, kernel, x, weights)
     k = as_n_components(n_components, count(sample.x))
     n = count(sample.x)
-    instead = "Lower n_components, or use nystrom_pca with few centres."
-    require_room(f"Finding {k:,} components of {n:,} rows", 4 * n * min(n, 4 * k), instead)
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     init = as_start(checks, init, (n, k))
     weighted = weights is not None

@@ -23,7 +23,6 @@ from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigenpairs import (
     as_eigen_tol,
-    as_n_components,
     largest_entry_signs,
     solve_eigenpairs,
 )
@@ -33,8 +32,6 @@ from kernax.rkhs._principal import affine_form
 
 # The centres are chosen among this many rows for each.
 _POOL = 16
-# A share of the least eigenvalue that is asked for.
-_NEGLIGIBLE = 0.01
 # The features leave out directions of up to this many roundings of the kernel's values.
 _AMPLIFIED = 32
 
@@ -76,13 +73,13 @@ def nystrom_pca(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    k, m = as_n_components(n_components, count(sample.x)), as_size("n_centers", n_centers)
+    n, m = count(sample.x), as_size("n_centers", n_centers)
+    if (k := as_size("n_components", n_components)) > n:
+        raise ValueError(f"n_components must be at most the {n} rows, but is {k}.")
     if k > m:
         raise ValueError(f"n_components must be at most n_centers, which is {m}, but is {k}.")
-    m = min(m, count(sample.x))
-    pool = min(_POOL * m, count(sample.x))
-    require_room(f"Choosing {m:,} centres", pool * m, "Lower n_centers.")
-    n = count(sample.x)
+    m = min(m, n)
+    require_room(f"Choosing {m:,} centres", (2 * min(_POOL * m, n) + 6 * m) * m, "Lower n_centers.")
     require_room(f"Embedding {n:,} rows in {k:,} components", 2 * n * k, "Lower n_components.")
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), kernel, sample, k, m, tol, max_steps, checks.valid)
@@ -138,15 +135,11 @@ def _fit(
     variance = trace - total * mean @ mean
     outside = jnp.where(variance <= pairs._rounding, 0, 1 - jnp.trace(scatter) / variance)
     residual = nan_unless(jnp.isfinite(pairs.info.residual), jnp.clip(outside, 0, 1))
-    # Explicit features that the search lost in rounding do no harm if they hold little variance.
-    harmless = bool(gram.factors()) & (search.status == Status.ILL_CONDITIONED)
-    harmless &= jnp.abs(outside * variance) < _NEGLIGIBLE * pairs._resolved_eigenvalues()[-1]
-    status = jnp.maximum(pairs.info.status, jnp.where(harmless, 0, search.status))
     info = make_info(
-        valid=(status != Status.INVALID_INPUT) | search.refused,
-        converged=status == Status.CONVERGED,
-        ill_conditioned=status == Status.ILL_CONDITIONED,
-        refused=pairs.info.refused | (search.refused & ~harmless),
+        valid=(pairs.info.status != Status.INVALID_INPUT) | search.refused,
+        converged=pairs.info.converged,
+        ill_conditioned=pairs.info.status == Status.ILL_CONDITIONED,
+        refused=pairs.info.refused | search.refused,
         steps=pairs.info.steps,
         residual=residual,
     )

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import ArrayLike
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
@@ -71,9 +70,6 @@ def mercer(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     k, mass = as_n_components(n_components, count(sample.x)), checks.scalar("mass", mass)
-    n = count(sample.x)
-    entries = 4 * n * min(n, 4 * k)
-    require_room(f"Finding {k:,} eigenfunctions on {n:,} rows", entries, "Lower n_components.")
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     system = _fit(kernel, sample, k, mass, tol, max_steps, checks.valid)
     report("mercer", system, BLURRED)

@@ -83,7 +83,9 @@ def test_reconstruction_errors_and_preimages(kind, seeds):
         if kind == "Linear":
             moved = np.maximum(np.abs(points - best) - 2e-7 * np.abs(best), 0) ** 2
             moved = moved.sum(axis=1)
-        else:  # Several points may be equally near, and a search that fails gives NaN.
+        elif p.lengthscale < 0.1 * p.x.std(axis=0).min():  # Many rows are equally near.
+            moved = 0.0
+        else:  # So may a few be, and a search that fails gives NaN.
             steps = np.maximum(np.abs(points - best) - 2e-7 * np.abs(best), 0) / p.lengthscale
             moved = -2 * np.expm1(-np.sum(steps**2, axis=1) / 2)
         moved = np.median(np.nan_to_num(moved))

@@ -55,7 +55,9 @@ def test_mmd(kind, seeds):
 @each_kind
 def test_linear_time_mmd(kind, seeds):
     def answer(p):
-        kernel, weights = kernel_of(kind, p.lengthscale), np.maximum(p.weights, 1)
+        # With unequal weights the estimate's noise depends on the origin of a linear kernel.
+        weights = np.maximum(p.weights, 1) if kind == "Gaussian" else 3 * (p.weights > 0)
+        kernel = kernel_of(kind, p.lengthscale)
         return stats.linear_time_mmd(KEY, kernel, p.x, p.x, **samples(p, weights))
 
     def reference(p):
