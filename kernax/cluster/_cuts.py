@@ -13,11 +13,24 @@ from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import Record, data
-from kernax._core.status import Info, Status, has_answer, nan_unless, report, require_finite_result
+from kernax._core.status import (
+    Info,
+    Status,
+    has_answer,
+    nan_unless,
+    report,
+    require_accuracy,
+    require_finite_result,
+)
 from kernax.cluster._embedding import check_spectrum, eigenmap, embed, explain
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import check_labels, require_memberships
 from kernax.cluster._laplacian_pairs import Limits
+
+_UNDERFLOW = (
+    "It would divide by the degrees of vertices so far from all others that their edges underflow. "
+    "Standardise the features or widen the kernel, or give those vertices weight 0."
+)
 
 
 def laplacian(
@@ -33,13 +46,15 @@ def laplacian(
            [-2.,  2.]], dtype=float32)
     """
     require_choice("kind", kind, ("unnormalized", "symmetric", "random_walk"))
-    matrix, finite = _laplacian(as_graph(graph, weights).to_dense(), kind)
+    graph = as_graph(graph, weights, normalized=kind != "unnormalized")
+    matrix, finite, held = _laplacian(graph, graph.to_dense(), kind)
+    require_accuracy("laplacian", held, _UNDERFLOW, matrix)
     require_finite_result("laplacian", finite)
     return matrix
 
 
 @compiled("kind")
-def _laplacian(edges: jax.Array, kind: str) -> tuple[jax.Array, jax.Array]:
+def _laplacian(graph: Graph, edges: jax.Array, kind: str) -> tuple[jax.Array, Any, Any]:
     degrees = edges.sum(axis=1)
     links = jnp.where(jnp.eye(len(edges), dtype=bool), 0, edges)  # A self-loop would only cancel.
     matrix, safe = jnp.diag(links.sum(axis=1)) - links, jnp.where(degrees == 0, 1, degrees)
@@ -47,7 +62,8 @@ def _laplacian(edges: jax.Array, kind: str) -> tuple[jax.Array, jax.Array]:
         matrix = matrix * jax.lax.rsqrt(safe)[:, None] * jax.lax.rsqrt(safe)[None]
     elif kind == "random_walk":
         matrix /= safe[:, None]
-    return matrix, jnp.isfinite(degrees).all()
+    held = np.True_ if kind == "unnormalized" else ~graph._has_lost_edges(degrees)
+    return nan_unless(held, matrix), jnp.isfinite(degrees).all(), held
 
 
 def normalized_cut(
@@ -69,18 +85,21 @@ def normalized_cut(
     checks, graph = Checks(), as_graph(graph, weights)
     labels, k = check_labels(checks, "labels", labels, on_host(graph.weights), n_clusters)
     require_memberships(len(labels), k)
-    value = _normalized_cut(graph, labels, checks.valid, k)
+    value, held = _normalized_cut(graph, labels, checks.valid, k)
+    require_accuracy("normalized_cut", held, _UNDERFLOW, value)
     require_finite_result("normalized_cut", jnp.isfinite(value))
     return value
 
 
 @compiled("k")
-def _normalized_cut(graph: Graph, labels: jax.Array, valid: Any, k: int) -> jax.Array:
+def _normalized_cut(graph: Graph, labels: jax.Array, valid: Any, k: int) -> tuple[jax.Array, Any]:
     members = _members(graph, labels, k)
     edges = graph.weights[:, None] * graph._multiply(members)  # From each vertex to each cluster.
     leaving = jnp.where(labels[:, None] == jnp.arange(k)[None], 0, edges).sum(axis=1)
     cuts, volumes = (cluster_counts(part, labels, k) for part in (leaving, edges.sum(axis=1)))
-    return nan_unless(valid & graph._valid, jnp.sum(cuts / jnp.where(volumes == 0, 1, volumes)))
+    held = ~graph._has_lost_edges(volumes[labels])
+    value = jnp.sum(cuts / jnp.where(volumes == 0, 1, volumes))
+    return nan_unless(valid & graph._valid & held, value), held
 
 
 def _members(graph: Graph, labels: jax.Array, k: int) -> jax.Array:

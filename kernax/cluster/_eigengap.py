@@ -34,11 +34,12 @@ def value_noise(vectors: jax.Array, k: int, largest: jax.Array) -> jax.Array:
     return jnp.finfo(vectors.dtype).eps * (spread / 2 + 4 * largest)
 
 
-def leverage(vectors: jax.Array, k: int) -> jax.Array:
-    """How much more a trace of the next vector turns some row of the first k than their span."""
+def leverage(vectors: jax.Array, values: jax.Array, k: int) -> jax.Array:
+    """How much more traces of the next vectors turn some row of the first k than their span."""
     squares = jnp.sum(vectors[:, :k] ** 2, axis=1)
     counted = squares * len(vectors) >= FAINT
-    ratios = jnp.sum(vectors[:, k : k + 1] ** 2, axis=1) / jnp.where(counted, squares, jnp.inf)
+    gaps = jnp.maximum(values[k:] - values[k - 1], jnp.finfo(values.dtype).eps ** 2)
+    ratios = vectors[:, k:] ** 2 @ (gaps[:1] / gaps) ** 2 / jnp.where(counted, squares, jnp.inf)
     return jnp.maximum(jnp.sqrt(ratios.max()) / 2, 1)
 
 

@@ -15,7 +15,7 @@ from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
 from kernax._core.record import Record
 from kernax._core.status import Cause, Info, Status, has_answer, nan_unless, report
-from kernax.cluster._graph import Graph, as_graph, least_degree
+from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._kernel_graphs import LandmarkGraph
 from kernax.cluster._laplacian_pairs import Limits, Vertices, gains, lowest_pairs, through_landmarks
@@ -143,9 +143,8 @@ def eigenmap(
         scattered = jnp.array(False)
     else:
         values, embedding, info = lowest_pairs(graph, vertices, k, limits, to_cluster)
-        faint = present & (strengths < least_degree() * jnp.maximum(graph.weights.max(), 1))
         n_pieces = jnp.sum(present & ~linked) + jnp.any(present & linked)
-        scattered = (graph._has_lost_edges(faint) | (to_cluster & (n_pieces > k))) & (k > 1)
+        scattered = (graph._has_lost_edges(strengths) | (to_cluster & (n_pieces > k))) & (k > 1)
     values -= jax.lax.stop_gradient(jnp.minimum(values, 0))
     return SpectralEmbedding(values, embedding, info, graph, mean_degree * present.sum()), scattered
 

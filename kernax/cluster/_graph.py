@@ -65,8 +65,8 @@ class Graph(Record):
         """Whether an affinity of 0 is truly no edge."""
         return np.True_
 
-    def _has_lost_edges(self, among: jax.Array) -> Any:
-        """Whether underflow took edges from any of these vertices, which have hardly any."""
+    def _has_lost_edges(self, strengths: jax.Array) -> Any:
+        """Whether some of these `(n,)` sums of affinities are tiny because they underflowed."""
         return np.False_
 
     def _loops(self) -> Any:
@@ -162,8 +162,11 @@ class SparseGraph(Graph):
         return zeros.at[self.rows, self.cols].add(self.values)
 
 
-def as_graph(graph: Graph | ArrayLike, weights: ArrayLike | None) -> Graph:
-    """A checked `Graph`, with its own weights multiplied by `weights`."""
+def as_graph(graph: Graph | ArrayLike, weights: ArrayLike | None, normalized: bool = True) -> Graph:
+    """A checked `Graph`, with its own weights multiplied by `weights`.
+
+    If it is to be `normalized` by its degrees, even the smallest of them must be right.
+    """
     checks = Checks()
     if isinstance(graph, Graph):
         if weights is None:
@@ -187,13 +190,13 @@ def as_graph(graph: Graph | ArrayLike, weights: ArrayLike | None) -> Graph:
         )
     given, weights = weights, as_weights(checks, weights, graph.shape[0])
     if hasattr(graph, "tocoo"):
-        return _from_scipy(checks, graph, weights)
+        return _from_scipy(checks, graph, weights, normalized)
     if given is not None:
         xp, removed = namespace(graph, weights), weights == 0
         graph = xp.where((removed[:, None] | removed[None]) & ~xp.isfinite(graph), 0, graph)
     checks.non_negative("graph", graph)
     graph = as_symmetric(checks, "graph", graph)
-    if not is_traced(graph) and (faint := graph.max(axis=1) < least_degree()).any():
+    if normalized and not is_traced(graph) and (faint := graph.max(axis=1) < least_degree()).any():
         _require_held(checks, faint & (np.asarray(original) > 0).any(axis=1), weights)
     return DenseGraph(weights, checks.valid, graph)
 
@@ -209,7 +212,7 @@ def _require_held(checks: Checks, lost: np.ndarray, weights: Any) -> None:
     )
 
 
-def _from_scipy(checks: Checks, matrix: Any, weights: Any) -> SparseGraph:
+def _from_scipy(checks: Checks, matrix: Any, weights: Any, normalized: bool) -> SparseGraph:
     edges = matrix.tocsr().astype(float_dtype()).tocoo()
     rows, cols = edges.row.astype(np.int32), edges.col.astype(np.int32)
     finite = np.isfinite(edges.data)
@@ -222,6 +225,6 @@ def _from_scipy(checks: Checks, matrix: Any, weights: Any) -> SparseGraph:
         "graph must be symmetric, but is not. (A + A.T) / 2 is its symmetric part.",
     )
     held = np.bincount(rows[edges.data >= least_degree()], minlength=len(weights)) > 0
-    if not held.all():
+    if normalized and not held.all():
         _require_held(checks, ~held & (np.ravel((matrix.tocsr() > 0).sum(axis=1)) > 0), weights)
     return SparseGraph(weights, checks.valid, rows, cols, edges.data)

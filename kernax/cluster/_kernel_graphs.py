@@ -16,7 +16,7 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import data
 from kernax._core.sampling import draw_distinct
-from kernax.cluster._graph import Graph, least_where
+from kernax.cluster._graph import Graph, least_degree, least_where
 from kernax.cluster._inputs import as_n_clusters
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
@@ -73,7 +73,7 @@ class SimilarityGraph(_KernelGraph):
     def _has_exact_zeros(self) -> Any:
         return self.threshold > 0
 
-    def _has_lost_edges(self, among: jax.Array) -> Any:
+    def _has_lost_edges(self, strengths: jax.Array) -> Any:
         """An affinity counts as an edge if float64 could hold it."""
         gram = jax.lax.stop_gradient(Gram.between(self.kernel, self.x, self.x))
         rows = jnp.arange(count(self.x), dtype=np.int32)
@@ -85,7 +85,8 @@ class SimilarityGraph(_KernelGraph):
             nearest = logs.max(axis=1, where=others, initial=-jnp.inf)
             return nearest - logs.max(axis=1) > np.log(np.finfo(np.float64).tiny)
 
-        among &= self.threshold == 0
+        faint = strengths < least_degree() * jnp.maximum(self.weights.max(), 1)
+        among = faint & (self.weights > 0) & (self.threshold == 0)
         return jax.lax.cond(
             batch_any(among), lambda: jnp.any(among & gram.map_rows(has_edge, rows)), lambda: False
         )

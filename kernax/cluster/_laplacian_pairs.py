@@ -159,7 +159,7 @@ def _search(
         )
         (vectors, values, noise), steps = sharpened(found, k), found.steps
         error = found.error + eps / jnp.maximum(values[-1] - values[k - 1], eps)
-    error = span_doubt(graph, values, k, error, noise, to_cluster, leverage(vectors, k))
+    error = span_doubt(graph, values, k, error, noise, to_cluster, leverage(vectors, values, k))
     if graph._rounded:
         exact, enough = null_vectors(graph, vertices.degrees, k, error > TOLERABLE_ERROR)
     return jnp.where(enough, exact, vectors[:, :k]), steps, jnp.where(enough, 0, error)

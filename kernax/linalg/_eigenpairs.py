@@ -49,7 +49,9 @@ class Eigenpairs(Record):
         positive = ~(self.eigenvalues <= self._rounding)
         values = jnp.where(positive, self.eigenvalues, 1)
         matrix = jnp.diag(values**power) + self._coupling * (power * values ** (power - 1))[None]
-        return jnp.matmul(self.eigenvectors, matrix * positive[None], precision="highest")
+        return jnp.matmul(
+            self.eigenvectors, jnp.where(positive[None], matrix, 0), precision="highest"
+        )
 
     def _resolved_eigenvalues(self) -> jax.Array:
         """The eigenvalues, with 0 for those that cannot be told from it."""

@@ -90,3 +90,15 @@ def test_recursive_cuts_recover_the_spiral(dataset):
     graph = cluster.similarity_graph(Gaussian.from_gamma(1.0), data["spiral_x"])
     model = jax.jit(recursive_spectral, static_argnums=1)(graph, 3)
     assert same_partition(model.labels, data["spiral_y"])
+
+
+def test_a_degree_that_underflows_is_never_divided_by():
+    graph = cluster.similarity_graph(Gaussian(), [0.0, 1, 2, 22])
+    np.testing.assert_allclose(laplacian(graph, kind="unnormalized")[3], 0)
+    edges = gaussian_affinities(np.c_[[0.0, 1, 2, 22]], 1.0)
+    labels = np.array([0, 0, 1, 1])
+    np.testing.assert_allclose(normalized_cut(graph, labels), plain_cut(edges, labels), rtol=1e-6)
+    with pytest.raises(NumericalError, match="underflow"):
+        laplacian(graph)
+    with pytest.raises(NumericalError, match="underflow"):
+        normalized_cut(graph, [0, 0, 0, 1])
