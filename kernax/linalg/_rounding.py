@@ -78,7 +78,7 @@ def prediction_error(
     condition: jax.Array,
     solve: Operator,
 ) -> jax.Array:
-    """The likely error that `misfit` leaves at the worst point, in the worst output.
+    """The likely error that `misfit` leaves among and beside the data, in the worst output.
 
     For B = √W K √W + ridge·I, `condition` is about the largest Bᵢᵢ(B⁻¹)ᵢᵢ, and `solve` applies
     B⁻¹, or gives NaN. The factors are fitted to errors measured against float64.
@@ -91,7 +91,8 @@ def prediction_error(
     bound = typical.max() * jnp.sqrt(condition) / 2
 
     def combined(beside: jax.Array) -> jax.Array:
-        return jnp.hypot(1.3 * largest, 0.7 * beside)
+        """Among the data the magnification stays small, and the worst place counts half."""
+        return jnp.hypot(1.3 * largest, jnp.clip(8 * largest, 0.35 * beside, 0.7 * beside))
 
     def measured() -> jax.Array:
         """The bound needs eigenvalues near the ridge, which a kernel of low rank lacks.

@@ -57,8 +57,8 @@ class Smoother(Record):
 
         def cause() -> str:
             return (
-                f"At {(~determined).sum()} of {len(values)} points the kernel is negative, or reaches "
-                "too few rows to determine a value. Fit with a wider kernel that is never "
+                f"At {(~determined).sum()} of {len(values)} points the kernel is negative, or "
+                "reaches too few rows to determine a value. Fit with a wider kernel that is never "
                 "negative. The error's result holds the other values."
             )
 

@@ -72,13 +72,15 @@ def in_float64(kernel, x, y, noise, new):
 
 @pytest.mark.parametrize("d", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("nu", [2.5, pytest.param(np.inf, marks=pytest.mark.slow)])
-def test_bayesian_optimisation_is_an_ordinary_problem(nu, d):
+@pytest.mark.parametrize("spread", [0, 0.01])
+def test_bayesian_optimisation_is_an_ordinary_problem(nu, d, spread):
     """The points crowd about the maximum. Those to come have weight 0, so that all is one shape."""
     rng = np.random.default_rng(0)
     x, grid = (np.float32(rng.uniform(size=(n, d))).astype(float) for n in (40, 400))
     kernel = Gaussian(0.5) if nu == np.inf else Matern(0.5, nu=nu)
+    errors = spread * rng.normal(size=40)
     for n in range(5, 41):
-        y = np.sin(3 * x).mean(axis=1)
+        y = np.sin(3 * x).mean(axis=1) + errors
         model = gaussian_process(kernel, x, y, noise=1e-4, weights=np.arange(40) < n)
         mean, variance, evidence = in_float64(peers.Matern(0.5, nu=nu), x[:n], y[:n], 1e-4, grid)
         assert model.info.converged
