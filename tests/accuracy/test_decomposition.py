@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 import kernax as kx
 from kernax.decomposition import kernel_cca, kernel_ica, kernel_pca, nystrom_pca
+from kernax.decomposition._independence import Contrast
 from tests.accuracy.centered import KINDS, centered, kernel_of, scaled_error
 from tests.accuracy.problems import SEEDS, hold_to_outcomes, in_float64, relative_error
 
@@ -133,13 +134,17 @@ def test_kernel_ica(seeds):
 
     def answer(p):
         model = kernel_ica(KEY, p.x, weights=p.weights)
-        sources = np.float64(model.transform(p.x))
-        return sources.T @ (sources * p.weights[:, None]) / p.weights.sum(), model.contrast
+        return np.float64(model.transform(p.x)), float(model.contrast)
 
-    def error(found, expected):
-        return max(relative_error(found[0], np.eye(3)), abs(found[1] - expected[1]) / 10)
+    def error(found, p):
+        (sources, contrast), shares = found, p.weights / p.weights.sum()
+        with jax.enable_x64():  # The minimum is local, so a fit in float64 may reach another.
+            exact = float(contrast_of(sources, shares))
+        covariance = sources.T @ (sources * shares[:, None])
+        return max(relative_error(covariance, np.eye(3)), abs(contrast - exact))
 
-    hold_to_outcomes(answer, in_float64(answer), seeds, 1e-3, error)
+    contrast_of = jax.jit(lambda *sample: Contrast(1.0, 2e-3)(*sample))
+    hold_to_outcomes(answer, lambda p: p, seeds, 1e-3, error)
 
 
 @each_kind

@@ -286,5 +286,5 @@ def test_the_gradient_of_a_wide_kernel():
     def first(lengthscale):
         return kernel_pca(Gaussian(lengthscale), x, 1).eigenvalues[0]
 
-    value, slope = jax.jit(jax.value_and_grad(first))(1e4)
-    np.testing.assert_allclose(slope, -2 * value / 1e4, rtol=1e-4)  # It falls as 1/ℓ².
+    value, slope = jax.jit(jax.value_and_grad(first))(1e3)
+    np.testing.assert_allclose(slope, -2 * value / 1e3, rtol=1e-4)  # It falls as 1/ℓ².
