@@ -8,6 +8,8 @@ import kernax as kx
 from tests.accuracy.problems import SEEDS, hold_to_outcomes, in_float64
 from tests.accuracy.test_svm import KERNELS, refusing_overflow
 
+pytestmark = pytest.mark.optimized  # Hard problems take millions of steps.
+
 CASES = [
     "squared gaussian",
     "squared linear",

@@ -13,6 +13,8 @@ import kernax as kx
 from kernax.kernels import Gaussian, Linear, Polynomial
 from tests.accuracy.problems import SEEDS, hold_to_outcomes
 
+pytestmark = pytest.mark.optimized  # Hard problems take millions of steps.
+
 TOL, NU = 1e-3, 0.4
 KERNELS = {
     "gaussian": lambda p: Gaussian(p.lengthscale),
@@ -126,7 +128,7 @@ def machine_error(name, kind, model, p):
 
 @pytest.mark.parametrize("seeds", SEEDS)
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.slow(unless=["svc gaussian", "svr linear"])
+@pytest.mark.slow(unless=["svc gaussian", "svr gaussian"])
 def test_a_machine_is_optimal_or_says_so(case, seeds):
     name, kind = case.split()
     hold_to_outcomes(

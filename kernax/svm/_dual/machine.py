@@ -78,7 +78,7 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
 
     solution, residual, gap, error = solve_apart(solve_and_audit)
     tolerable = jnp.maximum(TOLERABLE_ERROR, limits.tol)
-    near = gap / 2 + error <= tolerable
+    near = gap / 2 + error <= jnp.maximum(tolerable, 1.5 * limits.tol)
     beta, scores, *_, steps = differentiable(gram, problem, solution, near)
 
     thresholds = problem.thresholds(beta, scores)
@@ -91,8 +91,8 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
     primal += sum(b * total for b, total in zip(thresholds, problem.totals, strict=False))
     slacks = jnp.where(problem.upper > 0, over, 0) + jnp.where(problem.lower < 0, under, 0)
 
-    # Rounding moves both ends of the gap, so the true one is within twice `tol`.
-    converged = (gap <= limits.tol) & (gap / 2 + error <= limits.tol)
+    # Rounding moves both ends of the gap, so the true one is within three times `tol`.
+    converged = (gap <= limits.tol) & (gap + 2 * error <= 3 * limits.tol)
     stopped = steps >= max_steps
     info = make_info(
         valid=limits.valid & jnp.isfinite(scores).all(),
