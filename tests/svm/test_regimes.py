@@ -78,7 +78,7 @@ def test_inexact_kernel_values_under_a_large_cost_are_flagged():
     expected = exact_sums(x, model.dual_coefficients, 0.5) + model.intercept
     np.testing.assert_allclose(model.decision_function(x), expected, atol=5e-3)
     with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
-        model = kx.svm.svc(Gaussian(), x, y, C=300.0)
+        model = kx.svm.svc(Gaussian(), x, y, C=100.0)
     assert model.info.residual < 1e-3  # The solver itself saw nothing wrong.
     with pytest.raises(kx.NumericalError, match="Lower C"):
         kx.svm.svc(Gaussian(), x, y, C=1500.0)
