@@ -77,6 +77,7 @@ def lowest_subspace(
         error = jnp.minimum(span_error(residuals, values, k), moved / removed)
         rounding = eps * jnp.maximum(32, 4 * jnp.sqrt(degree))
         falling = state.values[k - 1] - values[k - 1] > jnp.abs(values[-1]) / 100
+        falling |= error < 0.9 * state.error
         stalled = (residual > state.residual / 2) & (state.residual < rounding) & ~falling
         return _State(vectors, values, residual, error, stalled, state.step + 1)
 
