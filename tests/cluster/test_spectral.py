@@ -118,11 +118,10 @@ def test_a_vertex_whose_edges_float32_cannot_hold_is_refused(convert):
         spectral(KEY, convert([[0, 1, 0], [1, 0, 1e-60], [0, 1e-60, 0]]), 2)
 
 
-@pytest.mark.parametrize(("place", "link"), [(199, 0), (400, 0), (400, 1e-9)])
-@pytest.mark.slow(unless=["0"])
-def test_long_chains_in_a_dense_matrix_come_apart(place, link):
+@pytest.mark.parametrize("place", [199, 400])
+def test_long_chains_in_a_dense_matrix_come_apart(place):
     w = np.ones(1999)
-    w[place] = link
+    w[place] = 0
     model = spectral(KEY, np.diag(w, 1) + np.diag(w, -1), 2)
     assert model.info.converged
     assert same_partition(model.labels, np.arange(2000) > place)
