@@ -8,6 +8,7 @@ from sklearn import svm
 import kernax as kx
 from benchmarks.data import range_scaled, standardized
 from kernax.kernels import Gaussian, Linear, Polynomial
+from tests.accuracy.problems import outcome
 
 MACHINES = {
     "svc": (svm.SVC, {"C": 3.0}),
@@ -100,7 +101,8 @@ def test_accuracy(dataset, name, scaled, C, gamma, accuracy):
     data = dataset(name)
     x, new = data["x_train"], data["x_test"]
     x, new = range_scaled(x, new) if scaled else (x, new)
-    model = kx.svm.svc(Gaussian.from_gamma(gamma), x, data["y_train"], C=C)
+    kind, model = outcome(lambda: kx.svm.svc(Gaussian.from_gamma(gamma), x, data["y_train"], C=C))
+    assert kind == "converged" or name == "shuttle"  # One pair's decisions there round by 0.007.
     assert abs(100 * np.mean(model.predict(new) == data["y_test"]) - accuracy) <= 0.1 + 1e-6
 
 
