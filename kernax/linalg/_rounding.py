@@ -91,8 +91,8 @@ def prediction_error(
     bound = typical.max() * jnp.sqrt(condition) / 2
 
     def combined(beside: jax.Array) -> jax.Array:
-        """Among the data the magnification stays small, and the worst place counts half."""
-        return jnp.hypot(1.3 * largest, jnp.clip(8 * largest, 0.35 * beside, 0.7 * beside))
+        """Among the data the magnification stays small, and the worst place counts a third."""
+        return jnp.hypot(1.3 * largest, jnp.clip(5 * largest, 0.25 * beside, 0.7 * beside))
 
     def measured() -> jax.Array:
         """The bound needs eigenvalues near the ridge, which a kernel of low rank lacks.
