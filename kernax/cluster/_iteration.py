@@ -11,7 +11,7 @@ from kernax._backend.distances import sum_over_features
 from kernax._backend.loops import repeat_speculatively
 from kernax._backend.nearest import assigner, distances_to, own_distances
 from kernax._backend.sizes import sizes, tile_shape
-from kernax._backend.sums import accumulator
+from kernax._backend.sums import accumulator, cluster_sums
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
 from kernax._core.blocks import map_blocks
@@ -49,6 +49,14 @@ def finer_unit(unit: jax.Array, centers: jax.Array) -> jax.Array:
         return jnp.where(squared > 0, squared, jnp.inf).min(axis=1)
 
     return jnp.minimum(unit, len(centers) * map_blocks(nearest, centers, tile_shape()[0]).min())
+
+
+def coming_shift(
+    x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array, axes: Axes = ()
+) -> jax.Array:
+    """A tenth of the next step's Σ ‖shift‖². A small step may have sent a heavy point across."""
+    means = centers + mean_shifts(*jax.lax.psum(cluster_sums(x, weights, centers, labels), axes))
+    return jnp.sum((means - centers) ** 2) / 10
 
 
 class Solution(NamedTuple):
@@ -129,8 +137,14 @@ def run_lloyd(
         state = repeat_speculatively(done, partial(step, unit), state, chunk, "lloyd_step")
         last = state.solution
         moved = last.converged & (last.residual > 0)
-        finer = jax.lax.cond(batch_any(moved), finer_unit, lambda u, _: u, unit, last.centers)
-        residual = last.residual * jnp.where(moved, unit / finer, 1)
+
+        def judge() -> tuple[jax.Array, jax.Array]:
+            coming = coming_shift(x, weights, last.centers, last.labels, axes)
+            return finer_unit(unit, last.centers), coming
+
+        finer, coming = jax.lax.cond(batch_any(moved), judge, lambda: (unit, 0 * unit))
+        stricter = jnp.maximum(last.residual * (unit / finer), coming / finer)
+        residual = jnp.where(moved, stricter, last.residual)
         last = last._replace(residual=residual, converged=last.converged & ~(residual > tol))
         state = state._replace(solution=last)
         return state, finer, ~done(state)

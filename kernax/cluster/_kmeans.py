@@ -98,7 +98,8 @@ def lloyd(
         max_steps: the most times to move the centres.
         tol: stop once a step's Σ ‖shift‖² over the features' mean variance, which is
             `info.residual`, is at most this. The variance counts for at most k times the least
-            squared distance between two centres. It also stops once no label changes.
+            squared distance between two centres. It goes on if the next step would be over ten
+            times that, and it stops once no label changes.
         mesh: devices to divide the points among.
 
     >>> kx.cluster.lloyd([0, 2, 10, 14], [0, 1]).centers.ravel()

@@ -27,7 +27,15 @@ from kernax.cluster._inputs import (
     n_features,
     require_distances,
 )
-from kernax.cluster._iteration import Solution, finer_unit, mean_shifts, refill, spread_of, unsolved
+from kernax.cluster._iteration import (
+    Solution,
+    coming_shift,
+    finer_unit,
+    mean_shifts,
+    refill,
+    spread_of,
+    unsolved,
+)
 from kernax.cluster._kmeans import check_init, check_limits, first_centers
 from kernax.kernels._inputs import Sample
 
@@ -136,9 +144,9 @@ def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: 
             moved += mean_shifts(counts, pulls)
             moved, refilled = refill(x, weights > 0, moved, new, counts == 0)
             changed = jnp.any((new != labels) & (weights > 0)) | refilled
-            residual = jnp.where(
-                changed, jnp.sum((moved - centers) ** 2) / finer_unit(unit, moved), 0
-            )
+            coming = coming_shift(x, weights, moved, nearest_labels(x, moved))
+            shift = jnp.maximum(jnp.sum((moved - centers) ** 2), coming)
+            residual = jnp.where(changed, shift / finer_unit(unit, moved), 0)
             converged = ~(residual > tol) & ~refilled
             return Solution(moved, new, steps + 1, residual, converged), counts
 
