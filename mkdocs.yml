@@ -47,6 +47,7 @@ nav:
   - index.md
   - Basics:
       - conventions.md
+      - data.md
       - experiments.md
       - From scikit-learn: sklearn.md
       - textbook.md

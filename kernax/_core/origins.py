@@ -18,9 +18,11 @@ from kernax._core.arrays import (
     on_host,
     stays_on_device,
 )
+from kernax._core.status import NumericalError
 
 # A feature is moved if rounding it could change it by more than this share of what matters in it.
 _NEGLIGIBLE = 2.0**-12
+_NOISE = 4 * np.finfo(np.float64).eps  # A smaller share of a value is float64's own rounding.
 _SAMPLE = 32
 
 
@@ -31,8 +33,28 @@ class Extent(NamedTuple):
     """`(m, d)`, with each column sorted."""
     center: np.ndarray
     spread: np.ndarray
-    spacing: np.ndarray
-    """About how far apart neighbours are among all of the rows."""
+    """0 for a feature that seems constant."""
+    n_rows: int
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """About how far apart neighbours are among all of the rows."""
+        return self.spread / self.n_rows ** (1 / len(self.spread))
+
+    def scale(self, length: Any, unknown: Any) -> np.ndarray:
+        """The size of the differences that matter in each feature, to a kernel of this `length`.
+
+        It is `unknown` where the length is NaN, and infinite if nothing tells.
+        """
+        length = length if np.size(length) == len(self.spread) else np.min(length)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if np.all(
+                np.isfinite(length)
+            ):  # A method may resolve less than a wide kernel's length.
+                scale = length * min(np.max(self.spread / length) or 1, 1) + 0 * self.spread
+            else:
+                scale = np.where(np.isnan(length), unknown, self.spread)
+        return np.where(scale > 0, scale, np.inf)
 
 
 def is_wide(part: Any) -> bool:
@@ -67,12 +89,12 @@ def extent_of(part: Any, used: Any = None) -> Extent:
     rows = part[places if used is None else used[places]]
     rows = np.sort(rows.reshape(len(rows), -1).astype(np.float64), axis=0)
     edge, center = len(rows) // 8, rows[len(rows) // 2]
-    noise = 4 * np.finfo(np.float64).eps * np.abs(center)  # Less is float64's own rounding.
+    noise = _NOISE * np.abs(center)
     with np.errstate(invalid="ignore"):
         spread = rows[-1 - edge] - rows[edge]
         spread = np.where(spread > noise, spread, np.fmax.reduce(rows) - rows[0])
-    spread = np.where(spread > noise, spread, 1.0)
-    return Extent(rows, center, spread, spread / n ** (1 / rows.shape[1]))
+    spread = np.where(spread > noise, spread, 0)
+    return Extent(rows, center, spread, n)
 
 
 def rounding_error(values: Any) -> Any:
@@ -84,9 +106,10 @@ def rounding_error(values: Any) -> Any:
         return xp.nan_to_num(abs(high - rounded + low), posinf=0)
 
 
-def choose_origin(extent: Extent, scale: Any) -> np.ndarray | None:
-    """One for the features that need it, given the `scale` of the differences that matter."""
-    size = np.abs(extent.center)
+def choose_origin(extent: Extent, length: Any) -> np.ndarray | None:
+    """One for the features that need it, for a kernel of this `length`."""
+    size, scale = np.abs(extent.center), extent.scale(length, unknown=extent.spread / 64)
+    scale = np.where(scale < np.inf, scale, 1)  # Rows outside the sample may yet differ.
     with np.errstate(invalid="ignore"):
         far = (size * np.finfo(float_dtype()).epsneg > _NEGLIGIBLE * scale) & (
             size > 4 * extent.spread
@@ -119,6 +142,21 @@ def add_origin(origin: Any, part: Any) -> Any:
         origin, part = np.asarray(origin, np.float64), np.asarray(part, np.float64)
     rows = part.reshape(*origin.shape[:-2], -1, origin.shape[-1])
     return (rows + origin[..., 1:, :] + origin[..., :1, :]).reshape(part.shape)
+
+
+def require_distinct(name: str, part: Any, weights: Any) -> None:
+    """Refuse groups of rows that lie so far apart that rounding merges the rows within them."""
+    if not is_wide(part):
+        return
+    rows = extent_of(part, used_rows(weights, len(part))).rows
+    with np.errstate(invalid="ignore"):
+        gaps, sizes = np.diff(rows, axis=0).max(axis=1), np.abs(rows[1:]).max(axis=1)
+    close = (gaps < 4 * np.finfo(float_dtype()).eps * sizes) & (gaps > _NOISE * sizes)
+    if close.sum() > max(1, len(rows) // 4) and rounding_error(rows[1:][close]).any():
+        raise NumericalError(
+            f"{float_dtype()} cannot resolve {name}: many of its rows differ only in digits that "
+            "it drops, and no one origin lies near them all. Enable jax_enable_x64."
+        )
 
 
 def _halves(values: Any) -> tuple[Any, Any]:

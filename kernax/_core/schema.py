@@ -12,7 +12,6 @@ import numpy as np
 from kernax._core.arrays import float_dtype, is_traced, namespace
 from kernax._core.containers import column_names
 from kernax._core.origins import (
-    Extent,
     add_origin,
     choose_origin,
     extent_of,
@@ -63,7 +62,7 @@ def describe(
     name: str, x: Points, invariances: Callable[[Points], Sequence[Invariance]], weights: Any = None
 ) -> tuple[Schema | None, Points]:
     """The schema of the points, unless it would say nothing, and the points as it has them."""
-    columns = tuple(map(_plain_names, split_parts(x)[0]))
+    columns = columns_of(x)
     x = read_points(name, x)
     parts, structure = split_parts(x)
     is_flat = type(x) is dict and len(x) == len(parts) and all(type(key) is str for key in x)
@@ -72,7 +71,7 @@ def describe(
     if any(is_wide(part) or _is_traced_integer(part) for part in parts):
         for i, (part, invariance) in enumerate(zip(parts, invariances(x), strict=True)):
             if invariance.movable and is_wide(part):
-                origins[i], blurs = _find_origin(name, part, invariance, weights)
+                origins[i], blurs = _find_origin(part, invariance.length, weights)
                 coarse |= blurs
                 anchored |= invariance.anchored and origins[i] is not None
                 parts[i] = part if origins[i] is None else measure_from(origins[i], part)
@@ -91,10 +90,7 @@ def conform(schema: Schema, name: str, x: Points) -> Points:
         x = {column: x[column] for column in names}
     if schema.keys and isinstance(x, dict) and set(x) != set(schema.keys):
         raise _other_names(name, list(x), schema.keys)
-    parts, structure = split_parts(x)
-    if len(parts) == len(schema.columns):
-        parts = [_by_name(name, *pair) for pair in zip(parts, schema.columns, strict=True)]
-    x = structure.unflatten(parts)
+    x = order_columns(schema.columns, name, x)
     if not schema.moves:
         return x
 
@@ -110,6 +106,19 @@ def conform(schema: Schema, name: str, x: Points) -> Points:
         return measure_from(origin, part)
 
     return _map_moved(measure, schema, read_points(name, x))
+
+
+def columns_of(x: Points) -> tuple[Any, ...]:
+    """The names in each part that is a frame, in a form that a file can hold."""
+    return tuple(map(_plain_names, split_parts(x)[0]))
+
+
+def order_columns(columns: tuple[Any, ...], name: str, x: Points) -> Points:
+    """`x`, with the columns of its frames in that order."""
+    parts, structure = split_parts(x)
+    if len(parts) != len(columns):
+        return x
+    return structure.unflatten(_by_name(name, *pair) for pair in zip(parts, columns, strict=True))
 
 
 def restore(schema: Any, x: Points, *, keyed: bool = False) -> Points:
@@ -180,38 +189,13 @@ def _map_moved(function: Callable[[Any, Any], Any], schema: Schema, x: Points) -
     )
 
 
-def _find_origin(name: str, part: Any, invariance: Invariance, weights: Any) -> tuple[Any, bool]:
+def _find_origin(part: Any, length: Any, weights: Any) -> tuple[Any, bool]:
     """An origin or None, and whether the part's own type is needed to tell its rows apart."""
     extent = extent_of(part, used_rows(weights, len(part)))
-    scale = scale_of(extent, invariance.length)
-    origin = choose_origin(extent, scale)
-    if not invariance.by_kernel:
-        _require_distinct(
-            name, extent.rows if origin is None else measure_from(origin, extent.rows)
-        )
-    if origin is None:
+    if (origin := choose_origin(extent, length)) is None:
         return None, False
+    scale = extent.scale(length, unknown=extent.spread / 64)
     return origin, bool(np.any(rounding_error(extent.rows) > TOLERABLE_ERROR * scale))
-
-
-def scale_of(extent: Extent, length: Any) -> np.ndarray:
-    """The size of the differences that matter in each feature."""
-    length = length if np.size(length) == len(extent.spread) else np.min(length)
-    return np.where(np.isnan(length), extent.spacing, np.minimum(length, extent.spread))
-
-
-def _require_distinct(name: str, rows: np.ndarray) -> None:
-    """Refuse groups of rows that lie so far apart that no one origin serves them all."""
-    with np.errstate(invalid="ignore"):
-        gaps = np.diff(rows, axis=0)
-    blur = np.finfo(float_dtype()).eps * np.abs(rows[1:])
-    # Each gap between sorted values is compared with the rounding of all features of that rank.
-    close = (gaps.max(axis=1, initial=0) < blur.max(axis=1, initial=0) * 4) & gaps.any(axis=1)
-    if close.sum() > max(1, len(rows) // 4) and rounding_error(rows[1:][close]).any():
-        raise NumericalError(
-            f"{float_dtype()} cannot resolve {name}: many of its rows differ only in digits that "
-            "it drops, and no one origin lies near them all. Enable jax_enable_x64."
-        )
 
 
 def _is_traced_integer(part: Any) -> bool:
@@ -226,7 +210,6 @@ def _nan_if_blurred(part: jax.Array) -> jax.Array:
 
 
 def _plain_names(part: Any) -> tuple[str | int, ...] | None:
-    """Names that a file can hold."""
     names = column_names(part)
     return names and tuple(int(n) if isinstance(n, numbers.Integral) else str(n) for n in names)
 

@@ -22,12 +22,15 @@ from kernax._core.fitted import (
 from kernax._core.origins import may_round
 from kernax._core.points import Points, as_points, require_alike, split_parts
 from kernax._core.record import assemble, fields_of
-from kernax._core.schema import Invariance, conform, describe, restore
+from kernax._core.schema import Invariance, conform, describe, order_columns, restore
 from kernax.kernels._invariance import common, invariances
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._rounding import survives_rounding
+from kernax.kernels._transforms import Centered, Mapped
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MEASURES = ("kernel", "kernels", "metric", "bandwidth")
 
 
 def takes_points(
@@ -42,7 +45,7 @@ def takes_points(
     Args:
         sets: the arguments that hold points of one space, by default "x". Any other argument
             that has a pandas index must list the first one's rows in the same order.
-        kernel: the argument that compares them, if it is not called kernel, kernels or metric.
+        kernel: the argument that compares them, if it has none of the usual names.
             A function without one must depend on the points' differences alone.
         centered: whether terms f(a) + f(b) in the kernel leave the answer as it is. An argument
             `intercept` says so for itself.
@@ -54,7 +57,7 @@ def takes_points(
     def decorate(function: F) -> F:
         names, parameters = parameter_names(function), inspect.signature(function).parameters
         defaults = {name: parameter.default for name, parameter in parameters.items()}
-        measure = kernel or next((n for n in ("kernel", "kernels", "metric") if n in names), None)
+        measure = kernel or next((n for n in _MEASURES if n in names), "")
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -62,15 +65,17 @@ def takes_points(
             require_paired_rows(arguments, *sets)
             given = {name: arguments[name] for name in sets if _is_points(arguments.get(name))}
             options, schema = defaults | arguments, None
-            changes = {}
+            changes: dict[str, Any] = {}
             if not all(map(_is_plain, given.values())) and _can_read(measure, options):
-                # The origin must come from points that still have all their digits.
+                for columns in _columns_within(options.get(measure)):
+                    given = {name: order_columns(columns, name, x) for name, x in given.items()}
+                # The origin must come from points that have all their digits, and not from centres.
                 first = next(name for name in given if not _is_plain(given[name]))
-                allows = functools.partial(_invariances, measure, options, centered)
-                weights = arguments.get(f"weights_{first}", arguments.get("weights"))
-                schema, changes[first] = describe(first, given.pop(first), allows, weights)
-                if schema:
-                    changes |= {name: conform(schema, name, x) for name, x in given.items()}
+                allows = functools.partial(_invariances, options, measure, centered)
+                if first == sets[0] or measure:
+                    weights = arguments.get(f"weights_{first}", arguments.get("weights"))
+                    schema, changes[first] = describe(first, given.pop(first), allows, weights)
+                changes |= {n: conform(schema, n, x) if schema else x for n, x in given.items()}
             for name, value in arguments.items():
                 if isinstance(value, Fitted):
                     changes[name] = adopt(value, schema, as_start=True)
@@ -98,25 +103,37 @@ def _is_plain(x: Points) -> bool:
     )
 
 
-def _can_read(measure: str | None, options: dict[str, Any]) -> bool:
+def _can_read(measure: str, options: dict[str, Any]) -> bool:
     """False for a matrix of distances, and for a wrong kernel, which the function will refuse."""
-    if measure == "metric":
-        return not (isinstance(options[measure], str) and options[measure] == "precomputed")
-    return measure in (None, "kernels") or isinstance(options[measure], Kernel)
+    value = options.get(measure)
+    if measure in ("kernel", "kernel_x", "kernel_y"):
+        return isinstance(value, Kernel)
+    return not (isinstance(value, str) and value == "precomputed")
+
+
+def _columns_within(kernel: Any) -> list[tuple[Any, ...]]:
+    """Those of the frames that the kernel itself holds."""
+    if isinstance(kernel, Centered):
+        return [kernel._columns]
+    inner = (
+        vars(kernel).values() if isinstance(kernel, Kernel) and type(kernel) is not Mapped else ()
+    )
+    return [columns for part in inner for columns in _columns_within(part)]
 
 
 def _invariances(
-    measure: str | None, options: dict[str, Any], centered: bool, x: Points
+    options: dict[str, Any], measure: str, centered: bool, x: Points
 ) -> list[Invariance]:
-    value, n_parts = options.get(measure or ""), len(split_parts(x)[0])
-    intercept = options.get("intercept")
+    value, intercept = options.get(measure), options.get("intercept")
     centered = bool(intercept) if isinstance(intercept, bool | np.bool_) else centered
     if isinstance(value, Kernel):
         return invariances(value, x, centered or measure == "metric")
-    if isinstance(value, list | tuple) and value:
+    if measure == "kernels" and isinstance(value, list | tuple) and value:
         return common([invariances(kernel, x, centered) for kernel in value])
+    if measure == "bandwidth" and not isinstance(value, str):
+        return [Invariance(length=np.nan)] * len(split_parts(x)[0])
     by_differences = value is None or (isinstance(value, str) and value != "cosine")
-    return [Invariance(by_differences and (intercept is None or centered))] * n_parts
+    return [Invariance(by_differences and (intercept is None or centered))] * len(split_parts(x)[0])
 
 
 def as_pair(checks: Checks, kernel: Kernel, a: Points, b: Points) -> tuple[Points, Points]:

@@ -14,7 +14,7 @@ from kernax._core.arrays import any_traced, float_dtype, is_traced, on_host, sta
 from kernax._core.compile import compiled
 from kernax._core.origins import extent_of, is_wide, may_round, rounding_error, used_rows
 from kernax._core.points import Points, count, rows_at, split_parts
-from kernax._core.schema import Invariance, scale_of
+from kernax._core.schema import Invariance
 from kernax._core.status import TOLERABLE_ERROR, NumericalError
 from kernax._core.warn import PrecisionWarning, warn
 from kernax.kernels._invariance import invariances
@@ -82,10 +82,12 @@ def _doubts(part: np.ndarray, used: Any, invariance: Invariance, are_new: bool) 
         small = max(-int(part.min()), int(part.max())) <= 1 / np.finfo(float_dtype()).epsneg
         return np.zeros(1) if small else rounding_error(part).max(axis=0)
     extent = extent_of(part, used)
-    if are_new:  # A few new points say nothing of the data's spread.
-        extent = extent._replace(spread=np.inf + extent.spread)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return rounding_error(extent.rows).max(axis=0) / scale_of(extent, invariance.length)
+    if are_new and not np.isnan(invariance.length).any():  # They say nothing of the data's spread.
+        extent = extent._replace(spread=0 * extent.spread)
+    scale = extent.scale(invariance.length, unknown=extent.spacing)
+    if np.isnan(invariance.length).any():  # With neither a length nor a spread, try units.
+        scale = np.where(scale < np.inf, scale, 1)
+    return rounding_error(extent.rows).max(axis=0) / scale
 
 
 def _pairs(
