@@ -12,12 +12,13 @@ from kernax._backend.choice import primitive
 from kernax._backend.cpu import runs as on_cpu
 from kernax._backend.sizes import sizes
 from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.blocks import map_blocks, require_room
+from kernax._core.blocks import map_blocks
 from kernax._core.compile import exact_products
 from kernax._core.interrupt import can_interrupt, run_until_interrupted
 from kernax._core.mesh import map_shards
 from kernax._core.points import count
 from kernax._core.programs import bounded_jit
+from kernax._core.room import require_room
 
 Block = Callable[[Any, PyTree, PyTree, jax.Array], PyTree]
 """(static options, shared input, input with a leading axis of runs, [blocks before, all blocks])"""

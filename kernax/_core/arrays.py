@@ -120,7 +120,3 @@ def holds_exactly(dtype: Any, integers: Any) -> bool:
         return np.can_cast(integers.dtype, dtype)
     values, limits = on_host(integers), np.iinfo(dtype)
     return limits.min <= int(values.min(initial=0)) and int(values.max(initial=0)) <= limits.max
-
-
-def warn_if_unresolved(name: str, array: Any) -> None:
-    """TEMPORARY"""

@@ -1,19 +1,14 @@
 """Loops over blocks of rows, which keep memory linear both forwards and backwards."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, float_dtype
+from kernax._core.arrays import PyTree
 from kernax._core.points import Points, count
-
-CACHE_BYTES = 2**28
-"""The most that a matrix-free method may keep of a Gram matrix."""
 
 
 def n_blocks(n: Any, size: int) -> Any:
@@ -83,26 +78,3 @@ def sum_blocks(function: Callable[[Points], PyTree], blocks: Points) -> PyTree:
     term = jax.jit(jax.checkpoint(function, prevent_cse=False))
     zero = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), jax.eval_shape(term, first))
     return jax.lax.scan(lambda s, b: (jax.tree.map(jnp.add, s, term(b)), None), zero, blocks)[0]
-
-
-def require_room(what: str, entries: int, instead: str) -> None:
-    """Refuse a dense array that cannot fit, naming the matrix-free way `instead`."""
-    needed = entries * float_dtype().itemsize
-    if needed > CACHE_BYTES and needed > (available := memory_bytes()):
-        raise ValueError(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, but the device has "
-            f"{available / 1e9:,.1f} GB. {instead}"
-        )
-
-
-def memory_bytes() -> float:
-    """The memory of the default device, or infinity if it cannot be found."""
-    statistics = jax.local_devices()[0].memory_stats()
-    if statistics and "bytes_limit" in statistics:
-        return statistics["bytes_limit"]
-    if not hasattr(os, "sysconf"):
-        return np.inf
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    container = Path("/sys/fs/cgroup/memory.max")
-    limit = container.read_text().strip() if container.exists() else ""
-    return min(physical, int(limit)) if limit.isdigit() else physical

@@ -5,12 +5,15 @@ Times become seconds, and whatever is missing becomes NaN. No library of frames 
 
 import datetime
 import decimal
+import math
 import numbers
 from collections.abc import Hashable
 from typing import Any
 
 import jax
 import numpy as np
+
+from kernax._core.room import require_room
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
@@ -26,6 +29,8 @@ def to_numbers(name: str, value: Any) -> Any:
     if value is None:
         raise TypeError(f"{name} must be an array, but is None.")
     if hasattr(value, "todense"):
+        what = f"{name} as a dense array of shape {value.shape}"
+        require_room(what, 3 * math.prod(value.shape), "Reduce it first, as by TruncatedSVD.")
         dense = value.todense()
         return dense if isinstance(dense, jax.Array) else to_numbers(name, np.asarray(dense))
     if np.ma.isMaskedArray(value) and np.ma.is_masked(value):

@@ -9,6 +9,7 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced, on_host
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_any_axes
+from kernax._core.room import require_room
 
 
 @takes_any_axes
@@ -24,9 +25,12 @@ def folds(key: jax.Array, y_or_n: ArrayLike, n_folds: int) -> jax.Array:
     >>> held_out.sum(axis=1).tolist(), (held_out @ y).tolist()
     ([3, 3], [1, 1])
     """
-    key, n_folds, labels = as_key(key), as_size("n_folds", n_folds, minimum=2), _as_labels(y_or_n)
+    key, n_folds = as_key(key), as_size("n_folds", n_folds, minimum=2)
+    labels = _as_labels(y_or_n)
     if n_folds > len(labels):
         raise ValueError(f"n_folds must be at most the {len(labels)} rows, but is {n_folds}.")
+    what = f"{n_folds:,} masks of {len(labels):,} rows"
+    require_room(what, len(labels) * (8 + n_folds // 4), "Use fewer folds.")
     return _deal(key, labels, n_folds)
 
 
@@ -37,9 +41,12 @@ def _as_labels(y_or_n: ArrayLike) -> Any:
     Traceback (most recent call last):
     TypeError: y_or_n has labels of several types. Fill in any missing ones.
     """
+    if np.ma.is_masked(y_or_n):
+        raise ValueError("y_or_n has masked labels. Fill them in, or drop their rows.")
     y = on_host(y_or_n)
     if y.ndim == 0:
-        return np.zeros(as_size("The number of rows", y if is_traced(y) else y.item()), np.int32)
+        n = as_size("The number of rows", y if is_traced(y) else y.item())
+        return np.broadcast_to(np.int32(0), n)
     if y.shape[1:] not in ((), (1,)):
         raise ValueError(
             f"y_or_n must be the number of rows or one label a row, but has shape {y.shape}."

@@ -22,7 +22,7 @@ from kernax._core.names import Names, as_names
 
 
 def as_column(name: str, y: ArrayLike, n: int) -> Any:
-    y = _native(on_host(as_array(name, y)))
+    y = on_host(as_array(name, y))
     if y.shape not in ((n,), (n, 1)):
         raise ValueError(
             f"{name} must have one entry for each point, shape ({n},), but has shape {y.shape}."
@@ -162,11 +162,6 @@ def _require_two(classes: Any) -> None:
         )
 
 
-def _native(array: Any) -> Any:
-    """In this machine's byte order, which a compiled program takes for granted."""
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
 def _or_unused(known: Any, weights: Any) -> Any:
     # Concrete labels that are all sound need not wait for traced weights.
     return known if not is_traced(known) and known.all() else known | (weights == 0)
@@ -180,7 +175,7 @@ def _find_classes(y: Any, weights: Any) -> np.ndarray:
 
 
 def _given_classes(checks: Checks, classes: ArrayLike) -> Any:
-    classes = _native(on_host(as_array("classes", classes)))
+    classes = on_host(as_array("classes", classes))
     if classes.ndim != 1:
         raise ValueError(f"classes must be a list of labels, but has shape {classes.shape}.")
     classes = namespace(classes).sort(classes)

@@ -26,22 +26,11 @@ Points: TypeAlias = Any
 
 def as_points(name: str, value: Points, *, allow_empty: bool = False) -> Points:
     """Points whose floats have the working type. Integers stay integers: they may be indices."""
-    parts, structure = split_parts(read_points(name, value))
-    points = structure.unflatten([_in_working_types(name, part) for part in parts])
-    sizes = {len(leaf) for leaf in jax.tree.leaves(points)}
-    if len(sizes) != 1:
-        raise ValueError(
-            f"The arrays in {name} must have one number of rows, but have {sorted(sizes)}. "
-            "A tuple holds the parts of each point; use a list or an array for rows."
-        )
-    if sizes == {0} and not allow_empty:
-        raise ValueError(f"{name} must hold at least one point, but is empty.")
-    if all(not isinstance(part, Record) and 0 in part.shape[1:] for part in parts):
-        raise ValueError(f"{name} must have at least one feature, but has shape {parts[0].shape}.")
-    return points
+    parts, structure = split_parts(read_points(name, value, allow_empty=allow_empty))
+    return structure.unflatten([_in_working_types(name, part) for part in parts])
 
 
-def read_points(name: str, value: Points) -> Points:
+def read_points(name: str, value: Points, *, allow_empty: bool = True) -> Points:
     """Points whose parts are arrays, with every digit that they came with."""
 
     def read(node: Any) -> Points:
@@ -54,7 +43,19 @@ def read_points(name: str, value: Points) -> Points:
             return _read_part(name, node)
         return jax.tree.map(read, node, is_leaf=lambda child: child is not node)
 
-    return read(value)
+    points = read(value)
+    parts = split_parts(points)[0]
+    sizes = {len(leaf) for leaf in jax.tree.leaves(points)}
+    if len(sizes) != 1:
+        raise ValueError(
+            f"The arrays in {name} must have one number of rows, but have {sorted(sizes)}. "
+            "A tuple holds the parts of each point; use a list or an array for rows."
+        )
+    if sizes == {0} and not allow_empty:
+        raise ValueError(f"{name} must hold at least one point, but is empty.")
+    if all(not isinstance(part, Record) and 0 in part.shape[1:] for part in parts):
+        raise ValueError(f"{name} must have at least one feature, but has shape {parts[0].shape}.")
+    return points
 
 
 def split_parts(points: Points) -> tuple[list[Any], Any]:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree, any_traced, as_array, as_real, is_traced, namespace, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_scalar
+from kernax._core.room import require_room
 from kernax._core.status import NumericalError, nan_unless, require_accuracy
 from kernax.bandits._families import SUPPORTS, in_support
 from kernax.bandits._interface import Feedback, Policy, Problem, is_built_in

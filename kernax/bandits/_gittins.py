@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 
 from kernax._core.arrays import ArrayLike, as_real, as_size, is_traced
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled, standard_modes
 from kernax._core.record import data, positive, static
+from kernax._core.room import require_room
 from kernax._core.status import nan_unless
 from kernax.bandits._checks import as_discount, require_broadcast
 from kernax.bandits._thompson import BetaPosterior, Trials

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, PyTree, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import exact_products
 from kernax._core.points import Points, count, rows_at, where_rows
 from kernax._core.record import positive
+from kernax._core.room import require_room
 from kernax.bandits._builtin import Builtin
 from kernax.bandits._interface import Feedback, Problem, context_of
 from kernax.bandits._linear import as_context, is_per_arm

@@ -10,10 +10,10 @@ import numpy as np
 
 from kernax._backend.totals import Sum, is_short
 from kernax._core.arrays import ArrayLike, PyTree
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import exact_products
 from kernax._core.record import positive
+from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR
 from kernax.bandits._builtin import Builtin
 from kernax.bandits._interface import Feedback, Policy, Problem, context_of

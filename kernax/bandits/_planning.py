@@ -10,9 +10,9 @@ from jax import lax
 
 from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, as_real, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled, exact_products, standard_modes
+from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy
 from kernax.bandits._checks import as_discount
 from kernax.bandits._markov import check_chains

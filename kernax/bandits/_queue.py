@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import require_room
+from kernax._core.room import require_room
 
 # A CPU rewrites all of an array of up to 512 elements to change one, so a ring is either short or
 # longer than that. Paused sweeps hold these sizes.

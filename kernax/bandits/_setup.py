@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from kernax._core.arrays import as_size, is_traced, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import F, standard_modes
 from kernax._core.programs import bounded_jit
+from kernax._core.room import require_room
 from kernax.bandits._checks import require_resolved
 from kernax.bandits._interface import Environment, Problem, is_built_in, on_device
 from kernax.bandits._random import derive, key_words

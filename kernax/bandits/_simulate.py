@@ -20,12 +20,12 @@ from kernax._core.arrays import (
     is_traced,
     on_host,
 )
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
 from kernax._core.mesh import takes_mesh
 from kernax._core.programs import bounded_jit
 from kernax._core.progress import close_progress
 from kernax._core.record import assemble
+from kernax._core.room import require_room
 from kernax._core.status import Status, make_info, nan_unless
 from kernax.bandits._failure import advising_static, explain
 from kernax.bandits._identity import identity_of, require_same

@@ -12,18 +12,20 @@ from kernax._backend.sums import cluster_counts, cluster_sums
 from kernax._core.arrays import is_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.implicit import with_derivative_of
 from kernax._core.mesh import axes_of, map_shards, takes_mesh
 from kernax._core.points import Points, as_matrix, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
 from kernax._core.status import Cause, Info, make_info, nan_unless, report, require_finite_result
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import check_centers, check_new_vectors, require_distances
 from kernax.cluster._iteration import Solution, mean_shifts
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
 
 
-class KMeans(Record):
+class KMeans(Fitted):
     """The result of `kmeans` and its variants."""
 
     centers: jax.Array
@@ -36,11 +38,14 @@ class KMeans(Record):
     """Σ wᵢ ‖xᵢ - centre‖²."""
     info: Info
 
+    _located = ("centers",)
+
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """`(m,)`, the nearest centre of each new point."""
         return assign(x, self.centers, mesh=mesh)[0]
 
 
+@takes_points("x", "centers")
 @takes_mesh
 def assign(x: Points, centers: Points, *, mesh: Mesh | None = None) -> tuple[jax.Array, jax.Array]:
     """Each point's nearest centre, and its squared distance to it: two `(n,)` arrays.

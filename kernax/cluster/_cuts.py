@@ -11,8 +11,9 @@ from kernax._backend.sums import cluster_counts
 from kernax._core.arrays import ArrayLike, on_host
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted, on_model
 from kernax._core.points import Points, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
 from kernax._core.status import (
     Info,
     Status,
@@ -106,7 +107,7 @@ def _members(graph: Graph, labels: jax.Array, k: int) -> jax.Array:
     return jax.nn.one_hot(labels, k, dtype=graph.weights.dtype) * graph.weights[:, None]
 
 
-class RecursiveSpectral(Record):
+class RecursiveSpectral(Fitted):
     """The result of `recursive_spectral`."""
 
     labels: jax.Array = data()
@@ -147,6 +148,7 @@ class _State(NamedTuple):
     info: Info
 
 
+@on_model
 def recursive_spectral(
     graph: Graph | ArrayLike,
     n_clusters: int,

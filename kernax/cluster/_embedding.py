@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, float_dtype, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted, on_model
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, count
-from kernax._core.record import Record
+from kernax._core.room import require_room
 from kernax._core.status import Cause, Info, Status, has_answer, nan_unless, report
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import as_n_clusters
@@ -22,7 +22,7 @@ from kernax.cluster._laplacian_pairs import Limits, Vertices, gains, lowest_pair
 from kernax.linalg._eigenpairs import require_eigenvectors
 
 
-class SpectralEmbedding(Record):
+class SpectralEmbedding(Fitted):
     """The result of `spectral_embedding`."""
 
     eigenvalues: jax.Array
@@ -42,6 +42,7 @@ class SpectralEmbedding(Record):
         return _transform(self, *self._graph._check_new(x))
 
 
+@on_model
 def spectral_embedding(
     graph: Graph | ArrayLike,
     n_components: int,

@@ -8,18 +8,20 @@ import numpy as np
 
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced, namespace, on_host
-from kernax._core.blocks import map_blocks, require_room
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, rows_at
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights
 from kernax.kernels._graphs.adjacency import is_networkx
 from kernax.linalg._eigenpairs import as_symmetric
 
 
-class Graph(Record):
+class Graph(Fitted):
     """Non-negative, symmetric affinities Sᵢⱼ between n vertices, which need not be stored.
 
     `similarity_graph`, `neighbor_graph` and `landmark_graph` make one. The edge between two

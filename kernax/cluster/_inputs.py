@@ -6,26 +6,30 @@ import jax
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_size, float_dtype, is_traced, namespace
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.labels import as_column
+from kernax._core.origins import require_distinct
 from kernax._core.points import (
     Points,
     as_points,
     count,
     finite_rows,
+    read_points,
     require_finite_rows,
+    split_parts,
 )
+from kernax._core.room import require_room
 from kernax._core.status import require_accuracy
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._inputs import Sample
 
 
 def check_vectors(checks: Checks, x: Points, weights: ArrayLike | None, name: str = "x") -> Sample:
-    x = as_points(name, x)
-    if n_features(x) == 0:
-        raise ValueError(f"{name} must have at least one feature, but has none.")
+    given = read_points(name, x)
+    x = as_points(name, given)
     weights = as_weights(checks, weights, count(x))
+    if len(parts := split_parts(given)[0]) == 1:  # Another part might tell the rows apart.
+        require_distinct(name, parts[0], weights)
     x, kept = clean_rows(checks, name, x, weights)
     return Sample(x, weights, kept)
 

@@ -10,14 +10,16 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key
 from kernax._core.batching import batch_any
-from kernax._core.blocks import require_room, split_blocks
+from kernax._core.blocks import split_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.sampling import draw_distinct
 from kernax.cluster._graph import Graph, least_degree, least_where
 from kernax.cluster._inputs import as_n_clusters
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_points, check_sample
@@ -154,6 +156,7 @@ class LandmarkGraph(_KernelGraph):
         return factors[:, None] * links.times(jnp.sqrt(self._scales)[:, None] * v)
 
 
+@takes_points()
 def similarity_graph(
     kernel: Kernel, x: Points, *, threshold: ArrayLike = 0.0, weights: ArrayLike | None = None
 ) -> Graph:
@@ -178,6 +181,7 @@ def _similarity_graph(kernel: Kernel, sample: Sample, threshold: Any, valid: Any
     return SimilarityGraph(*_vertices(kernel, sample, valid), threshold)
 
 
+@takes_points()
 def landmark_graph(
     key: jax.Array, kernel: Kernel, x: Points, n_centers: int, *, weights: ArrayLike | None = None
 ) -> Graph:

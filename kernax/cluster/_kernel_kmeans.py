@@ -8,16 +8,18 @@ import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.batching import batch_any
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.status import Info, has_answer, make_info, nan_unless
 from kernax.cluster._centers import report_clusters
 from kernax.cluster._inputs import as_n_clusters, check_labels
 from kernax.cluster._restarts import best_of
 from kernax.cluster._seeders import greedy_rows
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import for_differences, usable_points
 from kernax.kernels._gram.resolution import (
@@ -42,7 +44,7 @@ _BLURRED = (
 )
 
 
-class KernelKMeans(Record):
+class KernelKMeans(Fitted):
     """The result of `kernel_kmeans`."""
 
     labels: jax.Array = data()
@@ -78,6 +80,7 @@ class _State(NamedTuple):
     moved: jax.Array
 
 
+@takes_points(centered=True)
 def kernel_kmeans(
     key: jax.Array,
     kernel: Kernel,

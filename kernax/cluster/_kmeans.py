@@ -22,9 +22,11 @@ from kernax.cluster._inputs import (
 from kernax.cluster._iteration import Solution, Spread, run_lloyd, spread_of
 from kernax.cluster._restarts import as_n_init, best_of
 from kernax.cluster._seeders import SEEDINGS, seeds
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
 
 
+@takes_points("x", "init")
 @takes_mesh
 def kmeans(
     key: jax.Array,
@@ -74,6 +76,7 @@ def kmeans(
     return model
 
 
+@takes_points("x", "centers")
 @takes_mesh
 def lloyd(
     x: Points,

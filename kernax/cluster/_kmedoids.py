@@ -8,10 +8,11 @@ import numpy as np
 
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import n_blocks, require_room
+from kernax._core.blocks import n_blocks
 from kernax._core.checks import require_choice
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
+from kernax._core.room import require_room
 from kernax._core.sampling import uniform
 from kernax.cluster._medoids import KMedoids, Problem, as_model, check_problem, reported
 from kernax.cluster._metric import MetricLike
@@ -26,8 +27,10 @@ from kernax.cluster._swaps import (
     stored_costs,
     swap,
 )
+from kernax.kernels._entry import takes_points
 
 
+@takes_points()
 def kmedoids(
     key: jax.Array,
     x: Points,
@@ -91,6 +94,7 @@ def _kmedoids(key: jax.Array, problem: Problem, k: int, method: str, n_init: int
     return as_model(problem, *solve_apart(solve))
 
 
+@takes_points()
 def pam(
     x: Points,
     n_clusters: int,
@@ -125,6 +129,7 @@ def _pam(problem: Problem, k: int) -> KMedoids:
     return as_model(problem, *solve_apart(solve))
 
 
+@takes_points()
 def clara(
     key: jax.Array,
     x: Points,
@@ -186,6 +191,7 @@ def _clara(key: jax.Array, problem: Problem, k: int, size: int, n_samples: int) 
     return as_model(problem, *solve_apart(solve))
 
 
+@takes_points()
 def clarans(
     key: jax.Array,
     x: Points,

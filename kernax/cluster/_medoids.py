@@ -8,11 +8,12 @@ import numpy as np
 
 from kernax._backend.sums import cluster_counts
 from kernax._core.arrays import ArrayLike, as_array, is_traced, namespace, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, count, rows_at
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.status import (
     TOLERABLE_ERROR,
     Info,
@@ -29,7 +30,7 @@ from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
 
 
-class KMedoids(Record):
+class KMedoids(Fitted):
     """The result of `kmedoids`, `pam`, `clara` and `clarans`."""
 
     medoids: jax.Array = data()

@@ -10,13 +10,15 @@ from kernax._backend.distances import prepare_vectors, squared_distances, sum_ov
 from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.batching import batch_any
-from kernax._core.blocks import map_blocks, require_room
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax.cluster._graph import Graph
 from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features, require_distances
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
 
 # Columns that the search first reduces to their nearest.
@@ -82,6 +84,7 @@ def _sum_rows(v: jax.Array, neighbors: jax.Array) -> jax.Array:
     return jax.lax.scan(add, zeros, neighbors, unroll=16)[0]
 
 
+@takes_points()
 def neighbor_graph(x: Points, n_neighbors: int, *, weights: ArrayLike | None = None) -> Graph:
     """The graph that joins each point to the `n_neighbors` nearest others, by Euclidean distance.
 

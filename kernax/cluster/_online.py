@@ -1,5 +1,6 @@
 """k-means from a stream: one point, or one batch, at a time."""
 
+import functools
 from functools import partial
 from typing import Any
 
@@ -12,10 +13,12 @@ from kernax._backend.nearest import nearest_center, nearest_labels
 from kernax._backend.sizes import sizes
 from kernax._backend.sums import cluster_sums
 from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced
-from kernax._core.blocks import n_blocks, require_room
+from kernax._core.blocks import n_blocks
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
+from kernax._core.fitted import on_model
 from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax._core.room import require_room
 from kernax._core.sampling import FANOUT, draw
 from kernax._core.select import at
 from kernax._core.status import Status, nan_unless, require_finite_result
@@ -37,6 +40,7 @@ from kernax.cluster._iteration import (
     unsolved,
 )
 from kernax.cluster._kmeans import check_init, check_limits, first_centers
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
 
 # Mini-batches that are drawn at once, and before the first check on all of the data.
@@ -45,6 +49,7 @@ _ROUND = 32
 _PASSES = 16
 
 
+@functools.partial(on_model, points="batch")
 def update(
     model: KMeans, batch: Points, *, decay: ArrayLike = 1.0, weights: ArrayLike | None = None
 ) -> KMeans:
@@ -92,6 +97,7 @@ def _update(model: KMeans, sample: Sample, decay: Any, valid: Any) -> KMeans:
     return KMeans(centers, jnp.where(valid, model.labels, -1), counts, inertia, info)
 
 
+@takes_points("x", "centers")
 def macqueen(
     x: Points,
     centers: Points,
@@ -160,6 +166,7 @@ def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: 
     return as_model(sample._replace(x=x), solve_apart(solve), valid)
 
 
+@takes_points("x", "init")
 def minibatch_kmeans(
     key: jax.Array,
     x: Points,

@@ -12,15 +12,18 @@ from kernax._backend.sums import cluster_counts
 from kernax._core.arrays import ArrayLike, namespace
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import pairs_rows
 from kernax._core.points import Points, rows_at
 from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy, require_finite_result
 from kernax._core.weights import as_weights
 from kernax.cluster._inputs import as_codes, check_labels, require_memberships
 from kernax.cluster._metric import TOO_CLOSE, MetricLike, check_metric
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
 
 
+@takes_points()
 def silhouette(
     x: Points,
     labels: ArrayLike,
@@ -104,6 +107,7 @@ class _Table(NamedTuple):
     total: jax.Array
 
 
+@pairs_rows
 def adjusted_rand_index(
     labels: ArrayLike, other: ArrayLike, *, weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -141,6 +145,7 @@ def _adjusted_rand_index(labels: Any, other: Any, weights: Any, valid: Any) -> j
     return nan_unless(valid, 1 - disagreement / jnp.where(scale == 0, 1, scale))
 
 
+@pairs_rows
 def normalized_mutual_information(
     labels: ArrayLike, other: ArrayLike, *, weights: ArrayLike | None = None
 ) -> jax.Array:

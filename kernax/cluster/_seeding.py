@@ -20,12 +20,14 @@ from kernax._core.status import nan_unless, require_finite_result
 from kernax.cluster._inputs import as_n_clusters, check_vectors, require_distances
 from kernax.cluster._iteration import spread_of
 from kernax.cluster._seeders import ROW_SEEDERS, anomalous_patterns, intelligent, random_partition
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
 
 # The most anomalous patterns that `seed_intelligent` returns when it chooses their number.
 _MAX_PATTERNS = 4096
 
 
+@takes_points(gives_points=True)
 def seed_first(x: Points, n_clusters: int, *, weights: ArrayLike | None = None) -> jax.Array:
     """The first k rows, as MacQueen (1967) took them. A row of weight 2 counts twice.
 
@@ -35,6 +37,7 @@ def seed_first(x: Points, n_clusters: int, *, weights: ArrayLike | None = None) 
     return _seed("first", None, x, n_clusters, weights)
 
 
+@takes_points(gives_points=True)
 def seed_forgy(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -46,6 +49,7 @@ def seed_forgy(
     return _seed("forgy", as_key(key), x, n_clusters, weights)
 
 
+@takes_points(gives_points=True)
 def seed_random_partition(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -57,6 +61,7 @@ def seed_random_partition(
     return _seed("random_partition", as_key(key), x, n_clusters, weights)
 
 
+@takes_points(gives_points=True)
 def seed_density(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -72,6 +77,7 @@ def seed_density(
     return _seed("density", as_key(key), x, n_clusters, weights)
 
 
+@takes_points(gives_points=True)
 def seed_intelligent(
     x: Points, n_clusters: int | None = None, *, weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -99,6 +105,7 @@ def seed_intelligent(
     return centers[: max(1, np.sum(np.asarray(sizes) > 1))]
 
 
+@takes_points(gives_points=True)
 def seed_furthest_first(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -112,6 +119,7 @@ def seed_furthest_first(
     return _seed("furthest_first", as_key(key), x, n_clusters, weights)
 
 
+@takes_points(gives_points=True)
 def seed_subset_furthest_first(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
 ) -> jax.Array:
@@ -125,6 +133,7 @@ def seed_subset_furthest_first(
     return _seed("subset_furthest_first", as_key(key), x, n_clusters, weights)
 
 
+@takes_points(gives_points=True)
 def seed_kmeans_plus_plus(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
 ) -> jax.Array:

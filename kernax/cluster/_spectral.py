@@ -10,8 +10,9 @@ from kernax._backend.nearest import nearest_labels
 from kernax._core.arrays import ArrayLike, as_key, as_real
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted, on_model
 from kernax._core.points import Points, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
 from kernax._core.status import Info, has_answer
 from kernax.cluster._centers import report_clusters
 from kernax.cluster._embedding import (
@@ -29,7 +30,7 @@ from kernax.cluster._restarts import as_n_init
 from kernax.kernels._inputs import Sample
 
 
-class Spectral(Record):
+class Spectral(Fitted):
     """The result of `spectral`."""
 
     labels: jax.Array = data()
@@ -54,6 +55,7 @@ class Spectral(Record):
         return _place(self, *self._spectrum._graph._check_new(x))[1]
 
 
+@on_model
 def spectral(
     key: jax.Array,
     graph: Graph | ArrayLike,

@@ -10,9 +10,9 @@ from jax.sharding import Mesh
 from kernax._core.arrays import ArrayLike, as_real, is_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted, gives_points
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_matrix, count, finite_rows, require_finite_rows, rows_at
-from kernax._core.record import Record
 from kernax._core.status import Info, nan_unless, require_finite_result, require_single
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.decomposition._plane import Plane
@@ -26,7 +26,7 @@ from kernax.rkhs._function import Function
 from kernax.rkhs._principal import linear_function, principal_axes, shaped_like
 
 
-class KernelPCA(Record):
+class KernelPCA(Fitted):
     """The result of `kernel_pca` or `nystrom_pca`."""
 
     eigenvalues: jax.Array
@@ -46,6 +46,7 @@ class KernelPCA(Record):
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = super()._from_version1(fields)
         return fields | {"_axes": fields["function"].coefficients}
 
     @takes_mesh
@@ -79,6 +80,7 @@ class KernelPCA(Record):
         require_finite_result("reconstruction_error", finite)
         return errors
 
+    @gives_points
     def denoise(self, x: Points, *, tol: ArrayLike | None = None, max_steps: int = 500) -> Points:
         """The pre-images of the points' projections: `inverse_transform(transform(x))`.
 
@@ -88,6 +90,7 @@ class KernelPCA(Record):
         """
         return self.inverse_transform(self.transform(x), tol=tol, max_steps=max_steps)
 
+    @gives_points
     def inverse_transform(
         self, coordinates: ArrayLike, *, tol: ArrayLike | None = None, max_steps: int = 500
     ) -> Points:

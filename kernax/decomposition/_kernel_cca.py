@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, float_dtype
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.record import Record, data
+from kernax._core.room import require_room
 from kernax._core.status import (
     Info,
     Status,
@@ -30,6 +31,7 @@ from kernax._core.status import (
 )
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import for_differences, usable_points
 from kernax.kernels._gram.resolution import is_tolerable, resolution
@@ -45,7 +47,7 @@ _ROUNDING = (
 )
 
 
-class Variates(Record):
+class Variates(Fitted):
     """The canonical functions of one view, less their means."""
 
     function: Function
@@ -81,6 +83,8 @@ class KernelCCA(Record):
         return self._x("x", x), self._y("y", y)
 
 
+@takes_points(kernel="kernel_x", centered=True, holder="_x")
+@takes_points("y", kernel="kernel_y", centered=True, holder="_y")
 def kernel_cca(
     kernel_x: Kernel,
     kernel_y: Kernel,

@@ -9,11 +9,11 @@ import numpy as np
 
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, as_matrix, as_points, count
-from kernax._core.record import Record
+from kernax._core.room import require_room
 from kernax._core.sampling import draw
 from kernax._core.status import (
     TOLERABLE_ERROR,
@@ -29,6 +29,7 @@ from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._independence import Contrast, turn_pairs
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.resolution import ACCURATE
 from kernax.kernels._inputs import check_points
 from kernax.linalg._columns import subtract_mean
@@ -44,7 +45,7 @@ _SHORT = (
 _FLAT = "The contrast is lost in rounding. Raise ridge, or bring lengthscale nearer to 1."
 
 
-class KernelICA(Record):
+class KernelICA(Fitted):
     """The result of `kernel_ica`: x ≈ `mean` + sources @ `mixing.T`."""
 
     unmixing: jax.Array
@@ -59,8 +60,11 @@ class KernelICA(Record):
     _rest: jax.Array
     """What rounding left out of `mean`."""
 
+    _located = ("mean",)
+
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = super()._from_version1(fields)
         return fields | {"_rest": np.zeros_like(fields["mean"])}
 
     def transform(self, x: Points) -> jax.Array:
@@ -81,6 +85,7 @@ def _sources(model: KernelICA, x: Points, finite: Any) -> jax.Array:
     return nan_unless(jnp.reshape(finite, (-1, 1)), sources)
 
 
+@takes_points()
 def kernel_ica(
     key: jax.Array,
     x: Points,

@@ -20,6 +20,7 @@ from kernax.decomposition._doubts import (
     loses_a_feature,
 )
 from kernax.decomposition._sketch import centered_sketch, choose_columns
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import constant_part, for_differences, recentered, usable_points
 from kernax.kernels._gram.repeated import is_costly
@@ -58,6 +59,7 @@ class _Findings(NamedTuple):
     """Of the axes' values, if they are computed with the kernel as it was given."""
 
 
+@takes_points(centered=True)
 @takes_mesh
 def kernel_pca(
     kernel: Kernel,

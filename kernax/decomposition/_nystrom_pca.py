@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count, rows_at
+from kernax._core.room import require_room
 from kernax._core.sampling import draw
 from kernax._core.status import Info, Status, has_answer, make_info, nan_unless, report
 from kernax.decomposition._components import KernelPCA, linear_pca
 from kernax.decomposition._doubts import first_error
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
 from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
@@ -36,6 +37,7 @@ _POOL = 16
 _AMPLIFIED = 32
 
 
+@takes_points(centered=True)
 def nystrom_pca(
     key: jax.Array,
     kernel: Kernel,

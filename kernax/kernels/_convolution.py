@@ -10,7 +10,7 @@ import numpy as np
 
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree, any_traced, as_real, float_dtype, namespace, on_host
-from kernax._core.blocks import map_blocks, require_room
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.origins import choose_origin, extent_of, is_wide, measure_from
 from kernax._core.points import (
@@ -26,6 +26,7 @@ from kernax._core.points import (
     where_rows,
 )
 from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.subsets import concatenate
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._encoded import Encoded, as_list, require_padded_room, round_up

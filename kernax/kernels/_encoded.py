@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree, namespace
-from kernax._core.blocks import require_room
 from kernax._core.points import Points
 from kernax._core.record import Record, data
+from kernax._core.room import require_room
 from kernax._core.subsets import take
 
 

@@ -11,11 +11,12 @@ from jax.flatten_util import ravel_pytree
 
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype
-from kernax._core.blocks import map_blocks, require_room, split_blocks, sum_blocks
+from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, count
 from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import replace_rows
 from kernax.kernels._inputs import check_points, check_sample

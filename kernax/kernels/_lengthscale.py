@@ -17,11 +17,13 @@ from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows
+from kernax.kernels._entry import takes_points
 
 # Each pass over the pairs settles this many bits of the median.
 _BITS = 4
 
 
+@takes_points()
 def median_lengthscale(x: Points, *, weights: ArrayLike | None = None) -> jax.Array:
     """The median of the non-zero Euclidean distances between the points.
 

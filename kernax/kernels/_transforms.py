@@ -12,7 +12,8 @@ from kernax._core.arrays import PyTree, any_traced, is_tracing
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_points, count, finite_rows, require_alike
-from kernax._core.record import data
+from kernax._core.record import data, static
+from kernax._core.schema import columns_of
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights, clean_rows, replace_rows
 from kernax.kernels._algebra import require_kernel
@@ -80,8 +81,15 @@ class Centered(BlockKernel):
     kernel: Kernel
     x: Points = data()
     weights: Any = data(None, kw_only=True)
+    _columns: tuple[Any, ...] = static((), kw_only=True)
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"_columns": ()}
 
     def __post_init__(self) -> None:
+        if any(columns := columns_of(self.x)):
+            vars(self)["_columns"] = columns
         vars(self)["x"] = as_points("Centered.x", self.x)
         if self.weights is not None:
             vars(self)["weights"] = as_quantities("Centered.weights", self.weights)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.implicit import with_derivative_of
 from kernax._core.record import Record, data
+from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
 from kernax.linalg._block_iteration import (
     Sketch,

@@ -12,12 +12,12 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled, exact_products
 from kernax._core.implicit import with_derivative_of
 from kernax._core.mesh import map_shards
 from kernax._core.record import Record, data
+from kernax._core.room import require_room
 from kernax._core.sampling import hashed_noise, n_levels, pick, uniform
 from kernax._core.status import (
     TOLERABLE_ERROR,

@@ -8,8 +8,9 @@ import numpy as np
 
 from kernax import svm
 from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import as_flag
+from kernax._core.room import require_room
+from kernax._core.schema import order_columns
 from kernax.plot._canvas import (
     NO_CLASS,
     as_axes,
@@ -58,6 +59,8 @@ def decision_boundary(
     """
     require_drawable("model", model)
     classes, support = _classes(model), _support_vectors(model)
+    if schema := getattr(model, "_schema", None):
+        x = order_columns(schema.columns, "x", x)
     x = as_finite("x", x, 2, "points in the plane, shape (n, 2)")
     if x.shape[1] != 2 or support.shape[1] != 2:
         name, found = ("x", x) if x.shape[1] != 2 else ("The model's points", support)

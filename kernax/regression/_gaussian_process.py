@@ -10,15 +10,17 @@ from jax.sharding import Mesh
 
 from kernax._backend.arithmetic import log, safe_sqrt
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_points, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
 from kernax._core.removed import without_removed
+from kernax._core.room import require_room
 from kernax._core.sampling import normal
 from kernax._core.status import Info, has_answer, nan_unless, report
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
@@ -43,7 +45,7 @@ from kernax.regression._ridge_problem import (
 from kernax.rkhs._function import Function, evaluate
 
 
-class GaussianProcess(Record):
+class GaussianProcess(Fitted):
     """The posterior of the noise-free function f, from `gaussian_process`."""
 
     function: Function
@@ -95,6 +97,7 @@ class GaussianProcess(Record):
         return Posterior(f.kernel, f.points, self._weights, self.noise, self._lower)
 
 
+@takes_points()
 def gaussian_process(
     kernel: Kernel, x: Points, y: ArrayLike, *, noise: ArrayLike, weights: ArrayLike | None = None
 ) -> GaussianProcess:

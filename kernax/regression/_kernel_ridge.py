@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
 from kernax._core.removed import without_removed
+from kernax._core.room import require_room
 from kernax._core.status import report
 from kernax.kernels._affine import as_affine
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import recentered
 from kernax.kernels._inputs import Sample
@@ -42,6 +43,7 @@ _MOST_TO_FACTORIZE = 5000
 _MATRIX_FREE = 'solver="iterative" is matrix-free.'
 
 
+@takes_points()
 @takes_mesh
 def kernel_ridge(
     kernel: Kernel,

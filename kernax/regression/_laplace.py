@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, float_dtype
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.labels import encode_labels, labels_at
 from kernax._core.points import Points, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
 from kernax._core.removed import without_removed
+from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._cholesky import Factorization
@@ -37,7 +39,7 @@ from kernax.rkhs._function import Function, evaluate
 _MOST_STEPS = 100
 
 
-class GaussianProcessClassifier(Record):
+class GaussianProcessClassifier(Fitted):
     """The result of `gaussian_process_classifier`."""
 
     function: Function
@@ -72,6 +74,7 @@ class GaussianProcessClassifier(Record):
         return on_points(_answer, self, x, "variance")
 
 
+@takes_points()
 def gaussian_process_classifier(
     kernel: Kernel,
     x: Points,

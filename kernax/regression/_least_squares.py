@@ -9,16 +9,18 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax._core.mesh import map_shards, takes_mesh
 from kernax._core.points import Points, as_matrix, as_points, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.status import Info, has_answer, nan_unless, report, require_single
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_points
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._rounding import ACCURACY, outcome
@@ -27,7 +29,7 @@ from kernax.regression._ridge_model import require_room_for_values
 from kernax.regression._ridge_problem import Targets, as_targets
 
 
-class LeastSquares(Record):
+class LeastSquares(Fitted):
     """A linear model, which predicts `x @ coefficients + intercept`."""
 
     coefficients: Any = data()
@@ -47,6 +49,7 @@ class LeastSquares(Record):
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = super()._from_version1(fields)
         flat, like = fields["coefficients"], fields["_like"]
         if not hasattr(flat, "shape"):
             return fields
@@ -85,6 +88,7 @@ def _predict(model: LeastSquares, x: Points, mesh: Mesh | None) -> jax.Array:
     return map_shards(mesh, on_share, as_matrix(x), None, model)[0]
 
 
+@takes_points()
 @takes_mesh
 def least_squares(
     x: Points,

@@ -10,15 +10,16 @@ from jax.sharding import Mesh
 
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_type
 from kernax._core.compile import compiled
 from kernax._core.implicit import implicit_solution
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
+from kernax._core.room import require_room
 from kernax._core.sampling import draw_distinct
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, report
 from kernax.kernels._affine import as_affine
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
@@ -42,6 +43,7 @@ from kernax.regression._ridge_model import KernelRidge, make_model
 from kernax.regression._ridge_problem import Problem, Targets, check_regression, set_up
 
 
+@takes_points()
 @takes_mesh
 def nystrom_ridge(
     key: jax.Array,

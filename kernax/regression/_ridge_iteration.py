@@ -13,8 +13,8 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import float_dtype
-from kernax._core.blocks import CACHE_BYTES
 from kernax._core.mesh import gather_rows
+from kernax._core.room import CACHE_BYTES
 from kernax._core.status import Info, nan_unless
 from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Operator

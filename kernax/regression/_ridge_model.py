@@ -6,11 +6,12 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from kernax._core.blocks import require_room
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_matrix, count
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.status import Info, has_answer, nan_unless, require_finite_result, require_single
 from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._inputs import check_points
@@ -18,7 +19,7 @@ from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, evaluate
 
 
-class KernelRidge(Record):
+class KernelRidge(Fitted):
     """The result of `kernel_ridge` or `nystrom_ridge`. It predicts `function(x) + intercept`."""
 
     function: Function
@@ -35,6 +36,7 @@ class KernelRidge(Record):
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = super()._from_version1(fields)
         return {"_origin": None, "_dual": None} | fields
 
     @property

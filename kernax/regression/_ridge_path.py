@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points
-from kernax._core.record import Record
 from kernax._core.removed import without_removed
+from kernax._core.room import require_room
 from kernax._core.sampling import hashed_noise
 from kernax._core.status import (
     TOLERABLE_ERROR,
@@ -25,6 +25,7 @@ from kernax._core.status import (
     require_accuracy,
     require_single,
 )
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._cg import Operator
@@ -43,7 +44,7 @@ from kernax.regression._ridge_problem import (
 )
 
 
-class RidgePath(Record):
+class RidgePath(Fitted):
     """The fits for r `ridges`, and their `(r,)` mean squared `loo_errors`."""
 
     ridges: jax.Array
@@ -95,6 +96,7 @@ class RidgePath(Record):
         return self.model().predict(x)
 
 
+@takes_points()
 def ridge_path(
     kernel: Kernel,
     x: Points,

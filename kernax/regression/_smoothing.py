@@ -7,11 +7,12 @@ import jax.numpy as jnp
 
 from kernax._backend.sizes import tile_area
 from kernax._core.arrays import ArrayLike
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, as_matrix, count
-from kernax._core.record import Record, data, static
+from kernax._core.record import data, static
+from kernax._core.room import require_room
 from kernax._core.status import (
     Info,
     make_info,
@@ -20,6 +21,7 @@ from kernax._core.status import (
     require_accuracy,
     require_single,
 )
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import Sample, check_points
 from kernax.kernels._kernel import Kernel
@@ -29,7 +31,7 @@ from kernax.regression._ridge_problem import Targets, check_regression, set_up
 from kernax.regression._smoothing_weights import linear_prediction, local_shares
 
 
-class Smoother(Record):
+class Smoother(Fitted):
     """A polynomial of this `degree`, fitted anew around each point with the kernel as weights."""
 
     kernel: Kernel
@@ -41,8 +43,11 @@ class Smoother(Record):
     _residues: Any = data(default=None)
     """What rounding took from `targets`, which matters at a large offset."""
 
+    _located = ("points",)
+
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = super()._from_version1(fields)
         return {"_residues": None} | fields
 
     def predict(self, x: Points) -> jax.Array:
@@ -66,6 +71,7 @@ class Smoother(Record):
         return values
 
 
+@takes_points()
 def nadaraya_watson(
     kernel: Kernel, x: Points, y: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Smoother:
@@ -83,6 +89,7 @@ def nadaraya_watson(
     return _smoother("nadaraya_watson", 0, kernel, x, y, weights)
 
 
+@takes_points()
 def local_linear(
     kernel: Kernel, x: Points, y: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Smoother:

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points
+from kernax._core.room import require_room
 from kernax._core.status import report
 from kernax.kernels._affine import as_affine
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
@@ -23,6 +24,7 @@ from kernax.risk._system import rank_for
 from kernax.risk._targets import TOO_MANY_CLASSES, Targets, as_targets, is_joint
 
 
+@takes_points()
 def minimize(
     kernel: Kernel,
     x: Points,

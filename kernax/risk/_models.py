@@ -6,16 +6,17 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.labels import labels_at
 from kernax._core.points import Points
-from kernax._core.record import Record, data
+from kernax._core.record import data
 from kernax._core.status import Info, require_finite_result, require_single
 from kernax.kernels._inputs import check_points
 from kernax.risk._losses import Logistic, Loss, Softmax
 from kernax.rkhs._function import Function, evaluate, is_eager
 
 
-class Model(Record):
+class Model(Fitted):
     """What every minimiser of a regularised risk holds."""
 
     function: Function

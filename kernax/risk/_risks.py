@@ -10,6 +10,7 @@ from kernax._backend import arithmetic
 from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import pairs_rows
 from kernax._core.implicit import implicit_solution
 from kernax._core.labels import as_column, encode_labels, labels_at
 from kernax._core.levels import level_of, require_resolved
@@ -21,6 +22,7 @@ from kernax.risk._rows import Rows, crossing
 from kernax.risk._targets import Targets, as_targets, entries, for_classes, takes_classes
 
 
+@pairs_rows
 def empirical_risk(
     loss: LossLike,
     y: ArrayLike,

@@ -14,10 +14,10 @@ from kernax._core.arrays import (
     namespace,
     on_host,
 )
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.labels import encode_labels
 from kernax._core.levels import require_resolved
+from kernax._core.room import require_room
 from kernax.linalg._columns import check_targets
 from kernax.risk._losses import Custom, Logistic, Loss, MarginLoss, Softmax, is_named
 

@@ -8,20 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import as_key, as_size
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, as_matrix, as_points, count, finite_rows, rows_at
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.sampling import uniform
 from kernax._core.status import nan_unless, require_finite_result
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._frequencies import draw_frequencies
 
 
-class FourierFeatures(Record):
+class FourierFeatures(Fitted):
     """The result of `fourier_features`. Call it on m points for their `(m, n_features)` features.
 
     They are `amplitudes * cos((x - origin) @ frequencies.T + phases)`.
@@ -34,6 +36,8 @@ class FourierFeatures(Record):
     origin: Points = data()
     """A set of one point from the data, so that a large offset costs the phases no accuracy."""
 
+    _located = ("origin",)
+
     def __call__(self, x: Points) -> jax.Array:
         x, finite = check_points(Linear(), "x", x, like=self.origin)
         n, m = count(x), self.phases.shape[-1]
@@ -43,6 +47,7 @@ class FourierFeatures(Record):
         return _evaluate(self, x, finite)
 
 
+@takes_points()
 def fourier_features(
     key: jax.Array, kernel: Kernel, x: Points, n_features: int, *, orthogonal: bool = False
 ) -> FourierFeatures:

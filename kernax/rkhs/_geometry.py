@@ -10,8 +10,10 @@ from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
+from kernax._core.fitted import on_model
 from kernax._core.points import Points, as_points, count, require_alike
 from kernax._core.status import nan_unless, require_finite_result
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.functions import gram_diagonal
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import constant_part, lowered, usable_points
@@ -32,6 +34,7 @@ _CANCELS = (
 )
 
 
+@on_model
 def inner(f: Function, g: Function) -> jax.Array:
     """⟨f, g⟩ = Σᵢⱼ cᵢ dⱼ k(xᵢ, yⱼ), for functions of one kernel.
 
@@ -48,6 +51,7 @@ def inner(f: Function, g: Function) -> jax.Array:
     return product
 
 
+@on_model
 def norm(f: Function) -> jax.Array:
     """‖f‖ = √⟨f, f⟩, one for each output, in O(n²) time.
 
@@ -57,6 +61,7 @@ def norm(f: Function) -> jax.Array:
     return _reported("norm", *_norm(f, None, _checked(f), is_eager(f, ())))
 
 
+@on_model
 def distance(f: Function, g: Function) -> jax.Array:
     """‖f - g‖, one for each output. Between two mean embeddings it is the biased MMD.
 
@@ -72,6 +77,7 @@ def distance(f: Function, g: Function) -> jax.Array:
     return _reported("distance", *_norm(gap, both, _checked(gap), is_eager(gap, ())))
 
 
+@on_model
 def value_bound(f: Function, x: Points) -> jax.Array:
     """√k(x, x) ‖f‖ in the shape of `f(x)`: no function of that norm has a larger |f(x)|.
 
@@ -86,6 +92,7 @@ def value_bound(f: Function, x: Points) -> jax.Array:
     return jnp.tensordot(safe_sqrt(gram_diagonal(f.kernel, x)), size, 0, precision="highest")
 
 
+@takes_points()
 def mean_embedding(kernel: Kernel, x: Points, *, weights: ArrayLike | None = None) -> Function:
     """μ = Σ wᵢ k(·, xᵢ) / Σ wᵢ, the function for which ⟨μ, f⟩ is the weighted mean of f(xᵢ).
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, as_matrix, count
-from kernax._core.record import Record
 from kernax._core.status import Info, has_answer, nan_unless, report
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
 from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
@@ -25,7 +26,7 @@ from kernax.rkhs._principal import affine_form, has_few_features, linear_functio
 _AMPLIFIED = 8
 
 
-class Mercer(Record):
+class Mercer(Fitted):
     """The result of `mercer`: k(a, b) ≈ Σⱼ λⱼ φⱼ(a) φⱼ(b)."""
 
     eigenvalues: jax.Array
@@ -37,6 +38,7 @@ class Mercer(Record):
     info: Info
 
 
+@takes_points()
 def mercer(
     kernel: Kernel,
     x: Points,

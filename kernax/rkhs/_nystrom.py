@@ -9,13 +9,16 @@ import numpy as np
 from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import map_blocks, require_room
+from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.points import Points, as_points, count, is_encoded, rows_at
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.sampling import draw_distinct
 from kernax._core.status import Info, has_answer, make_info, nan_unless, report
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_sample
@@ -28,7 +31,7 @@ from kernax.rkhs._function import Function
 _LOST = 0.03
 
 
-class NystromFeatures(Record):
+class NystromFeatures(Fitted):
     """The result of `nystrom_features`. Call it on m points for `(m, n_centers)` features."""
 
     function: Function
@@ -46,6 +49,7 @@ class NystromFeatures(Record):
         return self.function(x)
 
 
+@takes_points()
 def nystrom_features(
     key: jax.Array,
     kernel: Kernel,

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
+from kernax._core.room import require_room
 from kernax._core.status import nan_unless, require_finite_result
 from kernax.kernels._dot_product import Polynomial
 from kernax.kernels._inputs import check_kernel, check_points

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernax import decomposition
 from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.blocks import require_room
+from kernax._core.room import require_room
 from kernax.sklearn._base import dense
 from kernax.sklearn._kernel_ridge import KernelRidge
 from kernax.sklearn._kernels import (

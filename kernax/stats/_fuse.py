@@ -12,6 +12,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix
 from kernax._core.status import report
+from kernax.kernels._entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian, Laplacian
 from kernax.stats._inputs import TwoSamples, check_two_samples
@@ -31,6 +32,7 @@ _N_LENGTHSCALES = 10
 _N_ROWS = 128
 
 
+@takes_points("x", "y", centered=True)
 def mmd_fuse_test(
     key: jax.Array,
     x: Points,

@@ -10,6 +10,7 @@ from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.points import Points, point_size
 from kernax._core.status import nan_unless, report
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.resolution import is_tolerable
 from kernax.kernels._gram.tiling import sum_over_pairs
@@ -33,6 +34,8 @@ from kernax.stats._permutations import (
 _FEW_FEATURES = 32
 
 
+@takes_points(kernel="kernel_x", centered=True)
+@takes_points("y", kernel="kernel_y", centered=True)
 def hsic(
     kernel_x: Kernel,
     kernel_y: Kernel,
@@ -62,6 +65,8 @@ def hsic(
     return value
 
 
+@takes_points(kernel="kernel_x", centered=True)
+@takes_points("y", kernel="kernel_y", centered=True)
 def hsic_test(
     key: jax.Array,
     kernel_x: Kernel,

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import ArrayLike, is_traced
 from kernax._core.checks import Checks
-from kernax._core.points import Points, as_points, count, require_alike
+from kernax._core.points import Points, as_points, count, read_points, require_alike
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
 from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._gram.resolution import report_rounding
 from kernax.kernels._inputs import check_domain, check_kernel
 from kernax.kernels._kernel import Kernel
+from kernax.kernels._rounding import survives_rounding
 
 # Weights that were normalised add up to 1 only to within rounding, and must not pass for more.
 _MARGIN = 1e-3
@@ -63,10 +64,12 @@ def report_statistic(name: str, result: Any, finite: Any, error: Any) -> None:
 def check_rows(
     checks: Checks, kernels: Iterable[Kernel], name: str, points: Points, weights: Any
 ) -> tuple[Points, Any]:
-    """Check the points for these kernels. Returns them and their weights."""
-    points, kept = clean_rows(checks, name, points, weights)
+    """Check points from `read_points` for these kernels. Returns them and their weights."""
+    given = points
+    points, kept = clean_rows(checks, name, as_points(name, given), weights)
     for kernel in kernels:
         check_domain(checks, kernel, name, points, weights == 0)
+        checks.valid &= survives_rounding(kernel, name, given, points, weights)
     # A stand-in has no derivative. Concrete weights stay so, for the checks that follow.
     return points, weights * kept if is_traced(weights) else weights
 
@@ -84,7 +87,7 @@ def check_two_samples(
     """Check two weighted samples, and the kernels to compare them with, by their names."""
     for name, kernel in kernels.items():
         check_kernel(checks, kernel, name)
-    x, y = as_points("x", x), as_points("y", y)
+    x, y = read_points("x", x, allow_empty=False), read_points("y", y, allow_empty=False)
     require_alike("y", y, "x", x)
     weights_x = as_weights(checks, weights_x, count(x), "weights_x")
     weights_y = as_weights(checks, weights_y, count(y), "weights_y")
@@ -107,7 +110,7 @@ def check_paired_sample(
     """Check the weighted pairs (xᵢ, yᵢ), and a kernel for each half."""
     check_kernel(checks, kernel_x, "kernel_x")
     check_kernel(checks, kernel_y, "kernel_y")
-    x, y = as_points("x", x), as_points("y", y)
+    x, y = read_points("x", x, allow_empty=False), read_points("y", y, allow_empty=False)
     if count(x) != count(y):
         raise ValueError(
             f"x and y must be paired row by row, but have {count(x)} and {count(y)} rows."

@@ -9,25 +9,29 @@ import numpy as np
 from kernax._backend.arithmetic import log
 from kernax._core.arrays import ArrayLike, as_key, as_real, as_size, is_traced, namespace, on_host
 from kernax._core.batching import batch_any
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted, gives_points
 from kernax._core.points import (
     Points,
     as_matrix,
     as_points,
     count,
     finite_rows,
+    read_points,
     require_alike,
     require_finite_rows,
     rows_at,
 )
-from kernax._core.record import Record, data
+from kernax._core.record import data
+from kernax._core.room import require_room
 from kernax._core.sampling import FANOUT, draw, normal
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax._core.weights import as_weights
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._per_feature import require_matching
+from kernax.kernels._rounding import survives_rounding
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
 from kernax.stats._copies import no_derivative
@@ -37,7 +41,7 @@ from kernax.stats._inputs import check_rows, require_total
 _RULES = ("scott", "silverman", "leave_one_out")
 
 
-class KernelDensity(Record):
+class KernelDensity(Fitted):
     """p(a) = Σ wᵢ N(a; xᵢ, BBᵀ) / Σ wᵢ, where B is `bandwidth`."""
 
     points: Points = data()
@@ -45,6 +49,8 @@ class KernelDensity(Record):
     bandwidth: jax.Array
     """`(d, d)` and lower triangular. If it is diagonal, it holds the standard deviations."""
     info: Info
+
+    _located = ("points",)
 
     @property
     def covariance(self) -> jax.Array:
@@ -60,6 +66,7 @@ class KernelDensity(Record):
         require_finite_rows(checks, "x", finite)
         return _log_density(self, x, finite)
 
+    @gives_points
     def sample(self, key: jax.Array, n_samples: int = 1) -> Points:
         """A set of `n_samples` independent draws from p, each shaped like a fitted point."""
         require_single(self.info)
@@ -69,6 +76,7 @@ class KernelDensity(Record):
         return _sample(as_key(key), self, n)
 
 
+@takes_points()
 def kde(
     x: Points,
     *,
@@ -96,8 +104,8 @@ def kde(
     >>> print(f"{kx.stats.kde([0.0], bandwidth=1.0).log_density([20.0])[0]:.3f}")
     -200.919
     """
-    checks, x = Checks(), as_points("x", x)
-    x, weights = check_rows(checks, [], "x", x, as_weights(checks, weights, count(x)))
+    checks, given = Checks(), read_points("x", x, allow_empty=False)
+    x, weights = check_rows(checks, [], "x", given, as_weights(checks, weights, count(given)))
     limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
     d = sum(int(np.prod(leaf.shape[1:])) for leaf in jax.tree.leaves(x))
     require_room(f"A bandwidth for {d:,} features", 4 * d * d, "Project x onto fewer.")
@@ -107,7 +115,12 @@ def kde(
             or np.ndim(bandwidth := as_real("bandwidth", bandwidth)) == 1
         ):
             bandwidth = _by_feature(bandwidth, x)
-        return _with_bandwidth(x, weights, _as_bandwidth(checks, bandwidth, d), checks.valid)
+        bandwidth = _as_bandwidth(checks, bandwidth, d)
+        if not is_traced(bandwidth):
+            checks.valid &= survives_rounding(
+                Gaussian(np.diag(bandwidth).min()), "x", given, x, weights
+            )
+        return _with_bandwidth(x, weights, bandwidth, checks.valid)
 
     require_choice("bandwidth", bandwidth, _RULES)
     require_total(checks, "x", weights, 1, f"The bandwidth {bandwidth!r}")

@@ -15,6 +15,7 @@ from kernax._core.points import Points, as_matrix, count
 from kernax._core.status import nan_unless
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import Linear
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import lowered, usable_points
 from kernax.kernels._gram.resolution import ACCURATE, is_tolerable, resolution
@@ -26,6 +27,7 @@ from kernax.stats._pairs import Pairs, pairs_of
 from kernax.stats._permutations import shuffled_first
 
 
+@takes_points("x", "y", centered=True)
 def mmd(
     kernel: Kernel,
     x: Points,
@@ -54,6 +56,7 @@ def mmd(
     return value
 
 
+@takes_points("x", "y", centered=True)
 def linear_time_mmd(
     key: jax.Array,
     kernel: Kernel,
@@ -83,6 +86,7 @@ def linear_time_mmd(
     return value
 
 
+@takes_points("x", "y")
 def mmd_witness(
     kernel: Kernel,
     x: Points,

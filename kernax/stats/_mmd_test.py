@@ -11,6 +11,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.points import Points
 from kernax._core.status import report
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import constant_part, recentered
 from kernax.kernels._gram.tiling import sum_over_pairs
@@ -30,6 +31,7 @@ from kernax.stats._permutations import (
 )
 
 
+@takes_points("x", "y", centered=True)
 def mmd_test(
     key: jax.Array,
     kernel: Kernel,

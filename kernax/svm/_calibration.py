@@ -14,10 +14,10 @@ from kernax._core.arrays import ArrayLike
 from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted, on_model
 from kernax._core.implicit import implicit_solution
 from kernax._core.labels import class_totals, encode_labels, labels_at
 from kernax._core.points import Points
-from kernax._core.record import Record
 from kernax._core.status import (
     TOLERABLE_ERROR,
     Info,
@@ -39,7 +39,7 @@ _FLAT = (
 _SEPARATE = "The sigmoid is all but a step. Use more rows, or smaller and more even weights."
 
 
-class CalibratedClassifier(Record):
+class CalibratedClassifier(Fitted):
     """The result of `calibrate`. A decision d gives the probability σ(slope d + intercept)."""
 
     model: Classifier
@@ -65,6 +65,7 @@ class CalibratedClassifier(Record):
         return self.model.decision_function(x, mesh=mesh)
 
 
+@on_model
 def calibrate(
     model: Classifier, x: Points, y: ArrayLike, *, weights: ArrayLike | None = None
 ) -> CalibratedClassifier:

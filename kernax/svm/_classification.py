@@ -6,11 +6,12 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, namespace
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag, require_choice
 from kernax._core.labels import class_totals, encode_labels, weigh_classes
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
+from kernax._core.room import require_room
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.svm._advice import report_machine
@@ -22,6 +23,7 @@ from kernax.svm._multiclass import Formulation, Labelled, fit_classifier, pair_s
 _MOST_PAIRED = 2048
 
 
+@takes_points()
 @takes_mesh
 def svc(
     kernel: Kernel,
@@ -81,6 +83,7 @@ def svc(
     return model
 
 
+@takes_points(centered=True)
 @takes_mesh
 def nu_svc(
     kernel: Kernel,

@@ -8,13 +8,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import as_size, is_traced, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.labels import labels_at
 from kernax._core.mesh import sum_over_shards, takes_any_axes, takes_mesh
 from kernax._core.points import Points, as_matrix, count, rows_at
-from kernax._core.record import Record, assemble, data
+from kernax._core.record import assemble, data
+from kernax._core.room import require_room
 from kernax._core.select import marked_first
 from kernax._core.status import (
     Info,
@@ -33,7 +34,7 @@ from kernax.svm import _one_vs_one
 from kernax.svm._decision import ZeroSum, has_origin
 
 
-class Model(Record):
+class Model(Fitted):
     """What every fitted machine holds. Its decision is `function(x) + intercept`.
 
     With more than two classes there are several machines, and each number below gains a last axis

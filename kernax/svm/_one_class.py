@@ -12,6 +12,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.svm._advice import report_machine
@@ -20,6 +21,7 @@ from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up
 from kernax.svm._models import OneClass
 
 
+@takes_points()
 @takes_mesh
 def one_class(
     kernel: Kernel,

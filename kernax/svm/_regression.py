@@ -17,6 +17,7 @@ from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points
 from kernax._core.status import has_answer, nan_unless
 from kernax._core.weights import clean_rows
+from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.svm._advice import report_machine
@@ -25,6 +26,7 @@ from kernax.svm._fitting import Setting, as_limits, as_nu, as_start, model_field
 from kernax.svm._models import Regressor
 
 
+@takes_points()
 @takes_mesh
 def svr(
     kernel: Kernel,
@@ -65,6 +67,7 @@ def svr(
     return model
 
 
+@takes_points(centered=True)
 @takes_mesh
 def nu_svr(
     kernel: Kernel,

@@ -9,14 +9,15 @@ from jax.sharding import Mesh
 
 from kernax._backend.distances import FEW_FEATURES
 from kernax._core.arrays import ArrayLike, as_array, as_real, float_dtype, is_traced, namespace
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record_names import is_ours
+from kernax._core.room import require_room
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.matrices import dense, symmetric
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of
@@ -26,6 +27,7 @@ from kernax.kernels._precomputed import Precomputed
 from kernax.kernels._stationary import Radial
 
 
+@takes_points("x", "y")
 def gram(kernel: Kernel, x: Points, y: Points = None, *, precision: Any = "highest") -> jax.Array:
     """The `(m, n)` matrix of k(xᵢ, yⱼ). `y` defaults to `x`.
 
@@ -66,6 +68,7 @@ def gram_diagonal(kernel: Kernel, x: Points) -> jax.Array:
     return diagonal
 
 
+@takes_points("x", "y")
 @takes_mesh
 def gram_matvec(
     kernel: Kernel,

@@ -16,8 +16,9 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.distances import Vectors, far_columns
 from kernax._backend.sizes import sizes, tile_shape
 from kernax._core.arrays import float_dtype
-from kernax._core.blocks import CACHE_BYTES, even_size, n_blocks, split_blocks
+from kernax._core.blocks import even_size, n_blocks, split_blocks
 from kernax._core.points import rows_at
+from kernax._core.room import CACHE_BYTES
 from kernax._core.select import at
 from kernax.kernels._gram.products import mixed, summation_order, times_in_order
 from kernax.linalg._cg import Operator

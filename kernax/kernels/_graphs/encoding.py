@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.arrays import PyTree
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax._core.record import data, static
+from kernax._core.room import require_room
 from kernax.kernels._counting.hashes import Hash, split, symbol_codes
 from kernax.kernels._encoded import (
     Encoded,

@@ -10,9 +10,9 @@ import numpy as np
 
 from kernax._backend.arithmetic import exp
 from kernax._core.arrays import ArrayLike, float_dtype, is_traced, on_host
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled, exact_products
+from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy
 from kernax.kernels._graphs.adjacency import count_vertices, in_vertex_order, read_edges
 from kernax.kernels._graphs.vertices import OnVertices, as_integer_names, is_networkx

@@ -9,14 +9,15 @@ import numpy as np
 
 from kernax._backend.loops import solve_apart
 from kernax._core.arrays import ArrayLike, PyTree, as_key, is_traced
-from kernax._core.blocks import require_room
 from kernax._core.checks import Checks, require_choice, require_type
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_points, count, rows_at
 from kernax._core.progress import close_progress
 from kernax._core.removed import without_removed
+from kernax._core.room import require_room
 from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.weights import as_weights
+from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
 from kernax.kernels._inputs import Sample, check_sample
@@ -41,6 +42,7 @@ _NO_GAIN = (
 _SLOW = "Steps grow with k(x, x) / regularization. Standardise x, or raise max_steps."
 
 
+@takes_points()
 def structured(
     key: jax.Array,
     kernel: Kernel,

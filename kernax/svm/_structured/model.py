@@ -10,9 +10,10 @@ from kernax._core.arrays import ArrayLike, namespace, on_host
 from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
+from kernax._core.fitted import Fitted
 from kernax._core.labels import labels_at
 from kernax._core.points import Points, as_points
-from kernax._core.record import Record, data
+from kernax._core.record import data
 from kernax._core.status import Info
 from kernax.rkhs._function import Function
 from kernax.svm._structured.derivatives import refuse_derivative
@@ -20,7 +21,7 @@ from kernax.svm._structured.sites import flatten_sites, pack, within_lengths
 from kernax.svm._structured.structure import Form, Structure
 
 
-class StructuredModel(Record):
+class StructuredModel(Fitted):
     """What `structured` returns. The optimum lies within `info.residual` below `objective`."""
 
     structure: Structure
