@@ -39,7 +39,7 @@ class Fitted(Record):
     measured from the origin, and read as the user gave them.
     """
 
-    _schema: Schema | None = dataclasses.field(default=None, init=False, metadata={"mark": "data"})
+    _schema: Any = dataclasses.field(default=None, init=False, metadata={"mark": "data"})
     _precision: int = dataclasses.field(
         default_factory=precision, init=False, metadata={"mark": "static"}
     )
@@ -53,7 +53,7 @@ class Fitted(Record):
         for name, member in list(vars(cls).items()):
             if name.startswith("_") and name not in _OPERATORS:
                 continue
-            if isinstance(member, property):
+            if isinstance(member, property) and not hasattr(member.fget, "_on_model"):
                 setattr(cls, name, property(on_model(cast(Any, member.fget))))
             elif inspect.isfunction(member) and not hasattr(member, "_on_model"):
                 setattr(cls, name, on_model(member))
@@ -73,6 +73,10 @@ class Fitted(Record):
         for name in changes.keys() & set(self._located) if schema else ():
             changes[name] = conform(dataclasses.replace(schema, coarse=False), name, changes[name])
         return _replace(self, **changes)
+
+    def _about_zero(self) -> dict[str, Any]:
+        """Its intercept for points as the user has them, if a fit found it for `anchored` ones."""
+        return {}
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -107,8 +111,13 @@ def on_model(function: F, *, points: str = "x", gives_points: bool = False) -> F
         result = call_with(function, names, args, kwargs, changes)
         return restore(schema, result) if gives_points else attach(result, schema)
 
-    call._on_model = True  # type: ignore[attr-defined]
-    return cast(F, standard_modes(call))
+    return sees_schema(cast(F, standard_modes(call)))
+
+
+def sees_schema(method: F) -> F:
+    """Mark a method of a `Fitted` that deals with the schema itself."""
+    method._on_model = True  # type: ignore[attr-defined]
+    return method
 
 
 def gives_points(method: F) -> F:
@@ -119,15 +128,13 @@ def gives_points(method: F) -> F:
 def adopt(model: Fitted, schema: Schema | None, *, as_start: bool = False) -> Any:
     """`model` in the working precision, with its points as `schema` has them, and no schema."""
     require_comparable(model._schema, schema)
-    if not as_start and not _same_origin(model._schema, schema):
-        moved = _change_origin(model, schema)
-        if any(s is not None and s.anchored for s in (model._schema, schema)):
-            raise ValueError(
-                "These functions have a linear kernel and are measured from different origins, "
-                "so they lie in different spaces. Subtract one origin from all points first."
-            )
-    else:
-        moved = model if model._schema is schema else _change_origin(model, schema)
+    anchored = any(s is not None and s.anchored for s in (model._schema, schema))
+    if anchored and not as_start and not _same_origin(model._schema, schema):
+        raise ValueError(
+            "These functions have a linear kernel and are measured from different origins. "
+            "Subtract one origin from all points first."
+        )
+    moved = model if model._schema is schema else _change_origin(model, schema)
     if model._precision < precision():
         moved = jax.tree.map(lambda v: v.astype(float) if _has_type(v, np.float32) else v, moved)
     return _each_model(moved, lambda _: {"_schema": None, "_precision": precision()})

@@ -144,6 +144,18 @@ def add_origin(origin: Any, part: Any) -> Any:
     return (rows + origin[..., 1:, :] + origin[..., :1, :]).reshape(part.shape)
 
 
+def times_origin(origin: Any, slopes: Any) -> Any:
+    """origin·slopes for `(d,)` or `(d, k)` slopes: in float64 on the host, unless it is traced."""
+    if namespace(origin, slopes) is np:
+        return np.asarray(origin, np.float64).sum(axis=0) @ np.asarray(slopes, np.float64)
+    return jnp.matmul(jax.lax.stop_gradient(origin), slopes, precision="highest").sum(axis=0)
+
+
+def exactly(values: Any) -> Any:
+    """In NumPy's float64, unless they are traced, so that adding a large number rounds nothing."""
+    return values if stays_on_device(values) else np.asarray(values, np.float64)
+
+
 def require_distinct(name: str, part: Any, weights: Any) -> None:
     """Refuse groups of rows that lie so far apart that rounding merges the rows within them."""
     if not is_wide(part):

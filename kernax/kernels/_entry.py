@@ -83,7 +83,10 @@ def takes_points(
             if gives_points:
                 return restore(schema, result, keyed=True)
             if holder is None:
-                return attach(result, schema)
+                result = attach(result, schema)
+                if not (schema and schema.anchored and isinstance(result, Fitted)):
+                    return result
+                return assemble(type(result), fields_of(result) | result._about_zero())
             fields = fields_of(result)
             return assemble(type(result), fields | {holder: attach(fields[holder], schema)})
 
@@ -133,7 +136,9 @@ def _invariances(
     if measure == "bandwidth" and not isinstance(value, str):
         return [Invariance(length=np.nan)] * len(split_parts(x)[0])
     by_differences = value is None or (isinstance(value, str) and value != "cosine")
-    return [Invariance(by_differences and (intercept is None or centered))] * len(split_parts(x)[0])
+    has_slopes = intercept is not None
+    invariance = Invariance(by_differences and (centered or not has_slopes), anchored=has_slopes)
+    return [invariance] * len(split_parts(x)[0])
 
 
 def as_pair(checks: Checks, kernel: Kernel, a: Points, b: Points) -> tuple[Points, Points]:

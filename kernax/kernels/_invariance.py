@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any
 
 import jax
@@ -43,6 +44,18 @@ def invariances(kernel: Any, x: Points, centered: bool = False) -> list[Invarian
     if length is None:
         return [_UNKNOWN] * n_parts
     return [Invariance(length=length if n_parts == 1 else np.min(length), by_kernel=True)] * n_parts
+
+
+def slopes(kernel: Any, x: Points) -> list[Any]:
+    """For each part of `x`, the s of the term s a·b in a kernel that may be moved."""
+    if isinstance(kernel, DirectSum):
+        return [s for pair in zip(kernel.kernels, x, strict=True) for s in slopes(*pair)]
+    if isinstance(kernel, Sum):
+        return list(map(operator.add, slopes(kernel.left, x), slopes(kernel.right, x)))
+    if isinstance(kernel, Scaled):
+        return [kernel.factor * s for s in slopes(kernel.kernel, x)]
+    slope = kernel.scale if isinstance(kernel, Polynomial) else float(isinstance(kernel, Linear))
+    return [slope] * len(split_parts(x)[0])
 
 
 def common(lists: list[list[Invariance]]) -> list[Invariance]:

@@ -14,6 +14,7 @@ from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax._core.mesh import map_shards, takes_mesh
+from kernax._core.origins import exactly, times_origin
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.record import data
 from kernax._core.room import require_room
@@ -54,6 +55,15 @@ class LeastSquares(Fitted):
         if not hasattr(flat, "shape"):
             return fields
         return fields | {"coefficients": _keyed(flat, like, np.ndim(fields["rank"]))}
+
+    def _about_zero(self) -> dict[str, Any]:
+        pairs = zip(self._schema.origins, jax.tree.leaves(self.coefficients), strict=False)
+        gains = (
+            times_origin(o, part.reshape(-1, *self._level.shape))
+            for o, part in pairs
+            if o is not None
+        )
+        return {"intercept": exactly(self.intercept) - sum(gains)}
 
     @takes_mesh
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:

@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.mesh import takes_mesh
+from kernax._core.origins import exactly
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data
 from kernax._core.room import require_room
@@ -43,6 +44,9 @@ class KernelRidge(Fitted):
     def coefficients(self) -> jax.Array:
         """α, with a row for each fitted point, or for each centre of `nystrom_ridge`."""
         return self.function.coefficients if self._dual is None else self._dual
+
+    def _about_zero(self) -> dict[str, Any]:
+        return {"intercept": exactly(self.intercept) - self.function._at_origin()}
 
     @takes_mesh
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:

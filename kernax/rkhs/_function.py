@@ -9,17 +9,18 @@ from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
 from kernax._core.checks import Checks, require_scalar, require_type
-from kernax._core.compile import compiled
-from kernax._core.fitted import Fitted
+from kernax._core.compile import compiled, exact_products
+from kernax._core.fitted import Fitted, on_model, sees_schema
 from kernax._core.mesh import takes_mesh
-from kernax._core.points import Points, as_points, count, finite_rows
+from kernax._core.origins import exactly, times_origin
+from kernax._core.points import Points, as_points, count, finite_rows, split_parts
 from kernax._core.record import data
 from kernax._core.schema import describe
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_domain, check_kernel, check_points
-from kernax.kernels._invariance import invariances
+from kernax.kernels._invariance import invariances, slopes
 from kernax.kernels._kernel import Kernel, is_built_in
 
 
@@ -56,8 +57,32 @@ class Function(Fitted):
             )
         vars(self).update(points=points, coefficients=coefficients, _schema=schema)
 
-    @takes_mesh
+    @sees_schema
     def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
+        values = self._values(x, mesh=mesh)
+        if self._schema is None or not self._schema.anchored:
+            return values
+        return exactly(values) + self._at_origin()[None]
+
+    def _slopes(self) -> list[Any]:
+        """Those of its linear terms: `(d,)` or `(d, k)` for each part of the points that has moved."""
+        points, coefficients = vars(self)["points"], exactly(self.coefficients)
+        parts = zip(
+            split_parts(points)[0], slopes(self.kernel, points), self._schema.origins, strict=True
+        )
+        return [
+            None if origin is None else exactly(slope) * _product(part, coefficients)
+            for part, slope, origin in parts
+        ]
+
+    def _at_origin(self) -> Any:
+        """What its linear terms gain between 0 and the origin."""
+        pairs = zip(self._schema.origins, self._slopes(), strict=True)
+        return sum(times_origin(origin, w) for origin, w in pairs if origin is not None)
+
+    @on_model
+    @takes_mesh
+    def _values(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         checks = Checks()
         check_kernel(checks, self.kernel)
         check_domain(checks, self.kernel, "points", self.points, _unused(self.coefficients))
@@ -100,6 +125,11 @@ class Function(Fitted):
 
     def __sub__(self, other: "Function") -> "Function":
         return self + -other
+
+
+@exact_products
+def _product(points: Any, coefficients: Any) -> Any:
+    return exactly(points).reshape(len(points), -1).T @ coefficients
 
 
 def same_space(f: Function, g: Function) -> Any:

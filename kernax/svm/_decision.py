@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.compile import compiled
+from kernax._core.fitted import on_model
 from kernax._core.points import Points, count
 from kernax._core.record import assemble
 from kernax.kernels._dot_product import ShiftedLinear
@@ -27,9 +28,10 @@ class ZeroSum(Function):
     About 0, the rounding of that sum would be multiplied by the square of their offset.
     """
 
-    def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
+    @on_model
+    def _values(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         if not count(self.points):
-            return super().__call__(x, mesh=mesh)
+            return super()._values(x, mesh=mesh)
         kernel, shift = _about_mean(self.kernel, self.points, self.coefficients)
         return assemble(Function, vars(self) | {"kernel": kernel})(x, mesh=mesh) - shift
 

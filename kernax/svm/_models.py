@@ -10,9 +10,10 @@ from jax.sharding import Mesh
 from kernax._core.arrays import as_size, is_traced, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.fitted import Fitted
+from kernax._core.fitted import Fitted, on_model, sees_schema
 from kernax._core.labels import labels_at
 from kernax._core.mesh import sum_over_shards, takes_any_axes, takes_mesh
+from kernax._core.origins import exactly
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import assemble, data
 from kernax._core.room import require_room
@@ -85,6 +86,7 @@ class Model(Fitted):
         return self.primal_objective + self.objective
 
     @property
+    @sees_schema
     def w(self) -> jax.Array:
         """A linear kernel's primal weights: `(d,)`, or `(d, n_machines)`."""
         require_single(self.info)
@@ -93,7 +95,12 @@ class Model(Fitted):
                 f"w exists for Linear() alone, but the kernel is {self._expansion.kernel}. "
                 "Use model.function."
             )
+        if self._schema is not None and self._schema.anchored and len(self._schema.origins) == 1:
+            return self.function._slopes()[0]  # With the digits that `intercept` rests on.
         return _weights(self)
+
+    def _about_zero(self) -> dict[str, Any]:
+        return {"intercept": exactly(self.intercept) - self.function._at_origin()}
 
     def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The `(m,)` decisions for new points."""
@@ -206,6 +213,7 @@ class Classifier(Model):
 _by_pair = compiled()(_one_vs_one.by_pair)
 
 
+@on_model
 @compiled()
 def _weights(model: Model) -> jax.Array:
     x = as_matrix(model._expansion.points)

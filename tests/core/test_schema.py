@@ -191,6 +191,28 @@ def test_what_cannot_be_kept_is_refused():
     assert np.isnan(jax.jit(kernels.median_lengthscale)(1_700_000_000 + np.arange(9)))
 
 
+@pytest.mark.slow(unless=["svc", "least_squares"])
+@pytest.mark.parametrize("name", ["svc", "least_squares", "kernel_ridge", "ridge_path"])
+def test_slopes_and_intercepts_are_those_about_zero(name):
+    x, new = X + OFFSET, NEW + OFFSET
+    if name == "svc":
+        model = svm.svc(LINEAR, x, LABELS, C=1e-3)
+        found = [new @ model.w, model.function(new)]
+    elif name == "least_squares":
+        model = regression.least_squares(x, Y, intercept=True)
+        found = [new @ np.asarray(model.coefficients)]
+    elif name == "kernel_ridge":
+        model = regression.kernel_ridge(LINEAR, x, Y, ridge=10.0, intercept=True)
+        found = [model.function(new)]
+    else:  # A path holds its intercepts in the working type.
+        model = regression.ridge_path(G + 1e-4 * LINEAR, x, Y, [0.1, 1.0], intercept=True).model()
+        found = [model.function(new)]
+    expected = getattr(model, "decision_function", model.predict)(new)
+    rounding = np.spacing(np.asarray(model.intercept))
+    for values in found:
+        assert_allclose(values + np.asarray(model.intercept), expected, atol=1e-4 + abs(rounding))
+
+
 def test_a_kernels_own_frame_orders_the_columns():
     kernel = kernels.Centered(G, frame(X))
     assert_array_equal(
