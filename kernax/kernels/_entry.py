@@ -11,6 +11,7 @@ import numpy as np
 from kernax._core.arrays import any_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import standard_modes
+from kernax._core.containers import column_names
 from kernax._core.fitted import (
     Fitted,
     adopt,
@@ -67,8 +68,7 @@ def takes_points(
             options, schema = defaults | arguments, None
             changes: dict[str, Any] = {}
             if not all(map(_is_plain, given.values())) and _can_read(measure, options):
-                for columns in _columns_within(options.get(measure)):
-                    given = {name: order_columns(columns, name, x) for name, x in given.items()}
+                given = {n: _as_kernel_has(options.get(measure), n, x) for n, x in given.items()}
                 # The origin must come from points that have all their digits, and not from centres.
                 first = next(name for name in given if not _is_plain(given[name]))
                 allows = functools.partial(_invariances, options, measure, centered)
@@ -114,14 +114,16 @@ def _can_read(measure: str, options: dict[str, Any]) -> bool:
     return not (isinstance(value, str) and value == "precomputed")
 
 
-def _columns_within(kernel: Any) -> list[tuple[Any, ...]]:
-    """Those of the frames that the kernel itself holds."""
+def _as_kernel_has(kernel: Any, name: str, x: Points) -> Points:
+    """A frame, in the order of one that the kernel holds, or as a dict if its parameters are."""
     if isinstance(kernel, Centered):
-        return [kernel._columns]
-    inner = (
-        vars(kernel).values() if isinstance(kernel, Kernel) and type(kernel) is not Mapped else ()
-    )
-    return [columns for part in inner for columns in _columns_within(part)]
+        x = order_columns(kernel._columns, name, x)
+    if isinstance(kernel, Kernel) and not isinstance(kernel, Mapped):
+        for value in vars(kernel).values():
+            x = _as_kernel_has(value, name, x)
+    elif isinstance(kernel, dict) and set(column_names(x) or [None]) == set(kernel):
+        return {column: x[column] for column in kernel}
+    return x
 
 
 def _invariances(

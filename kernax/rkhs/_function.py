@@ -65,7 +65,7 @@ class Function(Fitted):
         return exactly(values) + self._at_origin()[None]
 
     def _slopes(self) -> list[Any]:
-        """Those of its linear terms: `(d,)` or `(d, k)` for each part of the points that has moved."""
+        """Those of its linear terms, `(d,)` or `(d, k)`, for each part that has an origin."""
         points, coefficients = vars(self)["points"], exactly(self.coefficients)
         parts = zip(
             split_parts(points)[0], slopes(self.kernel, points), self._schema.origins, strict=True

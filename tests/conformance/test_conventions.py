@@ -134,6 +134,13 @@ def test_a_mask_equals_fewer_rows(name):
     assert_same(answer(name, weights=np.arange(N) >= 2)[0], expected)
 
 
+# A graph keeps such a vertex, since it is labelled as a new point is.
+@pytest.mark.parametrize("name", [name for name in FITS if "spectral" not in name])
+def test_a_model_does_not_hold_a_row_of_weight_zero(name):
+    model = FITS[name].fit(VALUE, X, Y, with_entry(WEIGHTS, [0, 7], 0))
+    assert not any(np.isin(X[[0, 7]], leaf).any() for leaf in jax.tree.leaves(model))
+
+
 @every_fit
 def test_a_row_of_weight_zero_may_hold_anything(name):
     mask, spoilt = np.arange(N) >= 2, with_entry(X, slice(2), [[np.nan, 0], [np.inf, 1]])

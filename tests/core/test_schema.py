@@ -263,6 +263,11 @@ def test_columns_are_matched_by_name():
         model.predict(frame(NEW).rename(columns={"width": "depth"}))
 
 
+def test_lengthscales_meet_a_frames_columns_by_name():
+    found = kx.gram(kernels.Gaussian({"width": 20.0, "height": 50.0}), frame(X), frame(NEW))
+    assert_allclose(found, kx.gram(kernels.Gaussian([50.0, 20.0]), X, NEW), atol=1e-6)
+
+
 def test_centres_are_keyed_as_the_points_are():
     model = cluster.kmeans(KEY, {"width": [0.0, 2.0], "height": [10.0, 30.0]}, 1)
     assert jax.tree.map(lambda v: v.tolist(), model.centers) == {"width": [1], "height": [20]}

@@ -5,6 +5,7 @@
 A new kind of record takes one line in `KINDS`. Once a release has shipped a file, it stays.
 """
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -18,6 +19,11 @@ FRAME = pd.DataFrame(X + np.array([1.7e9, 0]), columns=["time", "size"])
 KINDS = {
     "Schema": lambda: kx.rkhs.Function(G, FRAME, Y),
     "kernels.Lowered": lambda: kx.decomposition.kernel_pca(G, X, 2),
+    "kernels.OnVertices": lambda: kx.kernels.diffusion(nx.Graph([(1, 2)]), 1.0),
+    "Names": lambda: kx.svm.svc(G, X, np.array(["a", "b", "c"])[Y]),
+    "svm.ZeroSum": lambda: kx.svm.svc(kx.kernels.Linear(), X, Y > 0).function,
+    "Level": lambda: kx.svm.svr(G, FRAME, 1.7e9 + Y),
+    "decomposition.Plane": lambda: kx.decomposition.kernel_pca(kx.kernels.Linear(), X, 1),
 }
 
 if __name__ == "__main__":
