@@ -13,6 +13,7 @@ from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.points import Points, count
 from kernax._core.record import data
+from kernax._core.removed import without_removed
 from kernax._core.room import require_room
 from kernax._core.status import Info, has_answer, make_info, nan_unless
 from kernax.cluster._centers import report_clusters
@@ -226,6 +227,5 @@ def _fit(
     valid = has_answer(info)
     counts, inertia, shares, norms = nan_unless(valid, (counts, inertia, shares, norms))
     labels = jnp.where(valid & usable & sample.kept, labels, -1)
-    return KernelKMeans(
-        labels, counts, inertia, Function(kernel, x, shares), info, gram.kernel, norms
-    )
+    function = Function(kernel, without_removed(x, sample.weights), shares)
+    return KernelKMeans(labels, counts, inertia, function, info, gram.kernel, norms)

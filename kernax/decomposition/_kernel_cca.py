@@ -19,6 +19,7 @@ from kernax._core.fitted import Fitted
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.record import Record, data
+from kernax._core.removed import without_removed
 from kernax._core.room import require_room
 from kernax._core.status import (
     Info,
@@ -271,7 +272,8 @@ def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
         coefficients = inverse @ combinations / sizes
         coefficients -= shares[:, None] * coefficients.sum(axis=0, keepdims=True)
         offset = weights / weights.sum() @ matrix @ coefficients
-        return Variates(Function(kernel, x, coefficients), offset, None, _no_rows(x))
+        function = Function(kernel, without_removed(x, weights), coefficients)
+        return Variates(function, offset, None, _no_rows(x))
 
     def error(residuals: jax.Array) -> jax.Array:
         """The dual coefficients are w · residual / ridge, and meet the matrix's own error."""

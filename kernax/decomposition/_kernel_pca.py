@@ -11,6 +11,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.points import Points, count
+from kernax._core.removed import without_removed
 from kernax._core.status import has_answer, nan_unless, report
 from kernax.decomposition._components import KernelPCA, linear_pca
 from kernax.decomposition._doubts import (
@@ -197,6 +198,7 @@ def _fit(
     )
     # The constant part of a wide kernel would drown the values of `function`.
     error = jnp.where(rows.noise.any(), share_of(others.sum() * noise_of(constant), spread), 0)
+    x = without_removed(x, weights) if weighted else x
     function = Function(kernel, x, nan_unless(is_tolerable(error), coefficients))
     model = KernelPCA(
         eigenvalues, embedding, function, info, gram.kernel, shares, offset, coefficients

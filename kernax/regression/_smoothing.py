@@ -12,6 +12,7 @@ from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data, static
+from kernax._core.removed import without_removed
 from kernax._core.room import require_room
 from kernax._core.status import (
     Info,
@@ -133,6 +134,7 @@ def _fit(kernel: Kernel, sample: Sample, targets: Targets, degree: int, valid: A
     rounded = jax.lax.optimization_barrier(y + origin[None])
     residues = jax.lax.stop_gradient(y - (rounded - origin[None]))
     info = make_info(valid=valid, converged=True, steps=0, residual=0.0)
+    x, rounded, residues = without_removed((x, rounded, residues), weights)
     return Smoother(kernel, x, nan_unless(valid, rounded), weights, info, degree, residues)
 
 

@@ -12,6 +12,7 @@ from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.fitted import on_model
 from kernax._core.points import Points, as_points, count, require_alike
+from kernax._core.removed import without_removed
 from kernax._core.status import nan_unless, require_finite_result
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.functions import gram_diagonal
@@ -180,4 +181,5 @@ def _norm(f: Function, larger: Any, valid: Any, skip_zeros: bool) -> tuple[jax.A
 @compiled()
 def _mean(kernel: Kernel, x: Points, weights: jax.Array, valid: Any) -> tuple[Points, jax.Array]:
     x, usable = usable_points(kernel, x, weights)
+    x = without_removed(x, weights)
     return x, nan_unless(valid & jnp.all(usable | (weights == 0)), weights / weights.sum())

@@ -10,6 +10,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.points import Points, as_matrix, count
+from kernax._core.removed import without_removed
 from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
@@ -112,5 +113,6 @@ def _fit(
         has_answer(info),
         (pairs._resolved_eigenvalues(), roots * pairs.scaled(-1.0), roots * pairs.scaled(-0.5)),
     )
+    x = without_removed(x, measure)
     eigenfunctions, features = (Function(kernel, x, c) for c in coefficients)
     return Mercer(values, eigenfunctions, features, info)

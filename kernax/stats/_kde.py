@@ -24,6 +24,7 @@ from kernax._core.points import (
     rows_at,
 )
 from kernax._core.record import data
+from kernax._core.removed import without_removed
 from kernax._core.room import require_room
 from kernax._core.sampling import FANOUT, draw, normal
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
@@ -169,7 +170,7 @@ def _as_bandwidth(checks: Checks, bandwidth: ArrayLike, d: int) -> Any:
 def _with_bandwidth(x: Points, weights: Any, bandwidth: Any, valid: Any) -> KernelDensity:
     as_matrix(x)  # Refuses strings and graphs.
     info = make_info(valid=valid, converged=True, steps=0, residual=0.0)
-    return KernelDensity(x, weights, nan_unless(valid, bandwidth), info)
+    return KernelDensity(without_removed(x, weights), weights, nan_unless(valid, bandwidth), info)
 
 
 @compiled("rule")
@@ -185,7 +186,7 @@ def _with_rule(
         factor = rule_factor(rule, weights.sum(), len(root))
         info = make_info(valid=valid & regular, converged=True, steps=0, residual=0.0)
     bandwidth = nan_unless(info.status != Status.INVALID_INPUT, factor * root)
-    return KernelDensity(x, weights, bandwidth, info), regular
+    return KernelDensity(without_removed(x, weights), weights, bandwidth, info), regular
 
 
 @compiled()

@@ -12,6 +12,7 @@ from kernax._core.blocks import map_blocks
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
+from kernax._core.removed import without_removed
 from kernax._core.status import nan_unless
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import Linear
@@ -86,7 +87,7 @@ def linear_time_mmd(
     return value
 
 
-@takes_points("x", "y")
+@takes_points("x", "y", centered=True)
 def mmd_witness(
     kernel: Kernel,
     x: Points,
@@ -199,6 +200,7 @@ def _witness(
     totals = jnp.where(in_x, samples.weights_x.sum(), -samples.weights_y.sum())
     kernel, shares = lowered(kernel, points, weights) if lower else kernel, weights / totals
     error = resolution(Gram.square(kernel, points), points, weights).blur(jnp.abs(shares))
+    points = without_removed(points, weights)
     return Function(kernel, points, nan_unless(valid & is_tolerable(error), shares)), valid, error
 
 

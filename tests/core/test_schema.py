@@ -71,6 +71,7 @@ METHODS = {
     "mmd_fuse_test": lambda x, new: stats.mmd_fuse_test(KEY, x, new).statistic,
     "linear_time_mmd": lambda x, new: stats.linear_time_mmd(KEY, G, x, new),
     "mmd_witness": lambda x, new: stats.mmd_witness(G, x, new)(new),
+    "hsic_test": lambda x, _: stats.hsic_test(KEY, G, LINEAR, x, Y).statistic,
     "hsic": lambda x, _: stats.hsic(LINEAR, G, Y, x),
     "function": lambda x, new: rkhs.Function(G, x, Y)(new),
     "function_points.": lambda x, _: (2 * rkhs.mean_embedding(G, x)).points,
