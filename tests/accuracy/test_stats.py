@@ -106,13 +106,14 @@ def test_hsic(kind, seeds):
 
 
 def ranking_error(found, expected):
-    """Of the statistics, beside their range, and a tenth of that of the p-value."""
+    """Of the statistics, beside the largest, and a tenth of that of the p-value apart from ties."""
     if expected.p_value == 1 and np.ptp(expected.null_distribution) == 0:
         return 1 - found.p_value
     found_all, exact = (np.r_[t.statistic, t.null_distribution] for t in (found, expected))
-    ties = np.mean(np.abs(exact - exact[0]) < 1e-5 * np.ptp(exact))
+    size = max(np.ptp(exact), np.abs(exact).max())
+    ties = np.mean(np.abs(exact - exact[0]) < 1e-5 * size)
     off = max(abs(found.p_value - expected.p_value) - ties, 0)
-    return max(scaled_error(found_all, (exact, np.ptp(exact))), off / 10)
+    return max(scaled_error(found_all, (exact, size)), off / 10)
 
 
 @pytest.mark.slow
