@@ -33,7 +33,7 @@ class Solution(NamedTuple):
     converged: jax.Array
     steps: jax.Array
     rounding: jax.Array
-    """That of the residual."""
+    """That of the residual or of f, whichever is larger."""
 
     def replaced_if(self, better: jax.Array, other: "Solution") -> "Solution":
         return jax.tree.map(lambda new, old: jnp.where(better, new, old), other, self)

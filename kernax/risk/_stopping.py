@@ -38,7 +38,7 @@ class Progress(NamedTuple):
         """With one more iterate. `rounding` is that of its residual, and `noise` that of its f."""
         residual, steps = found.residual, self.best.steps + 1
         converged = (residual <= goal.tol) & (rounding <= goal.tol)
-        found = found._replace(converged=converged, rounding=rounding)
+        found = found._replace(converged=converged, rounding=jnp.maximum(rounding, noise))
         gained = (residual < 0.7 * self.best.residual) | (residual > 100 * rounding)
         stalled = jnp.where(gained, 0, self.stalled + 1)
         # Far from the solution, the latest iterate is the best.
