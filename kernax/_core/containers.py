@@ -42,8 +42,8 @@ def to_numbers(name: str, value: Any) -> Any:
 
 def require_same_order(name: str, rows: Any, other_name: str, other: Any) -> None:
     """Rows are paired by position. Refuse pandas objects whose indexes say otherwise."""
-    index, second = getattr(rows, "index", None), getattr(other, "index", None)
-    if not hasattr(index, "isin") or not hasattr(second, "isin") or index.equals(second):
+    index, second = rows.index, other.index
+    if index.equals(second):
         return
     if len(index) == len(second) and index.isin(second).all() and second.isin(index).all():
         raise ValueError(

@@ -65,10 +65,12 @@ class Fitted(Record):
         schema = self._schema
         if schema is None and self._precision == precision():
             return super().replace(**changes)
-        other_kernel = jax.tree.structure(changes.get("kernel")) != jax.tree.structure(
-            getattr(self, "kernel", None) if "kernel" in changes else None
-        )
-        if other_kernel and isinstance(schema, Schema) and schema.moves:
+        kernels = vars(self).get("kernel"), (vars(self) | changes).get("kernel")
+        if (
+            len({jax.tree.structure(kernel) for kernel in kernels}) > 1
+            and isinstance(schema, Schema)
+            and schema.moves
+        ):
             return super().replace(**changes)  # It may depend on where the origin is.
         for name in changes.keys() & set(self._located) if schema else ():
             changes[name] = conform(dataclasses.replace(schema, coarse=False), name, changes[name])

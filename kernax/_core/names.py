@@ -17,7 +17,7 @@ class Names(Record):
     """
 
     names: tuple[str, ...] = static()
-    places: jax.Array = data()
+    places: Any = data()
 
     @property
     def shape(self) -> tuple[int, ...]:

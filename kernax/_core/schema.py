@@ -210,8 +210,9 @@ def _nan_if_blurred(part: jax.Array) -> jax.Array:
 
 
 def _plain_names(part: Any) -> tuple[str | int, ...] | None:
-    names = column_names(part)
-    return names and tuple(int(n) if isinstance(n, numbers.Integral) else str(n) for n in names)
+    if not (names := column_names(part)):
+        return None
+    return tuple(int(n) if isinstance(n, numbers.Integral) else str(n) for n in names)
 
 
 def _by_name(name: str, part: Any, wanted: tuple[str | int, ...] | None) -> Any:

@@ -57,7 +57,7 @@ class Info(Record):
     status: jax.Array = data()
     steps: jax.Array = data()
     residual: jax.Array = data()
-    refused: jax.Array = data(None)
+    refused: Any = data(default=None)
 
     def __post_init__(self) -> None:
         if self.refused is None:
@@ -65,7 +65,7 @@ class Info(Record):
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields | {"refused": np.zeros(np.shape(fields.get("status")), bool)}
+        return fields | {"refused": np.zeros(np.shape(fields["status"]), np.bool_)}
 
     @property
     def converged(self) -> jax.Array:

@@ -116,9 +116,9 @@ class KernelPCA(Fitted):
         tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
         if not len(coordinates):
             return rows_at(self.function.points, np.arange(0))
-        if isinstance(self._axes, Plane):
-            return _on_plane(self._axes, self.function.points, coordinates, checks.valid)
-        points, failures = _invert(self._subspace(), coordinates, tol, max_steps, checks.valid)
+        if isinstance(space := self._subspace(), Plane):
+            return _on_plane(space, self.function.points, coordinates, checks.valid)
+        points, failures = _invert(space, coordinates, tol, max_steps, checks.valid)
         if not is_traced(failures) and failures:
             warn(
                 f"No pre-image was found for {failures} of {len(coordinates)} rows, which are NaN. "

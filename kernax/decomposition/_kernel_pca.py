@@ -184,7 +184,7 @@ def _fit(
         hidden += light_rows_error(pairs, weights, embedding, left)
         rest = jnp.sum(weights * left, where=weights > 0)
     else:  # The axes' values at point 0, less its coordinates, are their values at the mean.
-        embedding, rest = pairs.scaled(0.5), 0.0
+        embedding, rest = pairs.scaled(0.5), jnp.zeros((), weights.dtype)
         offset = inner(columns[:, :1], coefficients)[0] - embedding[0]
 
     rows = resolution(gram, x, weights, columns[:, 0])

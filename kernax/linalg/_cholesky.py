@@ -70,4 +70,5 @@ def factorize(gram: jax.Array, weights: jax.Array, ridge: jax.Array) -> Factoriz
     matrix, w, shift = jax.lax.stop_gradient((gram, weights, ridge))
     roots = jnp.sqrt(w)
     matrix = roots[:, None] * matrix * roots[None, :] + jnp.diag(ridges_for(w, shift))
-    return Factorization(gram, weights, ridge, cholesky(matrix))
+    # LAPACK reads by columns. Given the matrix itself, XLA would keep `gram` in both layouts.
+    return Factorization(gram, weights, ridge, cholesky(matrix.T))

@@ -43,11 +43,14 @@ def differentiable_subspace(
     # In a null space that goes on beyond them an eigenvector is arbitrary, and is held still.
     moves = ((jnp.abs(values) > rounding) | (following < -2 * rounding))[None]
 
+    # The identity's terms get the operator's size, or their rounding would drown a small one.
+    size = jnp.where(values.any(), jnp.abs(values).max(), 1)
+
     def invariance(v: jax.Array) -> jax.Array:
         """Zero if v spans an invariant subspace and has the identity as its part in `vectors`."""
         image = operator(v)
-        defect = jnp.where(moves, outside(v @ (vectors.T @ image) - image), outside(v))
-        return defect + (v - outside(v) - vectors)
+        defect = jnp.where(moves, outside(v @ (vectors.T @ image) - image), size * outside(v))
+        return defect + size * (v - outside(v) - vectors)
 
     def solve(linearized: Operator, b: jax.Array) -> jax.Array:
         # Outside the subspace λ - A is positive. The shift keeps it so if λ repeats beyond it.
@@ -69,7 +72,7 @@ def differentiable_subspace(
         turns = jnp.ones((1, len(b)), bool)
         if faint_rows is not None:
             turns = jnp.stack([faint_rows, ~faint_rows, faint_rows])
-        return jax.lax.scan(improve, jnp.zeros_like(b), turns)[0] + b - outside(b)
+        return jax.lax.scan(improve, jnp.zeros_like(b), turns)[0] + (b - outside(b)) / size
 
     v = implicit_solution(invariance, vectors, solve)
     return 1.5 * v - 0.5 * v @ inner(v, v)  # Keeps it orthonormal in higher derivatives too.

@@ -18,6 +18,7 @@ from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, evaluate
+from kernax.rkhs._zero_sum import ZeroSum, has_origin
 
 
 class KernelRidge(Fitted):
@@ -86,4 +87,5 @@ def make_model(
     """The model that predicts Σ αᵢ working(·, xᵢ) + offset. `working` may be recentred."""
     alpha, offset = nan_unless(has_answer(info), (alpha, offset))
     intercept = offset + shift_of_origin(working, x, alpha, mesh)
-    return KernelRidge(Function(kernel, x, alpha), intercept, info, working, offset)
+    function = (ZeroSum if has_origin(working) else Function)(kernel, x, alpha)
+    return KernelRidge(function, intercept, info, working, offset)

@@ -58,7 +58,8 @@ def principal_axes(features: jax.Array, weights: jax.Array, k: int, valid: Any) 
     coupling = (matrix - jnp.diag(values)) * signs[:, None] * signs[None, :]
     valid &= jnp.isfinite(fixed).all()
     info = make_info(valid=valid, converged=True, steps=rounds, residual=jnp.zeros((), z.dtype))
-    return Eigenpairs(*nan_unless(has_answer(info), (values, vectors)), info, coupling, 0.0)
+    values, vectors = nan_unless(has_answer(info), (values, vectors))
+    return Eigenpairs(values, vectors, info, coupling, jnp.zeros((), z.dtype))
 
 
 def linear_function(

@@ -88,7 +88,8 @@ class SupportVectorEstimator(KernelEstimator):
         else:
             labels, k = model._labels[self.support_], len(model.classes)  # type: ignore[attr-defined]
             members = [self.support_[labels == c] for c in range(k)]
-            outputs = ByPairs(design.values, members, model.dual_coefficients, model.intercept)
+            coefficients, intercept = map(np.asarray, (model.dual_coefficients, model.intercept))
+            outputs = ByPairs(design.values, members, coefficients, intercept)
         self._is_linear = isinstance(outputs, ByModel) and type(design.kernel) is Linear
         self._fitted = outputs
 

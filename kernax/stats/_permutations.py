@@ -48,9 +48,9 @@ class PermutationTest(Record):
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
         failed = np.isnan(np.asarray(fields["p_value"]))
-        status = np.where(failed, Status.INVALID_INPUT, Status.CONVERGED).astype(np.int32)
-        residual = np.where(failed, np.nan, 0).astype(np.float32)
-        return fields | {"info": Info(status, np.zeros_like(status), residual)}
+        status: Any = np.where(failed, Status.INVALID_INPUT, Status.CONVERGED).astype(np.int32)
+        residual: Any = np.where(failed, np.nan, 0).astype(np.float32)
+        return fields | {"info": Info(status, 0 * status, residual)}
 
 
 def as_n_permutations(n_permutations: int, n_kernels: int = 1) -> int:

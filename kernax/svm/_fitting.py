@@ -19,7 +19,7 @@ from kernax.kernels._gram.points import recentered, usable_points
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
-from kernax.svm._decision import has_origin
+from kernax.rkhs._zero_sum import has_origin
 from kernax.svm._dual.machine import Limits, Machine
 from kernax.svm._models import Model
 from kernax.svm._one_vs_one import sum_by_pair

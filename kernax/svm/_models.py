@@ -31,8 +31,8 @@ from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, evaluate, is_eager
+from kernax.rkhs._zero_sum import ZeroSum, has_origin
 from kernax.svm import _one_vs_one
-from kernax.svm._decision import ZeroSum, has_origin
 
 
 class Model(Fitted):

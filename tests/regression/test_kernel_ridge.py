@@ -211,3 +211,12 @@ def test_strings_and_a_column_of_targets():
 def test_bad_input(options, error, message):
     with pytest.raises(error, match=message):
         kernel_ridge(Gaussian(), X, **{"y": Y, "ridge": 1} | options)
+
+
+def test_function_and_intercept_add_up_to_the_prediction_at_an_offset():
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(60, 2)) + 1e4).astype(np.float32)
+    y = x[:, 0] - x[:, 1] + np.sin(x[:, 0])
+    kernel = kx.kernels.Linear() + kx.kernels.Gaussian()
+    model = kx.regression.kernel_ridge(kernel, x, y, ridge=0.1, intercept=True)
+    np.testing.assert_allclose(model.function(x) + model.intercept, model.predict(x), atol=0.02)

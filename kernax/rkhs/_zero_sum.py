@@ -1,4 +1,4 @@
-"""A machine's function under a linear kernel, whose points may lie far from 0."""
+"""The function of a fit with an intercept and a linear kernel, whose points may lie far from 0."""
 
 from typing import Any
 
