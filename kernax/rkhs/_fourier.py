@@ -18,7 +18,7 @@ from kernax._core.sampling import uniform
 from kernax._core.status import nan_unless, require_finite_result
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._entry import takes_points
-from kernax.kernels._inputs import check_kernel, check_points
+from kernax.kernels._inputs import check_domain, check_kernel, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._frequencies import draw_frequencies
 
@@ -71,6 +71,7 @@ def fourier_features(
     """
     checks, x = Checks(), as_points("x", x)
     check_kernel(checks, kernel)
+    check_domain(checks, kernel, "x", x, ignored=np.True_)  # For its parameters' names.
     m = as_size("n_features", n_features)
     d = sum(leaf.size for leaf in jax.tree.leaves(x)) // count(x)
     require_room(
