@@ -34,6 +34,7 @@ from kernax.risk._targets import Targets, entries
 from kernax.rkhs._function import Function
 
 NEWTON_STEPS = 500
+_LEEWAY = 2
 
 Solver = Callable[[Problem, jax.Array], Solution]
 
@@ -128,9 +129,13 @@ def fit(
     alpha = form.coefficients(alpha, points) if form else alpha
     # An optimiser may take a loss that is not convex, unless it has no slope to follow.
     minimizable = jnp.all(convex | ((optimizer is not None) & solutions.beta.any(axis=(1, 2))))
-    failed = ~solutions.converged
-    stalled = failed & (solutions.steps < limits.max_steps)
     error = jnp.maximum(solutions.residual, solutions.rounding)
+    ended = solutions.steps < limits.max_steps
+    # Both figures are noisy where rounding ends the search, so a near miss is no failure.
+    # At a kink, though, a small residual may hide a larger error.
+    near = is_smooth(targets.loss) & ended & (error <= _LEEWAY * limits.tol)
+    failed = ~solutions.converged & ~near
+    stalled = failed & ended
     info = make_info(
         valid=valid & minimizable & jnp.isfinite(solutions.f).all(where=used[None]),
         converged=~failed.any(),

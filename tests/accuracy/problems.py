@@ -119,7 +119,7 @@ def hold_to_outcomes(answer, reference, seeds, documented, error=relative_error)
             if not off <= (documented if kind == "converged" else 2 * TOLERABLE_ERROR):
                 faults.append(f"{draw.__name__}({seed}) {kind}, and is off by {off:.2g}")
     assert not faults, "\n".join(faults)
-    assert warned <= 0.02 * len(seeds)
+    assert warned <= 0.02 * len(seeds), f"{warned} ordinary problems were warned of."
     assert compared >= len(seeds) / 3, "Too few hard problems were answered."
 
 

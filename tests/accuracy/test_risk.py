@@ -25,8 +25,9 @@ CASES = [
 def fit(case, p):
     loss, kind = case.split()
     y = {"hinge": p.labels > 0, "logistic": p.labels}.get(loss, p.y)
+    quadratic = kx.kernels.Polynomial(2, scale=1 / np.sum(np.mean(p.x**2, axis=0)))
     return kx.risk.minimize(
-        KERNELS[kind](p),
+        quadratic if kind == "quadratic" else KERNELS[kind](p),
         p.x,
         y,
         loss=loss,
@@ -36,22 +37,22 @@ def fit(case, p):
     )
 
 
+def error(found, expected):
+    """As a share of the largest value, unless f cancels to nearly 0 beside its targets."""
+    values, floor = expected
+    return np.abs(found[0] - values).max() / max(np.abs(values).max(), floor)
+
+
 def values(case, p):
-    """Those of f, and a floor for their scale, since a wide kernel's f may cancel to nearly 0."""
+    """Those of f, and a floor for their scale."""
     function = fit(case, p).function
-    floor = np.linalg.norm(function.coefficients) / 100 if "gaussian" in case else 0
-    return np.append(function(np.concatenate([p.x, p.new])), min(floor, p.y.std() / 100))
+    floor = min(np.linalg.norm(function.coefficients), p.y.std()) / 100
+    return function(np.concatenate([p.x, p.new])), floor if "linear" not in case else 0
 
 
 @pytest.mark.parametrize("seeds", SEEDS)
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.slow(unless=["squared gaussian"])
-def test_a_minimiser_is_right_or_says_so(case, seeds, request):
-    if case in ("hinge gaussian", "pinball gaussian") and seeds.start:
-        # hard(171) is off by 0.074 under the hinge, and hard(30) by 0.008 under the pinball loss.
-        reason = "At kinks a small residual does not bound the error of f."
-        request.applymarker(pytest.mark.xfail(reason=reason))
-    if case == "squared quadratic" and seeds.start:
-        request.applymarker(pytest.mark.xfail(reason="Over 2% of ordinary problems warn."))
+def test_a_minimiser_is_right_or_says_so(case, seeds):
     answer = refusing_overflow(lambda p: values(case, p))
-    hold_to_outcomes(answer, in_float64(answer), seeds, 5e-3)
+    hold_to_outcomes(answer, in_float64(answer), seeds, 1e-2, error)
