@@ -35,13 +35,24 @@ def to_numbers(name: str, value: Any) -> Any:
         return dense if isinstance(dense, jax.Array) else to_numbers(name, np.asarray(dense))
     if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
         return np.where(value.mask, np.nan, to_numbers(name, value.data))
+    if isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value)):
+        value = [to_numbers(name, row) for row in value]
     if column_names(value) and not _is_plain(value):
         return _from_columns(name, value)
     return _from_array(name, _rectangular(name, value), "kx.kernels.encode_strings takes texts.")
 
 
-def require_same_order(name: str, rows: Any, other_name: str, other: Any) -> None:
-    """Rows are paired by position. Refuse pandas objects whose indexes say otherwise."""
+def require_same_order(name: str, rows: Any, other_name: str, other: Any, *, columns: bool) -> None:
+    """Rows are paired by position. Refuse pandas objects whose indexes say otherwise.
+
+    With `columns`, those are paired too.
+    """
+    ours, theirs = column_names(rows), column_names(other)
+    if columns and ours and theirs and ours != theirs and set(ours) == set(theirs):
+        raise ValueError(
+            f"{other_name} has the columns of {name} in another order. "
+            f"Pass {other_name}[{name}.columns]."
+        )
     index, second = rows.index, other.index
     if index.equals(second):
         return

@@ -51,15 +51,28 @@ def _words(value: Any, seen: set[int]) -> Iterator[tuple[bool, str]]:
     elif not jax.tree_util.all_leaves([value]) and not hasattr(value, "__wrapped__"):
         for leaf in jax.tree.leaves(value):
             yield from _words(leaf, seen)
-    elif callable(value) and id(value) not in seen:
+    elif id(value) not in seen and not inspect.ismodule(value):
         seen.add(id(value))
-        function = inspect.unwrap(value)
-        if inspect.isfunction(function) and not _is_installed(function):
-            yield from _of_function(function, seen)
-        elif function is not value and not inspect.isfunction(function):
-            yield from _words(function, seen)
-        else:
-            yield False, getattr(function, "__name__", type(function).__name__)
+        yield from _of_object(value, seen)
+
+
+def _of_object(value: Any, seen: set[int]) -> Iterator[tuple[bool, str]]:
+    is_wrapper = inspect.isfunction(value) and hasattr(value, "__wrapped__")
+    if is_wrapper and getattr(inspect.getmodule(value), value.__name__, None) is not value:
+        yield False, "transformed"  # As by `jax.grad`, which takes its argument's name.
+    inner = inspect.unwrap(value) if callable(value) else value
+    if inspect.isfunction(inner) and not _is_installed(inner):
+        yield from _of_function(inner, seen)
+    elif inner is not value and not inspect.isfunction(inner):
+        yield from _words(inner, seen)
+    elif hasattr(inner, "__name__"):
+        yield False, inner.__name__
+    else:
+        yield False, type(inner).__name__
+        if callable(inner) and inspect.isfunction(type(inner).__call__):
+            yield from _words(type(inner).__call__, seen)
+        for _, attribute in sorted(getattr(inner, "__dict__", {}).items()):
+            yield from _words(attribute, seen)
 
 
 def _is_installed(function: Any) -> bool:

@@ -36,7 +36,8 @@ class Fitted(Record):
     """A result that takes new points, in the argument `x` of its public methods.
 
     Those methods run as `on_model` says. The fields in `_located` hold points: they are stored as
-    measured from the origin, and read as the user gave them.
+    measured from the origin, and read as the user gave them. Those in `_anchored`, such as a
+    linear model's intercept, are stored about the origin and read as `_about_zero` gives them.
     """
 
     _schema: Any = dataclasses.field(default=None, init=False, metadata={"mark": "data"})
@@ -45,6 +46,7 @@ class Fitted(Record):
     )
 
     _located: ClassVar[tuple[str, ...]] = ()
+    _anchored: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -58,7 +60,9 @@ class Fitted(Record):
             elif inspect.isfunction(member) and not hasattr(member, "_on_model"):
                 setattr(cls, name, on_model(member))
         for name in vars(cls).get("_located", ()):
-            setattr(cls, name, _located_field(name))
+            setattr(cls, name, _field(name, _read_points))
+        for name in vars(cls).get("_anchored", ()):
+            setattr(cls, name, _field(name, _read_about_zero))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -77,8 +81,8 @@ class Fitted(Record):
         return _replace(self, **changes)
 
     def _about_zero(self) -> dict[str, Any]:
-        """Its intercept for points as the user has them, if a fit found it for `anchored` ones."""
-        return {}
+        """The fields in `_anchored`, for points as the user has them."""
+        raise NotImplementedError
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -106,7 +110,7 @@ def on_model(function: F, *, points: str = "x", gives_points: bool = False) -> F
         if bits < max(model._precision for model in models.values()):
             return _in_float64(call, args, kwargs, models.values())
         schemas = [model._schema for model in models.values() if model._schema]
-        schema = max(schemas, key=lambda s: (s.anchored, s.moves), default=None)
+        schema = max(schemas, key=lambda s: s.moves, default=None)
         changes = {name: adopt(model, schema) for name, model in models.items()}
         if schema and arguments.get(points) is not None:
             changes[points] = conform(schema, points, arguments[points])
@@ -127,15 +131,9 @@ def gives_points(method: F) -> F:
     return on_model(method, gives_points=True)
 
 
-def adopt(model: Fitted, schema: Schema | None, *, as_start: bool = False) -> Any:
+def adopt(model: Fitted, schema: Schema | None) -> Any:
     """`model` in the working precision, with its points as `schema` has them, and no schema."""
     require_comparable(model._schema, schema)
-    anchored = any(s is not None and s.anchored for s in (model._schema, schema))
-    if anchored and not as_start and not _same_origin(model._schema, schema):
-        raise ValueError(
-            "These functions have a linear kernel and are measured from different origins. "
-            "Subtract one origin from all points first."
-        )
     moved = model if model._schema is schema else _change_origin(model, schema)
     if model._precision < precision():
         moved = jax.tree.map(lambda v: v.astype(float) if _has_type(v, np.float32) else v, moved)
@@ -171,7 +169,7 @@ def require_paired_rows(arguments: dict[str, Any], *sets: str) -> None:
             if hasattr(part, "iloc"):
                 owner = "y" if name in ("weights_y", "v") else name
                 rows = first.setdefault(owner if owner in sets else sets[0], (name, part))
-                require_same_order(*rows, name, part)
+                require_same_order(*rows, name, part, columns=not sets[0])
 
 
 def pairs_rows(function: F) -> F:
@@ -184,14 +182,33 @@ def _replace(model: Fitted, **changes: Any) -> Any:
     return Record.replace(model, **changes)
 
 
-def _located_field(name: str) -> property:
-    def read(model: Fitted) -> Any:
-        return restore(model._schema, vars(model)[name], keyed=name == "centers")
-
+def _field(name: str, read: Callable[[str, Any], Any]) -> property:
     def write(model: Fitted, value: Any) -> None:  # Only `__init__` gets past the frozen class.
         vars(model)[name] = value
 
-    return property(read, write)
+    return property(functools.partial(read, name), write)
+
+
+def _read_points(name: str, model: Fitted) -> Any:
+    stored = vars(model)[name]
+    return (
+        restore(model._schema, stored, keyed=name == "centers")
+        if name in model._located
+        else stored
+    )
+
+
+def _read_about_zero(name: str, model: Any) -> Any:
+    if not is_anchored(model):
+        return vars(model)[name]
+    if np.ndim(model.info.status):
+        return jax.vmap(functools.partial(_read_about_zero, name))(model)
+    return model._about_zero()[name]
+
+
+def is_anchored(model: Any) -> bool:
+    schema = getattr(model, "_schema", None)
+    return isinstance(schema, Schema) and schema.anchored and schema.moves
 
 
 def _each_model(model: Fitted, changes: Callable[[Fitted], dict[str, Any]]) -> Any:
@@ -210,14 +227,6 @@ def _change_origin(model: Fitted, schema: Schema | None) -> Any:
         }
 
     return _each_model(model, moved)
-
-
-def _same_origin(first: Schema | None, second: Schema | None) -> bool:
-    ours, theirs = (jax.tree.leaves(schema) for schema in (first, second))
-    return len(ours) == len(theirs) and all(
-        a is b or (not any_traced((a, b)) and np.array_equal(a, b))
-        for a, b in zip(ours, theirs, strict=True)
-    )
 
 
 def _in_float64(

@@ -18,7 +18,7 @@ from kernax._core.arrays import (
     on_host,
     stays_on_device,
 )
-from kernax._core.status import NumericalError
+from kernax._core.status import TOLERABLE_ERROR, NumericalError
 
 # A feature is moved if rounding it could change it by more than this share of what matters in it.
 _NEGLIGIBLE = 2.0**-12
@@ -106,6 +106,13 @@ def rounding_error(values: Any) -> Any:
         return xp.nan_to_num(abs(high - rounded + low), posinf=0)
 
 
+def largest_rounding(part: np.ndarray) -> float:
+    """A bound on `rounding_error`, at a small share of its cost. It is NaN if a value is."""
+    size = np.maximum(-float(part.min()), float(part.max()))
+    whole = part.dtype.kind != "f" and size * np.finfo(float_dtype()).epsneg <= 1
+    return 0.0 if whole else float(size) * float(np.finfo(float_dtype()).epsneg)
+
+
 def choose_origin(extent: Extent, length: Any) -> np.ndarray | None:
     """One for the features that need it, for a kernel of this `length`."""
     size, scale = np.abs(extent.center), extent.scale(length, unknown=extent.spread / 64)
@@ -160,15 +167,26 @@ def require_distinct(name: str, part: Any, weights: Any) -> None:
     """Refuse groups of rows that lie so far apart that rounding merges the rows within them."""
     if not is_wide(part):
         return
-    rows = extent_of(part, used_rows(weights, len(part))).rows
+    part, used = on_host(part).reshape(len(part), -1), used_rows(weights, len(part))
+    extent = extent_of(part, used)
+    groups, noticeable = [extent.rows], TOLERABLE_ERROR * extent.spread.max()
+    if not largest_rounding(part) <= noticeable:  # A few rows far from the rest.
+        rows = part if used is None else part[used]
+        if len(far := rows[rounding_error(rows).max(axis=1) > noticeable]):
+            groups.append(extent_of(far).rows)
+    if any(map(_are_merged, groups)):
+        raise NumericalError(
+            f"{float_dtype()} cannot resolve {name}: some of its rows differ only in digits that "
+            "it drops, and no one origin lies near them all. Enable jax_enable_x64."
+        )
+
+
+def _are_merged(rows: np.ndarray) -> bool:
+    """Whether many gaps between sorted rows are of the size of their rounding."""
     with np.errstate(invalid="ignore"):
         gaps, sizes = np.diff(rows, axis=0).max(axis=1), np.abs(rows[1:]).max(axis=1)
     close = (gaps < 4 * np.finfo(float_dtype()).eps * sizes) & (gaps > _NOISE * sizes)
-    if close.sum() > max(1, len(rows) // 4) and rounding_error(rows[1:][close]).any():
-        raise NumericalError(
-            f"{float_dtype()} cannot resolve {name}: many of its rows differ only in digits that "
-            "it drops, and no one origin lies near them all. Enable jax_enable_x64."
-        )
+    return close.sum() > max(1, len(rows) // 4) and rounding_error(rows[1:][close]).any()
 
 
 def _halves(values: Any) -> tuple[Any, Any]:

@@ -90,6 +90,11 @@ def conform(schema: Schema, name: str, x: Points) -> Points:
         x = {column: x[column] for column in names}
     if schema.keys and isinstance(x, dict) and set(x) != set(schema.keys):
         raise _other_names(name, list(x), schema.keys)
+    if isinstance(x, dict) and len(schema.columns) == 1 and (wanted := schema.columns[0]):
+        if set(x) != set(wanted):
+            raise _other_names(name, list(x), wanted)
+        columns = [read_points(name, x[column]) for column in wanted]
+        x = namespace(*columns).column_stack(columns)
     x = order_columns(schema.columns, name, x)
     if not schema.moves:
         return x
@@ -97,7 +102,11 @@ def conform(schema: Schema, name: str, x: Points) -> Points:
     def measure(origin: Any, part: Any) -> Any:
         if math.prod(part.shape[1:]) != origin.shape[-1]:
             return part
-        if schema.coarse and not may_round(part.dtype):
+        if (
+            schema.coarse
+            and part.dtype.kind not in "iu"
+            and part.dtype.itemsize <= origin.dtype.itemsize
+        ):
             raise NumericalError(
                 f"{name} is {part.dtype}, which cannot resolve points as far from 0 as those that "
                 "it is compared with. Pass a NumPy array of float64 or integers, and close over "

@@ -19,7 +19,7 @@ from kernax._core.arrays import (
     stays_on_device,
 )
 from kernax._core.checks import Checks
-from kernax._core.fitted import Fitted, attach, on_model, require_paired_rows
+from kernax._core.fitted import Fitted, attach, on_model, require_paired_rows, sees_schema
 from kernax._core.points import (
     Points,
     as_points,
@@ -31,7 +31,7 @@ from kernax._core.points import (
     split_parts,
 )
 from kernax._core.record import data
-from kernax._core.schema import Invariance, describe
+from kernax._core.schema import Invariance, describe, order_columns
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights
 
@@ -57,9 +57,13 @@ class Standardizer(Fitted):
     def __call__(self, x: Points) -> Points:
         return self._apply(lambda x, mean, scale: (x - mean) / scale, x)
 
-    @functools.partial(on_model, points="", gives_points=True)
+    @sees_schema
     def inverse(self, x: Points) -> Points:
         """Standardised points, in the original units again."""
+        return self._inverse(order_columns(self._schema.columns, "x", x) if self._schema else x)
+
+    @functools.partial(on_model, points="", gives_points=True)
+    def _inverse(self, x: Points) -> Points:
         return self._apply(lambda x, mean, scale: x * scale + mean, x)
 
     def _apply(self, formula: Callable[..., Any], x: Points) -> Points:

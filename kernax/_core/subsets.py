@@ -17,7 +17,7 @@ from kernax._core.arrays import (
     on_host,
 )
 from kernax._core.mesh import takes_any_axes
-from kernax._core.origins import extent_of, is_wide, rounding_error
+from kernax._core.origins import choose_origin, extent_of, is_wide, rounding_error
 from kernax._core.points import (
     Points,
     as_points,
@@ -30,8 +30,6 @@ from kernax._core.points import (
 from kernax._core.record import Record
 from kernax._core.schema import Invariance, conform, describe
 from kernax._core.status import NumericalError
-
-_NOTICEABLE = 1e-4
 
 
 @takes_any_axes
@@ -56,7 +54,7 @@ def take(points: Points, indices: ArrayLike) -> Points:
         )
 
     def of_part(whole: Any, part: Any) -> Any:
-        if not _would_blur(whole, _NOTICEABLE if is_traced(indices) else None):
+        if not _would_blur(whole, merges=is_traced(indices)):
             return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="fill"), part)
         if is_traced(indices):
             raise NumericalError(
@@ -93,7 +91,7 @@ def concatenate(sets: Sequence[Points]) -> Points:
         if not any_traced(wholes):
             rows = [on_host(whole).reshape(len(whole), *joined.shape[1:]) for whole in wholes]
             return whole if _would_blur(whole := np.concatenate(rows)) else joined
-        if any(_would_blur(whole, _NOTICEABLE) for whole in wholes):
+        if any(_would_blur(whole, merges=True) for whole in wholes):
             raise NumericalError(
                 f"{float_dtype()} cannot resolve some of the sets, so they cannot join traced "
                 "ones. Subtract an origin from all of them."
@@ -104,15 +102,17 @@ def concatenate(sets: Sequence[Points]) -> Points:
     return structure.unflatten(map(of_part, parts, *(split_parts(x)[0] for x in given)))
 
 
-def _would_blur(part: Any, share: float | None = None) -> bool:
-    """Whether rounding moves a feature by a `share` of its spread, or else towards a neighbour."""
+def _would_blur(part: Any, *, merges: bool = False) -> bool:
+    """Whether rounding matters, since a feature lies far from 0; or else nearly `merges` rows."""
     if not is_wide(part):
         return False
     if part.dtype.kind != "f":
         return not holds_exactly(jax.dtypes.canonicalize_dtype(np.int64), part)
     extent = extent_of(part)
-    limit = 1e-3 * extent.spacing if share is None else share * extent.spread
-    return bool(np.any(rounding_error(extent.rows) > limit))
+    if (origin := choose_origin(extent, np.nan)) is None:
+        return False
+    limit = 0.1 * np.where(extent.spread > 0, extent.spacing, 1) if merges else 0
+    return bool(np.any((rounding_error(extent.rows) > limit) & (origin[0] != 0)))
 
 
 @takes_any_axes

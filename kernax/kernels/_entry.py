@@ -69,6 +69,12 @@ def takes_points(
             changes: dict[str, Any] = {}
             if not all(map(_is_plain, given.values())) and _can_read(measure, options):
                 given = {n: _as_kernel_has(options.get(measure), n, x) for n, x in given.items()}
+                if hasattr(value := options.get(measure), "iloc") and (
+                    columns := column_names(given.get("x"))
+                ):
+                    changes[measure] = (
+                        value.loc[list(columns)] if set(value.index) == set(columns) else value
+                    )
                 # The origin must come from points that have all their digits, and not from centres.
                 first = next(name for name in given if not _is_plain(given[name]))
                 allows = functools.partial(_invariances, options, measure, centered)
@@ -78,15 +84,12 @@ def takes_points(
                 changes |= {n: conform(schema, n, x) if schema else x for n, x in given.items()}
             for name, value in arguments.items():
                 if isinstance(value, Fitted):
-                    changes[name] = adopt(value, schema, as_start=True)
+                    changes[name] = adopt(value, schema)
             result = call_with(function, names, args, kwargs, changes)
             if gives_points:
                 return restore(schema, result, keyed=True)
             if holder is None:
-                result = attach(result, schema)
-                if not (schema and schema.anchored and isinstance(result, Fitted)):
-                    return result
-                return assemble(type(result), fields_of(result) | result._about_zero())
+                return attach(result, schema)
             fields = fields_of(result)
             return assemble(type(result), fields | {holder: attach(fields[holder], schema)})
 

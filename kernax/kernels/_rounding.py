@@ -12,7 +12,14 @@ import numpy as np
 
 from kernax._core.arrays import any_traced, float_dtype, is_traced, on_host, stays_on_device
 from kernax._core.compile import compiled
-from kernax._core.origins import extent_of, is_wide, may_round, rounding_error, used_rows
+from kernax._core.origins import (
+    extent_of,
+    is_wide,
+    largest_rounding,
+    may_round,
+    rounding_error,
+    used_rows,
+)
 from kernax._core.points import Points, count, rows_at, split_parts
 from kernax._core.schema import Invariance
 from kernax._core.status import TOLERABLE_ERROR, NumericalError
@@ -72,22 +79,26 @@ def _change_on_device(part: jax.Array, invariance: Invariance, weights: Any) -> 
     return errors.max() / (1 if np.isnan(length) else length)
 
 
-def _may_be_ids(part: np.ndarray, invariance: Invariance) -> bool:
-    return part.dtype.kind in "iu" and not invariance.movable and not invariance.anchored
+def _may_be_ids(values: np.ndarray, invariance: Invariance) -> Any:
+    """For each feature, whether it holds whole numbers that the kernel may compare exactly."""
+    unknown = not invariance.movable and not invariance.anchored
+    return unknown & np.all((values == np.round(values)) | (values != values), axis=0)
 
 
 def _doubts(part: np.ndarray, used: Any, invariance: Invariance, are_new: bool) -> np.ndarray:
-    """Each feature's rounding error, as a share of the differences that may matter in it."""
-    if _may_be_ids(part, invariance):
-        small = max(-int(part.min()), int(part.max())) <= 1 / np.finfo(float_dtype()).epsneg
-        return np.zeros(1) if small else rounding_error(part).max(axis=0)
-    extent = extent_of(part, used)
-    if are_new and not np.isnan(invariance.length).any():  # They say nothing of the data's spread.
+    """Each feature's largest rounding error, as a share of the differences that may matter."""
+    extent, unknown = extent_of(part, used), np.isnan(invariance.length).any()
+    if are_new and not unknown:  # They say nothing of the data's spread.
         extent = extent._replace(spread=0 * extent.spread)
     scale = extent.scale(invariance.length, unknown=extent.spacing)
-    if np.isnan(invariance.length).any():  # With neither a length nor a spread, try units.
+    if unknown:  # With neither a length nor a spread, try units.
         scale = np.where(scale < np.inf, scale, 1)
-    return rounding_error(extent.rows).max(axis=0) / scale
+    bound = largest_rounding(part)
+    if bound <= _HARMLESS * scale.min() and (bound < 1 or not unknown):
+        return np.zeros(1)
+    rows = part if used is None else part[used]
+    errors = rounding_error(rows).max(axis=0)
+    return errors / np.where(_may_be_ids(rows, invariance), np.minimum(scale, 1), scale)
 
 
 def _pairs(
@@ -104,7 +115,7 @@ def _pairs(
     places = np.r_[np.linspace(0, len(order) - 1, _ROWS).astype(int), worst]
     rows, others = order[places], x
     # An id that rounding changes may come to equal any other, so it meets itself too.
-    meets_itself = _may_be_ids(part, invariance)
+    meets_itself = bool(_may_be_ids(values, invariance))
     if like is not None and not any_traced(like):
         fitted = on_host(split_parts(like)[0][i]).reshape(count(like), -1)[:, feature]
         order, others, meets_itself = np.argsort(fitted), like, True

@@ -9,6 +9,7 @@ import numpy as np
 
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks, as_flag
+from kernax._core.containers import column_names
 from kernax.plot._canvas import (
     N_COLORS,
     NO_CLASS,
@@ -91,6 +92,8 @@ def clusters(
     >>> ax.get_legend_handles_labels()[1]
     ['0', 'no cluster', 'centre']
     """
+    if isinstance(centers, dict):  # Those of points that were a dict.
+        centers = np.column_stack([centers[key] for key in column_names(x) or sorted(centers)])
     x = as_finite("x", x, 2, "a row for each point, shape (n, d)")
     columns = as_columns("features", features, x.shape[1])
     labels = as_labels("labels", labels, len(x))

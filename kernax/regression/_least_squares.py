@@ -56,14 +56,14 @@ class LeastSquares(Fitted):
             return fields
         return fields | {"coefficients": _keyed(flat, like, np.ndim(fields["rank"]))}
 
+    _anchored = ("coefficients", "intercept")
+
     def _about_zero(self) -> dict[str, Any]:
-        pairs = zip(self._schema.origins, jax.tree.leaves(self.coefficients), strict=False)
-        gains = (
-            times_origin(o, part.reshape(-1, *self._level.shape))
-            for o, part in pairs
-            if o is not None
-        )
-        return {"intercept": exactly(self.intercept) - sum(gains)}
+        coefficients, intercept = jax.tree.map(exactly, [vars(self)[f] for f in self._anchored])
+        for origin, part in zip(self._schema.origins, jax.tree.leaves(coefficients), strict=False):
+            if origin is not None:
+                intercept = intercept - times_origin(origin, part.reshape(-1, *self._level.shape))
+        return {"coefficients": coefficients, "intercept": intercept}
 
     @takes_mesh
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:

@@ -19,7 +19,7 @@ from kernax.linalg._rounding import outcome, target_sizes
 from kernax.regression._least_squares import fit_linear
 from kernax.regression._ridge_model import KernelRidge
 from kernax.regression._ridge_problem import Targets
-from kernax.rkhs._function import Function
+from kernax.rkhs._function import OnAxes
 
 
 @compiled("size", "intercept", "dual", "mesh")
@@ -49,7 +49,7 @@ def fit_on_axes(
     beta = form.coefficients(w, axes).reshape(size, *y.shape[1:])
     shift = (jnp.sqrt(form.slope) * origin @ w[: len(origin)]).reshape(y.shape[1:])
     beta, offset, alpha = nan_unless(has_answer(info), (beta, linear.intercept, alpha))
-    function = Function(kernel, axes, beta)
+    function = OnAxes(kernel, axes, beta)
     return KernelRidge(
         function, offset - shift, info, kernel, offset, origin, alpha if dual else None
     )

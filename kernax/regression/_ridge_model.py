@@ -46,8 +46,10 @@ class KernelRidge(Fitted):
         """α, with a row for each fitted point, or for each centre of `nystrom_ridge`."""
         return self.function.coefficients if self._dual is None else self._dual
 
+    _anchored = ("intercept",)
+
     def _about_zero(self) -> dict[str, Any]:
-        return {"intercept": exactly(self.intercept) - self.function._at_origin()}
+        return {"intercept": exactly(vars(self)["intercept"]) - self.function._at_origin()}
 
     @takes_mesh
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:

@@ -5,14 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced, namespace
+from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.implicit import with_derivative_of
-from kernax._core.origins import exactly
 from kernax._core.points import Points
-from kernax._core.record import assemble
 from kernax._core.removed import without_removed
 from kernax._core.room import require_room
 from kernax._core.sampling import hashed_noise
@@ -44,7 +42,6 @@ from kernax.regression._ridge_problem import (
     set_up,
     with_offset,
 )
-from kernax.rkhs._function import Function
 
 
 class RidgePath(Fitted):
@@ -77,14 +74,6 @@ class RidgePath(Fitted):
         if not is_traced(index) and not index.ndim and int(index) < 0:
             check(self)
         return index
-
-    def _about_zero(self) -> dict[str, Any]:
-        first = self._first.function
-        gains = [
-            assemble(Function, vars(first) | {"coefficients": c})._at_origin()
-            for c in self._coefficients
-        ]
-        return {"_intercepts": exactly(self._intercepts) - namespace(*gains).stack(gains)}
 
     def model(self, index: ArrayLike | None = None) -> KernelRidge:
         """The fit for `ridges[index]`, by default the best, with a status of its own."""

@@ -7,11 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import as_key, as_size
+from kernax._core.arrays import as_key, as_size, is_traced, on_host
 from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.points import Points, as_matrix, as_points, count, finite_rows, rows_at
+from kernax._core.origins import is_wide
+from kernax._core.points import (
+    Points,
+    as_matrix,
+    as_points,
+    count,
+    finite_rows,
+    read_points,
+    rows_at,
+    split_parts,
+)
 from kernax._core.record import data
 from kernax._core.room import require_room
 from kernax._core.sampling import uniform
@@ -20,6 +30,8 @@ from kernax.kernels._dot_product import Linear
 from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import check_domain, check_kernel, check_points
 from kernax.kernels._kernel import Kernel
+from kernax.kernels._rounding import survives_rounding
+from kernax.kernels._stationary import Gaussian
 from kernax.rkhs._frequencies import draw_frequencies
 
 
@@ -39,7 +51,13 @@ class FourierFeatures(Fitted):
     _located = ("origin",)
 
     def __call__(self, x: Points) -> jax.Array:
-        x, finite = check_points(Linear(), "x", x, like=self.origin)
+        given = read_points("x", x)
+        x, finite = check_points(Linear(), "x", given, like=self.origin)
+        if any(map(is_wide, split_parts(given)[0])) and not is_traced(self.frequencies):
+            some = np.abs(on_host(self.frequencies)[:64])  # They tell the kernel's length.
+            finite &= survives_rounding(
+                Gaussian(1 / (some.mean(axis=0).max() + 1e-30)), "x", given, x
+            )
         n, m = count(x), self.phases.shape[-1]
         require_room(
             f"{m:,} features for each of {n:,} points", n * m, "Pass fewer points at a time."

@@ -1,27 +1,50 @@
 """Functions in a kernel's Hilbert space."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
+from kernax._core.arrays import ArrayLike, any_traced, as_real, namespace, on_host
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.compile import compiled, exact_products
-from kernax._core.fitted import Fitted, on_model, sees_schema
+from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
 from kernax._core.mesh import takes_mesh
-from kernax._core.origins import exactly, times_origin
-from kernax._core.points import Points, as_points, count, finite_rows, split_parts
+from kernax._core.origins import add_origin, exactly, times_origin
+from kernax._core.points import Points, as_points, count, finite_rows, read_points, split_parts
 from kernax._core.record import data
 from kernax._core.schema import describe
-from kernax._core.status import nan_unless, require_finite_result
+from kernax._core.status import NumericalError, nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_domain, check_kernel, check_points
 from kernax.kernels._invariance import invariances, slopes
 from kernax.kernels._kernel import Kernel, is_built_in
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DRIFT = 1e-4
+"""Coefficients that should sum to 0 do so to within this share of their sizes."""
+
+
+def in_own_space(operation: F) -> F:
+    """`on_model`, for an operation on functions that a shift of a linear kernel would change."""
+    inner = on_model(operation)
+
+    @functools.wraps(inner)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if any(map(is_anchored, (*args, *kwargs.values()))):
+            raise NumericalError(
+                "This function has a linear kernel and points far from 0, so only its values are "
+                "accurate. Subtract an origin from the points before the fit."
+            )
+        return inner(*args, **kwargs)
+
+    return cast(F, call)
 
 
 class Function(Fitted):
@@ -60,25 +83,45 @@ class Function(Fitted):
     @sees_schema
     def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         values = self._values(x, mesh=mesh)
-        if self._schema is None or not self._schema.anchored:
+        if not is_anchored(self):
             return values
-        return exactly(values) + self._at_origin()[None]
+        return exactly(values) + self._at_origin()[None] + self._from_total(x)
 
-    def _slopes(self) -> list[Any]:
-        """Those of its linear terms, `(d,)` or `(d, k)`, for each part that has an origin."""
-        points, coefficients = vars(self)["points"], exactly(self.coefficients)
-        parts = zip(
+    def _terms(self) -> Iterator[tuple[Any, Any, Any]]:
+        """For each part of the points: itself, the s of its term s a·b, and its origin."""
+        points = vars(self)["points"]
+        return zip(
             split_parts(points)[0], slopes(self.kernel, points), self._schema.origins, strict=True
         )
-        return [
-            None if origin is None else exactly(slope) * _product(part, coefficients)
-            for part, slope, origin in parts
-        ]
+
+    def _slopes(self) -> list[Any]:
+        """Those of its linear terms, `(d,)` or `(d, k)`, for each part of the points."""
+        return [_slopes(part, s, self.coefficients) for part, s, _ in self._terms()]
 
     def _at_origin(self) -> Any:
-        """What its linear terms gain between 0 and the origin."""
-        pairs = zip(self._schema.origins, self._slopes(), strict=True)
-        return sum(times_origin(origin, w) for origin, w in pairs if origin is not None)
+        """What its linear terms gain between 0 and the origin, if its coefficients sum to 0."""
+        return sum(
+            times_origin(origin, _slopes(part, s, self.coefficients))
+            for part, s, origin in self._terms()
+            if origin is not None
+        )
+
+    def _from_total(self, x: Points) -> Any:
+        """The rest, (Σ cᵢ) s x·origin. A total at the level of the solver's rounding is 0."""
+        coefficients, values = exactly(self.coefficients), 0
+        total = coefficients.sum(axis=0)
+        total = total * (abs(total) > DRIFT * abs(coefficients).sum(axis=0))
+        for part, (_, s, origin) in zip(
+            split_parts(self._measured(x))[0], self._terms(), strict=True
+        ):
+            if origin is not None:
+                rows = add_origin(origin, part).reshape(len(part), origin.shape[-1])
+                values = values + exactly(s) * times_origin(origin, rows.T)
+        return namespace(values, total).multiply.outer(values, total)
+
+    @on_model
+    def _measured(self, x: Points) -> Points:
+        return read_points("x", x)
 
     @on_model
     @takes_mesh
@@ -91,6 +134,7 @@ class Function(Fitted):
         require_finite_result("The function", finite)
         return values
 
+    @in_own_space
     def __add__(self, other: "Function") -> "Function":
         if not isinstance(other, Function):
             return NotImplemented
@@ -123,13 +167,23 @@ class Function(Fitted):
     def __neg__(self) -> "Function":
         return self * -1
 
+    @in_own_space
     def __sub__(self, other: "Function") -> "Function":
         return self + -other
 
 
+class OnAxes(Function):
+    """A linear kernel's function, held by its slopes. Its points are axes, which have no origin."""
+
+    _located = ()
+
+    def _from_total(self, x: Points) -> Any:
+        return 0
+
+
 @exact_products
-def _product(points: Any, coefficients: Any) -> Any:
-    return exactly(points).reshape(len(points), -1).T @ coefficients
+def _slopes(points: Any, s: Any, coefficients: Any) -> Any:
+    return exactly(s) * (exactly(points).reshape(len(points), -1).T @ exactly(coefficients))
 
 
 def same_space(f: Function, g: Function) -> Any:

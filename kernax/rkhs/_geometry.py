@@ -10,7 +10,6 @@ from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
-from kernax._core.fitted import on_model
 from kernax._core.points import Points, as_points, count, require_alike
 from kernax._core.removed import without_removed
 from kernax._core.status import nan_unless, require_finite_result
@@ -27,7 +26,7 @@ from kernax.kernels._gram.resolution import (
 )
 from kernax.kernels._inputs import check_domain, check_kernel, check_sample
 from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function, _unused, is_eager, same_space
+from kernax.rkhs._function import Function, _unused, in_own_space, is_eager, same_space
 
 _CANCELS = (
     "The terms of the expansion cancel to little more than their rounding. Fit it with more "
@@ -35,7 +34,7 @@ _CANCELS = (
 )
 
 
-@on_model
+@in_own_space
 def inner(f: Function, g: Function) -> jax.Array:
     """⟨f, g⟩ = Σᵢⱼ cᵢ dⱼ k(xᵢ, yⱼ), for functions of one kernel.
 
@@ -52,7 +51,7 @@ def inner(f: Function, g: Function) -> jax.Array:
     return product
 
 
-@on_model
+@in_own_space
 def norm(f: Function) -> jax.Array:
     """‖f‖ = √⟨f, f⟩, one for each output, in O(n²) time.
 
@@ -62,7 +61,7 @@ def norm(f: Function) -> jax.Array:
     return _reported("norm", *_norm(f, None, _checked(f), is_eager(f, ())))
 
 
-@on_model
+@in_own_space
 def distance(f: Function, g: Function) -> jax.Array:
     """‖f - g‖, one for each output. Between two mean embeddings it is the biased MMD.
 
@@ -78,7 +77,7 @@ def distance(f: Function, g: Function) -> jax.Array:
     return _reported("distance", *_norm(gap, both, _checked(gap), is_eager(gap, ())))
 
 
-@on_model
+@in_own_space
 def value_bound(f: Function, x: Points) -> jax.Array:
     """√k(x, x) ‖f‖ in the shape of `f(x)`: no function of that norm has a larger |f(x)|.
 

@@ -18,7 +18,7 @@ from kernax.kernels._kernel import Kernel
 from kernax.linalg._block_iteration import inner
 from kernax.linalg._eigen_derivative import small_eigenpairs
 from kernax.linalg._eigenpairs import Eigenpairs, largest_entry_signs
-from kernax.rkhs._function import Function
+from kernax.rkhs._function import Function, OnAxes
 
 # A round settles the eigenvalues down to this share of the largest that is left.
 _SETTLED = 1e-3
@@ -68,7 +68,7 @@ def linear_function(
     """The functions φ(·)·slopes, on one point along each axis. On the rows they would cancel."""
     axes = affine.axes(as_matrix(x), weights, affine.n_features)
     slopes = jnp.pad(slopes, ((0, affine.n_features - len(slopes)), (0, 0)))
-    return Function(kernel, shaped_like(x)(axes), affine.coefficients(slopes, axes))
+    return OnAxes(kernel, shaped_like(x)(axes), affine.coefficients(slopes, axes))
 
 
 def shaped_like(points: Points) -> Callable[[jax.Array], Points]:

@@ -14,12 +14,10 @@ from kernax.kernels._dot_product import ShiftedLinear
 from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._gram.points import diagonal_of, recentered
 from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function
+from kernax.rkhs._function import DRIFT, Function
 
 # Up to this ratio of k(x, x) about 0 and about the points' mean, the plain sum loses little.
 _NEAR = 16
-# The solver's rounding leaves the coefficients' sum within this share of their sizes'.
-_DRIFT = 1e-4
 
 
 class ZeroSum(Function):
@@ -52,7 +50,7 @@ def _about_mean(kernel: Kernel, x: Points, alpha: jax.Array) -> tuple[Kernel, ja
     moved = recentered(kernel, x, jnp.where(used.any(), used, 1.0))
     plain, centred = (diagonal_of(k, x).max(where=used, initial=0) for k in (kernel, moved))
     # `replace` may have put in other coefficients.
-    balanced = jnp.abs(alpha.sum(axis=0)) <= _DRIFT * jnp.abs(alpha).sum(axis=0)
+    balanced = jnp.abs(alpha.sum(axis=0)) <= DRIFT * jnp.abs(alpha).sum(axis=0)
     moves = (plain > _NEAR * centred) & balanced.all()
     moved = jax.tree.map(
         lambda k: ShiftedLinear(moves * k.origin) if _is_shifted(k) else k,

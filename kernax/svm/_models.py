@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import as_size, is_traced, on_host
+from kernax._core.arrays import as_size, is_traced, namespace, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.fitted import Fitted, on_model, sees_schema
+from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
 from kernax._core.labels import labels_at
 from kernax._core.mesh import sum_over_shards, takes_any_axes, takes_mesh
 from kernax._core.origins import exactly
@@ -95,12 +95,15 @@ class Model(Fitted):
                 f"w exists for Linear() alone, but the kernel is {self._expansion.kernel}. "
                 "Use model.function."
             )
-        if self._schema is not None and self._schema.anchored and len(self._schema.origins) == 1:
-            return self.function._slopes()[0]  # With the digits that `intercept` rests on.
+        if is_anchored(self):  # With the digits that `intercept` rests on.
+            parts = self.function._slopes()
+            return namespace(*parts).concatenate(parts)
         return _weights(self)
 
+    _anchored = ("intercept",)
+
     def _about_zero(self) -> dict[str, Any]:
-        return {"intercept": exactly(self.intercept) - self.function._at_origin()}
+        return {"intercept": exactly(vars(self)["intercept"]) - self.function._at_origin()}
 
     def decision_function(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The `(m,)` decisions for new points."""

@@ -201,17 +201,16 @@ def test_slopes_and_intercepts_are_those_about_zero(name):
         found = [new @ model.w, model.function(new)]
     elif name == "least_squares":
         model = regression.least_squares(x, Y, intercept=True)
-        found = [new @ np.asarray(model.coefficients)]
+        found = [new @ model.coefficients]
     elif name == "kernel_ridge":
         model = regression.kernel_ridge(LINEAR, x, Y, ridge=10.0, intercept=True)
         found = [model.function(new)]
-    else:  # A path holds its intercepts in the working type.
+    else:
         model = regression.ridge_path(G + 1e-4 * LINEAR, x, Y, [0.1, 1.0], intercept=True).model()
         found = [model.function(new)]
     expected = getattr(model, "decision_function", model.predict)(new)
-    rounding = np.spacing(np.asarray(model.intercept))
     for values in found:
-        assert_allclose(values + np.asarray(model.intercept), expected, atol=1e-4 + abs(rounding))
+        assert_allclose(values + model.intercept, expected, atol=1e-4)
 
 
 def test_a_kernels_own_frame_orders_the_columns():
@@ -342,3 +341,66 @@ def test_a_model_knows_its_precision(tmp_path):
     for call in jax.jit(copy.predict), jax.jit(lambda model: model)(copy).predict:
         with pytest.raises(ValueError, match="fitted in float64"):
             call(new)
+
+
+def test_a_few_rows_far_from_the_rest_are_not_rounded_silently():
+    x = np.r_[np.arange(1000.0), T[:12]]
+    for call in (
+        lambda: kx.gram(kernels.Gaussian(60.0), x),
+        lambda: cluster.kmeans(KEY, x, 3),
+        lambda: rkhs.fourier_features(KEY, kernels.Gaussian(60.0), [0.0], 8)(T),
+    ):
+        with pytest.raises(kx.NumericalError, match="float32"):
+            call()
+
+
+def test_ids_beside_other_columns_do_not_merge():
+    table = pd.DataFrame({"id": [20_000_000, 20_000_001, 90_000_000], "size": [0.5, 0.2, 0.1]})
+    with pytest.raises(kx.NumericalError, match="number ids from 0"):
+        kx.gram(kernels.Mapped(Same(), lambda row: row[0]), table)
+
+
+def test_a_linear_function_far_from_zero_is_its_own_formula():
+    x = X + OFFSET
+    model = svm.svc(LINEAR, x, LABELS, C=1e-3).compact()
+    assert_allclose(model.function(x) + model.intercept, model.decision_function(x), atol=1e-4)
+    ones = model.function.replace(coefficients=np.ones(len(model.support)))
+    assert_allclose(ones(x), x @ ones.points.sum(axis=0), rtol=1e-6)
+    with pytest.raises(kx.NumericalError, match="only its values"):
+        rkhs.value_bound(ones, x)
+    batch = jax.vmap(lambda r: regression.least_squares(x, Y, ridge=r, intercept=True))(np.ones(2))
+    single = regression.least_squares(x, Y, ridge=1.0, intercept=True)
+    assert_allclose(batch.intercept, single.intercept, rtol=1e-4)
+
+
+def test_frames_and_dicts_meet_by_name():
+    swapped = frame(X, ("width", "height"))
+    columns = {name: swapped[name].to_numpy() for name in swapped}
+    model = cluster.kmeans(KEY, swapped, 3)
+    assert_array_equal(model.predict(columns), model.labels)
+    scaler = kx.standardize(frame(X))
+    assert_allclose(scaler.inverse(frame(scaler(X), ("width", "height"))), X, atol=1e-4)
+    assert_allclose(
+        np.diag(stats.kde(frame(X), bandwidth=swapped.std()).bandwidth), X.std(0, ddof=1), 1e-6
+    )
+    with pytest.raises(ValueError, match="columns of y in another order"):
+        kx.risk.empirical_risk("squared", frame(X), swapped)
+
+
+def test_ordinary_rows_are_taken_and_joined_as_jax_arrays():
+    assert jax.jit(lambda x: kx.concatenate([x, [[0.1, 0.2]]]))(X).shape == (len(X) + 1, 2)
+    for x in np.c_[X, np.full(len(X), 0.1)], X * 3e-5 + [48.85, 2.35]:
+        assert_allclose(jax.jit(lambda i, x=x: kx.take(x, i))(np.arange(2)), x[:2], rtol=1e-6)
+    assert isinstance(kx.take(np.random.default_rng(0).normal(size=10**5), [0]), jax.Array)
+
+
+def test_timestamps_in_a_float32_model_work_in_float64_too():
+    model = ridge(T)
+    assert_array_equal(kx.gram_diagonal(G, T), 1)
+    with jax.enable_x64():
+        assert_allclose(model.predict(T + 17), exact_ridge(T + 17), atol=1e-3)
+
+
+def test_a_masked_row_in_a_list_is_missing():
+    with pytest.raises(ValueError, match="row 0 holds NaN"):
+        kx.standardize([np.ma.array([1.0, 999], mask=[0, 1]), np.ma.array([1.0, 2])])

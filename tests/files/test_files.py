@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tracemalloc
 import zipfile
+from argparse import Namespace
 from pathlib import Path
 
 import jax
@@ -174,6 +175,9 @@ def test_a_function_is_known_by_what_it_computes_with(path):
     def scaled(factor):
         return lambda a: factor * jnp.sqrt(a)
 
+    def shifted(settings):
+        return lambda a: a - settings.mean
+
     def renamed(b):
         """Neither names nor comments count."""
         return b**2
@@ -181,6 +185,8 @@ def test_a_function_is_known_by_what_it_computes_with(path):
     for saved, same, others in (
         (lambda a: a**2, renamed, [lambda a: a**3, lambda a: a * 2, jnp.square]),
         (scaled(2), scaled(2), [scaled(3), scaled(np.ones(2))]),
+        (shifted(Namespace(mean=1)), shifted(Namespace(mean=1)), [shifted(Namespace(mean=2))]),
+        (jnp.sum, jnp.sum, [jax.grad(jnp.sum)]),
         (lambda a: jnp.sin(a), lambda x: jnp.sin(x), [lambda a: jnp.cos(a)]),
         (jax.jit(lambda a: -a), lambda a: -a, [jax.jit(lambda a: a)]),
         (Partial(jnp.add, 1.0), Partial(jnp.add, 5.0), [Partial(jnp.subtract, 1.0)]),

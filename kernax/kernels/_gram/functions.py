@@ -54,6 +54,7 @@ def gram(kernel: Kernel, x: Points, y: Points = None, *, precision: Any = "highe
     return matrix
 
 
+@takes_points()
 def gram_diagonal(kernel: Kernel, x: Points) -> jax.Array:
     """The `(n,)` values k(xᵢ, xᵢ), in O(n) time.
 
