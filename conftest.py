@@ -5,6 +5,7 @@ import gc
 import importlib.util
 import itertools
 import os
+import signal
 from pathlib import Path
 
 import jax
@@ -129,6 +130,14 @@ def no_leaks():
     with jax.checking_leaks():
         yield
     gc.unfreeze()
+
+
+@pytest.fixture
+def hears_ctrl_c():
+    """A process that a shell started in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

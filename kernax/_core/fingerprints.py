@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from kernax._core.arrays import is_traced, on_host
+from kernax._core.record import _Function
 
 # Bytecode is compared only between equal versions of Python.
 PYTHON = f"{sys.implementation.name}{sys.version_info.major}.{sys.version_info.minor}"
@@ -43,12 +44,14 @@ def _words(value: Any, seen: set[int]) -> Iterator[tuple[bool, str]]:
     elif isinstance(value, np.ndarray | jax.Array):
         if not is_traced(value) and isinstance(value.dtype, np.dtype) and value.dtype != object:
             yield False, hashlib.sha256(on_host(value).tobytes()).hexdigest()
+    elif isinstance(value, _Function):
+        yield from _words(value.__wrapped__, seen)
     elif isinstance(value, functools.partial):
         for part in value.func, value.args, value.keywords:
             yield from _words(part, seen)
     elif inspect.ismethod(value):
         yield from _words((value.__func__, value.__self__), seen)
-    elif not jax.tree_util.all_leaves([value]) and not hasattr(value, "__wrapped__"):
+    elif not jax.tree_util.all_leaves([value]):
         for leaf in jax.tree.leaves(value):
             yield from _words(leaf, seen)
     elif id(value) not in seen and not inspect.ismodule(value):

@@ -46,16 +46,23 @@ def invariances(kernel: Any, x: Points, centered: bool = False) -> list[Invarian
     return [Invariance(length=length if n_parts == 1 else np.min(length), by_kernel=True)] * n_parts
 
 
-def slopes(kernel: Any, x: Points) -> list[Any]:
-    """For each part of `x`, the s of the term s a·b in a kernel that may be moved."""
+def split_linear(kernel: Any, x: Points) -> tuple[list[Any], Any]:
+    """For each part of `x` the s of a term s a·b, or the integer 0, and the rest of the kernel."""
     if isinstance(kernel, DirectSum):
-        return [s for pair in zip(kernel.kernels, x, strict=True) for s in slopes(*pair)]
+        slopes, rests = zip(*map(split_linear, kernel.kernels, x), strict=True)
+        return [s for some in slopes for s in some], DirectSum(*rests)
     if isinstance(kernel, Sum):
-        return list(map(operator.add, slopes(kernel.left, x), slopes(kernel.right, x)))
+        (ours, left), (theirs, right) = split_linear(kernel.left, x), split_linear(kernel.right, x)
+        return list(map(operator.add, ours, theirs)), Sum(left, right)
     if isinstance(kernel, Scaled):
-        return [kernel.factor * s for s in slopes(kernel.kernel, x)]
-    slope = kernel.scale if isinstance(kernel, Polynomial) else float(isinstance(kernel, Linear))
-    return [slope] * len(split_parts(x)[0])
+        inner, rest = split_linear(kernel.kernel, x)
+        return [s if type(s) is int else kernel.factor * s for s in inner], kernel.replace(
+            kernel=rest
+        )
+    n_parts = len(split_parts(x)[0])
+    if type(kernel) is Polynomial and kernel.degree == 1:
+        return [kernel.scale] * n_parts, Constant(kernel.offset)
+    return ([1.0] * n_parts, Constant(0)) if type(kernel) is Linear else ([0] * n_parts, kernel)
 
 
 def common(lists: list[list[Invariance]]) -> list[Invariance]:

@@ -1,7 +1,7 @@
 """Functions in a kernel's Hilbert space."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, any_traced, as_real, namespace, on_host
+from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.compile import compiled, exact_products
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
 from kernax._core.mesh import takes_mesh
 from kernax._core.origins import add_origin, exactly, times_origin
 from kernax._core.points import Points, as_points, count, finite_rows, read_points, split_parts
-from kernax._core.record import data
+from kernax._core.record import assemble, data
 from kernax._core.schema import describe
 from kernax._core.status import NumericalError, nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_domain, check_kernel, check_points
-from kernax.kernels._invariance import invariances, slopes
+from kernax.kernels._invariance import invariances, split_linear
 from kernax.kernels._kernel import Kernel, is_built_in
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,42 +82,49 @@ class Function(Fitted):
 
     @sees_schema
     def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
-        values = self._values(x, mesh=mesh)
         if not is_anchored(self):
-            return values
-        return exactly(values) + self._at_origin()[None] + self._from_total(x)
-
-    def _terms(self) -> Iterator[tuple[Any, Any, Any]]:
-        """For each part of the points: itself, the s of its term s a·b, and its origin."""
-        points = vars(self)["points"]
-        return zip(
-            split_parts(points)[0], slopes(self.kernel, points), self._schema.origins, strict=True
+            return self._values(x, mesh=mesh)
+        # Linear terms about 0 are far larger than their differences, so they are summed apart.
+        rest = split_linear(self.kernel, vars(self)["points"])[1]
+        values = exactly(assemble(Function, vars(self) | {"kernel": rest})._values(x, mesh=mesh))
+        parts = zip(
+            split_parts(self._measured(x))[0], self._schema.origins, self._slopes(), strict=True
         )
+        for part, origin, slopes in parts:
+            if slopes is not None:
+                rows = part if origin is None else add_origin(origin, part)
+                values = values + _product(rows.reshape(len(part), len(slopes)), slopes)
+        return values
 
     def _slopes(self) -> list[Any]:
-        """Those of its linear terms, `(d,)` or `(d, k)`, for each part of the points."""
-        return [_slopes(part, s, self.coefficients) for part, s, _ in self._terms()]
+        """Those of its linear terms: `(d,)` or `(d, k)` for each part of the points, or None."""
+        points, total = vars(self)["points"], self._total()
+        found: list[Any] = []
+        factors = split_linear(self.kernel, points)[0]
+        for part, s, origin in zip(
+            split_parts(points)[0], factors, self._schema.origins, strict=True
+        ):
+            if type(s) is int:  # There is no such term, and the part may hold anything.
+                found.append(None)
+                continue
+            slopes = _product(part.reshape(len(part), -1).T, self.coefficients)
+            if origin is not None:
+                slopes = slopes + _product(exactly(origin).sum(axis=0)[:, None], total[None])
+            found.append(exactly(s) * slopes)
+        return found
+
+    def _total(self) -> Any:
+        """The sum of the coefficients, or 0 if that is only a solver's rounding."""
+        coefficients = exactly(self.coefficients)
+        total = coefficients.sum(axis=0)
+        return total * (abs(total) > DRIFT * abs(coefficients).sum(axis=0))
 
     def _at_origin(self) -> Any:
-        """What its linear terms gain between 0 and the origin, if its coefficients sum to 0."""
+        """What its linear terms gain between 0 and the origin."""
+        pairs = zip(self._schema.origins, self._slopes(), strict=True)
         return sum(
-            times_origin(origin, _slopes(part, s, self.coefficients))
-            for part, s, origin in self._terms()
-            if origin is not None
+            times_origin(o, slopes) for o, slopes in pairs if o is not None and slopes is not None
         )
-
-    def _from_total(self, x: Points) -> Any:
-        """The rest, (Σ cᵢ) s x·origin. A total at the level of the solver's rounding is 0."""
-        coefficients, values = exactly(self.coefficients), 0
-        total = coefficients.sum(axis=0)
-        total = total * (abs(total) > DRIFT * abs(coefficients).sum(axis=0))
-        for part, (_, s, origin) in zip(
-            split_parts(self._measured(x))[0], self._terms(), strict=True
-        ):
-            if origin is not None:
-                rows = add_origin(origin, part).reshape(len(part), origin.shape[-1])
-                values = values + exactly(s) * times_origin(origin, rows.T)
-        return namespace(values, total).multiply.outer(values, total)
 
     @on_model
     def _measured(self, x: Points) -> Points:
@@ -177,13 +184,13 @@ class OnAxes(Function):
 
     _located = ()
 
-    def _from_total(self, x: Points) -> Any:
-        return 0
+    def _total(self) -> Any:
+        return 0 * super()._total()
 
 
 @exact_products
-def _slopes(points: Any, s: Any, coefficients: Any) -> Any:
-    return exactly(s) * (exactly(points).reshape(len(points), -1).T @ exactly(coefficients))
+def _product(a: Any, b: Any) -> Any:
+    return exactly(a) @ exactly(b)
 
 
 def same_space(f: Function, g: Function) -> Any:
