@@ -10,6 +10,7 @@ Such a program has no derivative and gives nonsense once stopped, so it never en
 
 import functools
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,9 @@ _ALIGNMENT = 64  # XLA copies an argument that is not aligned to this many bytes
 _CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
 _CALLS |= {"jit", "remat2"}
 
+# The plain back end rewrites no program, so it still works if a new JAX changes their form.
+_IS_PLAIN = os.environ.get("KERNAX_BACKEND") == "plain"
+
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
 
@@ -40,6 +44,8 @@ def can_interrupt() -> bool:
 
 def with_switch(switch: jax.Array, function: Callable[[], Any]) -> tuple[Any, jax.Array | None]:
     """`function()` with loops that obey `switch`, and an array to wait for if there are any."""
+    if _IS_PLAIN:
+        return function(), None
     program, shapes = jax.make_jaxpr(function, return_shape=True)()
     loops = _Loops()
     if not loops.holds_long(program) or loops.is_divided(program):

@@ -84,7 +84,7 @@ def test_a_failed_fit_predicts_neither_a_name_nor_a_boolean(y):
 
 
 @pytest.mark.parametrize("fit", [svr, nu_svr])
-@pytest.mark.parametrize("offset", [1.7e9 + 0.5, 1_700_000_000, 17 * 10**14 + 1])
+@pytest.mark.parametrize("offset", [1.7e9 + 0.5, 1_700_000_000, 17 * 10**11 + 1])
 def test_targets_keep_their_differences(fit, offset, tmp_path):
     small = 3 * np.arange(4)
     options = {"epsilon": 0} if fit is svr else {}
@@ -102,6 +102,8 @@ def test_targets_that_no_intercept_absorbs_are_refused():
         svr(G, FOUR, y, intercept=False)
     with pytest.raises(kx.NumericalError, match="Subtract its mean"):
         kx.risk.minimize(G, FOUR, y.astype(int), loss="squared", regularization=0.1)
+    with pytest.raises(kx.NumericalError, match="no float tells them apart"):
+        svr(G, FOUR, 17 * 10**14 + 3 * np.arange(4))  # float64 rounds these to 0.25.
     assert kx.risk.empirical_risk("squared", y, y + 2) == 4
     assert kx.risk.Absolute()(y, y + 2).tolist() == [2] * 4
 
