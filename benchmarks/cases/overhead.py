@@ -15,6 +15,7 @@ import numpy as np
 import kernax as kx
 from benchmarks.harness import check
 from benchmarks.report import seconds
+from kernax._core.interrupt import run_until_interrupted
 
 PACKAGES = [
     package.name
@@ -74,7 +75,12 @@ def programs_of(call):
     A program that is not found here counts as overhead.
     """
     jitted, programs = type(jax.jit(abs)), []
+
+    def record(program, *args, **kwargs):
+        return run_until_interrupted(Recorder(program, programs), *args, **kwargs)
+
     with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch("kernax._core.compile.run_until_interrupted", record))
         for module in [m for name, m in sys.modules.items() if name.startswith("kernax.")]:
             for name, core in list(vars(module).items()):
                 if isinstance(core, jitted):
