@@ -69,12 +69,8 @@ def takes_points(
             changes: dict[str, Any] = {}
             if not all(map(_is_plain, given.values())) and _can_read(measure, options):
                 given = {n: _as_kernel_has(options.get(measure), n, x) for n, x in given.items()}
-                if hasattr(value := options.get(measure), "iloc") and (
-                    columns := column_names(given.get("x"))
-                ):
-                    changes[measure] = (
-                        value.loc[list(columns)] if set(value.index) == set(columns) else value
-                    )
+                if hasattr(options.get(measure), "iloc"):
+                    changes[measure] = _in_order_of(given.get("x"), options[measure])
                 # The origin must come from points that have all their digits, and not from centres.
                 first = next(name for name in given if not _is_plain(given[name]))
                 allows = functools.partial(_invariances, options, measure, centered)
@@ -115,6 +111,12 @@ def _can_read(measure: str, options: dict[str, Any]) -> bool:
     if measure in ("kernel", "kernel_x", "kernel_y"):
         return isinstance(value, Kernel)
     return not (isinstance(value, str) and value == "precomputed")
+
+
+def _in_order_of(frame: Any, series: Any) -> Any:
+    """A Series that has a number for each column, such as a bandwidth."""
+    columns = column_names(frame) or ()
+    return series.loc[list(columns)] if set(series.index) == set(columns) else series
 
 
 def _as_kernel_has(kernel: Any, name: str, x: Points) -> Points:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +64,7 @@ class Function(Fitted):
     points: Points = data()
     coefficients: jax.Array
 
-    _located = ("points",)
+    _located: ClassVar[tuple[str, ...]] = ("points",)
     __array_ufunc__ = None  # So that `np.float32(2) * f` reaches `__rmul__`.
 
     def __post_init__(self) -> None:
