@@ -17,6 +17,7 @@ from kernax._core.arrays import (
     on_host,
 )
 from kernax._core.record import Record, marks
+from kernax._core.record_names import is_ours
 
 
 class Checks:
@@ -76,6 +77,7 @@ class Checks:
 
     def record(self, name: str, record: Record) -> None:
         """Check the marks of a record and of the records within it, then its own requirements."""
+        ours = is_ours(type(record))  # The library's own records convert their integers.
         for field, mark in marks(type(record)).items():
             if mark == "static":
                 continue
@@ -89,7 +91,7 @@ class Checks:
                     self.non_negative(label, as_real(label, leaf))
                 elif mark == "parameter" and jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
                     self.each(label, leaf, lambda v: v == v, "a number")
-                elif getattr(leaf, "dtype", None) in (np.int64, np.uint64):
+                elif not ours and getattr(leaf, "dtype", None) in (np.int64, np.uint64):
                     require_exact_integers(label, leaf)
         record._check(self, name)
 

@@ -247,6 +247,7 @@ def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis
 
 def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
     constant = jax.lax.stop_gradient
+    x = without_removed(x, weights)  # Here, since the basis spreads over all rows.
     kernel, shares = for_differences(kernel, x, weights), constant(weights / weights.sum())
     square = Gram.square(kernel, x)
     matrix = square.matrix()
@@ -272,8 +273,7 @@ def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
         coefficients = inverse @ combinations / sizes
         coefficients -= shares[:, None] * coefficients.sum(axis=0, keepdims=True)
         offset = weights / weights.sum() @ matrix @ coefficients
-        function = Function(kernel, without_removed(x, weights), coefficients)
-        return Variates(function, offset, None, _no_rows(x))
+        return Variates(Function(kernel, x, coefficients), offset, None, _no_rows(x))
 
     def error(residuals: jax.Array) -> jax.Array:
         """The dual coefficients are w · residual / ridge, and meet the matrix's own error."""

@@ -67,7 +67,7 @@ def misfit_of(
     noise = precision * jnp.sqrt(squares @ (unit * alpha) ** 2)
     residual = y - gram @ alpha - by_row(ridge / jnp.where(used, weights, 1), alpha)
     residual = felt(residual, weights, ridge, jnp.diag(gram))
-    return jnp.copysign(jnp.maximum(noise, jnp.abs(residual)), residual)
+    return jnp.where(residual < 0, -1, 1) * jnp.maximum(noise, jnp.abs(residual))
 
 
 def prediction_error(

@@ -75,6 +75,7 @@ def test_the_accelerators_loops_give_the_right_answers():
 
 
 @pytest.mark.noisy
+@pytest.mark.filterwarnings("ignore:svc ended with ILL_CONDITIONED")  # It is off by about 4 tol.
 def test_an_svm_with_a_large_cost_survives_a_tpus_arithmetic():
     """With the usual `exp` there, this fit is far from LIBSVM's and yet seems converged."""
     rng = np.random.default_rng(0)
