@@ -20,9 +20,14 @@ def _no_other_programs(monkeypatch):
     monkeypatch.setattr(programs, "MAX_MAPS", np.inf)
 
 
-def _alive(name):
-    executables = jax.devices("cpu")[0].client.live_executables()
-    return sum(name in executable.hlo_modules()[0].name for executable in executables)
+def _executables():
+    return jax.devices("cpu")[0].client.live_executables()
+
+
+def _alive(name, older):
+    """Reading a name is slow, so the `older` ones are passed over."""
+    known = set(map(id, older))
+    return sum(name in e.hlo_modules()[0].name for e in _executables() if id(e) not in known)
 
 
 @pytest.mark.parametrize("bound", ["MAX_TRACES", "MAX_MAPS"])
@@ -36,11 +41,11 @@ def test_many_shapes_leave_few_programs_and_spare_the_others(bound, monkeypatch)
         return (x * x).sum()
 
     hot, users = compiled()(lambda x: x + 1), jax.jit(lambda x: of_many_shapes(x) + 1)
-    one = np.ones(1, np.float32)
+    one, older = np.ones(1, np.float32), _executables()
     hot(one), users(one)
     for n in range(2, 40):
         x = np.ones(n, np.float32)
         assert_allclose(of_many_shapes(x) if n % 4 else jax.vmap(of_many_shapes)(x[None]), n)
-    assert _alive("of_many_shapes") <= 12
+    assert 0 < _alive("of_many_shapes", older) <= 12
     with jax.no_tracing():
         assert hot(one).item() == users(one).item() == 2
