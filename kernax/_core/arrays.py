@@ -64,6 +64,8 @@ def on_host(value: Any) -> Any:
 
 def as_array(name: str, value: ArrayLike) -> Any:
     """A NumPy or JAX array of real numbers or booleans, with its values unchanged."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
+        return value
     if isinstance(value, list | tuple) and any_traced(value):
         value = jnp.asarray(value)
     elif not isinstance(value, jax.Array):
