@@ -62,7 +62,10 @@ def iterate(
         operator, b = symmetric(gram.multiplier()), by_row(roots, problem.y)
         end = solve(operator, b, limits, precondition=inverse, start=first)
         error = _error(end, problem, diagonal, ridge, lambda c: nan_unless(exact, inverse(c)))
-        return by_row(roots, end.x), inverse, end.info(limits, error, own_tol=not choose_tol)
+        alpha = by_row(roots, end.x)
+        if intercept:
+            error = jnp.maximum(error, _intercept_error(gram, problem, alpha))
+        return alpha, inverse, end.info(limits, error, own_tol=not choose_tol)
 
     alpha, inverse, info = solve_apart(find)
 
@@ -100,6 +103,15 @@ def _error(
     largest = jnp.max(weights * diagonal)
     condition = 1 + jnp.fmin(largest / ridge, 100 / jnp.finfo(largest.dtype).eps)
     return prediction_error(misfit, weights, ridge, diagonal, condition, solve)
+
+
+def _intercept_error(gram: Gram, problem: Problem, alpha: jax.Array) -> jax.Array:
+    """Centring hides from the residual how the constant part of a wide kernel rounds Kα."""
+    weights, n = problem.weights, len(alpha)
+    column = gram.take(cols=jnp.full(2, weights.argmax())).matrix()[:, 0]
+    constant = jnp.maximum(column.min(where=weights > 0, initial=jnp.inf), 0)
+    sizes = jnp.linalg.norm(alpha.reshape(n, -1) / target_sizes(problem.y, weights), axis=0)
+    return jnp.finfo(alpha.dtype).eps * constant * sizes.max()
 
 
 def _preconditioner(

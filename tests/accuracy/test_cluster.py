@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 import kernax as kx
 from kernax import cluster
+from kernax._core.schema import restore
 from tests.accuracy.problems import SEEDS, N, hold_to_outcomes, relative_error
 
 KEY, K, EPS = jax.random.key(0), 3, np.finfo(np.float32).eps
@@ -140,7 +141,8 @@ def exact_spectrum(p, kind):
     if kind == "neighbor":  # Rounding may break a tie between neighbours either way.
         edges = np.asarray(graph_of(p, kind).to_dense(), float)
     else:
-        ends = np.asarray(graph_of(p, kind).landmarks, float) if kind == "landmark" else p.x
+        graph = graph_of(p, kind)
+        ends = np.float64(restore(graph._schema, graph.landmarks)) if kind == "landmark" else p.x
         edges = np.exp(-cdist(p.x, ends, "sqeuclidean") / 2 / p.lengthscale**2)
         if kind == "landmark":
             edges = edges / (p.weights @ edges) @ edges.T
