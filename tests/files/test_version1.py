@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 
 import jax
 import numpy as np
@@ -48,6 +49,8 @@ def test_every_record_of_the_library_has_a_fixture():
     names = {*KINDS, *write_version2.KINDS} - {"plain_values"}
     covered = {cls for name in names for cls in classes_in(fixture(name))}
     ours = [cls for cls in all_records() if is_ours(cls) and cls.__module__ != "kernax.demo"]
+    # A class from a doctest bears its module's name, but is not in it.
+    ours = [cls for cls in ours if hasattr(sys.modules[cls.__module__], cls.__name__)]
     concrete = {cls for cls in ours if not any(map(is_ours, cls.__subclasses__()))}
     assert set(map(stored_name, concrete - covered)) - NEVER_SAVED == set(), HOW
     assert set(map(stored_name, covered)) & NEVER_SAVED == set()
