@@ -54,6 +54,7 @@ def test_an_example_prints_the_same(name, mode, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:nu_svc ended with ILL")  # These labels leave it no margin.
 @pytest.mark.parametrize("name", programs.FITS)
 def test_a_fit_is_the_same_with_strict_promotion_and_checks_for_nan(name, monkeypatch):
     n = 120
