@@ -33,7 +33,10 @@ import jax
 from benchmarks import cases
 
 OURS = "kernax"
+BY_HAND = "by hand"
+"""The peer that is the obvious ten lines of JAX. Its first call is timed as ours is."""
 
+_COLD = (OURS, BY_HAND)
 # OpenMP and BLAS threads spin for a while after their work, and would slow the next entry.
 _REST_SECONDS = 0.15
 # An entry is not repeated once its warm calls have taken this long.
@@ -172,8 +175,8 @@ def measure(name, *, quick):
 
 class _Worker:
     def __init__(self, name, entry, quick):
-        # Ours starts as a user's program does. A peer's start is not reported, so it is forked.
-        context = multiprocessing.get_context("spawn" if entry == OURS else "forkserver")
+        # Ours starts as a user's program does. A peer whose start is not reported is forked.
+        context = multiprocessing.get_context("spawn" if entry in _COLD else "forkserver")
         context.set_forkserver_preload(_case_modules())
         self.entry, self._rest = entry, 0 if quick else _REST_SECONDS
         self._pipe, far_end = context.Pipe()
@@ -213,6 +216,7 @@ def _serve(pipe, name, who, quick):
     entry = entries[who]
     if who == OURS:
         pipe.send([peer for peer in entries if peer != OURS and _is_installed(entries[peer])])
+    if who in _COLD:
         jax.devices()  # Starting the back end is no part of a call.
     elif entry.rehearse and not quick:
         small = build(True)[who]
@@ -229,7 +233,7 @@ def _serve(pipe, name, who, quick):
         answer = jax.block_until_ready(entry.run())
         seconds = time.perf_counter() - start
         if request == "first":
-            warm = who != OURS and not quick and not compilations and seconds > _LONG_SECONDS
+            warm = who not in _COLD and not quick and not compilations and seconds > _LONG_SECONDS
             pipe.send(Measurement(seconds, _peak_gigabytes(who), entry.scale, [seconds] * warm))
         else:
             pipe.send(seconds)
@@ -243,7 +247,7 @@ def _is_installed(entry):
 
 def _peak_gigabytes(entry_name):
     """The process's peak resident memory, or on an accelerator the device's peak."""
-    if entry_name == OURS and jax.default_backend() != "cpu":
+    if entry_name in _COLD and jax.default_backend() != "cpu":
         return jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

@@ -9,7 +9,7 @@ from statistics import geometric_mean
 
 import jax
 
-from benchmarks.harness import OURS, Benchmark, Check, fastest_peer
+from benchmarks.harness import BY_HAND, OURS, Benchmark, Check, fastest_peer
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 FIRST_CALL_SECONDS = 3
@@ -49,9 +49,12 @@ def row(benchmark, results, *, targets):
     others = ", ".join(f"{name} {s:.2f}×" for name, s in speedups.items() if name != fastest)
     speedup = fastest and f"{speedups[fastest]:.2f}×" + (others and f" ({others})")
     late = targets and ours.first > ours.warm + FIRST_CALL_SECONDS
+    first = f"**{seconds(ours.first)}**" if late else seconds(ours.first)
+    if BY_HAND in results:
+        first += f" ({BY_HAND} {seconds(results[BY_HAND].first)})"
     return _line(
         benchmark.name,
-        f"**{seconds(ours.first)}**" if late else seconds(ours.first),
+        first,
         seconds(ours.warm),
         *([fastest, seconds(both[1].warm), speedup] if fastest else ["", "", ""]),
         ", ".join(f"{result.gigabytes:.2f}" for result in both),
