@@ -2,7 +2,8 @@
 
 ‖a‖² + ‖b‖² - 2a·b runs at the speed of a matrix product, but cancels when two points are much
 closer to each other than to the origin. Moving the origin into the data cures most of that, and
-any tile in which it does not is computed again from differences.
+any tile in which it does not is computed again from differences. A small matrix of short vectors
+comes from differences at once, which is one loop to compile where the product takes a dozen.
 """
 
 import functools
@@ -18,6 +19,7 @@ from kernax._backend.cpu import small as cpu
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
+from kernax._core.compile import exact_products
 from kernax._core.points import count
 from kernax._core.record import Record, data, static
 
@@ -25,6 +27,8 @@ T = TypeVar("T")
 
 # Up to this many features, differences are as fast as the product.
 FEW_FEATURES = 4
+# Up to this many, they are one loop. That is about as fast as the product for so many terms.
+_UNROLLED, _FEW_TERMS = 16, 2**22
 # The product may lose this factor of a squared distance's relative accuracy.
 _CANCELLATION = 64
 # With scaled squared norms below this, its absolute error is under 1e-4 in float32.
@@ -37,7 +41,7 @@ class Vectors(Record):
     raw: Any = data()
     """`(n, d)`, as given. None once the product is known to be enough."""
     centered: Any = data()
-    """`(n, d)`, moved and scaled, or None if d is small."""
+    """`(n, d)`, moved and scaled, or None if differences are the better way."""
     norms: Any = data()
     """`(n,)`, the squared norms of `centered`."""
     smooth: bool = static()
@@ -57,8 +61,18 @@ def prepare_vectors(
 
     Those near the `(1, d)` origin, by default the mean of y, are the most accurate.
     """
-    if x.shape[1] <= FEW_FEATURES:
+    if x.shape[1] <= FEW_FEATURES or _has_few_terms(x, y):
         return Vectors(x, None, None, smooth), Vectors(y, None, None, smooth)
+    return _for_product(x, y, scale, smooth, origin)
+
+
+def _has_few_terms(x: jax.Array, y: jax.Array) -> bool:
+    return FEW_FEATURES < x.shape[1] <= _UNROLLED and x.size * len(y) <= _FEW_TERMS
+
+
+def _for_product(
+    x: jax.Array, y: jax.Array, scale: Any, smooth: bool, origin: Any = None
+) -> tuple[Vectors, Vectors]:
     origin = jax.lax.stop_gradient(jnp.mean(y, axis=0, keepdims=True) if origin is None else origin)
 
     def prepare(raw: jax.Array) -> Vectors:
@@ -70,12 +84,10 @@ def prepare_vectors(
 
 def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
     """`(m, n)` squared Euclidean distances, for the `scale` given to `prepare_vectors`."""
-
-    def from_differences() -> jax.Array:
-        return sum_over_features(lambda gap, s: (gap * s) ** 2, a.raw, b.raw, scale)
-
+    if a.centered is None and _has_few_terms(a.raw, b.raw):
+        return _of_few_terms(a.smooth, a.raw, b.raw, scale)
     if a.centered is None:
-        return from_differences()
+        return _from_differences(a.raw, b.raw, scale)
     if a.raw is None and not a.symmetric:
         return distances_by_product(a, b)
     norms = a.norms[:, None] + b.norms[None, :]
@@ -85,7 +97,29 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
     sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)
     if a.smooth:
         sound |= norms < 2 * _SMALL_NORM
-    return jax.lax.cond(batch_any(~sound), from_differences, lambda: product)
+    return jax.lax.cond(
+        batch_any(~sound), lambda: _from_differences(a.raw, b.raw, scale), lambda: product
+    )
+
+
+def _from_differences(x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
+    return sum_over_features(lambda gap, s: (gap * s) ** 2, x, y, scale)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _of_few_terms(_smooth: bool, x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
+    return _from_differences(x, y, scale)
+
+
+@_of_few_terms.defjvp
+@exact_products
+def _by_product(smooth: bool, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Backwards, differences take a pass for each feature, where the product takes one in all."""
+
+    def guarded(x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
+        return squared_distances(*_for_product(x, y, scale, smooth), scale)
+
+    return _of_few_terms(smooth, *primals), jax.jvp(guarded, primals, tangents)[1]
 
 
 @primitive(cpu=cpu.distances_by_product)
@@ -118,7 +152,8 @@ def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameter
         first, *rest = (feature_term(*(f[i] for f in features)) for i in range(x.shape[1]))
         return sum(rest, first)
     add = jax.checkpoint(lambda total, f: (total + feature_term(*f), None), prevent_cse=False)
-    return jax.lax.scan(add, jnp.zeros((len(x), len(y)), x.dtype), features, unroll=8)[0]
+    unroll = True if 0 < x.shape[1] <= _UNROLLED else 8
+    return jax.lax.scan(add, jnp.zeros((len(x), len(y)), x.dtype), features, unroll=unroll)[0]
 
 
 def map_vectors(function: Callable[[Vectors], Any], tree: T) -> T:
@@ -138,7 +173,7 @@ def far_columns(rows: PyTree, cols: PyTree) -> jax.Array | None:
 
     sides = (filter(_may_go_unguarded, jax.tree.leaves(s, _is_vectors)) for s in (rows, cols))
     masks = list(map(is_far, *sides))
-    if not masks or max(count(rows), count(cols)) <= tile_shape()[0]:  # Not worth compiling twice.
+    if not masks or count(rows) * count(cols) <= tile_shape()[0] ** 2:  # Not worth compiling twice.
         return None
     return functools.reduce(jnp.logical_or, masks)
 
@@ -155,6 +190,10 @@ def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, c
     return jax.lax.cond(
         batch_any(far), lambda: loop(rows, cols), lambda: loop(*without_guards((rows, cols)))
     )
+
+
+def are_vectors(tree: PyTree) -> bool:
+    return all(map(_is_vectors, jax.tree.leaves(tree, _is_vectors)))
 
 
 def _is_vectors(node: Any) -> bool:

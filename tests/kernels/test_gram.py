@@ -44,9 +44,9 @@ def test_many_tiles_far_from_the_origin(kernel, profile, d, layout):
     assert_allclose(kx.gram_matvec(kernel, x, y, v[:, 0]), matrix @ v[:, 0], rtol=1e-5)
 
 
-@pytest.mark.parametrize("d", [3, 12])
-def test_gradients_of_the_product_across_tiles(d):
-    x, y, v = sample(d)
+@pytest.mark.parametrize(("d", "n"), [(3, N), (12, N), (12, 100)])
+def test_gradients_of_the_product(d, n):
+    x, y, v = (part[:n] for part in sample(d))
     squared = cdist(x, y, "sqeuclidean")
     matrix = np.exp(-squared / 2)
     total = jax.grad(lambda kernel, x, v: kx.gram_matvec(kernel, x, y, v).sum(), (0, 1, 2))
@@ -167,7 +167,7 @@ def lopsided(monkeypatch):
 @pytest.mark.parametrize("n", [41, 2071])  # No other test traces these, of one tile and of several.
 def test_a_gram_matrix_is_symmetric_however_its_products_round(n, monkeypatch):
     lopsided(monkeypatch)
-    x = np.random.default_rng(0).normal(size=(n, 12)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(n, 20)).astype(np.float32)
     with using("plain"):
         matrix = np.asarray(kx.gram(k.Gaussian(3.0), x))
         apart = kx.gram(k.Gaussian(3.0), x, x.copy())
@@ -177,7 +177,7 @@ def test_a_gram_matrix_is_symmetric_however_its_products_round(n, monkeypatch):
 
 
 # With AVX-512, the last two columns of the first product are summed in an order of their own.
-@pytest.mark.parametrize(("n", "d"), [(1794, 35), (1500, 12), (1001, 20), (1100, 65)])
+@pytest.mark.parametrize(("n", "d"), [(1794, 35), (1500, 12), (1001, 20), (1100, 65), (301, 11)])
 def test_a_gram_matrix_is_symmetric_on_this_processor(n, d):
     x = np.random.default_rng(0).normal(size=(n, d)).astype(np.float32)
     matrix = np.asarray(kx.gram(k.Gaussian(4.0), x))

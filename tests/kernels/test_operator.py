@@ -62,7 +62,8 @@ def with_outliers(n, d=6):
 
 @pytest.mark.parametrize("backend", ["cpu", "plain"])
 def test_a_sparse_product_in_a_batch_with_near_far_and_no_columns(backend):
-    x, _ = with_outliers(700)
+    x, _ = with_outliers(700, d=80)  # Long enough for skipping columns to pay.
+    x -= np.float32(0.7) * (x - np.round(x / 300) * 300)
     far, rng = np.arange(700) % 7 == 0, np.random.default_rng(1)
     x[::14] *= -1  # So that the mean stays among the others, which then need no guards.
     matrix = rbf_kernel(x.astype(float), gamma=0.5)

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernax._backend.arithmetic import tile_times
 from kernax._backend.cpu.exponential import fast_exp2
-from kernax._backend.distances import Vectors, squared_distances
+from kernax._backend.distances import FEW_FEATURES, Vectors, squared_distances
 from kernax._core.blocks import n_blocks
 from kernax._core.points import count, rows_at
 
@@ -31,7 +31,7 @@ def gaussian_times(rows: Vectors, cols: Vectors, scale: jax.Array, v: jax.Array)
     if _suits_strips(rows, v):
         return _in_strips(_stored_gaussian, rows, cols, scale, v)
     squared = squared_distances(rows, cols, scale)
-    if v.ndim > 1 or (rows.centered is not None and squared.dtype == np.float32):
+    if v.ndim > 1 or (rows.n_features > FEW_FEATURES and squared.dtype == np.float32):
         return _stored_gaussian(squared) @ v
     return tile_times(jnp.exp(-0.5 * squared), v)
 
@@ -44,7 +44,7 @@ def _stored_gaussian(squared: jax.Array) -> jax.Array:
 
 def _suits_strips(rows: Vectors, v: jax.Array) -> bool:
     large = count(rows) >= 64 and count(rows) * len(v) >= 2**16  # Strips compile for longer.
-    return rows.centered is None and large and v.ndim == 1
+    return rows.n_features <= FEW_FEATURES and large and v.ndim == 1
 
 
 def _in_strips(

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._backend.distances import FEW_FEATURES
 from kernax._core.arrays import ArrayLike, as_array, as_real, float_dtype, is_traced, namespace
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
-from kernax._core.points import Points, as_matrix, count
+from kernax._core.points import Points, count
 from kernax._core.record_names import is_ours
 from kernax._core.room import require_room
 from kernax._core.status import nan_unless, require_finite_result
@@ -24,7 +23,6 @@ from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._precomputed import Precomputed
-from kernax.kernels._stationary import Radial
 
 
 @takes_points("x", "y")
@@ -147,7 +145,7 @@ def is_psd(matrix: ArrayLike, *, tol: ArrayLike | None = None) -> jax.Array:
 
 @compiled("precision")
 def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> tuple[Any, Any]:
-    build = symmetric if y is None and _rounds_apart(kernel, x) else dense
+    build = symmetric if y is None and _is_symmetric(kernel) else dense
     y = x if y is None else y
     if not count(x) or not count(y):
         return jnp.zeros((count(x), count(y)), float_dtype()), True
@@ -207,21 +205,15 @@ def _is_psd(matrix: jax.Array, tol: jax.Array, valid: Any) -> jax.Array:
     return valid & (eigenvalues[0] >= -slack) & jnp.all(jnp.abs(matrix - matrix.T) <= slack)
 
 
-def _rounds_apart(kernel: Kernel, x: Points) -> bool:
-    """Whether rounding alone may tell k(a, b) from k(b, a).
+def _is_symmetric(node: Any) -> bool:
+    """Whether only rounding can tell a kernel's k(a, b) from k(b, a).
 
     A user's formula or table may be asymmetric in earnest, and `is_psd` must get to see that.
-    Distances from differences are symmetric as they are.
     """
-
-    def is_symmetric(node: Any) -> bool:
-        if not isinstance(node, Kernel):
-            return not isinstance(node, tuple) or all(map(is_symmetric, node))
-        ours = is_ours(type(node)) and not isinstance(node, Precomputed)
-        return ours and all(map(is_symmetric, vars(node).values()))
-
-    by_differences = isinstance(kernel, Radial) and as_matrix(x).shape[1] <= FEW_FEATURES
-    return is_symmetric(kernel) and not by_differences
+    if not isinstance(node, Kernel):
+        return not isinstance(node, tuple) or all(map(_is_symmetric, node))
+    ours = is_ours(type(node)) and not isinstance(node, Precomputed)
+    return ours and all(map(_is_symmetric, vars(node).values()))
 
 
 def _unless_certain(mask: Any) -> Any:

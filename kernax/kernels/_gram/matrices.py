@@ -39,6 +39,8 @@ def dense(gram: "Gram") -> jax.Array:
 def symmetric(gram: "Gram") -> jax.Array:
     """`dense`, equal to its transpose in every bit, which a matrix product alone need not be."""
     points, n = gram.rows.points, gram.shape[0]
+    if isinstance(points, Vectors) and points.centered is None:  # Differences are symmetric.
+        return dense(gram)
     cheap = isinstance(points, Vectors) and points.raw is None and not gram.has_long_points
     if not cheap or (edge := lopsided_rows(points)) >= n:
         return _mirrored(gram)

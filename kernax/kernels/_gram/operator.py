@@ -118,7 +118,7 @@ class Gram:
 
     def with_differences(self) -> "Gram":
         """With every distance from differences, which is slow but cannot cancel."""
-        return map_vectors(lambda v: v.replace(centered=None, norms=None), self)
+        return map_vectors(lambda v: v.replace(centered=None, norms=None, smooth=False), self)
 
     def with_relative_accuracy(self) -> "Gram":
         """With even the smallest distances accurate, which a smooth kernel alone does not need."""

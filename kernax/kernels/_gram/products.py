@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import matmul
-from kernax._backend.distances import far_columns, without_guards
+from kernax._backend.distances import are_vectors, far_columns, without_guards
 from kernax._backend.sizes import sizes, tile_area, tile_shape
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.batching import batch_max
 from kernax._core.blocks import even_size, n_blocks, slice_rows, split_blocks
 from kernax._core.mesh import gather_rows, sum_over_shards
-from kernax._core.points import rows_at, where_rows
+from kernax._core.points import point_size, rows_at, where_rows
 from kernax._core.select import marked_first
 from kernax._core.summation import mixed_order
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # A sum of up to this many terms cannot grow large, in whatever order they come.
 _SHORT_SUM = 64
+# A matrix of distances takes about a millisecond with up to this many entries, and multiply-adds.
+_FEW_ENTRIES, _LITTLE_WORK = 2**20, 2**25
 
 
 def times(gram: "Gram", v: jax.Array) -> jax.Array:
@@ -33,6 +35,13 @@ def times(gram: "Gram", v: jax.Array) -> jax.Array:
         return times_in_order(gram, v)
     gram, in_order = mixed(gram)
     return times_in_order(gram, in_order(v))
+
+
+def _is_slight(gram: "Gram") -> bool:
+    """Whether all of the matrix costs too little for a program that skips some to pay."""
+    entries, points = gram.shape[0] * gram.shape[1], gram.cols.points
+    small = entries <= _FEW_ENTRIES and entries * point_size(points) <= _LITTLE_WORK
+    return small and are_vectors(points) and gram.mesh is None
 
 
 def mixed(gram: "Gram") -> tuple["Gram", Callable[[jax.Array], jax.Array]]:
@@ -49,6 +58,8 @@ def times_in_order(gram: "Gram", v: jax.Array) -> jax.Array:
         return matmul(gram.values, v)
     if factors := gram.factors():
         return matmul(factors[0], matmul(factors[1].T, v))
+    if _is_slight(gram) and m * n <= _FEW_ENTRIES // 4:
+        return matmul(jax.checkpoint(type(gram).block)(gram), v)
     height, width = 4 * height, width // 2  # Tall tiles pack their columns less often.
     area = height * width  # A tile keeps it when one side is short.
     tile = max(height, area // n), max(width, area // m)
@@ -57,7 +68,7 @@ def times_in_order(gram: "Gram", v: jax.Array) -> jax.Array:
 
 def times_sparse(gram: "Gram", v: jax.Array, only: Any) -> jax.Array:
     (m, n), v = gram.shape, v.astype(float_dtype())
-    if gram.factors():
+    if gram.factors() or _is_slight(gram):
         return times(gram, v)
     if gram.mesh is not None:
         marks = only and jnp.zeros(m, bool).at[only[0]].set(jnp.arange(m) < only[1])
