@@ -7,12 +7,26 @@ from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 
 from kernax._core.arrays import is_traced
-from kernax._core.interrupt import can_interrupt, run_until_interrupted, with_switch
+from kernax._core.interrupt import can_interrupt, is_outermost, run_until_interrupted, with_switch
+from kernax._core.own_code import is_built_in
 from kernax._core.programs import bounded_jit
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# A call on this few rows runs for milliseconds and compiles for a second. jaxlib 0.10 has a
+# second code generator for CPUs, which takes a third off that. The tests' XLA_FLAGS name it too.
+_FEW_ROWS = 1024
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else None
+
+_values_only = jax.make_user_context(False)  # It is part of the key of every cached trace.
+
+
+def may_be_differentiated() -> bool:
+    """False within a concrete call, which then need not trace what only a derivative runs."""
+    return not _values_only.value
 
 
 def standard_modes(function: F) -> F:
@@ -58,24 +72,37 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
             return core(*args, **kwargs)
 
         @functools.wraps(core)
-        def switched(*args: Any, _switch: jax.Array, **kwargs: Any) -> Any:
-            return with_switch(_switch, lambda: inner(*args, **kwargs))
+        def alone(*args: Any, _switch: jax.Array | None = None, **kwargs: Any) -> Any:
+            # A user's function might differentiate a call of the library.
+            with _values_only(is_built_in((args, kwargs))):
+                whole = functools.partial(inner, *args, **kwargs)
+                return whole() if _switch is None else with_switch(_switch, whole)
 
         inner = bounded_jit(exact_products(run), static_argnames=static_argnames)
-        outermost = bounded_jit(switched, static_argnames=static_argnames)
+        large = bounded_jit(alone, static_argnames=static_argnames)
+        small = bounded_jit(alone, static_argnames=static_argnames, compiler_options=_QUICK)
 
         @standard_modes  # Here too, since `jax_debug_nans` looks at the results of a program.
         @functools.wraps(core)
         def call(*args: Any, **kwargs: Any) -> Any:
             if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
                 return _call_with_arrays(exact_products(core), static_argnames, args, kwargs)
+            if not is_outermost():
+                return inner(*args, **kwargs)
+            program = small if _most_rows((args, kwargs)) <= _FEW_ROWS else large
             if can_interrupt():
-                return run_until_interrupted(outermost, *args, **kwargs)
-            return inner(*args, **kwargs)
+                return run_until_interrupted(program, *args, **kwargs)
+            return program(*args, **kwargs)
 
         return cast(F, call)
 
     return decorate
+
+
+def _most_rows(arguments: Any) -> int:
+    return max(
+        (max(getattr(v, "shape", ()), default=1) for v in jax.tree.leaves(arguments)), default=1
+    )
 
 
 def _call_with_arrays(core: Any, static_argnames: tuple[str, ...], args: Any, kwargs: Any) -> Any:

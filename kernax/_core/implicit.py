@@ -6,17 +6,51 @@ from typing import Any, TypeVar
 import jax
 import jax.extend
 import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batched_like
-from kernax._core.compile import exact_products
+from kernax._core.compile import exact_products, may_be_differentiated
+from kernax._core.own_code import is_built_in
 
 T = TypeVar("T")
 
 
-def is_differentiated(inputs: PyTree) -> jax.Array:
+def is_differentiated(inputs: PyTree) -> Any:
     """Whether a derivative is being taken with respect to any of `inputs`."""
-    return _marker(_floats(inputs)) > 0
+    return _marker(_floats(inputs)) > 0 if may_be_differentiated() else np.False_
+
+
+def when_differentiated(attach: Callable[..., T], found: T, *inputs: PyTree) -> T:
+    """`attach(found, *inputs)`, which equals `found` and gives it its derivatives in `inputs`.
+
+    `attach` is traced only if a derivative is taken, even within a user's `jit`. So it must close
+    over no array.
+    """
+    if not may_be_differentiated():
+        return found
+    if not is_built_in(inputs):  # A user's kernel may close over what is being differentiated.
+        return attach(found, *inputs)
+    found = batched_like(*jax.lax.stop_gradient((found, inputs)))
+    leaves, structure = jax.tree.flatten((found, *inputs))
+
+    @jax.custom_jvp
+    def value(*leaves: Any) -> T:
+        found, *inputs = structure.unflatten(leaves)
+        return _guarded(found, inputs)
+
+    @exact_products
+    def derivative(primals: Any, tangents: Any) -> tuple[T, T]:
+        moving = {i: t for i, t in enumerate(tangents) if type(t) is not SymbolicZero}
+
+        def attached(some: dict[int, Any]) -> T:
+            return attach(*structure.unflatten(some.get(i, p) for i, p in enumerate(primals)))
+
+        return jax.jvp(attached, ({i: primals[i] for i in moving},), (moving,))
+
+    value.defjvp(derivative, symbolic_zeros=True)
+    return value(*leaves)
 
 
 def implicit_solution(
@@ -45,6 +79,8 @@ def implicit_root(
     conditions: Callable[[T], T], found: T, solve_tangent: Callable[[Any, T], T]
 ) -> T:
     """`implicit_solution` for any Jacobian. `solve_tangent` must be one that JAX can transpose."""
+    if not may_be_differentiated():
+        return found
     program = jax.make_jaxpr(conditions)(found)
     structure, run = jax.tree.structure(found), jax.extend.core.jaxpr_as_fun(program)
 
@@ -53,22 +89,20 @@ def implicit_root(
 
     # The gradient of a `vmap` fails if a root is the same for all members and its tangent is not.
     found = batched_like(*jax.lax.stop_gradient((found, list(program.consts))))
-
-    def keep(_: Any, root: T) -> T:
-        zero = _zero_with_nan_derivative(program.consts)
-        return jax.tree.map(lambda leaf: leaf + zero.astype(leaf.dtype), root)
-
-    return jax.lax.custom_root(traced, found, keep, solve_tangent)
+    return jax.lax.custom_root(
+        traced, found, lambda _, root: _guarded(root, program.consts), solve_tangent
+    )
 
 
-def _zero_with_nan_derivative(inputs: PyTree) -> jax.Array:
-    """A guard that the compiler removes.
+def _guarded(found: T, inputs: PyTree) -> T:
+    """`found` plus a zero that the compiler removes, and whose derivative is NaN.
 
     In reverse mode jax 0.10 strips the derivative rules from the body of a `scan`. A second
     derivative would then take the root for a constant, and be silently wrong.
     """
     total = sum(jnp.sum(leaf) for leaf in _floats(inputs))
-    return jnp.sqrt(jnp.where(False, total * jnp.nan, 0))  # NaN forwards, and backwards.
+    zero = jnp.sqrt(jnp.where(False, total * jnp.nan, 0))  # NaN forwards, and backwards.
+    return jax.tree.map(lambda v: v + zero.astype(v.dtype) if _floats(v) else v, found)
 
 
 def _floats(tree: PyTree) -> list[Any]:

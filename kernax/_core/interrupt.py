@@ -37,9 +37,13 @@ with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
 
 
-def can_interrupt() -> bool:
+def is_outermost() -> bool:
     """Whether a call made here runs as a program of its own, outside any transformation."""
-    return get_opaque_trace_state() == _UNTRACED and _shares_memory()
+    return get_opaque_trace_state() == _UNTRACED
+
+
+def can_interrupt() -> bool:
+    return is_outermost() and _shares_memory()
 
 
 def with_switch(switch: jax.Array, function: Callable[[], Any]) -> tuple[Any, jax.Array | None]:

@@ -178,14 +178,6 @@ def pair_function(kernel: Kernel, x: Points) -> Callable[[Any, Any], jax.Array]:
     return kernel._for_pairs(x, x)
 
 
-def is_built_in(node: Any) -> bool:
-    """Whether a kernel, with all that it holds, runs only the library's own code."""
-    if not isinstance(node, Record):
-        parts = node if isinstance(node, tuple) else ()
-        return not callable(node) and all(map(is_built_in, parts))
-    return is_ours(type(node)) and all(map(is_built_in, vars(node).values()))
-
-
 class BlockKernel(Kernel):
     """A kernel defined by its block computation, of which one pair is the smallest case."""
 
