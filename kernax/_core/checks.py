@@ -34,7 +34,7 @@ class Checks:
         """Require that all of `holds` is true. Compute it in NumPy from concrete values."""
         if is_traced(holds):
             self.valid = self.valid & jnp.all(holds)
-        elif not np.all(holds):
+        elif not on_host(holds).all():
             raise ValueError(message if isinstance(message, str) else message())
 
     def each(self, name: str, values: Any, test: Callable[[Any], Any], wanted: str) -> None:

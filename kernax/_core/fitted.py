@@ -17,6 +17,7 @@ import numpy as np
 from kernax._core.arrays import any_traced, float_dtype, holds_exactly, is_tracing
 from kernax._core.compile import standard_modes
 from kernax._core.containers import require_same_order
+from kernax._core.padding import Fill
 from kernax._core.points import split_parts
 from kernax._core.record import Record, assemble, fields_of, marks
 from kernax._core.record_names import is_ours
@@ -38,6 +39,7 @@ class Fitted(Record):
     Those methods run as `on_model` says. The fields in `_located` hold points: they are stored as
     measured from the origin, and read as the user gave them. Those in `_anchored`, such as a
     linear model's intercept, are stored about the origin and read as `_about_zero` gives them.
+    Those in `_per_row` have an entry for each fitted row, and are padded and trimmed with them.
     """
 
     _schema: Any = dataclasses.field(default=None, init=False, metadata={"mark": "data"})
@@ -47,6 +49,7 @@ class Fitted(Record):
 
     _located: ClassVar[tuple[str, ...]] = ()
     _anchored: ClassVar[tuple[str, ...]] = ()
+    _per_row: ClassVar[dict[str, Fill]] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

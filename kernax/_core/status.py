@@ -145,7 +145,7 @@ def report(name: str, fit: Any, rounding: Cause = _ROUNDING, limit: Cause = _STE
 
 def require_accuracy(name: str, accurate: Any, cause: Cause, result: Any = None) -> None:
     """Refuse a concrete `result` of the function `name`, which holds NaN unless `accurate`."""
-    if not is_traced(accurate) and not np.all(accurate):
+    if not is_traced(accurate) and not np.asarray(accurate).all():
         raise NumericalError(f"{name} cannot give a reliable answer. {_text(cause)}", result)
 
 

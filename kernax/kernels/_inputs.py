@@ -6,6 +6,7 @@ import numpy as np
 
 from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
+from kernax._core.padding import Padding
 from kernax._core.points import (
     Points,
     as_points,
@@ -28,6 +29,9 @@ class Sample(NamedTuple):
     weights: Any
     kept: Any
     """False for the rows of weight 0 that were not finite, and now hold another row."""
+
+    def padded(self, pad: Padding) -> "Sample":
+        return Sample(pad.copies(self.x), pad.zeros(self.weights), pad.copies(self.kept))
 
 
 def check_kernel(checks: Checks, kernel: Kernel, name: str = "kernel") -> None:

@@ -1,7 +1,7 @@
 """Gaussian process regression."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,9 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import Fill, padding_for
 from kernax._core.points import Points, as_points, count
-from kernax._core.record import data
+from kernax._core.record import assemble, data
 from kernax._core.removed import without_removed
 from kernax._core.room import require_room
 from kernax._core.sampling import normal
@@ -44,6 +45,8 @@ from kernax.regression._ridge_problem import (
 )
 from kernax.rkhs._function import Function, evaluate
 
+_MEAN_ONLY = {"_weights": None, "_lower": None}  # So that the factor is not padded in vain.
+
 
 class GaussianProcess(Fitted):
     """The posterior of the noise-free function f, from `gaussian_process`."""
@@ -58,10 +61,12 @@ class GaussianProcess(Fitted):
     _weights: jax.Array = data()
     _lower: jax.Array = data()
 
+    _per_row: ClassVar = {"_weights": Fill.ZEROS, "_lower": Fill.IDENTITY}
+
     @takes_mesh
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The posterior mean, `(m,)` or `(m, k)`, in O(mn) time, shared out over any `mesh`."""
-        return on_points(_answer, self, x, "mean", mesh)
+        return on_points(_mean, assemble(GaussianProcess, vars(self) | _MEAN_ONLY), x, mesh)
 
     def variance(self, x: Points) -> jax.Array:
         """The posterior variance of f, shaped as `predict`, in O(mn²) time.
@@ -69,12 +74,12 @@ class GaussianProcess(Fitted):
         Add `noise` for that of a new observation. A value that rounding may have moved by 1% of
         that sum is refused.
         """
-        return on_points(_answer, self, x, "variance")
+        return on_points(_variance, self, x)
 
     def covariance(self, x: Points) -> jax.Array:
         """The dense `(m, m)` posterior covariance of f, which all outputs share."""
         self._require_room(x, 4)
-        return on_points(_answer, self, x, "covariance")
+        return on_points(_covariance, self, x, jointly=True)
 
     def sample(self, key: jax.Array, x: Points, n_samples: int = 1) -> jax.Array:
         """Joint draws of f: `(n_samples, m)` or `(n_samples, m, k)`. It is dense, and O(m³).
@@ -84,7 +89,7 @@ class GaussianProcess(Fitted):
         m, n_samples = self._require_room(x, 6), as_size("n_samples", n_samples)
         entries = 4 * n_samples * m * math.prod(self.function.coefficients.shape[1:])
         require_room(f"Drawing {n_samples:,} samples at {m:,} points", entries, "Lower n_samples.")
-        return on_points(_draw, self, x, as_key(key), n_samples)
+        return on_points(_draw, self, x, as_key(key), n_samples, jointly=True)
 
     def _require_room(self, x: Points, matrices: int) -> int:
         m = count(as_points("x", x, allow_empty=True))
@@ -120,7 +125,8 @@ def gaussian_process(
         3 * n**2,
         "kx.regression.kernel_ridge with ridge=noise gives its mean without storing the matrix.",
     )
-    model = _fit(kernel, sample, targets, noise, checks.valid)
+    pad = padding_for(sample.x, kernel, sample, targets, noise, dense=True)
+    model = pad.trim(_fit(kernel, sample.padded(pad), targets.padded(pad), noise, checks.valid))
     report("gaussian_process", model, lambda: rounding_advice("noise", weights))
     return model
 
@@ -151,31 +157,42 @@ def _fit(
     return GaussianProcess(function, noise, evidence, info, weights, system.lower)
 
 
-@compiled("what", "mesh")
-def _answer(
-    model: GaussianProcess, x: Points, finite: Any, what: str, mesh: Mesh | None = None
-) -> Answer:
+@compiled("mesh")
+def _mean(model: GaussianProcess, x: Points, finite: Any, mesh: Mesh | None = None) -> Answer:
+    values, sound = evaluate(model.function, x, finite & has_answer(model.info), False, mesh)
+    return Answer(values, sound | ~has_answer(model.info))
+
+
+@compiled()
+def _variance(model: GaussianProcess, x: Points, finite: Any) -> Answer:
     m, outputs = count(x), model.function.coefficients.shape[1:]
-    sound = jnp.broadcast_to(finite & has_answer(model.info), (m,))
-    accurate: Any = True
-    if what == "mean":
-        values, _ = evaluate(model.function, x, sound, False, mesh)
-    elif not m:
-        values = jnp.zeros((0, 0) if what == "covariance" else (0, *outputs))
-    elif what == "variance":
-        values, accurate = model._posterior().variance(x)
-        values = nan_unless(sound & accurate, values)
-        values = jnp.broadcast_to(values[:, None], (m, *outputs)) if outputs else values
-    else:
-        values, accurate = model._posterior().checked_covariance(x)
-        values = nan_unless(sound[:, None] & sound[None, :] & accurate, values)
+    if not m:
+        return Answer(jnp.zeros((0, *outputs)), True)
+    values, accurate = model._posterior().variance(x)
+    answer = _checked(model, values, finite & accurate, accurate)
+    if outputs:
+        return answer._replace(values=jnp.broadcast_to(answer.values[:, None], (m, *outputs)))
+    return answer
+
+
+@compiled()
+def _covariance(model: GaussianProcess, x: Points, finite: Any) -> Answer:
+    if not count(x):
+        return Answer(jnp.zeros((0, 0)), True)
+    values, accurate = model._posterior().checked_covariance(x)
+    finite = jnp.broadcast_to(finite, count(x))
+    return _checked(model, values, finite[:, None] & finite[None, :] & accurate, accurate)
+
+
+def _checked(model: GaussianProcess, values: jax.Array, known: Any, accurate: Any) -> Answer:
     failed = ~has_answer(model.info)
+    values = nan_unless(known & ~failed, values)
     return Answer(values, jnp.isfinite(values).all() | failed, jnp.all(accurate) | failed)
 
 
 @compiled("n_samples")
 def _draw(model: GaussianProcess, x: Points, finite: Any, key: jax.Array, n_samples: int) -> Answer:
-    mean = _answer(model, x, finite, "mean").values
+    mean = _mean(model, x, finite).values
     normals = normal(key, (n_samples, *mean.shape))
     if not count(x):
         return Answer(normals, True)

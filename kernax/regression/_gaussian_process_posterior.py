@@ -21,6 +21,7 @@ from kernax._core.batching import batch_any
 from kernax._core.blocks import map_blocks
 from kernax._core.compile import exact_products
 from kernax._core.implicit import with_derivative_of
+from kernax._core.padding import on_new_points, padded
 from kernax._core.points import Points, count
 from kernax._core.sampling import hashed_noise
 from kernax._core.status import (
@@ -183,14 +184,22 @@ def _clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:
     return jnp.where(variance < -ACCURACY * prior, jnp.nan, jnp.where(variance < 0, 0, variance))
 
 
-def on_points(core: Callable[..., Answer], model: Any, x: Points, *rest: Any) -> jax.Array:
-    """Check new points for a model, and return `core(model, x, finite, *rest)`."""
+def on_points(
+    core: Callable[..., Answer], model: Any, x: Points, *rest: Any, jointly: bool = False
+) -> jax.Array:
+    """Check new points for a model, and return `core(model, x, finite, *rest)`.
+
+    Its values have a row for each point, unless it treats them `jointly`.
+    """
     function: Function = model.function
     info: Info = model.info
     require_single(info)
     x, finite = check_points(function.kernel, "x", x, like=function.points)
     require_room_for_values(x, function.coefficients.shape[1:])
-    values, sound, accurate = core(model, x, finite, *rest)
+    if jointly:
+        values, sound, accurate = core(padded(model, x, rest), x, finite, *rest)
+    else:
+        values, sound, accurate = on_new_points(core, model, x, finite, *rest)
     cause = (
         "Beside the data the variance is too far below the kernel's values for the precision. "
         "Fit with noisier or lighter observations or a smaller kernel, or enable jax_enable_x64."

@@ -10,6 +10,7 @@ from kernax._core.arrays import ArrayLike, as_size
 from kernax._core.checks import Checks, as_flag, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import padding_for
 from kernax._core.points import Points
 from kernax._core.removed import without_removed
 from kernax._core.room import require_room
@@ -122,7 +123,7 @@ def solve_ridge(
     y = targets.values
     n, ridge = len(y), checks.scalar("ridge", ridge, allow_zero=True)
     start = as_start(checks, init.coefficients if isinstance(init, KernelRidge) else init, y.shape)
-    rank = default_rank(n, 1 if mesh is None else mesh.size)
+    rank = None
     if preconditioner_rank is not None:
         rank = min(n, as_size("preconditioner_rank", preconditioner_rank))
     limits = as_limits(checks, "kernel_ridge", tol, max_steps, progress)
@@ -130,15 +131,22 @@ def solve_ridge(
     if solver == "direct" and mesh is not None:
         raise ValueError('mesh needs solver="iterative" or "auto": a factor cannot be divided.')
     form = as_affine(kernel, sample.x) if solver == "auto" else None
-    if form and (d := form.n_features) <= min(n, max(64, n // 8)):  # Else the rows are faster.
+    on_axes = form and (d := form.n_features) <= min(n, max(64, n // 8))  # Else rows are faster.
+    dense = not on_axes and (
+        solver == "direct" or (solver == "auto" and mesh is None and n <= _MOST_TO_FACTORIZE)
+    )
+    pad = padding_for(sample.x, kernel, sample, targets, ridge, start, mesh, dense=dense)
+    problem = kernel, sample.padded(pad), targets.padded(pad), ridge
+    if on_axes:
         require_room(f"Factorising {n:,} × {d:,} features", 4 * n * d, _MATRIX_FREE)
-        return fit_on_axes(kernel, sample, targets, ridge, checks.valid, d, intercept, True, mesh)
-    if solver == "direct" or (solver == "auto" and mesh is None and n <= _MOST_TO_FACTORIZE):
+        return pad.trim(fit_on_axes(*problem, checks.valid, d, intercept, True, mesh))
+    if dense:
         require_room(f"Factorising {n:,} rows", 4 * n * n, _MATRIX_FREE)
-        return _fit_directly(kernel, sample, targets, ridge, checks.valid, intercept)
+        return pad.trim(_fit_directly(*problem, checks.valid, intercept))
+    rank = rank or default_rank(pad.size, 1 if mesh is None else mesh.size)
     require_room(f"A preconditioner of rank {rank:,}", 2 * n * rank, "Lower preconditioner_rank.")
     options = {"intercept": intercept, "rank": rank, "choose_tol": tol is None}
-    return _fit_iteratively(kernel, sample, targets, ridge, start, limits, mesh, **options)
+    return pad.trim(_fit_iteratively(*problem, pad.zeros(start), limits, mesh, **options))
 
 
 @compiled("intercept")

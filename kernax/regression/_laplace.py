@@ -1,7 +1,7 @@
 """Gaussian process classification by Laplace's approximation."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.labels import encode_labels, labels_at
+from kernax._core.padding import Fill, padding_for
 from kernax._core.points import Points, count
 from kernax._core.record import data
 from kernax._core.removed import without_removed
@@ -53,6 +54,8 @@ class GaussianProcessClassifier(Fitted):
     """`(n_latent, n)`."""
     _lower: jax.Array = data()
     """`(n_latent, n, n)`."""
+
+    _per_row: ClassVar = {"_curvatures": Fill.ZERO_COLUMNS, "_lower": Fill.IDENTITY}
 
     def predict(self, x: Points) -> jax.Array:
         """The `(m,)` most probable labels."""
@@ -113,7 +116,9 @@ def gaussian_process_classifier(
     limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
     init = init.function.coefficients if isinstance(init, GaussianProcessClassifier) else init
     start = as_start(checks, init, (n,) if n_latent == 1 else (n, n_latent))
-    model = _fit(kernel, sample, labels, classes, start, *limits, checks.valid)
+    pad = padding_for(sample.x, kernel, sample, labels, start, dense=True)
+    rows = sample.padded(pad), pad.copies(labels)
+    model = pad.trim(_fit(kernel, *rows, classes, pad.zeros(start), *limits, checks.valid))
     cause = (
         "Most likely the kernel's values or the weights are too large for the precision. Lower "
         "them, standardise the points, or enable jax_enable_x64. The kernel must be positive "

@@ -1,7 +1,7 @@
 """A fitted kernel ridge regression."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 from jax.sharding import Mesh
@@ -10,8 +10,9 @@ from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.mesh import takes_mesh
 from kernax._core.origins import exactly
+from kernax._core.padding import Fill, on_new_points
 from kernax._core.points import Points, as_matrix, count
-from kernax._core.record import data
+from kernax._core.record import assemble, data
 from kernax._core.room import require_room
 from kernax._core.status import Info, has_answer, nan_unless, require_finite_result, require_single
 from kernax.kernels._gram.origin import shift_of_origin
@@ -47,6 +48,7 @@ class KernelRidge(Fitted):
         return self.function.coefficients if self._dual is None else self._dual
 
     _anchored = ("intercept",)
+    _per_row: ClassVar = {"_dual": Fill.ZEROS}
 
     def _about_zero(self) -> dict[str, Any]:
         return {"intercept": exactly(vars(self)["intercept"]) - self.function._at_origin()}
@@ -57,7 +59,8 @@ class KernelRidge(Fitted):
         require_single(self.info)
         x, finite = check_points(self.function.kernel, "x", x, like=self.function.points)
         require_room_for_values(x, self._offset.shape)
-        values, sound = _predict(self, x, finite, mesh)
+        model = assemble(KernelRidge, vars(self) | {"_dual": None})  # It would fix the size.
+        values, sound = on_new_points(_predict, model, x, finite, mesh)
         require_finite_result("The model", sound)
         return values
 

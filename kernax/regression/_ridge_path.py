@@ -1,6 +1,6 @@
 """Kernel ridge regression for many ridges at once, with exact leave-one-out errors."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.implicit import with_derivative_of
+from kernax._core.padding import Fill, padding_for, padding_of
 from kernax._core.points import Points
 from kernax._core.removed import without_removed
 from kernax._core.room import require_room
@@ -59,6 +60,8 @@ class RidgePath(Fitted):
     _offsets: jax.Array
     _errors: jax.Array
 
+    _per_row: ClassVar = {"_coefficients": Fill.ZERO_COLUMNS}
+
     @property
     def trusted(self) -> jax.Array:
         """`(r,)`, false for the ridges that are too small for the precision."""
@@ -70,7 +73,7 @@ class RidgePath(Fitted):
 
         A path that failed has none. That raises, or under `jit` and in a batch gives -1.
         """
-        index = _best_index(self)
+        index = _best_index(self.loo_errors, self._errors)
         if not is_traced(index) and not index.ndim and int(index) < 0:
             check(self)
         return index
@@ -80,12 +83,12 @@ class RidgePath(Fitted):
         require_single(self.info)
         checks, r = Checks(), len(self.ridges)
         if index is None:
-            return _select(self, _best_index(self), True)
+            return self._model_at(None, True)
         index = as_array("index", index)
         if index.ndim or not jnp.issubdtype(index.dtype, jnp.integer):
             raise TypeError(f"index must be one integer, but is {index!r:.80}.")
         checks.each("index", index, lambda i: (-r <= i) & (i < r), f"a place among {r} ridges")
-        model = _select(self, index, checks.valid)
+        model = self._model_at(index, checks.valid)
         if not is_traced(model.info.refused):
             cause = "That ridge is too small for the precision. Choose an index that is `trusted`."
             require_accuracy("RidgePath.model", not model.info.refused, cause, model)
@@ -94,6 +97,10 @@ class RidgePath(Fitted):
     def predict(self, x: Points) -> jax.Array:
         """The best model's predictions."""
         return self.model().predict(x)
+
+    def _model_at(self, index: Any, valid: Any) -> KernelRidge:
+        pad = padding_of(self, index)
+        return pad.trim(_select(pad.model(self), index, valid))
 
 
 @takes_points()
@@ -135,7 +142,9 @@ def ridge_path(
     require_room(
         f"A path of {len(ridges):,} ridges", 16 * len(ridges) * y.size, "Pass fewer ridges."
     )
-    path = _fit(kernel, sample, targets, ridges, checks.valid, intercept)
+    pad = padding_for(sample.x, kernel, sample, targets, ridges, dense=True)
+    rows = sample.padded(pad), targets.padded(pad)
+    path = pad.trim(_fit(kernel, *rows, ridges, checks.valid, intercept))
     report("ridge_path", path, lambda: rounding_advice("the least of ridges", weights))
     return path
 
@@ -218,15 +227,17 @@ def _fit(
 
 
 @compiled()
-def _best_index(path: RidgePath) -> jax.Array:
-    known, trusted = ~jnp.isnan(path.loo_errors), path.trusted
+def _best_index(loo_errors: jax.Array, errors: jax.Array) -> jax.Array:
+    known = ~jnp.isnan(loo_errors)
+    trusted = known & (errors <= ACCURACY)
     allowed = jnp.where(trusted.any(axis=-1, keepdims=True), trusted, known)
-    best = jnp.argmin(jnp.where(allowed, path.loo_errors, jnp.inf), axis=-1)
+    best = jnp.argmin(jnp.where(allowed, loo_errors, jnp.inf), axis=-1)
     return jnp.where(known.any(axis=-1), best, -1)
 
 
 @compiled()
-def _select(path: RidgePath, index: jax.Array, valid: Any) -> KernelRidge:
+def _select(path: RidgePath, index: Any, valid: Any) -> KernelRidge:
+    index = _best_index(path.loo_errors, path._errors) if index is None else index
     info = outcome(valid & (path.info.status != Status.INVALID_INPUT), path._errors[index])
     stacks = path._coefficients, path._intercepts, path._offsets
     alpha, intercept, offset = nan_unless(has_answer(info), [stack[index] for stack in stacks])

@@ -16,6 +16,7 @@ from kernax._core.arrays import (
     stays_on_device,
 )
 from kernax._core.checks import Checks
+from kernax._core.padding import Padding
 from kernax._core.points import Points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
@@ -31,6 +32,9 @@ class Targets(NamedTuple):
 
     values: Any
     origin: Any
+
+    def padded(self, pad: Padding) -> "Targets":
+        return Targets(pad.copies(self.values), self.origin)
 
 
 class Problem(NamedTuple):

@@ -1,6 +1,6 @@
 """Nadaraya-Watson and local linear regression."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
+from kernax._core.padding import Fill, on_new_points, padding_for
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data, static
 from kernax._core.removed import without_removed
@@ -45,6 +46,9 @@ class Smoother(Fitted):
     """What rounding took from `targets`, which matters at a large offset."""
 
     _located = ("points",)
+    _per_row: ClassVar = {"weights": Fill.ZEROS} | dict.fromkeys(
+        ("points", "targets", "_residues"), Fill.COPIES
+    )
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +63,7 @@ class Smoother(Fitted):
         require_single(self.info)
         x, finite = check_points(self.kernel, "x", x, like=self.points)
         require_room_for_values(x, self.targets.shape[1:])
-        values, determined = _predict(self, x, finite)
+        values, determined = on_new_points(_predict, self, x, finite)
 
         def cause() -> str:
             return (
@@ -121,7 +125,8 @@ def _smoother(
     if degree:
         d = sum(leaf.size for leaf in jax.tree.leaves(sample.x)) // count(sample.x)
         require_room(f"A plane in {d:,} features", 8 * d * d, "nadaraya_watson fits none.")
-    model = _fit(kernel, sample, targets, degree, checks.valid)
+    pad = padding_for(sample.x, kernel, sample, targets)
+    model = pad.trim(_fit(kernel, sample.padded(pad), targets.padded(pad), degree, checks.valid))
     report(name, model)
     return model
 

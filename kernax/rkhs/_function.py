@@ -15,6 +15,8 @@ from kernax._core.compile import compiled, exact_products
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
 from kernax._core.mesh import takes_mesh
 from kernax._core.origins import add_origin, exactly, times_origin
+from kernax._core.own_code import is_built_in
+from kernax._core.padding import Fill, on_new_points
 from kernax._core.points import Points, as_points, count, finite_rows, read_points, split_parts
 from kernax._core.record import assemble, data
 from kernax._core.schema import describe
@@ -23,7 +25,7 @@ from kernax._core.subsets import concatenate
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import check_domain, check_kernel, check_points
 from kernax.kernels._invariance import invariances, split_linear
-from kernax.kernels._kernel import Kernel, is_built_in
+from kernax.kernels._kernel import Kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,6 +67,7 @@ class Function(Fitted):
     coefficients: jax.Array
 
     _located: ClassVar[tuple[str, ...]] = ("points",)
+    _per_row: ClassVar = {"points": Fill.COPIES, "coefficients": Fill.ZEROS}
     __array_ufunc__ = None  # So that `np.float32(2) * f` reaches `__rmul__`.
 
     def __post_init__(self) -> None:
@@ -137,7 +140,8 @@ class Function(Fitted):
         check_kernel(checks, self.kernel)
         check_domain(checks, self.kernel, "points", self.points, _unused(self.coefficients))
         x, finite = check_points(self.kernel, "x", x, like=self.points)
-        values, finite = evaluate(self, x, checks.valid & finite, is_eager(self, x), mesh)
+        options = is_eager(self, x), mesh
+        values, finite = on_new_points(evaluate, self, x, checks.valid & finite, *options)
         require_finite_result("The function", finite)
         return values
 
@@ -183,6 +187,7 @@ class OnAxes(Function):
     """A linear kernel's function, held by its slopes. Its points are axes, which have no origin."""
 
     _located = ()
+    _per_row: ClassVar = {}
 
     def _total(self) -> Any:
         return 0 * super()._total()
