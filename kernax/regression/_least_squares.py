@@ -15,6 +15,7 @@ from kernax._core.fitted import Fitted
 from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax._core.mesh import map_shards, takes_mesh
 from kernax._core.origins import exactly, times_origin
+from kernax._core.padding import Padding, padding_for
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.record import data
 from kernax._core.room import require_room
@@ -71,7 +72,8 @@ class LeastSquares(Fitted):
         require_single(self.info)
         x, _ = check_points(Linear(), "x", x, like=self._like)
         require_room_for_values(x, np.shape(self._level))
-        return _predict(self, x, mesh)
+        pad = padding_for(x, self, mesh)
+        return pad.trim(_predict(self, pad.copies(x), mesh))
 
 
 def _keyed(flat: Any, like: Points, axis: int = 0) -> Any:
@@ -143,7 +145,9 @@ def least_squares(
     d = sum(leaf.size for leaf in jax.tree.leaves(x)) // n
     entries = 4 * n * (d + k) + 2 * d * k + 8 * min(n, d) ** 2
     require_room(f"Least squares of {n:,} × {d:,} features", entries, "Use fewer rows or outputs.")
-    model = _fit(sample, targets, ridge, checks.valid, intercept, mesh)
+    # With fewer rows than features it factorises the other side, which padding would hide.
+    pad = padding_for(x, sample, targets, ridge, mesh) if n >= d else Padding(n, n)
+    model = _fit(sample.padded(pad), targets.padded(pad), ridge, checks.valid, intercept, mesh)
     cause = "Some features are nearly dependent. Drop one, raise ridge, or enable jax_enable_x64."
     offset = "" if intercept else " If they lie far from 0, set intercept=True."
     report("least_squares", model, cause + offset)

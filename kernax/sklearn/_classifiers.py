@@ -15,7 +15,6 @@ from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks, require_choice
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelLike
-from kernax.sklearn._layout import repeat_rows
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -66,7 +65,7 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
         design, k = self._design(X), len(self.classes_)
         design = design._replace(layout=design.layout._replace(outputs=k * (k - 1) // 2))
         # The largest pair of classes shapes the program, so the padding keeps their shares.
-        padded = repeat_rows(np.sort(labels), design.layout.rows)
+        padded = design.layout.copies(np.sort(labels))
         padded[: len(X)] = labels
         model = self._solve(
             solver,

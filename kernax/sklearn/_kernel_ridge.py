@@ -12,7 +12,6 @@ from kernax.regression._kernel_ridge import solve_ridge
 from kernax.regression._ridge_problem import rounding_advice
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelEstimator, KernelLike, design_of, on_pairs
-from kernax.sklearn._layout import repeat_rows
 
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
@@ -49,7 +48,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         kernel = on_pairs(self.kernel, self.kernel_params)
         design = design_of(X, kernel, gamma, self.degree, self.coef0)
         weights = design.layout.weights(as_sample_weight(sample_weight, len(X)))
-        targets = repeat_rows(y, design.layout.rows)
+        targets = design.layout.copies(y)
 
         def solve(targets: np.ndarray, alpha: float) -> Any:
             model = solve_ridge(design.kernel, design.points, targets, alpha, False, weights)

@@ -13,7 +13,7 @@ from kernax._core.checks import Checks
 from kernax._core.room import require_room
 from kernax.kernels import Gaussian, Kernel, Laplacian, Linear, Normalized, Polynomial, Precomputed
 from kernax.sklearn._base import FLOATS, Estimator, dense, require_square
-from kernax.sklearn._layout import Layout, layout_of, repeat_rows
+from kernax.sklearn._layout import Layout, layout_of
 
 KernelLike = str | Kernel | Callable[..., Any]
 _Finish = Callable[[np.ndarray], np.ndarray]
@@ -59,7 +59,7 @@ class Design(NamedTuple):
     @property
     def sources(self) -> np.ndarray:
         """The row of which each point is a copy."""
-        return repeat_rows(np.arange(self.n), self.layout.rows)
+        return self.layout.copies(np.arange(self.n))
 
     def outputs(self, model: Any, method: str, offset: Any = 0) -> ByModel | ByMatrix:
         """`model.method` for new rows, which must equal `model.function` plus `offset`."""
@@ -95,7 +95,7 @@ def design_of(X: np.ndarray, kernel: KernelLike, gamma: Any, degree: Any, coef0:
         with layout.precision():
             return Design(layout, _named(kernel, gamma, degree, coef0), layout.points(X), len(X))
     matrix = Precomputed(layout.square(values(X)))
-    return Design(layout, matrix, repeat_rows(np.arange(len(X)), layout.rows), len(X), values)
+    return Design(layout, matrix, layout.copies(np.arange(len(X))), len(X), values)
 
 
 def on_pairs(kernel: KernelLike, kernel_params: dict[str, Any] | None) -> KernelLike:

@@ -10,7 +10,6 @@ from kernax import svm
 from kernax._core.arrays import ArrayLike
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelLike
-from kernax.sklearn._layout import repeat_rows
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -25,7 +24,7 @@ class _Regressor(RegressorMixin, SupportVectorEstimator):
         X, y = self._training_data(X, y, y_numeric=True)
         X = dense(X)
         weights, design = as_sample_weight(sample_weight, len(X)), self._design(X)
-        y = repeat_rows(y, design.layout.rows)
+        y = design.layout.copies(y)
         model = self._solve(solver, design, y, weights=design.layout.weights(weights), **options)
         self._keep(X, design, model)
         return self

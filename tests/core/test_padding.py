@@ -43,7 +43,20 @@ def smoother(x, y, new):
     return model, model.predict(new)
 
 
-JOBS = [gaussian_process, classifier, kernel_ridge, linear_ridge, ridge_path, smoother]
+def least_squares(x, y, new):
+    model = kx.regression.least_squares(x, y, intercept=True)
+    return model, model.predict(new)
+
+
+JOBS = [
+    gaussian_process,
+    classifier,
+    kernel_ridge,
+    linear_ridge,
+    ridge_path,
+    smoother,
+    least_squares,
+]
 
 
 def hold_to_padding(job, *arrays, atol=1e-4):

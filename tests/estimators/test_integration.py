@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import kernax as kx
 from kernax import sklearn as ks
-from kernax.sklearn._layout import bucket, layout_of
+from kernax.sklearn._layout import layout_of
 from tests.estimators.samples import BINARY, NAMES, NEW, TARGET, X
 
 
@@ -86,14 +86,6 @@ def test_a_pipeline_scores_as_scikit_learns_does(compilations):
     )
     assert_allclose(ours, theirs)
     assert compilations == []
-
-
-def test_buckets_are_few_and_waste_little():
-    sizes = np.arange(1, 100_000)
-    padded = np.array([bucket(int(size), 256) for size in sizes])
-    assert (padded >= sizes).all()
-    assert (padded <= np.maximum(sizes + 255, 1.125 * sizes)).all()
-    assert len(set(padded)) < 60
 
 
 @pytest.mark.parametrize("m", [1, 256, 257, 4096, 5000])
