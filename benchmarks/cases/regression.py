@@ -1,11 +1,13 @@
 """Kernel ridge regression beside scikit-learn, which gets float32 too."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import kernax as kx
+from benchmarks.cases.gaussian_process import gaussian
 from benchmarks.cases.svm import california
-from benchmarks.harness import Entry, benchmark
+from benchmarks.harness import BY_HAND, Entry, benchmark
 
 N_CENTERS, GAMMA, RIDGE = 2000, 1 / 32, 1.0
 
@@ -30,6 +32,33 @@ def exact(quick):
         return KernelRidge(alpha=0.1, kernel="rbf", gamma=0.5).fit(x, y)
 
     return entries({"kernax": ours, "scikit-learn": peer}, new, expected)
+
+
+@jax.jit
+def ridge_by_hand(x, y, new):
+    factor = jax.scipy.linalg.cho_factor(gaussian(x, x) + 0.1 * jnp.eye(len(x)))
+    return gaussian(new, x) @ jax.scipy.linalg.cho_solve(factor, y)
+
+
+def dense_row(n):
+    @benchmark(f"Kernel ridge and predict, California {n:,} × 8", quality="RMSE")
+    def fit_and_predict(quick):
+        x, y, new, expected = (part.astype("f") for part in california())
+        rows = np.random.default_rng(0).permutation(len(x))[: 100 if quick else n]
+        x, y, new, expected = x[rows], y[rows], new[::20], expected[::20]
+
+        def ours():
+            return kx.regression.kernel_ridge(kx.kernels.Gaussian(), x, y, ridge=0.1).predict(new)
+
+        def error(predicted):
+            return float(np.sqrt(np.mean((predicted - expected) ** 2)))
+
+        peer = Entry(lambda: ridge_by_hand(x, y, new), error)
+        return {"kernax": Entry(ours, error), BY_HAND: peer}
+
+
+dense_row(500)
+dense_row(4000)
 
 
 def nystrom(n, quick, *, with_peer):
