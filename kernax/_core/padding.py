@@ -83,7 +83,7 @@ class Padding(NamedTuple):
             for axis in fill.value[1]:
                 assert leaf.shape[axis] == self.size, "This array was not padded."
                 places[axis] = slice(self.n)
-            return jax.device_put(leaf[tuple(places)])
+            return jax.device_put(np.ascontiguousarray(leaf[tuple(places)]))
 
         if self.n < self.size and hasattr(result, "_per_row"):
             return _map_rows(lambda fill, value: self.trim(value, fill), result)
