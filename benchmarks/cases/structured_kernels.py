@@ -1,12 +1,17 @@
 """Gram matrices of graphs and strings, from plain arrays and texts, so encoding is included."""
 
 from itertools import pairwise
+from unittest import mock
 
+import jax
 import numpy as np
 
 import kernax as kx
+from benchmarks.cases.growth import TIME_ALLOWANCE, warm_seconds
 from benchmarks.data import load
-from benchmarks.harness import Entry, benchmark
+from benchmarks.harness import Entry, benchmark, check
+from benchmarks.report import seconds
+from kernax.kernels._counting import dictionary, ragged
 
 # The peer's process works this out, once its time and memory have been measured.
 _QUALITY = "largest relative gap to our matrix"
@@ -109,3 +114,31 @@ def spectrum(quick):
         "kernax": Entry(ours, lambda _: 0.0),
         "strkernels": Entry(theirs, lambda matrix: _gap(ours(), matrix)),
     }
+
+
+@check("Growth: Spectrum(8), four DNA strings, 100,000 to 1,000,000 letters", target="O(n)")
+def spectrum_growth(quick):
+    """Time also follows the caches, so the entries that the loops visit are counted too."""
+    rng, kernel, locate = np.random.default_rng(0), kx.kernels.Spectrum(8), ragged.locate
+    lengths = (20_000, 200_000) if quick else (100_000, 1_000_000)
+    samples = [kx.kernels.encode_strings(list(rng.integers(4, size=(4, n)))) for n in lengths]
+
+    def work(x):
+        visited = []
+
+        def counted(ends, start, size):
+            jax.debug.callback(lambda _: visited.append(size), start)
+            return locate(ends, start, size)
+
+        jax.clear_caches()
+        with mock.patch.object(ragged, "locate", counted):
+            kx.gram(kernel, x).block_until_ready()
+        jax.effects_barrier()
+        jax.clear_caches()
+        return dictionary.PIECE * sum(visited)
+
+    jax.block_until_ready([kx.gram(kernel, x) for x in samples])
+    short, long = (warm_seconds(kx.gram, (kernel, x)) for x in samples)
+    few, many = map(work, samples)
+    met = long <= TIME_ALLOWANCE * 10 * short and many <= 11 * few
+    return f"{seconds(short)} to {seconds(long)}; {few:,} to {many:,} entries visited", met

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import kernax as kx
 from kernax import kernels as k
 from kernax.kernels import encode_strings
+from kernax.kernels._counting import ragged
 from kernax.kernels._counting.hashes import extend, split
 from tests.kernels import references as by_hand
 
@@ -152,3 +153,19 @@ def test_strings_concatenate_under_jit():
 def test_bad_input_is_refused(call, error, cause):
     with pytest.raises(error, match=cause):
         call()
+
+
+@pytest.mark.optimized
+def test_long_strings_are_counted_exactly_in_a_few_passes(monkeypatch):
+    rng, visited, locate = np.random.default_rng(0), [], ragged.locate
+    texts = [rng.integers(4, size=n) for n in (300_000, 70_000, 9, 290_000, 200_000, 100_000)]
+    codes = [np.lib.stride_tricks.sliding_window_view(t, 8) @ 4 ** np.arange(8) for t in texts]
+    counts = np.stack([np.bincount(c, minlength=4**8) for c in codes])
+
+    def counted(ends, start, size):
+        jax.debug.callback(lambda _: visited.append(size), start)
+        return locate(ends, start, size)
+
+    monkeypatch.setattr(ragged, "locate", counted)
+    assert_array_equal(kx.gram(k.Spectrum(8), encode_strings(texts)), counts @ counts.T)
+    assert 1 < 8 * sum(visited) / counts.sum() < 4  # One pass numbers the features.

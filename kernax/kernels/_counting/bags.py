@@ -29,6 +29,8 @@ _DENSE_IN_CASE, _DENSE_FOR_SURE = 2048, 4096
 _DENSE_STEP = 128
 # The sparse product spreads out this many columns at a time, with at most this many pieces.
 _COLUMNS, _PIECES = 64, 8192
+# Each spread costs a pass over the rows, so it has room for this many of the longest columns.
+_WHOLE_COLUMNS = 4
 
 
 class Counts(Record):
@@ -147,11 +149,13 @@ class _Sweep(NamedTuple):
 def _sparse_product(rows: Counts, cols: Counts) -> jax.Array:
     """Spread a few columns into a table, then add up its lines at each row's features.
 
-    It costs one vector addition for each entry of the rows and each `_COLUMNS` columns.
+    It costs one vector addition for each entry of the rows and each few columns.
     """
     m, n, none = count(rows), count(cols), cols.n_numbers
-    width, ends = min(n, _COLUMNS), piece_ends(cols.sizes)
-    n_pieces = min(_PIECES, width * cols.numbers.shape[1] // PIECE)
+    longest, ends = cols.numbers.shape[1] // PIECE, piece_ends(cols.sizes)
+    room = max(_PIECES, _WHOLE_COLUMNS * longest)
+    width = min(n, max(_WHOLE_COLUMNS, _COLUMNS * _PIECES // room))  # A longer table is narrower.
+    n_pieces = min(room, width * longest)
     blank = n_pieces * PIECE
 
     def add_columns(sweep: _Sweep) -> _Sweep:
