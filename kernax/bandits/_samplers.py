@@ -5,6 +5,7 @@ the same work for all of them. The distribution functions are met to about 1e-6.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -20,40 +21,48 @@ from kernax._core.arrays import ArrayLike, float_dtype
 from kernax._core.programs import bounded_jit
 from kernax.bandits._random import fold_in, normal, uniform
 
-_DEGREES = (16, 14, 10, 6, 2)  # In z/√a, of the terms in 1, 1/a, 1/a², ...
+# Coefficients c with log(x/a) = Σ cᵢⱼ a⁻ⁱ (z/√a)ʲ, for every shape a ≥ 1. Here x is the gamma
+# quantile at the level of the normal quantile z. The form is that of Temme's uniform expansion,
+# which diverges at small shapes, so they are fitted instead: see tests/bandits/test_random.py.
+_QUANTILE_SERIES = (
+    (
+        0.0, 1.0000014702787752, -0.1666783904684138, 0.027726594917030455, -0.003685327866231383,
+        0.0002857017945495019, 4.4894644672168256e-05, -4.231212558543216e-05,
+        8.377334568702456e-06, 2.0217163032192015e-06, -6.764364243237404e-07,
+        -6.324571171173536e-08, 2.393432494921214e-08, 1.3928776024718364e-09,
+        -4.103444197681982e-10, -1.873823880474949e-11, 2.634682104475994e-12,
+    ),
+    (
+        -0.3333150292199791, 0.1388849707299939, -0.03626785275620091, 0.006217363442795693,
+        -0.0002370446561273794, -0.0004552860889347947, 0.0001915320166519081,
+        5.9398047840121836e-06, -1.5099263387839412e-05, 7.747176753362796e-07,
+        6.230281053332557e-07, -3.901996817064474e-08, -1.40828088164417e-08, 7.782436069037483e-10,
+        1.3907267524503405e-10,
+    ),
+    (
+        -0.036076568273811505, 0.015568811214645924, -0.0025574099571629033, -0.0016014462387208823,
+        0.0009378175968865975, -6.642330523087035e-05, -7.927562428789256e-05,
+        8.313938983021557e-06, 2.7113006220422882e-06, -3.2304126933747085e-07,
+        -3.805042593521135e-08,
+    ),
+    (
+        0.002558317729652607, -0.003657221487257314, 0.002997729805283486, -0.00012111303819811602,
+        -0.00015377504812953067, 3.805838733819535e-05, 5.566589813422198e-06,
+    ),
+    (
+        0.0003226009845222685, 0.00030713161569581544, -0.0007874685672812015,
+    ),
+)  # fmt: skip
 
 
-@functools.cache
-def _quantile_series() -> list[list[float]]:
-    """Coefficients c with log(x/a) = Σ cᵢⱼ a⁻ⁱ (z/√a)ʲ, for every shape a ≥ 1.
-
-    Here x is the gamma quantile at the level of the normal quantile z. The form is that of Temme's
-    uniform expansion, which diverges at small shapes, so the coefficients are fitted instead.
-    """
-    from scipy import special  # Here, since it is slow to import.
-
-    z, root = (g.ravel() for g in np.meshgrid(np.linspace(-5.5, 5.5, 89), np.linspace(0.02, 1, 25)))
-    shape = root**-2
-    tail = special.ndtr(-np.abs(z))
-    x = np.where(z < 0, special.gammaincinv(shape, tail), special.gammainccinv(shape, tail))
-    powers = [(i, j) for i, degree in enumerate(_DEGREES) for j in range(degree + 1)][1:]
-    basis = np.stack([shape**-i * (z * root) ** j for i, j in powers], axis=1)
-    weight = (np.exp(-(z**2) / 2) + 0.01) / root  # Errors count where the mass is.
-    basis *= weight[:, None]
-    sizes = np.linalg.norm(basis, axis=0)
-    fitted = np.linalg.lstsq(basis / sizes, np.log(x / shape) * weight)[0] / sizes
-    rows = np.split(np.append(0.0, fitted), np.cumsum(np.add(_DEGREES, 1))[:-1])
-    return [row.tolist() for row in rows]
-
-
-def _horner(coefficients: list, x: jax.Array) -> jax.Array:
+def _horner(coefficients: Sequence[Any], x: jax.Array) -> jax.Array:
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
 def log_gamma_quantile(shape: jax.Array, z: jax.Array) -> jax.Array:
     """log(x / shape), where x is to Gamma(shape ≥ 1) what `z` is to the standard normal."""
     root = 1 / jnp.sqrt(shape)
-    return _horner([_horner(row, z * root) for row in _quantile_series()], root * root)
+    return _horner([_horner(row, z * root) for row in _QUANTILE_SERIES], root * root)
 
 
 def log_gamma(key: jax.Array, shape: jax.Array, index: ArrayLike = 0) -> jax.Array:

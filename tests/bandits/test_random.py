@@ -170,3 +170,18 @@ def test_random_argmax_on_other_input():
     assert bandits.random_argmax(KEY, [np.inf, np.nan, 0]) == -1
     with pytest.raises(ValueError, match=r"values must have shape \(n,\)"):
         bandits.random_argmax(KEY, np.eye(2))
+
+
+def test_the_series_of_gamma_quantiles_is_their_least_squares_fit():
+    z, root = (g.ravel() for g in np.meshgrid(np.linspace(-5.5, 5.5, 89), np.linspace(0.02, 1, 25)))
+    shape, tail = root**-2, stats.norm.sf(np.abs(z))
+    x = np.where(z < 0, stats.gamma.ppf(tail, shape), stats.gamma.isf(tail, shape))
+    powers = [(i, j) for i, row in enumerate(_samplers._QUANTILE_SERIES) for j in range(len(row))][
+        1:
+    ]
+    weight = (np.exp(-(z**2) / 2) + 0.01) / root  # Errors count where the mass is.
+    basis = np.stack([weight * shape**-i * (z * root) ** j for i, j in powers], axis=1)
+    sizes = np.linalg.norm(basis, axis=0)
+    fitted = np.linalg.lstsq(basis / sizes, np.log(x / shape) * weight)[0] / sizes
+    stored = np.concatenate(_samplers._QUANTILE_SERIES)[1:]
+    np.testing.assert_allclose(basis @ stored, basis @ fitted, atol=1e-9)
