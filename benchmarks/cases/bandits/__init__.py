@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.harness import OURS, Entry, benchmark
+from benchmarks.cases.bandits import by_hand
+from benchmarks.harness import BY_HAND, OURS, Entry, benchmark
 from kernax import bandits
 
 MEANS = np.array([0.1] + [0.05] * 3 + [0.02] * 3 + [0.01] * 3)
@@ -70,22 +71,30 @@ def row(name, simulate, peers, *, horizon, n_arms=10, n_runs=1024, speedup=1):
 
 UCB1, THOMPSON = ours(bandits.UCB1()), ours(bandits.Thompson())
 NUMBA_UCB1 = {"numba": compiled("ucb1")}
+UCB1_PEERS = NUMBA_UCB1 | {BY_HAND: by_hand.ucb1}
 
-row("UCB1", UCB1, NUMBA_UCB1, horizon=10_000, speedup=1.3)
-row("UCB1 inside jit", ours(bandits.UCB1(), jit=True), NUMBA_UCB1, horizon=10_000)
+row("UCB1", UCB1, UCB1_PEERS, horizon=10_000, speedup=1.3)
+row("UCB1 inside jit", ours(bandits.UCB1(), jit=True), UCB1_PEERS, horizon=10_000)
 row("KL-UCB", ours(bandits.KLUCB()), {"numba": compiled("klucb")}, horizon=2000, speedup=2)
 row("Thompson", THOMPSON, {"numba": compiled("thompson")}, horizon=1000, speedup=2.5)
+row("Thompson", THOMPSON, {BY_HAND: by_hand.thompson}, horizon=200, n_runs=256)
 row(
     "Thompson",
     THOMPSON,
     {"numba threads, Generator.beta": compiled("thompson_in_threads")},
     horizon=2000,
 )
-row("Exp3", ours(bandits.Exp3()), {"numba": compiled("exp3")}, horizon=10_000, speedup=1.3)
+row(
+    "Exp3",
+    ours(bandits.Exp3()),
+    {"numba": compiled("exp3"), BY_HAND: by_hand.exp3},
+    horizon=10_000,
+    speedup=1.3,
+)
 row("a user's UCB1", ours(OwnUCB()), {"the built-in": UCB1}, horizon=10_000, speedup=0.5)
 row("UCB1", UCB1, {"Python loop": python_ucb1}, horizon=1000, speedup=300)
-row("UCB1", UCB1, NUMBA_UCB1, horizon=1_000_000, n_runs=1)
-row("UCB1", UCB1, NUMBA_UCB1, horizon=100_000, n_runs=64)
+row("UCB1", UCB1, UCB1_PEERS, horizon=1_000_000, n_runs=1)
+row("UCB1", UCB1, UCB1_PEERS, horizon=100_000, n_runs=64)
 row("UCB1", UCB1, NUMBA_UCB1, horizon=5000, n_runs=4096)
 row("UCB1", UCB1, NUMBA_UCB1, horizon=5000, n_runs=4096, n_arms=2)
 row("UCB1", UCB1, NUMBA_UCB1, horizon=1000, n_runs=4096, n_arms=100)
