@@ -65,6 +65,12 @@ def over_runs(function: Callable[..., PyTree], width: int, time: jax.Array, *arg
     return to_lanes(jax.vmap(partial(function, time))(*from_lanes(args, width)))
 
 
+@primitive(cpu=lambda: False)
+def needs_length() -> bool:
+    """Whether a `rollout` is quicker for a static `length`, and so worth compiling for each."""
+    return True
+
+
 @primitive(cpu=on_cpu.rollout)
 def rollout(
     step: Step, runs: Runs, inputs: PyTree, schedule: Schedule, report: Report | None = None

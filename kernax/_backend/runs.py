@@ -54,25 +54,26 @@ def map_runs(
     The results have the runs first. `shared` is a named tuple, whose field `switch` is set here.
     """
 
-    def run(_switch: Any) -> tuple[PyTree, jax.Array]:
+    def run(_switch: Any) -> tuple[PyTree, jax.Array | None]:
         inputs = shared._replace(switch=_switch), runs
         if mesh is None:
             results = _on_one_device(block, options, size, steps, *inputs)
         else:
-            results = _on_mesh(block, options, size, steps, mesh, *inputs)
-        return results, jax.tree.leaves(results)[0]
+            results = _on_mesh(block, options, size, mesh, *inputs)
+        first = jax.tree.leaves(results)[0]
+        return results, first if isinstance(first, jax.Array) else None  # NumPy's are finished.
 
     # Other hosts would wait for ever for one that had stopped.
     stoppable = can_interrupt() and (mesh is None or not mesh.is_multi_process)
     return run_until_interrupted(run) if stoppable else run(None)[0]
 
 
-@partial(bounded_jit, static_argnums=(0, 1, 2, 3, 4))
+@partial(bounded_jit, static_argnums=(0, 1, 2, 3))
 def _on_mesh(
-    block: Block, options: Any, size: int, steps: int, mesh: Mesh, shared: PyTree, runs: PyTree
+    block: Block, options: Any, size: int, mesh: Mesh, shared: PyTree, runs: PyTree
 ) -> PyTree:
     def on_share(runs: PyTree, _: None, shared: PyTree) -> tuple[PyTree, None]:
-        return _on_one_device(block, options, size, steps, shared, runs), None
+        return _on_one_device(block, options, size, 0, shared, runs), None
 
     return map_shards(mesh, on_share, runs, None, shared)[0]
 

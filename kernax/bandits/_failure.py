@@ -106,7 +106,7 @@ def _replay(
         fresh = [facts.has_nan[path] & ~had for path, had in previous.has_nan.items()]
         return players, facts, choose(jnp.array(fresh).any() & ~facts.failed, facts, spoiling)
 
-    players = seat(policy, environment, problem, Keys(experiment, run, 0))
+    players = seat(policy.init(problem), environment, problem, Keys(experiment, run, 0))
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_step, jnp.int32(0), players)[1])
     blank = blank._replace(step=jnp.int32(-1), has_nan=_has_nan(players.policy))
     return jax.lax.while_loop(

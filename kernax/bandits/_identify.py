@@ -171,7 +171,8 @@ class _Search(NamedTuple):
 def _begin(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
     def one_run(words: jax.Array, instance: Environment | None) -> _Search:
         environment, problem = facing(shared.environment, instance, None)
-        players = seat(shared.method, environment, problem, Keys(shared.experiment, words, 0))
+        state = shared.method.init(problem)
+        players = seat(state, environment, problem, Keys(shared.experiment, words, 0))
         stopped = jnp.asarray(shared.method.stopped(players.policy), bool)
         return _Search(players, Sum.zeros(), shared.valid & ~stopped, stopped, jnp.array(True))
 

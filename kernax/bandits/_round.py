@@ -66,10 +66,10 @@ class Round(NamedTuple):
         return True if self.feedback.valid is None else self.feedback.valid
 
 
-def seat(policy: Policy, environment: Environment, problem: Problem, keys: Keys) -> Players:
-    """The players before the first round."""
+def seat(state: PyTree, environment: Environment, problem: Problem, keys: Keys) -> Players:
+    """The players before the first round, given the policy's first `state`."""
     purse = (None, None) if problem.budget is None else (Sum.zeros(), jnp.array(True))
-    players = Players(policy.init(problem), environment.init(keys(Stream.START)), *purse)
+    players = Players(state, environment.init(keys(Stream.START)), *purse)
     return jax.tree.map(jnp.asarray, players)
 
 

@@ -1,6 +1,5 @@
 """The simulator: its checks, and its result."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend import arithmetic
+from kernax._backend.rollouts import needs_length
 from kernax._backend.runs import map_runs, per_run_bytes
 from kernax._core.arrays import (
     ArrayLike,
@@ -17,25 +17,29 @@ from kernax._core.arrays import (
     as_key,
     as_real,
     as_size,
+    float_dtype,
     is_traced,
+    namespace,
     on_host,
 )
 from kernax._core.checks import Checks, as_flag, require_type
+from kernax._core.interrupt import can_interrupt
 from kernax._core.mesh import takes_mesh
 from kernax._core.programs import bounded_jit
 from kernax._core.progress import close_progress
 from kernax._core.record import assemble
 from kernax._core.room import require_room
-from kernax._core.status import Status, make_info, nan_unless
+from kernax._core.status import Info, Status, make_info, nan_unless
 from kernax.bandits._failure import advising_static, explain
 from kernax.bandits._identity import identity_of, require_same
 from kernax.bandits._interface import Policy, Problem, on_device
 from kernax.bandits._results import History, Simulation
 from kernax.bandits._setup import LAST_STEP, EnvironmentLike, set_up, takes_any_mode
-from kernax.bandits._timeline import Options, Shared, begin, play_block
+from kernax.bandits._timeline import Options, Shared, begin, brief, play_block
 
 _LESS = "Lower n_runs or checkpoints, leave out record=True, or split the runs with first_run=."
 _FEW = 2**16  # The keys of so many runs are small enough to make before the states are sized.
+_CHECKPOINTS, _MOST_PADDED_RUNS = 100, 2**12
 
 
 @takes_any_mode
@@ -119,26 +123,31 @@ def simulate(
     if init is not None:
         _check_resumable(checks, init, setup.runs, times, stop, discount, record)
         require_same(checks, init._paused.get("identity", identity), identity)  # Release 0.1: none.
-        start, saved = init.info.steps, init._paused["state"]
+        start, saved = on_host(init.info.steps), init._paused["state"]
 
-    options = Options(horizon, record, progress, pause=until is not None)
-    shared = Shared(
-        setup.experiment, policy, setup.shared, times, start, stop, log_discount, checks.valid
-    )
+    fixed = record or progress or needs_length()
+    options = Options(horizon if fixed else None, record, progress, pause=until is not None)
     runs = setup.runs, setup.instances, saved
     with advising_static(policy, setup.shared or setup.instances):
+        sides = policy, setup.shared, brief(policy, setup, horizon)
+        readings = times if fixed else _padded(times, checkpoints, n_runs)
+        shared = Shared(setup.experiment, *sides, readings, start, stop, log_discount, checks.valid)
         size = per_run_bytes(begin, options, shared, runs)
         if until is not None:
             require_room("The paused result", n_runs * size // 2, _LESS)
         played = map_runs(play_block, options, shared, runs, size=size, steps=horizon, mesh=mesh)
     paused = None if until is None else {"runs": setup.runs, "discount": discount}
-    result = _assemble(
+    parts = (
         played,
-        shared._replace(policy=None, environment=None),
+        shared._replace(policy=None, environment=None, briefing=None, times=times),
         paused,
         init and assemble(Simulation, vars(init) | {"_paused": None}),
         policy._rounding is not None,
     )
+    if can_interrupt() and mesh is None and namespace(*jax.tree.leaves(parts)) is np:
+        result = jax.device_put(_assemble(*parts))  # The host reads the device's arrays in place.
+    else:
+        result = _assemble_on_device(*parts)
     if paused is not None:
         result._paused["identity"] = jax.device_put(identity)
     if progress:
@@ -182,6 +191,17 @@ def _as_times(checks: Checks, checkpoints: Any, count: int, horizon: int) -> Any
     return times.astype(np.int32)
 
 
+def _padded(times: Any, checkpoints: Any, n_runs: int) -> Any:
+    """`times` with the last repeated, so that their number does not depend on the horizon."""
+    if not can_interrupt():
+        return times  # The program is the caller's.
+    if np.ndim(checkpoints):
+        size = np.size(checkpoints) + 1
+    else:
+        size = min(int(checkpoints), _CHECKPOINTS) * (n_runs <= _MOST_PADDED_RUNS)
+    return np.concatenate([times, np.repeat(times[-1], max(0, size - len(times)))])
+
+
 def _check_resumable(
     checks: Checks, init: Any, runs: Any, times: Any, stop: Any, discount: Any, record: bool
 ) -> None:
@@ -197,7 +217,7 @@ def _check_resumable(
         )
 
     same(init._paused["runs"], runs, "key, n_runs or first_run")
-    same(init.times[..., -1], times[-1], "horizon")
+    same(on_host(init.times)[..., -1], times[-1], "horizon")
     same(init.times, times, "set of checkpoints")
     same(init._paused["discount"], discount, "discount")
     same(init.history is not None, record, "value of record")
@@ -207,42 +227,47 @@ def _check_resumable(
     checks.require(on_host(init.info.steps) <= stop, "until must not be before the end of init.")
 
 
-@partial(bounded_jit, static_argnames="may_refuse")
 def _assemble(
     played: PyTree, shared: Shared, paused: Any, init: Any, may_refuse: bool
 ) -> Simulation:
-    curves, pulls, history, state = played
-    finite = {n: jnp.isfinite(c[:, -1]).all() for n, c in curves.items()}  # NaN stays in a sum.
-    valid = shared.valid & jnp.stack(list(finite.values())).all()
+    """The result. Concrete arrays go through NumPy, which compiles nothing."""
+    (curves, pulls, history, state), xp = (
+        played,
+        namespace(*jax.tree.leaves((played, shared, init))),
+    )
+    finite = {n: xp.isfinite(xp.asarray(c)[:, -1]).all() for n, c in curves.items()}
+    valid = shared.valid & xp.stack(list(finite.values())).all()  # NaN stays in a sum.
     refused = may_refuse & shared.valid & finite["reward"] & ~valid
 
     times = shared.times[None]
-    curves = {name: jnp.where(times <= shared.stop, c, jnp.nan) for name, c in curves.items()}
+    if curves["reward"].shape[1] > times.size:
+        curves = {name: xp.asarray(c)[:, : times.size] for name, c in curves.items()}
+    if paused is not None:
+        curves = {name: xp.where(times <= shared.stop, c, np.nan) for name, c in curves.items()}
     history = history and History(*history)
     if init is not None:
         curves = {
-            n: jnp.where(times <= shared.start, getattr(init, n), c) for n, c in curves.items()
+            n: xp.where(times <= shared.start, getattr(init, n), c) for n, c in curves.items()
         }
         history = jax.tree.map(
-            lambda old, new: jnp.where(jnp.arange(old.shape[1])[None] < shared.start, old, new),
+            lambda old, new: xp.where(xp.arange(old.shape[1])[None] < shared.start, old, new),
             init.history,
             history,
         )
-    curves, pulls, history = jax.tree.map(
-        lambda a: a if jnp.issubdtype(a.dtype, jnp.floating) else jnp.where(valid, a, -1),
-        nan_unless(valid, (curves, pulls, history)),
-    )
-    return Simulation(
-        times=shared.times,
-        pulls=pulls,
-        info=make_info(
-            valid=valid | refused,
-            converged=True,
-            steps=shared.stop,
-            residual=jnp.zeros(()),
-            refused=refused,
-        ),
-        history=history,
-        _paused=paused and paused | {"state": state},
-        **curves,
-    )
+    zero = np.zeros((), float_dtype())
+    if valid is np.True_:
+        info = Info(np.int32(Status.CONVERGED), np.int32(shared.stop), zero, np.False_)
+    else:
+        curves, pulls, history = jax.tree.map(
+            lambda a: a if jnp.issubdtype(a.dtype, jnp.floating) else jnp.where(valid, a, -1),
+            nan_unless(valid, (curves, pulls, history)),
+        )
+        info = make_info(
+            valid=valid | refused, converged=True, steps=shared.stop, residual=zero, refused=refused
+        )
+    fields = {"times": shared.times, "pulls": pulls, "info": info, "history": history}
+    fields |= {"discounted_reward": None, "cost": None} | curves
+    return assemble(Simulation, fields | {"_paused": paused and paused | {"state": state}})
+
+
+_assemble_on_device = bounded_jit(_assemble, static_argnames="may_refuse")

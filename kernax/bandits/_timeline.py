@@ -13,27 +13,80 @@ from kernax._backend.layout import typed_as
 from kernax._backend.rollouts import Runs, Schedule, rollout
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
+from kernax._core.compile import exact_products
+from kernax._core.interrupt import can_interrupt
 from kernax._core.progress import show_progress
 from kernax.bandits._budgeted import RoundRobin
 from kernax.bandits._derivatives import differentiable_only_in
-from kernax.bandits._interface import Environment
+from kernax.bandits._interface import Environment, Policy, Problem
 from kernax.bandits._ledger import Ledger, enter, open_ledger
 from kernax.bandits._round import Keys, Players, play, seat
-from kernax.bandits._setup import facing
+from kernax.bandits._setup import Setup, facing
+from kernax.bandits._staged import Staged, stage
 from kernax.bandits._stochastic import Beta, Exponential, Gaussian
 
 
 class Options(NamedTuple):
-    horizon: int
+    horizon: int | None  # None if the program serves any.
     record: bool
     progress: bool
     pause: bool
+
+
+class Briefing(NamedTuple):
+    """All that follows from the horizon."""
+
+    horizon: Any
+    problem: Staged  # Of an environment,
+    first_state: Staged  # and of it and the policy.
+
+
+def brief(policy: Policy, setup: Setup, horizon: int) -> Briefing:
+    def one_of(leaf: jax.Array) -> jax.ShapeDtypeStruct:
+        weak = jax.typeof(leaf).weak_type
+        return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype, weak_type=weak)
+
+    environment = setup.shared if setup.instances is None else jax.tree.map(one_of, setup.instances)
+    if can_interrupt():  # Nothing is traced, so the numbers can be kept with the trace.
+        return _kept_briefing.eval_shape(horizon, environment, policy).briefing
+    return _briefing(horizon, environment, policy)
+
+
+def _briefing(horizon: int, environment: Environment, policy: Policy) -> Briefing:
+    return Briefing(
+        np.int32(horizon),
+        stage(_timeless_problem, horizon, environment),
+        stage(_first_state, horizon, environment, policy),
+    )
+
+
+@jax.tree_util.register_static
+class _Kept:
+    def __init__(self, briefing: Briefing) -> None:
+        self.briefing = briefing
+
+
+@partial(jax.jit, static_argnums=0)
+def _kept_briefing(horizon: int, environment: Environment, policy: Policy) -> _Kept:
+    """Never compiled: `jit` serves as a cache that knows what a trace depends on."""
+    return _Kept(_briefing(horizon, environment, policy))
+
+
+@exact_products
+def _timeless_problem(horizon: int, environment: Environment) -> Problem:
+    return facing(environment, None, horizon)[1].replace(horizon=None)
+
+
+@exact_products
+def _first_state(horizon: int, environment: Environment, policy: Policy) -> PyTree:
+    return policy.init(facing(environment, None, horizon)[1])
 
 
 class Shared(NamedTuple):
     experiment: jax.Array
     policy: Any
     environment: Any  # None if each run has its own.
+    briefing: Any
     times: jax.Array
     start: Any
     stop: Any
@@ -42,12 +95,14 @@ class Shared(NamedTuple):
     switch: Any = None
 
 
-def begin(options: Options, shared: Shared, block: PyTree) -> Runs:
+def begin(_options: Options, shared: Shared, block: PyTree) -> Runs:
     """The runs before their first step, without a history."""
 
     def one_run(words: jax.Array, instance: Environment | None) -> Runs:
-        environment, problem = facing(shared.environment, instance, options.horizon)
-        players = seat(shared.policy, environment, problem, Keys(shared.experiment, words, 0))
+        environment = shared.environment if instance is None else instance
+        problem = shared.briefing.problem(environment)
+        state = shared.briefing.first_state(environment, shared.policy)
+        players = seat(state, environment, problem, Keys(shared.experiment, words, 0))
         ledger, totals = open_ledger(problem, discounted=shared.log_discount is not None)
         return Runs((players, ledger), totals)
 
@@ -78,7 +133,7 @@ def _play_block(options: Options, shared: Shared, block: PyTree, place: jax.Arra
         runs = runs._replace(
             history=(jnp.full(shape, -1, np.int32), jnp.full(shape, jnp.nan, float))
         )
-    stop = jnp.where(batch_any(shared.valid), jnp.minimum(shared.stop, horizon), 0)
+    stop = jnp.where(batch_any(shared.valid), jnp.minimum(shared.stop, shared.briefing.horizon), 0)
     length = horizon if saved is None and not options.pause else None
     runs, curves = rollout(
         partial(_step, options, shared),
@@ -95,8 +150,8 @@ def _step(
     options: Options, shared: Shared, time: jax.Array, state: tuple[Players, Ledger], own: PyTree
 ) -> tuple[PyTree, dict[str, jax.Array], PyTree]:
     (before, ledger), (words, instance) = state, own
-    environment, problem = facing(shared.environment, instance, options.horizon)
-    keys = Keys(shared.experiment, words, time)
+    environment = shared.environment if instance is None else instance
+    problem, keys = shared.briefing.problem(environment), Keys(shared.experiment, words, time)
     after, last = play(shared.policy, environment, problem, keys, before)
     means = environment.expected_rewards(before.environment, last.context)
     weight = None if shared.log_discount is None else arithmetic.exp(time * shared.log_discount)
@@ -122,7 +177,7 @@ def _restore(fresh: Runs, saved: list[jax.Array]) -> Runs:
     return jax.tree.map(lambda old, new: typed_as(old, jax.typeof(new)), restored, fresh)
 
 
-def _show(place: jax.Array, horizon: int, first: jax.Array, last: jax.Array) -> None:
+def _show(place: jax.Array, horizon: Any, first: jax.Array, last: jax.Array) -> None:
     """Report about a hundred times in each block, as the mean number of steps of the runs."""
     stride = max(1, horizon // 100)
     done = jnp.round((place[0] * float(horizon) + last) / place[1])

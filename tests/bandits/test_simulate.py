@@ -241,6 +241,46 @@ def test_own_policy_and_environment_match_a_python_loop_and_compile_once():
     assert len(traces) == 1
 
 
+class Halfway(b.Policy):
+    """Changes arms at a step that it works out in Python."""
+
+    def init(self, problem):
+        return jnp.int32(0), len(range(problem.horizon // 2))
+
+    def select(self, key, state, context):
+        return (state[0] >= state[1]).astype(int), state
+
+    def update(self, state, feedback):
+        return state[0] + 1, state[1]
+
+
+class Allowance(b.Bernoulli):
+    def problem(self, horizon):
+        return super().problem(horizon).replace(costs=np.ones(2), budget=horizon - 3)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_new_horizon_compiles_nothing_and_is_obeyed(paused, caplog):
+    def play(horizon):
+        arms = Allowance([0, 1])
+        call = functools.partial(b.simulate, KEY, Halfway(), arms, horizon=horizon, n_runs=5)
+        return call(init=call(until=7)) if paused else call()
+
+    def count_programs():
+        return caplog.text.count("Finished XLA compilation")
+
+    with jax.log_compiles():
+        play(300)
+        first = count_programs()
+        results = {horizon: play(horizon) for horizon in (301, 20, 30_000)}
+    assert count_programs() == first > 0
+    for horizon, runs in results.items():
+        assert len(runs.times) == min(horizon, 100)
+        np.testing.assert_array_equal(runs.pulls, [[horizon // 2, (horizon + 1) // 2 - 3]] * 5)
+        np.testing.assert_array_equal(runs.regret, [np.minimum(runs.times, horizon // 2)] * 5)
+
+
 def test_own_draws_are_independent_and_a_key_can_be_kept_in_the_state(x64):
     class Dice(b.Policy):
         def init(self, problem):

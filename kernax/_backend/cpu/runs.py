@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # instead of vectorising it, so that 48 take half the time.
 _WIDEST, _VECTOR, _UNROLLED = 512, 16, 32
 _WIDEST_ROUTINE = 128  # Beyond this the dispatch of kernels costs little.
-_BRIEF = 1000  # Fewer steps are not worth running in the background.
 _THREAD_BYTES = 2**21  # Of states, summed over the steps: about the work that repays a thread.
 
 
@@ -41,23 +40,32 @@ def on_one_device(
     if shared.switch is None or is_traced(shared.switch):  # Only a plain call has one of its own.
         # In the caller's program only XLA's threads are left, and they need large kernels.
         return _in_blocks(block, options, _width(n_runs, 8 * widest), shared, runs)
-    share = n_blocks(n_runs, max(1, min(_cores(), n_runs * size * steps // _THREAD_BYTES)))
-    call = block, options, _width(share, widest), share * steps >= _BRIEF, shared
+    share = n_blocks(n_runs, _cores())  # Whatever `steps` is, so that one program serves for all.
+    call = block, options, _width(share, widest), shared
     if share == n_runs:
         return _on_one_core(*call, runs)[0]
 
     rows = np.minimum(np.arange(n_blocks(n_runs, share) * share), n_runs - 1).reshape(-1, share)
     shares = [jax.tree.map(lambda leaf, i=i: _host(leaf)[i], runs) for i in rows]
-    # Compiled here, since the caller's JAX settings belong to this thread.
-    program = _on_one_core.lower(*call, shares[0]).compile()
+    n_threads = min(len(shares), n_runs * size * steps // _THREAD_BYTES)
+    if n_threads > 1:
+        # Compiled here, since the caller's JAX settings belong to this thread.
+        results = _in_threads(
+            _on_one_core.lower(*call, shares[0]).compile(), n_threads, shared, shares
+        )
+    else:
+        results = jax.block_until_ready([_on_one_core(*call, own)[0] for own in shares])
+    return jax.tree.map(lambda *parts: _join(parts, n_runs), *results)
+
+
+def _in_threads(program: Any, n_threads: int, shared: PyTree, shares: list[PyTree]) -> list[PyTree]:
     shared, shares = jax.device_put((shared, shares), may_alias=True)
-    pool = ThreadPoolExecutor(len(shares))
+    pool = ThreadPoolExecutor(n_threads)
     try:
         work = partial(_run_to_end, program, float_dtype() == np.float64, shared)
-        results = list(pool.map(work, shares))
+        return list(pool.map(work, shares))
     finally:
         pool.shutdown(wait=False)  # After Ctrl-C they run until the caller clears their switch.
-    return jax.tree.map(lambda *parts: _join(parts, n_runs), *results)
 
 
 def _width(n_runs: int, widest: int) -> int:
@@ -92,14 +100,12 @@ _in_blocks = bounded_jit(_blocks, static_argnums=(0, 1, 2))
 
 @partial(
     bounded_jit,
-    static_argnums=(0, 1, 2, 3),
+    static_argnums=(0, 1, 2),
     compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"},
 )
-def _on_one_core(
-    block: "Block", options: Any, width: int, long: bool, shared: PyTree, runs: PyTree
-) -> PyTree:
+def _on_one_core(block: "Block", options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
     results = _blocks(block, options, width, shared, runs, routine=width <= _WIDEST_ROUTINE)
-    return results, ballast(shared.switch) if long else None
+    return results, ballast(shared.switch)
 
 
 def _run_to_end(program: Any, x64: bool, shared: PyTree, runs: PyTree) -> PyTree:
@@ -116,7 +122,7 @@ def _host(leaf: Any) -> Any:
     return leaf if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.asarray(leaf)
 
 
-def _join(parts: tuple[Any, ...], n_runs: int) -> jax.Array:
+def _join(parts: tuple[Any, ...], n_runs: int) -> Any:
     views = [_host(part) for part in parts]
     module = np if isinstance(views[0], np.ndarray) else jnp
-    return jax.device_put(module.concatenate(views)[:n_runs])
+    return module.concatenate(views)[:n_runs]
