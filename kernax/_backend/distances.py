@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.choice import primitive
@@ -28,7 +29,9 @@ T = TypeVar("T")
 # Up to this many features, differences are as fast as the product.
 FEW_FEATURES = 4
 # Up to this many, they are one loop. That is about as fast as the product for so many terms.
-_UNROLLED, _FEW_TERMS = 16, 2**22
+_UNROLLED, _FEW_TERMS = 16, 2**23
+# With up to this many columns, the differences of long points are summed along each point.
+_FEW_COLUMNS = 2
 # The product may lose this factor of a squared distance's relative accuracy.
 _CANCELLATION = 64
 # With scaled squared norms below this, its absolute error is under 1e-4 in float32.
@@ -46,6 +49,8 @@ class Vectors(Record):
     """`(n,)`, the squared norms of `centered`."""
     smooth: bool = static()
     """Whether a small absolute error will do, as it does for a smooth function of distance²."""
+    places: Any = data(None)
+    """`(n,)`, each point's number if the set meets itself. Its own distance then needs no guard."""
     symmetric: bool = static(default=False)
     """Whether the distances from a to b and from b to a must add their terms in one order."""
 
@@ -77,49 +82,93 @@ def _for_product(
 
     def prepare(raw: jax.Array) -> Vectors:
         centered = (raw - origin) * jnp.reshape(scale, (1, -1))
-        return Vectors(raw, centered, jnp.sum(centered**2, axis=1), smooth)
+        places = jnp.arange(len(raw), dtype=np.int32) if y is x else None
+        return Vectors(raw, centered, jnp.sum(centered**2, axis=1), smooth, places)
 
-    return prepare(x), prepare(y)
+    first = prepare(x)
+    return first, first if y is x else prepare(y)
 
 
-def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0) -> jax.Array:
-    """`(m, n)` squared Euclidean distances, for the `scale` given to `prepare_vectors`."""
+def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = None) -> jax.Array:
+    """`(m, n)` squared Euclidean distances, for the `scale` given to `prepare_vectors`.
+
+    `shrink` multiplies that scale here, for distances that would otherwise overflow.
+    """
+    scale = scale if shrink is None else scale * shrink
+
+    def shrunk(product: jax.Array) -> jax.Array:
+        return product if shrink is None else product * shrink**2
+
     if a.centered is None and _has_few_terms(a.raw, b.raw):
-        return _of_few_terms(a.smooth, a.raw, b.raw, scale)
+        return _of_few_terms(a.smooth, a.raw is b.raw, a.raw, b.raw, scale)
     if a.centered is None:
         return _from_differences(a.raw, b.raw, scale)
     if a.raw is None and not a.symmetric:
-        return distances_by_product(a, b)
+        return shrunk(distances_by_product(a, b))
     norms = a.norms[:, None] + b.norms[None, :]
     product = norms - 2 * matmul(a.centered, b.centered.T)
     if a.raw is None:
-        return product
+        return shrunk(product)
     sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)
     if a.smooth:
         sound |= norms < 2 * _SMALL_NORM
-    return jax.lax.cond(
-        batch_any(~sound), lambda: _from_differences(a.raw, b.raw, scale), lambda: product
-    )
+    if a.places is not None:
+        itself = a.places[:, None] == b.places[None, :]
+        product, sound = jnp.where(itself, 0, product), sound | itself
+
+    # Backwards, the usual branch pays for zeros in the place of this one's results. The checkpoint
+    # leaves it no residuals, and flat points keep XLA from laying their zeros out by columns.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def exact(*flat: jax.Array) -> jax.Array:
+        x, y = (points.reshape(-1, a.n_features) for points in flat)
+        return _from_differences(x, y, scale)
+
+    flat = a.raw.ravel(), b.raw.ravel()
+    return jax.lax.cond(batch_any(~sound), exact, lambda *_: shrunk(product), *flat)
 
 
 def _from_differences(x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
-    return sum_over_features(lambda gap, s: (gap * s) ** 2, x, y, scale)
+    if x.shape[1] <= FEW_FEATURES:
+        return _of_few_features(x, y, jnp.broadcast_to(scale, x.shape[1:]).astype(x.dtype))
+    return sum_over_features(_scaled_square, x, y, scale)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _of_few_terms(_smooth: bool, x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
+def _scaled_square(gap: jax.Array, scale: jax.Array) -> jax.Array:
+    return (gap * scale) ** 2
+
+
+@jax.custom_jvp
+def _of_few_features(x: jax.Array, y: jax.Array, scale: jax.Array) -> jax.Array:
+    return sum_over_features(_scaled_square, x, y, scale)
+
+
+@_of_few_features.defjvp
+def _feature_by_feature(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """The usual derivative, arranged to keep one tile for each feature and not three."""
+    (x, y, scale), (dx, dy, dscale) = primals, tangents
+    dx, dy, growth, tangent = 2 * scale[None] * dx, 2 * scale[None] * dy, 2 * dscale / scale, 0
+    for f in range(x.shape[1]):
+        gaps = jax.lax.optimization_barrier((x[:, f, None] - y[None, :, f]) * scale[f])
+        tangent += gaps * (dx[:, f, None] - dy[None, :, f] + gaps * growth[f])
+    return _of_few_features(*primals), tangent
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _of_few_terms(_smooth: bool, _same: bool, x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
     return _from_differences(x, y, scale)
 
 
 @_of_few_terms.defjvp
 @exact_products
-def _by_product(smooth: bool, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _by_product(
+    smooth: bool, same: bool, primals: Any, tangents: Any
+) -> tuple[jax.Array, jax.Array]:
     """Backwards, differences take a pass for each feature, where the product takes one in all."""
 
     def guarded(x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
-        return squared_distances(*_for_product(x, y, scale, smooth), scale)
+        return squared_distances(*_for_product(x, x if same else y, scale, smooth), scale)
 
-    return _of_few_terms(smooth, *primals), jax.jvp(guarded, primals, tangents)[1]
+    return jax.jvp(guarded, primals, tangents)
 
 
 @primitive(cpu=cpu.distances_by_product)
@@ -140,10 +189,16 @@ def manhattan_distances(x: jax.Array, y: jax.Array, scale: Any = 1.0) -> jax.Arr
 
 def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameters: Any) -> Any:
     """`(m, n)` sums over f of `term(x[i, f] - y[j, f], *parameters[f])`."""
+    if len(y) <= _FEW_COLUMNS and x.shape[1] > _UNROLLED:
+        values = (jnp.reshape(p, (1, 1, -1)) for p in parameters)
+        return jnp.sum(term(x[:, None] - y[None], *values), axis=2)
     # A loop unrolled eight times is 10 to 100 times faster on a CPU than a sum over an axis.
     spread = [jnp.broadcast_to(p, x.shape[1:]).astype(x.dtype) for p in parameters]
     # If the compiler sees that features share a parameter, it stores a tile full of that number.
-    features = (x.T, y.T, *jax.lax.optimization_barrier(spread))
+    features = [x.T, y.T, *jax.lax.optimization_barrier(spread)]
+    if FEW_FEATURES < x.shape[1] <= _UNROLLED and len(y) > _FEW_COLUMNS:
+        # Unless it is made to copy them, the compiler reads the columns with a stride.
+        features[1] = jax.lax.optimization_barrier(y.T.ravel()).reshape(y.T.shape)
 
     def feature_term(a: jax.Array, b: jax.Array, *values: jax.Array) -> jax.Array:
         return term(a[:, None] - b[None, :], *values)
@@ -180,7 +235,9 @@ def far_columns(rows: PyTree, cols: PyTree) -> jax.Array | None:
 
 def without_guards(tree: T) -> T:
     """For columns that are not far. A tile's product can then fuse with what is done to it next."""
-    return map_vectors(lambda v: v.replace(raw=None) if _may_go_unguarded(v) else v, tree)
+    return map_vectors(
+        lambda v: v.replace(raw=None, places=None) if _may_go_unguarded(v) else v, tree
+    )
 
 
 def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, cols: PyTree) -> T:

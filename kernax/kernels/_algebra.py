@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import exp
+from kernax._backend.distances import Vectors
 from kernax._core.arrays import ArrayLike, PyTree, as_size
 from kernax._core.checks import Checks, require_scalar, require_type
 from kernax._core.points import Points
 from kernax._core.record import non_negative, static
 from kernax.kernels._dot_product import Constant
 from kernax.kernels._kernel import BlockKernel, Change, Kernel
+from kernax.kernels._shared_distances import prepare_shared, shared_block, shares_distances
 
 
 def as_kernel(value: Kernel | ArrayLike) -> Kernel:
@@ -58,6 +60,13 @@ class Combination(BlockKernel):
         shares = zip(self._parts(), self._share(x), strict=True)
         return self._combine(*(part._diagonal(points) for part, points in shares))
 
+    def _radial_parts(self) -> tuple[Any, ...] | None:
+        found: list[Any] = [part._radial_parts() for part in self._parts()]
+        return None if any(parts is None for parts in found) else sum(found, ())
+
+    def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
+        return self._combine(*(part._of_distances(squared, unit) for part in self._parts()))
+
 
 class _OfOne(Combination):
     kernel: Kernel
@@ -72,6 +81,13 @@ class _OfTwo(Combination):
 
     def _parts(self) -> tuple[Kernel, ...]:
         return self.left, self.right
+
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
+        return prepare_shared(self, x, y) if shares_distances(self) else super()._prepare(x, y)
+
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        is_shared = isinstance(rows, Vectors)
+        return shared_block(self, rows, cols) if is_shared else super()._block(rows, cols)
 
 
 class Sum(_OfTwo):
@@ -150,6 +166,9 @@ class _OnTuples(Combination):
 
     def _combine(self, *values: jax.Array) -> jax.Array:
         return functools.reduce(self._operator, values)
+
+    def _radial_parts(self) -> None:
+        return None
 
     def _share(self, x: Points) -> tuple[Points, ...]:
         if not isinstance(x, tuple) or len(x) != len(self.kernels):

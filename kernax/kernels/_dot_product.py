@@ -10,7 +10,7 @@ from kernax._core.arrays import as_size, float_dtype
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data, non_negative, positive, static
-from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
+from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, ones_for
 
 
 class Linear(BlockKernel):
@@ -42,7 +42,7 @@ class ShiftedLinear(Linear):
     origin: jax.Array = data()
 
     def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
-        return as_matrix(x) - self.origin[None], as_matrix(y) - self.origin[None]
+        return once_if_same(lambda points: as_matrix(points) - self.origin[None], x, y)
 
 
 class Polynomial(BlockKernel):
@@ -87,6 +87,12 @@ class Constant(BlockKernel):
 
     def _diagonal(self, x: Points) -> jax.Array:
         return jnp.full(count(x), self.value, float_dtype())
+
+    def _radial_parts(self) -> tuple[()]:
+        return ()
+
+    def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
+        return jnp.full_like(squared, self.value)
 
     def _lower(self, x: Points, weights: jax.Array) -> Kernel:
         return Constant(0.0)

@@ -1,7 +1,7 @@
 """The base class of kernels."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ from kernax._core.points import Points, count, is_encoded, read_points
 from kernax._core.record import Record
 from kernax._core.record_names import is_ours
 from kernax._core.status import nan_unless
+
+if TYPE_CHECKING:
+    from kernax.kernels._stationary import Lowered, Radial
 
 
 class Kernel(Record):
@@ -52,6 +55,7 @@ class Kernel(Record):
                 "_map_terms",
                 "_log_block",
                 "_factors",
+                "_radial_parts",
             ):
                 if hook not in vars(cls):
                     setattr(cls, hook, getattr(Kernel, hook))
@@ -89,6 +93,14 @@ class Kernel(Record):
     def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
         """Matrices with `_block(rows, cols) = A Bᵀ`, if the kernel has them at no cost."""
         return None
+
+    def _radial_parts(self) -> "tuple[Radial | Lowered, ...] | None":
+        """Those with a lengthscale, if the kernel is a function of the Euclidean distance alone."""
+        return None
+
+    def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
+        """Its values, if it has `_radial_parts`, at these squared distances in this unit."""
+        raise NotImplementedError
 
     def _recenter(self, x: Points, weights: jax.Array) -> "Kernel":
         """A kernel that differs only by f(a) + f(b), and that rounds less on these points."""
@@ -176,6 +188,11 @@ def with_float_points(
 def pair_function(kernel: Kernel, x: Points) -> Callable[[Any, Any], jax.Array]:
     """The kernel's formula for two points like those of `x`."""
     return kernel._for_pairs(x, x)
+
+
+def is_radial(kernel: Kernel) -> bool:
+    """Whether its values depend on the Euclidean distance alone."""
+    return kernel._radial_parts() is not None
 
 
 class BlockKernel(Kernel):

@@ -61,24 +61,35 @@ class Matern(Radial):
         return _gaussian_mixture(self.nu, squared, level)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _half_integer(nu: float, squared: jax.Array, level: Any = None) -> jax.Array:
-    # Near 0 the series in r² keeps the second derivative that the square root would lose.
-    near = squared < jnp.finfo(squared.dtype).eps ** (2 / 3) / 4
-    s = jnp.sqrt(2 * nu * jnp.where(near, 1, jnp.minimum(squared, 1e6)))
-    order, polynomial = int(nu), jnp.ones_like(s)
+    s = _argument(nu, squared)
+    if level is None:
+        return _closed_form(int(nu), s)
+    small = s < _SERIES_REACH
+    series, short = jnp.zeros_like(s), jnp.where(small, s, 0)
+    for coefficient in _taylor(int(nu), _SERIES_TERMS[s.dtype.itemsize])[:1:-1]:
+        series = series * short + coefficient
+    return jnp.where(small, short**2 * series + (1 - level), _closed_form(int(nu), s) - level)
+
+
+@_half_integer.defjvp
+def _slope(nu: float, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """In r² it is the closed form one order lower. Through the square root it would be 0 at 0."""
+    slope = -nu / (2 * (nu - 1)) * _closed_form(int(nu) - 1, _argument(nu, primals[0]))
+    return _half_integer(nu, *primals), slope * tangents[0]
+
+
+def _argument(nu: float, squared: jax.Array) -> jax.Array:
+    return safe_sqrt(2 * nu * jnp.minimum(squared, 1e6))
+
+
+def _closed_form(order: int, s: jax.Array) -> jax.Array:
+    polynomial = jnp.ones_like(s)
     for power in range(order, 0, -1):
         ratio = 2 * (order - power + 1) / (power * (2 * order - power + 1))
         polynomial = 1 + ratio * s * polynomial
-    slope = nu / (2 * (nu - 1))
-    if level is None:
-        return jnp.where(near, 1 - slope * jnp.where(near, squared, 0), polynomial * exp(-s))
-    small = 2 * nu * squared < _SERIES_REACH**2
-    matters = small & (squared > jnp.finfo(s.dtype).eps ** 2)
-    root, series = safe_sqrt(2 * nu * jnp.where(matters, squared, 0)), jnp.zeros_like(s)
-    for coefficient in _taylor(order, _SERIES_TERMS[s.dtype.itemsize])[:1:-1]:
-        series = series * root + coefficient
-    below_one = 2 * nu * jnp.where(small, squared, 0) * series
-    return jnp.where(small, below_one + (1 - level), polynomial * exp(-s) - level)
+    return polynomial * exp(-s)
 
 
 def _taylor(order: int, terms: int) -> list[float]:

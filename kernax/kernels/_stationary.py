@@ -21,7 +21,7 @@ from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.points import Points, as_matrix, rows_at
 from kernax._core.record import data, positive, static
-from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
+from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, ones_for
 from kernax.kernels._per_feature import per_feature, require_matching
 
 # A kernel is wide if its mean value with a typical point exceeds this,
@@ -95,6 +95,13 @@ class Lowered(BlockKernel):
     def _diagonal(self, x: Points) -> jax.Array:
         return self.kernel._diagonal(x) - self.level
 
+    def _radial_parts(self) -> "tuple[Lowered] | None":
+        return None if self.kernel._radial_parts() is None else (self,)
+
+    def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
+        kernel: Any = self.kernel
+        return kernel._profile_less(self.level, squared * (unit * kernel._scale(1)[0]) ** 2)
+
 
 def levels_of(kernel: Kernel) -> list[jax.Array]:
     """Those of its `Lowered` terms."""
@@ -139,8 +146,15 @@ class Radial(Stationary):
         return self._profile(jnp.sum((gap * self._scale(len(gap))) ** 2))
 
     def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
-        x, y, smooth = as_matrix(x), as_matrix(y), self._is_smooth()
+        (x, y), smooth = once_if_same(as_matrix, x, y), self._is_smooth()
         return prepare_vectors(x, y, self._scale(x.shape[1]), smooth=smooth, origin=origin)
+
+    def _radial_parts(self) -> "tuple[Radial] | None":
+        is_one = not isinstance(self.lengthscale, dict) and np.size(self.lengthscale) == 1
+        return (self,) if is_one else None
+
+    def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
+        return self._profile(squared * (unit * self._scale(1)[0]) ** 2)
 
     def _block(self, rows: Any, cols: Any) -> jax.Array:
         return self._profile(squared_distances(rows, cols, self._scale(rows.n_features)))
@@ -202,6 +216,9 @@ class Laplacian(Radial):
 
     def _is_smooth(self) -> bool:
         return False
+
+    def _radial_parts(self) -> tuple[Radial] | None:
+        return super()._radial_parts() if self.metric == "euclidean" else None
 
     def _pair(self, x: Points, y: Points) -> jax.Array:
         if self.metric == "euclidean":

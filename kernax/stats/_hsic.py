@@ -1,5 +1,6 @@
 """The Hilbert-Schmidt independence criterion and its permutation test."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,12 +14,21 @@ from kernax._core.status import nan_unless, report
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.resolution import is_tolerable
-from kernax.kernels._gram.tiling import sum_over_pairs
+from kernax.kernels._gram.tiling import of_symmetric, sum_over_pairs
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._copies import as_copies
+from kernax.stats._factors import Outcome, features_of, hsic_of, or_else
 from kernax.stats._inputs import PairedSample, check_paired_sample, report_statistic, require_total
-from kernax.stats._pairs import Pairs, centered, pairs_of
+from kernax.stats._pairs import (
+    Pairs,
+    centered,
+    centering_shift,
+    is_held_whole,
+    pairs_of,
+    shares_of,
+    shifted_off_diagonal,
+)
 from kernax.stats._permutations import (
     UNRESOLVED,
     PermutationTest,
@@ -103,23 +113,57 @@ def hsic_test(
 @compiled("unbiased")
 def _hsic(
     kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: Any
-) -> tuple[jax.Array, Any, Any]:
+) -> Outcome:
     x, y, weights = sample
-    of_x, _ = centered(pairs_of(kernel_x, x, weights), weights, unbiased=unbiased)
-    of_y, _ = centered(pairs_of(kernel_y, y, weights), weights, unbiased=unbiased)
+    by_pairs, n = partial(_by_pairs, kernel_x, kernel_y, sample, unbiased, valid), len(weights)
+    of_x = features_of(kernel_x, x, weights)
+    of_y = of_x and features_of(kernel_y, y, weights)
+    if of_x is None or of_y is None or min(of_x.left.shape[1], of_y.left.shape[1]) > n:
+        return by_pairs()
+    found = hsic_of(of_x, of_y, weights, unbiased)
+    return or_else(by_pairs, *found, valid)
+
+
+def _by_pairs(
+    kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: Any
+) -> Outcome:
+    x, y, weights = sample
+    of_x, of_y = pairs_of(kernel_x, x, weights), pairs_of(kernel_y, y, weights)
+    if is_held_whole(of_x.gram, len(weights)) and is_held_whole(of_y.gram, len(weights)):
+        rest = of_x.diagonal, of_y.diagonal, weights
+        value = of_symmetric(partial(_whole_trace, unbiased), (of_x.distinct, of_y.distinct), rest)
+    else:
+        value = _tiled_trace(unbiased, of_x, of_y, weights)
     total = weights.sum()
-    shares = weights / total
+    value = value / (1 - 3 / total) if unbiased else jnp.maximum(value, 0)
+    value = nan_unless(valid & of_x.valid & of_y.valid, value)
+    error = _error(of_x, of_y, weights / total)
+    return nan_unless(is_tolerable(error), value), jnp.isfinite(value), error
+
+
+def _tiled_trace(unbiased: bool, of_x: Pairs, of_y: Pairs, weights: jax.Array) -> jax.Array:
+    """The mean product of the centred matrices. One pass centres each, and a third sums."""
+    of_x, of_y = (centered(pairs, weights, unbiased=unbiased)[0] for pairs in (of_x, of_y))
+    shares, own = shares_of(weights, unbiased)
 
     def term(tile_x: Gram, tile_y: Gram, left: jax.Array, right: jax.Array) -> jax.Array:
         tile = tile_x.block() * right[None, :] * tile_y.block()
         return jnp.sum(left * tile.sum(axis=1))
 
     value = sum_over_pairs(term, (of_x.distinct, of_y.distinct), shares)
-    value += jnp.sum(shares * (weights - unbiased) / total * of_x.diagonal * of_y.diagonal)
-    value = value / (1 - 3 / total) if unbiased else jnp.maximum(value, 0)
-    value = nan_unless(valid & of_x.valid & of_y.valid, value)
-    error = _error(of_x, of_y, shares)
-    return nan_unless(is_tolerable(error), value), jnp.isfinite(value), error
+    return value + jnp.sum(shares * own * of_x.diagonal * of_y.diagonal)
+
+
+def _whole_trace(unbiased: bool, of_x: Gram, of_y: Gram, rest: Any) -> jax.Array:
+    """`_tiled_trace` from one computation of each matrix, given without its diagonal."""
+    *diagonals, weights = rest
+    shares, own = shares_of(weights, unbiased)
+    product, on_diagonal = 1, own
+    for matrix, diagonal in zip((of_x.block(), of_y.block()), diagonals, strict=True):
+        shift = centering_shift(matrix @ shares + own * diagonal, weights, unbiased)
+        product *= shifted_off_diagonal(matrix, *[(jnp.arange(len(shift)), shift)] * 2)
+        on_diagonal *= diagonal - 2 * shift
+    return shares @ (product @ shares + on_diagonal)
 
 
 def _error(of_x: Pairs, of_y: Pairs, shares: jax.Array) -> jax.Array:

@@ -5,10 +5,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from kernax._core.arrays import ArrayLike, is_traced
+from kernax._core.arrays import ArrayLike, any_traced, float_dtype, is_traced
 from kernax._core.checks import Checks
-from kernax._core.points import Points, as_points, count, read_points, require_alike
+from kernax._core.points import (
+    Points,
+    as_points,
+    count,
+    read_points,
+    require_alike,
+)
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
 from kernax._core.weights import as_weights, clean_rows
@@ -66,12 +73,32 @@ def check_rows(
 ) -> tuple[Points, Any]:
     """Check points from `read_points` for these kernels. Returns them and their weights."""
     given = points
-    points, kept = clean_rows(checks, name, as_points(name, given), weights)
+    points = as_points(name, given)
+    kept: Any = True
+    if any_traced(points) and not is_traced(weights) and weights.all():
+        _require_finite(checks, name, points)
+    else:
+        points, kept = clean_rows(checks, name, points, weights)
     for kernel in kernels:
         check_domain(checks, kernel, name, points, weights == 0)
         checks.valid &= survives_rounding(kernel, name, given, points, weights)
     # A stand-in has no derivative. Concrete weights stay so, for the checks that follow.
     return points, weights * kept if is_traced(weights) else weights
+
+
+def _require_finite(checks: Checks, name: str, points: Points) -> None:
+    """With no row to replace, one sum will do, and is several times faster than a mask."""
+    floats = [leaf for leaf in jax.tree.leaves(points) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    small = jnp.full(count(points), 2.0**-40, float_dtype())  # So that no finite sum overflows.
+    sums = (
+        jnp.tensordot(small, leaf, 1, precision="highest").sum()
+        for leaf in jax.lax.stop_gradient(floats)
+    )
+    finite = jnp.isfinite(sum(sums))
+    if is_traced(finite) or finite:
+        checks.valid &= finite
+    else:  # Under `grad` it is concrete, and the row can be named.
+        clean_rows(checks, name, points, np.ones(count(points)))
 
 
 def check_two_samples(

@@ -1,5 +1,6 @@
 """The maximum mean discrepancy between two samples."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,17 +15,16 @@ from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.removed import without_removed
 from kernax._core.status import nan_unless
-from kernax.kernels._algebra import Scaled
-from kernax.kernels._dot_product import Linear
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import lowered, usable_points
 from kernax.kernels._gram.resolution import ACCURATE, is_tolerable, resolution
-from kernax.kernels._gram.tiling import sum_over_pairs
+from kernax.kernels._gram.tiling import of_symmetric, sum_over_pairs
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
+from kernax.stats._factors import Outcome, features_of, is_linear, mmd_of, or_else
 from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
-from kernax.stats._pairs import Pairs, pairs_of
+from kernax.stats._pairs import FEW_ROWS, Pairs, is_held_whole, off_diagonal, pairs_of, usable
 from kernax.stats._permutations import shuffled_first
 
 
@@ -120,12 +120,19 @@ def mmd_witness(
 
 
 @compiled("unbiased")
-def _mmd(
-    kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: Any
-) -> tuple[jax.Array, Any, Any]:
+def _mmd(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: Any) -> Outcome:
+    points, weights, in_x = samples.pooled()
+    by_pairs = partial(_by_pairs, kernel, samples, unbiased, valid)
+    if (features := features_of(kernel, points, weights)) is None:
+        return by_pairs()
+    return or_else(by_pairs, *mmd_of(features, weights, in_x, unbiased), valid)
+
+
+def _by_pairs(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: Any) -> Outcome:
     points, weights, in_x = samples.pooled()
     gram = pairs_of(kernel, points, weights)
-    gram = gram._replace(shift=jnp.full_like(weights, _common_part(gram.distinct, samples) / 2))
+    common = _common_part(gram.distinct, samples)
+    gram = gram._replace(shift=jnp.full_like(weights, common / 2))
 
     totals = jnp.where(in_x, samples.weights_x.sum(), samples.weights_y.sum())
     shares, within = weights / totals, totals / (totals - unbiased)
@@ -135,9 +142,35 @@ def _mmd(
         sign = jnp.where(in_x[:, None] == other_in_x[None, :], within[:, None], -1)
         return jnp.sum(share * jnp.sum(tile.block() * sign * other_share[None, :], axis=1))
 
-    value = gram.distinct.unguarded(lambda g: sum_over_pairs(term, (g,), (shares, in_x, within)))
+    if len(weights) > FEW_ROWS and is_held_whole(gram.gram, max(map(count, samples[:2]))):
+        value = _by_blocks(gram.gram.kernel, samples, common, unbiased)
+    else:
+        value = gram.distinct.unguarded(
+            lambda g: sum_over_pairs(term, (g,), (shares, in_x, within))
+        )
     value += jnp.sum(shares * (weights - unbiased) / (totals - unbiased) * gram.diagonal)
     return _outcome(value if unbiased else jnp.maximum(value, 0), gram, shares, valid)
+
+
+def _by_blocks(kernel: Kernel, samples: TwoSamples, common: Any, unbiased: bool) -> jax.Array:
+    """The sum over distinct pairs, in blocks. A sample with no derivative then costs none."""
+    x, y = (usable(kernel, *sample)[0] for sample in (samples[::2], samples[1::2]))
+    of_x, of_y = (weights / weights.sum() for weights in samples[2:])
+    across = (Gram.between(kernel, x, y).block() - common) @ of_y
+    # The three means are nearly equal, and would be rounded before they cancel.
+    level = jax.lax.stop_gradient(of_x @ across)
+
+    def mean(gram: Gram, rest: Any) -> jax.Array:
+        weights, level = rest
+        others = weights / (weights.sum() - unbiased)
+        return weights / weights.sum() @ (gram.block() @ others - level)
+
+    def within(points: Points, weights: jax.Array) -> jax.Array:
+        shift = jnp.full_like(weights, common / 2)
+        gram = off_diagonal(Gram.between(kernel, points, points), shift)
+        return of_symmetric(mean, (gram,), (weights, level))
+
+    return within(x, samples.weights_x) + within(y, samples.weights_y) - 2 * of_x @ (across - level)
 
 
 @compiled()
@@ -190,7 +223,7 @@ def _witness(
     points, weights, in_x = samples.pooled()
     points, usable = usable_points(kernel, points, weights)
     valid &= jnp.all(usable | (weights == 0))
-    if _is_linear(kernel):
+    if is_linear(kernel):
         # The coefficients add up to 0 but for rounding, which an offset would multiply.
         def centered(part: jax.Array) -> jax.Array:
             mean = jax.lax.stop_gradient(weights / weights.sum() @ as_matrix(part))
@@ -202,10 +235,6 @@ def _witness(
     error = resolution(Gram.square(kernel, points), points, weights).blur(jnp.abs(shares))
     points = without_removed(points, weights)
     return Function(kernel, points, nan_unless(valid & is_tolerable(error), shares)), valid, error
-
-
-def _is_linear(kernel: Kernel) -> bool:
-    return _is_linear(kernel.kernel) if type(kernel) is Scaled else type(kernel) is Linear
 
 
 def _common_part(gram: Gram, samples: TwoSamples) -> jax.Array:

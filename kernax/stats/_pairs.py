@@ -10,12 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import are_vectors
 from kernax._core.points import Points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import for_differences, usable_points
 from kernax.kernels._gram.resolution import Resolution, resolution
 from kernax.kernels._gram.tiling import square_side
-from kernax.kernels._kernel import Kernel
+from kernax.kernels._kernel import Kernel, is_radial
+
+FEW_ROWS = 256
+"""Up to this many, one block of all pairs is fast enough, and compiles soonest."""
+# A matrix of distances up to this side is held whole, forwards and backwards.
+_WHOLE = 1024
 
 
 class Pairs(NamedTuple):
@@ -34,11 +40,19 @@ class Pairs(NamedTuple):
     @property
     def distinct(self) -> Gram:
         """The matrix with 0 where a row meets itself."""
-        tags = jnp.arange(len(self.shift), dtype=np.int32), self.shift
-        return self.gram.view(_shifted_off_diagonal, tags, tags)
+        return off_diagonal(self.gram, self.shift)
 
 
-def _shifted_off_diagonal(values: jax.Array, rows: Any, cols: Any) -> jax.Array:
+def is_held_whole(gram: Gram, side: int) -> bool:
+    return side <= _WHOLE and are_vectors(gram.rows.points)
+
+
+def off_diagonal(gram: Gram, shift: jax.Array) -> Gram:
+    tags = jnp.arange(len(shift), dtype=np.int32), shift
+    return gram.view(shifted_off_diagonal, tags, tags)
+
+
+def shifted_off_diagonal(values: jax.Array, rows: Any, cols: Any) -> jax.Array:
     values -= rows[1][:, None] + cols[1][None, :]
     return jnp.where(rows[0][:, None] == cols[0][None, :], 0, values)
 
@@ -55,10 +69,28 @@ class Size(NamedTuple):
 
 
 def pairs_of(kernel: Kernel, x: Points, weights: jax.Array) -> Pairs:
-    x, usable = usable_points(kernel, x, weights)
+    x, valid = usable(kernel, x, weights)
     gram = Gram.square(for_differences(kernel, x, weights), x)
-    valid = jnp.all(usable | (weights == 0))
     return Pairs(gram, jnp.zeros_like(weights), valid, resolution(gram, x, weights))
+
+
+def usable(kernel: Kernel, x: Points, weights: jax.Array) -> tuple[Points, Any]:
+    """`usable_points`, and whether all rows of positive weight were kept."""
+    if is_radial(kernel):  # It is finite on all points.
+        return x, True
+    x, kept = usable_points(kernel, x, weights)
+    return x, jnp.all(kept | (weights == 0))
+
+
+def shares_of(weights: jax.Array, unbiased: bool) -> tuple[jax.Array, jax.Array]:
+    """Each row's share in the mean of another row, and in its own."""
+    return weights / weights.sum(), (weights - unbiased) / weights.sum()
+
+
+def centering_shift(means: jax.Array, weights: jax.Array, unbiased: bool) -> jax.Array:
+    """The shift that takes these means of the rows to 0."""
+    shares, unit = weights / weights.sum(), unbiased / weights.sum()
+    return (means - jnp.sum(shares * means) / (2 * (1 - unit))) / (1 - 2 * unit)
 
 
 def centered(pairs: Pairs, weights: jax.Array, *, unbiased: bool) -> tuple[Pairs, Size]:
@@ -67,9 +99,7 @@ def centered(pairs: Pairs, weights: jax.Array, *, unbiased: bool) -> tuple[Pairs
     If `unbiased`, that sum leaves out one count of the row itself. This is the U-centring of
     Székely and Rizzo, Annals of Statistics 42 (2014).
     """
-    total = weights.sum()
-    shares, unit = weights / total, unbiased / total
-    side = square_side(len(weights))
+    (shares, own), side = shares_of(weights, unbiased), square_side(len(weights))
 
     def of_tile(part: Gram, shares: jax.Array) -> tuple[jax.Array, ...]:
         tile = part.block()
@@ -77,9 +107,9 @@ def centered(pairs: Pairs, weights: jax.Array, *, unbiased: bool) -> tuple[Pairs
         return terms.sum(axis=1), jnp.abs(terms).sum(axis=1), (terms * tile).sum(axis=1)
 
     means, absolutes, squares = pairs.distinct.sum_columns(of_tile, shares, (side, side))
-    own = (weights - unbiased) / total * pairs.diagonal
+    own *= pairs.diagonal
     means, squares = means + own, squares + jnp.abs(own * pairs.diagonal)
-    shift = (means - jnp.sum(shares * means) / (2 * (1 - unit))) / (1 - 2 * unit)
+    shift = centering_shift(means, weights, unbiased)
     size = Size(
         *(jnp.sum(shares * jnp.where(shares > 0, part, 0)) for part in (means, absolutes, squares))
     )

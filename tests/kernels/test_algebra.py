@@ -200,3 +200,13 @@ def test_a_users_mistakes_are_named():
         kx.gram(k.Gaussian, [0.0])
     with pytest.raises(ValueError, match="width must be positive"):
         kx.gram(k.Exp(Cauchy(-1)), [0.0])
+
+
+@pytest.mark.parametrize("narrow", [0.5, 1e-22])
+def test_radial_parts_share_one_product(narrow):
+    x = np.random.default_rng(0).normal(size=(30, 20)).astype(np.float32)
+    squared = np.sum((np.float64(x[:, None]) - x) ** 2, axis=2)
+    kernel = kx.kernels.Gaussian(narrow) + 2 * kx.kernels.Laplacian(5.0) * kx.kernels.Gaussian(9.0)
+    expected = np.exp(-squared / 2 / narrow**2) + 2 * np.exp(-(squared**0.5) / 5 - squared / 162)
+    np.testing.assert_allclose(kx.gram(kernel + 1, x), expected + 1, rtol=1e-6)
+    assert str(jax.make_jaxpr(kx.gram)(kernel + 1, x, x[:9])).count("dot_general") == 1

@@ -4,9 +4,10 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 
 import kernax as kx
-from kernax.kernels import Gaussian
+from kernax.kernels import Gaussian, Laplacian, Linear, Normalized
 from kernax.stats import hsic, hsic_test
 from tests.kernels.test_methods import LABELS, two_groups
 from tests.stats import dense
@@ -99,3 +100,36 @@ def test_bad_input_is_refused():
         hsic_test(KEY, G, Gaussian(0.0), X, Y)
     with pytest.raises(ValueError, match="n_permutations must be at least 1"):
         hsic_test(KEY, G, G, X, Y, n_permutations=0)
+
+
+def test_tiles_give_what_whole_matrices_do(monkeypatch):
+    monkeypatch.setattr("kernax.stats._pairs._WHOLE", 0)
+    actual = hsic(G, G, X[1:], Y[1:], weights=COUNTS[1:])  # No other test traces this size.
+    assert_allclose(actual, dense.hsic(K[1:, 1:], L[1:, 1:], COUNTS[1:]), rtol=2e-5)
+
+
+def test_the_gradient_of_a_kernel_with_no_slope_at_0():
+    x = np.random.default_rng(0).normal(size=(60, 20)).astype(np.float32)
+    distances, centering = cdist(x, x), np.eye(60) - 1 / 60
+    terms = np.exp(-distances / 4) * (centering @ L[:60, :60] @ centering) / 60**2
+    pulls = 2 * terms / 4 / (distances + np.eye(60))
+    expected = pulls @ x - pulls.sum(axis=1)[:, None] * x
+    actual = jax.jit(jax.grad(lambda x: hsic(Laplacian(4.0), G, x, Y[:60])))(x)
+    assert_allclose(actual, expected, atol=1e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_explicit_features_give_the_dense_formula(unbiased):
+    x, y = X[:260] + np.float32(1e4), np.c_[Y, X[:, 0]][:260]
+    a, b = np.float64(x) - 1e4, y / np.linalg.norm(np.float64(y), axis=1, keepdims=True)
+    actual = hsic(Linear(), Normalized(Linear()), x, y, unbiased=unbiased, weights=COUNTS[:260])
+    assert_allclose(actual, dense.hsic(a @ a.T, b @ b.T, COUNTS[:260], unbiased), rtol=2e-5)
+
+
+def test_a_shared_outlier_does_not_cancel_the_unbiased_estimate():
+    x, y = X[:260, 0].copy(), X[:260].sum(axis=1)
+    x[0] = y[0] = 3000
+    expected = dense.hsic(
+        *(np.outer(*[np.float64(z)] * 2) for z in (x, y)), np.ones(260, int), True
+    )
+    assert_allclose(hsic(Linear(), Linear(), x, y, unbiased=True), expected, rtol=1e-3)

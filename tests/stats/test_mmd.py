@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 import kernax as kx
-from kernax.kernels import Gaussian, Linear
+from kernax.kernels import Gaussian, Laplacian, Linear
 from kernax.stats import linear_time_mmd, mmd, mmd_fuse_test, mmd_test, mmd_witness
 from tests.kernels.test_methods import two_groups
 from tests.stats import dense
@@ -283,3 +283,47 @@ def test_too_many_permutations_are_refused_at_once():
 def test_too_few_rows_are_refused_within_jit():
     with pytest.raises(ValueError, match="but it has 1"):
         jax.jit(lambda x: mmd(Gaussian(), x, x))(Z[:1])
+
+
+@pytest.mark.parametrize("offset", [0, 3e3], ids=["by the product", "by differences"])
+def test_the_gradient_of_a_sum_of_radial_kernels(offset):
+    z = np.random.default_rng(0).normal(size=(300, 20)) + offset * (np.arange(300) % 2)[:, None]
+    z, in_x = z.astype(np.float32), np.arange(300) < 140
+    distances = cdist(z, z)
+    parts = np.exp(-(distances**2) / 18), 2 * np.exp(-distances / 5)
+    pairs = np.where(in_x[:, None] == in_x, 1 / np.where(in_x, 140 * 139, 160 * 159), -1 / 22400)
+    np.fill_diagonal(pairs, 0)
+    pulls = 2 * pairs * (parts[0] / 9 + parts[1] / 5 / (distances + np.eye(300)))
+
+    value, (by_kernel, by_x) = value_and_slopes(
+        Gaussian(3.0) + 2 * Laplacian(5.0), z[:140], z[140:]
+    )
+    assert_allclose(value, np.sum(pairs * sum(parts)), atol=1e-7)
+    assert_allclose(by_kernel.left.lengthscale, np.sum(pairs * parts[0] * distances**2) / 27, 1e-3)
+    expected = pulls @ z - pulls.sum(axis=1)[:, None] * z
+    assert_allclose(by_x, expected[:140], atol=1e-5 * abs(expected).max())
+
+
+value_and_slopes = jax.jit(jax.value_and_grad(mmd, (0, 1)))
+
+
+def test_the_second_derivative_counts_both_points_of_a_pair(x64):
+    x, y = np.float64(Z[:140, :1]), np.float64(Z[350:500, :1])
+
+    def by_hand(t):
+        matrix = jax.numpy.exp(-((jax.numpy.r_[t * x, y] - jax.numpy.r_[t * x, y].T) ** 2) / 2)
+        signs = np.where(np.arange(290) < 140, 1 / 140, -1 / 150)
+        return signs @ matrix @ signs
+
+    def ours(t):
+        return mmd(Gaussian(), t * x, y, unbiased=False)
+
+    assert_allclose(*(jax.jit(jax.hessian(f))(1.3) for f in (ours, by_hand)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("unbiased", [False, True])
+def test_explicit_features_give_the_sum_over_pairs(unbiased):
+    far = np.float32(1e4)
+    z = np.float64(Z + far) - far
+    actual = mmd(3 * Linear(), X + far, Y + far, unbiased=unbiased, **WEIGHTS)
+    assert_allclose(actual, dense.mmd(3 * z @ z.T, IN_X, COUNTS, unbiased), rtol=1e-5)

@@ -39,7 +39,7 @@ def exp_less(t: jax.Array, level: Any) -> jax.Array:
     return jnp.where(jnp.abs(t) < 2.0**-8, t * series + (1 - level), jnp.exp(t) - level)
 
 
-exp_less.defjvps(lambda tangent, _, t, __: tangent * jnp.exp(t), None)
+exp_less.defjvps(lambda tangent, _, t, __: tangent * exp_less(t, 0), None)
 
 
 def _split_exp2(t: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from jax.tree_util import Partial
 
 from kernax._backend.arithmetic import tile_times
-from kernax._backend.distances import map_vectors, without_needless_guards
+from kernax._backend.distances import Vectors, map_vectors, without_needless_guards
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.mesh import gather_rows
 from kernax._core.points import Points, count, point_size
@@ -118,7 +118,7 @@ class Gram:
 
     def with_differences(self) -> "Gram":
         """With every distance from differences, which is slow but cannot cancel."""
-        return map_vectors(lambda v: v.replace(centered=None, norms=None, smooth=False), self)
+        return map_vectors(lambda v: Vectors(v.raw, None, None, smooth=False), self)
 
     def with_relative_accuracy(self) -> "Gram":
         """With even the smallest distances accurate, which a smooth kernel alone does not need."""

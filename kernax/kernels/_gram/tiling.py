@@ -1,5 +1,6 @@
 """Loops over the bands and the tiles of a Gram matrix. Each has a reverse mode."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,6 +11,7 @@ import numpy as np
 from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import map_blocks, n_blocks, split_blocks, sum_blocks
+from kernax._core.compile import exact_products
 from kernax._core.mesh import axes_of, map_shards
 from kernax._core.points import count
 from kernax._core.select import at
@@ -85,6 +87,32 @@ def sum_over_pairs(term: Callable[..., Any], grams: tuple["Gram", ...], values: 
 
     bands = (jnp.arange(n_bands), rows, blocks)
     return jax.lax.map(jax.checkpoint(band, prevent_cse=False), bands).sum(axis=0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def of_symmetric(function: Callable[..., T], grams: tuple["Gram", ...], rest: PyTree) -> T:
+    """`function(*grams, rest)`, which must not change if each matrix of `Vectors` is transposed.
+
+    The columns' points then add as much to its derivative as the rows', which saves a product.
+    """
+    return function(*grams, rest)
+
+
+@of_symmetric.defjvp
+@exact_products
+def _from_rows_alone(function: Callable[..., T], primals: Any, tangents: Any) -> tuple[T, T]:
+    def with_columns(gram: "Gram", points: PyTree) -> "Gram":
+        return gram.replace(cols=gram.cols._replace(points=points))
+
+    def of_rows(grams: list["Gram"], rest: PyTree) -> T:
+        return function(*map(with_columns, grams, (gram.cols.points for gram in primals[0])), rest)
+
+    def doubled(gram: "Gram") -> "Gram":
+        points = jax.tree.map(lambda t: t if t.dtype == jax.float0 else 2 * t, gram.rows.points)
+        return with_columns(gram.replace(rows=gram.rows._replace(points=points)), None)
+
+    grams = [with_columns(gram, None) for gram in primals[0]]
+    return jax.jvp(of_rows, (grams, primals[1]), (list(map(doubled, tangents[0])), tangents[1]))
 
 
 def square_side(n: int) -> int:
