@@ -50,12 +50,12 @@ def pick(uniforms: jax.Array, masses: jax.Array) -> jax.Array:
     rows no chance at all. A row of mass 0 is never drawn, unless all are 0: then it is row 0.
     """
     n = len(masses)
+    parents: Any
     if n <= FANOUT:
-        parents = jnp.zeros(len(uniforms), np.int32)
-        children = jnp.broadcast_to(masses, (len(uniforms), n))
+        parents, children = np.int32(0), masses[None]
     else:
         groups = jnp.pad(masses, (0, -n % FANOUT)).reshape(-1, FANOUT)
-        parents = pick(uniforms[:, 1:], groups @ jnp.ones(FANOUT, masses.dtype))
+        parents = pick(uniforms[:, 1:], groups @ np.ones(FANOUT, masses.dtype))
         children = rows_at(groups, parents)
     width = children.shape[1]
     before = children @ np.triu(np.ones((width, width), masses.dtype), 1)

@@ -1,6 +1,6 @@
 """The result of every kind of k-means on vectors, and the assignment of points to centres."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,12 @@ from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.implicit import with_derivative_of
 from kernax._core.mesh import axes_of, map_shards, takes_mesh
+from kernax._core.padding import Fill, padding_for
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data
 from kernax._core.status import Cause, Info, make_info, nan_unless, report, require_finite_result
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.cluster._inputs import check_centers, check_new_vectors, require_distances
+from kernax.cluster._inputs import check_centers, check_new_vectors, n_features, require_distances
 from kernax.cluster._iteration import Solution, mean_shifts
 from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
@@ -39,6 +40,7 @@ class KMeans(Fitted):
     info: Info
 
     _located = ("centers",)
+    _per_row: ClassVar = {"labels": Fill.ZEROS}
 
     def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """`(m,)`, the nearest centre of each new point."""
@@ -61,7 +63,9 @@ def assign(x: Points, centers: Points, *, mesh: Mesh | None = None) -> tuple[jax
     x, finite = check_new_vectors(x)
     centers = check_centers(checks, "centers", centers, x)
     require_distances(checks, "assign", Sample(centers, np.ones(count(centers), bool), np.True_))
-    labels, distances, finite = _assign(x, centers, checks.valid & finite, mesh)
+    pad = padding_for(x, centers, mesh, work=count(centers) * n_features(x))
+    x, finite = pad.copies((x, finite))
+    labels, distances, finite = pad.trim(_assign(x, centers, checks.valid & finite, mesh))
     require_finite_result("assign", finite)
     return labels, distances
 
@@ -92,24 +96,39 @@ def inertia_of(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax
 
 def as_model(sample: Sample, solution: Solution, valid: Any, mesh: Mesh | None = None) -> KMeans:
     """The model for a `solution` that was found with gradients stopped."""
-    axes, labels = axes_of(mesh), solution.labels
+    return model_at(sample, with_derivatives(sample, solution, mesh), valid, mesh)
+
+
+def with_derivatives(sample: Sample, solution: Solution, mesh: Mesh | None) -> Solution:
+    """`solution`, whose centres differentiate as the means of their clusters."""
 
     def on_share(rows: tuple[Any, Any], weights: jax.Array, found: jax.Array) -> tuple[None, Any]:
-        x, labels = rows
-
         def means() -> jax.Array:
-            return found + mean_shifts(*jax.lax.psum(cluster_sums(x, weights, found, labels), axes))
+            sums = cluster_sums(rows[0], weights, found, rows[1])
+            return found + mean_shifts(*jax.lax.psum(sums, axes_of(mesh)))
 
-        centers = with_derivative_of(means, found)
+        return None, with_derivative_of(means, found)
+
+    rows = sample.x, solution.labels
+    centers = map_shards(mesh, on_share, rows, sample.weights, solution.centers)[1]
+    return solution._replace(centers=centers)
+
+
+def model_at(sample: Sample, solution: Solution, valid: Any, mesh: Mesh | None) -> KMeans:
+    """The model with the centres of `solution`. If that has no labels, they are found."""
+    centers = solution.centers
+
+    def on_share(rows: tuple[Any, Any], weights: jax.Array, centers: jax.Array) -> tuple[Any, Any]:
+        x, labels = rows
+        labels = nearest_labels(x, centers) if labels is None else labels
         sums = (
             inertia_of(x, weights, centers, labels),
             cluster_counts(weights, labels, len(centers)),
         )
-        return None, (centers, *jax.lax.psum(sums, axes))
+        return labels, jax.lax.psum(sums, axes_of(mesh))
 
-    centers, inertia, counts = map_shards(
-        mesh, on_share, (sample.x, labels), sample.weights, solution.centers
-    )[1]
+    rows = sample.x, solution.labels
+    labels, (inertia, counts) = map_shards(mesh, on_share, rows, sample.weights, centers)
     valid = valid & jnp.isfinite(inertia)
     info = make_info(
         valid=valid,

@@ -1,6 +1,5 @@
 """Lloyd's iteration. Nothing here is differentiated."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +10,15 @@ from kernax._backend.distances import sum_over_features
 from kernax._backend.loops import repeat_speculatively
 from kernax._backend.nearest import assigner, distances_to, own_distances
 from kernax._backend.sizes import sizes, tile_shape
-from kernax._backend.sums import accumulator, cluster_sums
+from kernax._backend.sums import accumulator
 from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
 from kernax._core.blocks import map_blocks
 from kernax._core.mesh import Axes, from_device
+from kernax._core.select import at
+
+# Below 1, so that a step with momentum always gains.
+_MOMENTUM = 0.95
 
 
 class Spread(NamedTuple):
@@ -51,14 +54,6 @@ def finer_unit(unit: jax.Array, centers: jax.Array) -> jax.Array:
     return jnp.minimum(unit, len(centers) * map_blocks(nearest, centers, tile_shape()[0]).min())
 
 
-def coming_shift(
-    x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array, axes: Axes = ()
-) -> jax.Array:
-    """A tenth of the next step's Σ ‖shift‖². A small step may have sent a heavy point across."""
-    means = centers + mean_shifts(*jax.lax.psum(cluster_sums(x, weights, centers, labels), axes))
-    return jnp.sum((means - centers) ** 2) / 10
-
-
 class Solution(NamedTuple):
     centers: jax.Array
     labels: Any
@@ -75,7 +70,12 @@ def unsolved(centers: jax.Array, n: int, steps: int = 0) -> Solution:
 
 class _State(NamedTuple):
     solution: Solution
+    shifts: jax.Array  # from its centres to the means of their clusters
+    lead: jax.Array | None  # by which momentum carried them past the means before
+    empty: jax.Array  # which of those hold no point
+    unit: jax.Array  # of the residual
     settled: jax.Array  # whether the last step changed no label
+    exact: Any  # whether its labels are known to be the nearest centres
     bounds: PyTree  # the assigner's memory
     sums: PyTree  # the accumulator's memory
 
@@ -88,70 +88,93 @@ def run_lloyd(
     tol: Any,
     max_steps: Any,
     *,
+    hasty: bool = False,
     axes: Axes = (),
 ) -> Solution:
     """Iterate until no label changes, or the centres' squared shifts sum to `tol` units.
 
-    With `max_steps` below 0 it returns at once. With `axes`, the points are one device's share,
-    and only totals travel. Call it within `solve_apart`.
+    If `hasty`, centres have `momentum` and a point may be late to change cluster, except in the
+    steps that end the run. With `max_steps` below 0 it returns at once. With `axes`, the points are
+    one device's share, and only totals travel. Call it within `solve_apart`.
     """
     counted = weights > 0
-    assign, bounds = assigner(x, spread.mean, spread.distances, centers)
+    assign, bounds = assigner(x, spread.mean, spread.distances, centers, hasty=hasty)
     add_up, sums = accumulator(x, weights, spread.variance, centers)
 
     def anywhere(flag: Any) -> jax.Array:
         return jax.lax.psum(jnp.int32(flag), axes) > 0 if axes else flag
 
-    def step(unit: jax.Array, state: _State, careful: bool) -> tuple[_State, jax.Array]:
-        old = state.solution
-        started = old.steps >= 0  # The first pass has no labels to sum, and only assigns.
+    def step(state: _State, careful: bool) -> tuple[_State, jax.Array]:
+        old, unit = state.solution, state.unit
 
-        # Update: each centre moves to the mean of its points.
-        totals, sums = add_up(old.centers, old.labels, state.sums, state.settled)
-        counts, pulls = jax.lax.psum(totals, axes)
-        centers, empty = old.centers + mean_shifts(counts, pulls), (counts <= 0) & started
-        refilled = jnp.array(False)
+        # Update: each centre moves to the mean of its points. The first pass only assigns.
+        centers, refilled = old.centers + state.shifts, jnp.array(False)
         if careful:
-            centers, refilled = refill(x, counted, centers, old.labels, empty, axes)
+            centers, refilled = refill(x, counted, centers, old.labels, state.empty, axes)
+        shift = jnp.where(old.steps >= 0, jnp.sum((centers - old.centers) ** 2), jnp.inf)
+        is_small = ~(shift / unit > tol)  # NaN ends it too.
+        may_end = is_small | state.settled | (old.steps + 1 >= max_steps)
+        if (lead := state.lead) is not None:
+            lead = jnp.where(may_end | (old.steps < 1), 0, momentum(lead, state.shifts))
+            centers += lead
 
         # Assign: each point joins its nearest centre.
-        labels, doubt, bounds = assign(centers, old.labels, state.bounds, careful)
+        labels, doubt, exact, bounds = assign(centers, old.labels, state.bounds, careful, may_end)
+        settled = ~anywhere(jnp.any((labels != old.labels) & counted))
+        totals, sums = add_up(centers, labels, state.sums, settled & ~state.settled)
+        counts, pulls = jax.lax.psum(totals, axes)
+        shifts = mean_shifts(counts, pulls)
 
         # Test. The labels must hold twice, since only then do the centres come from fresh sums.
-        settled = ~anywhere(jnp.any((labels != old.labels) & counted))
-        shift = jnp.where(started, jnp.sum((centers - old.centers) ** 2) / unit, jnp.inf)
-        residual = jnp.where(state.settled & settled & ~refilled, 0, shift)
-        converged = ~(residual > tol) & ~refilled  # NaN ends it too.
-        new = Solution(centers, labels, old.steps + 1, residual, converged)
-        return _State(new, settled, bounds, sums), empty.any() | anywhere(doubt)
+        shift = jnp.where(state.settled & settled & ~refilled, 0, shift)
+        if careful:
+            moved = is_small & (shift > 0)
+            finer = jax.lax.cond(batch_any(moved), finer_unit, lambda u, _: u, unit, centers)
+            unit = jnp.where(moved, finer, unit)
+            shift = jnp.where(moved, stricter_shift(shift, centers, shifts), shift)
+        converged = ~(shift / unit > tol) & ~refilled & (state.exact | settled)
+        new = Solution(centers, labels, old.steps + 1, shift / unit, converged)
+        rare = state.empty.any() | anywhere(doubt) | is_small
+        return _State(new, shifts, lead, counts <= 0, unit, settled, exact, bounds, sums), rare
 
     def done(state: _State) -> jax.Array:
         return state.solution.converged | (state.solution.steps >= max_steps)
 
-    start = _State(unsolved(centers, len(x), steps=-1), jnp.array(False), bounds, sums)
+    no, still = jnp.array(False), jnp.zeros_like(centers)
+    start = _State(
+        unsolved(centers, len(x), steps=-1),
+        shifts=still,
+        lead=still if hasty else None,
+        empty=jnp.zeros(len(centers), bool),
+        unit=spread.unit,
+        settled=no,
+        exact=~no,
+        bounds=bounds,
+        sums=sums,
+    )
     chunk = sizes().kmeans.steps.for_work(x.size * len(centers))
+    return repeat_speculatively(done, step, start, chunk, "lloyd_step").solution
 
-    def run(carry: tuple[_State, Any, Any]) -> tuple[_State, Any, Any]:
-        """Iterate until done in this unit, then judge the last step in a finer one."""
-        state, unit, _ = carry
-        state = repeat_speculatively(done, partial(step, unit), state, chunk, "lloyd_step")
-        last = state.solution
-        moved = last.converged & (last.residual > 0)
 
-        def judge() -> tuple[jax.Array, jax.Array]:
-            coming = coming_shift(x, weights, last.centers, last.labels, axes)
-            return finer_unit(unit, last.centers), coming
+def momentum(lead: jax.Array, shifts: jax.Array) -> jax.Array:
+    """How far to carry the centres past their means, given the last such `lead` and the `shifts`.
 
-        finer, coming = jax.lax.cond(batch_any(moved), judge, lambda: (unit, 0 * unit))
-        stricter = jnp.maximum(last.residual * (unit / finer), coming / finer)
-        residual = jnp.where(moved, stricter, last.residual)
-        last = last._replace(residual=residual, converged=last.converged & ~(residual > tol))
-        state = state._replace(solution=last)
-        return state, finer, ~done(state)
+    Each goes on as its mean has just moved, unless it had gone too far. It ends nearer to its mean
+    than it began, so the inertia still falls with every step.
+    """
+    drift = lead + shifts
+    ahead, speed, gap = jnp.sum(jnp.stack([drift * shifts, drift**2, shifts**2]), axis=2)
+    return (
+        jnp.where(ahead > 0, _MOMENTUM * jnp.sqrt(jnp.minimum(gap / speed, 1)), 0)[:, None] * drift
+    )
 
-    return jax.lax.while_loop(lambda c: c[2], run, (start, spread.unit, jnp.array(True)))[
-        0
-    ].solution
+
+def stricter_shift(shift: jax.Array, centers: jax.Array, coming: jax.Array) -> jax.Array:
+    """A step's Σ ‖shift‖², or a tenth of the next's, since it may have sent a heavy point across.
+
+    Only what rounding leaves of the `coming` shifts counts.
+    """
+    return jnp.maximum(shift, jnp.sum((centers + coming - centers) ** 2) / 10)
 
 
 def mean_shifts(counts: jax.Array, pulls: jax.Array) -> jax.Array:
@@ -171,14 +194,15 @@ def refill(
 
     def move_one(state: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
         centers, distances, empty, refilled = state
-        cluster, furthest = jnp.argmax(empty), jnp.argmax(distances)
-        point, gap = x[furthest], distances[furthest]
+        furthest = jax.lax.argmax(distances, 0, np.int32)
+        point, gap = at(x, furthest), at(distances, furthest)
         if axes:
             point, gap = from_device(axes, jax.lax.all_gather(gap, axes).argmax(), (point, gap))
-        moves = empty[cluster] & (gap > 0)
-        centers = centers.at[cluster].set(jnp.where(moves, point, centers[cluster]))
+        waiting = empty & (gap > 0)
+        moves = waiting & (jnp.arange(len(empty)) == jnp.argmax(empty))
+        centers = jnp.where(moves[:, None], point[None], centers)
         distances = jnp.minimum(distances, distances_to(x, point))
-        return centers, distances, empty.at[cluster].set(False) & moves, refilled | moves
+        return centers, distances, waiting & ~moves, refilled | moves.any()
 
     def move_all() -> tuple[jax.Array, jax.Array]:
         distances = jnp.where(counted, own_distances(x, centers, labels), 0)

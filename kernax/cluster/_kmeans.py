@@ -4,14 +4,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import axes_of, map_shards, takes_mesh
-from kernax._core.points import Points, as_matrix, count
-from kernax.cluster._centers import KMeans, as_model, inertia_of, report_clusters
+from kernax._core.padding import padding_for
+from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax.cluster._centers import KMeans, inertia_of, model_at, report_clusters, with_derivatives
 from kernax.cluster._inputs import (
     as_n_clusters,
     check_centers,
@@ -21,9 +23,13 @@ from kernax.cluster._inputs import (
 )
 from kernax.cluster._iteration import Solution, Spread, run_lloyd, spread_of
 from kernax.cluster._restarts import as_n_init, best_of
+from kernax.cluster._samples import rehearse, without_replacement
 from kernax.cluster._seeders import SEEDINGS, seeds
 from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample
+
+# Up to this many rows, `kmeans` takes the very steps of `lloyd`, whose program is smaller.
+_FEW_ROWS = 2048
 
 
 @takes_points("x", "init")
@@ -36,13 +42,15 @@ def kmeans(
     weights: ArrayLike | None = None,
     init: str | Points = "kmeans++",
     n_init: int = 1,
+    sample_size: int | None = None,
     max_steps: int = 300,
     tol: ArrayLike = 1e-4,
     mesh: Mesh | None = None,
 ) -> KMeans:
     """Centres that locally minimise the inertia Σᵢ wᵢ minⱼ ‖xᵢ - cⱼ‖².
 
-    It chooses centres to start from, then runs `lloyd`.
+    It chooses centres to start from, then runs `lloyd`. From a seeding of over 2,048 rows it takes
+    a shorter path, which ends by the same rule.
 
     Args:
         key: a random key.
@@ -53,6 +61,8 @@ def kmeans(
             "random_partition", "density", "intelligent", "furthest_first" or
             "subset_furthest_first". The `seed_` functions describe them.
         n_init: how many starts to try. The one of least inertia is returned.
+        sample_size: train on this many rows, drawn by weight and by distance from the mean, then
+            label all. `info` describes that training, and derivatives hold the draw constant.
         max_steps: as in `lloyd`.
         tol: as in `lloyd`.
         mesh: as in `lloyd`.
@@ -69,9 +79,9 @@ def kmeans(
     tol, max_steps = check_limits(checks, tol, max_steps)
     n_init = as_size("n_init", n_init)
     n_init = as_n_init(n_init, count(sample.x) + k * n_features(sample.x)) if seeding else 1
-    model = _fit(
-        as_key(key), sample, centers, tol, max_steps, checks.valid, k, seeding, n_init, mesh
-    )
+    size = _as_sample_size(sample_size, k, count(sample.x))
+    limits = tol, max_steps, checks.valid
+    model = _fit(as_key(key), sample, centers, *limits, k, seeding, n_init, mesh, size)
     report_clusters("kmeans", model)
     return model
 
@@ -114,7 +124,9 @@ def lloyd(
     centers = check_centers(checks, "centers", centers, sample.x)
     k = as_n_clusters(count(centers), count(sample.x), "The number of centers")
     tol, max_steps = check_limits(checks, tol, max_steps)
-    model = _fit(None, sample, centers, tol, max_steps, checks.valid, k, None, 1, mesh)
+    pad = padding_for(sample.x, sample, centers, tol, max_steps, mesh, work=k * n_features(centers))
+    limits = tol, max_steps, checks.valid
+    model = pad.trim(_fit(None, sample.padded(pad), centers, *limits, k, None, 1, mesh))
     report_clusters("lloyd", model)
     return model
 
@@ -128,6 +140,15 @@ def check_init(checks: Checks, init: str | Points, x: Points, k: int) -> tuple[s
     if count(centers) != k:
         raise ValueError(f"init must hold n_clusters = {k} centres, but holds {count(centers)}.")
     return None, centers
+
+
+def _as_sample_size(sample_size: int | None, k: int, n: int) -> int | None:
+    """None if all rows are to be used."""
+    if sample_size is None:
+        return None
+    if (size := as_size("sample_size", sample_size)) < k:
+        raise ValueError(f"sample_size must be at least n_clusters = {k}, but is {size}.")
+    return size if size < n else None
 
 
 def check_limits(checks: Checks, tol: ArrayLike, max_steps: int) -> tuple[Any, Any]:
@@ -151,34 +172,49 @@ def fit_kmeans(
     seeding: str | None,
     n_init: int,
     mesh: Mesh | None = None,
+    sample_size: int | None = None,
 ) -> KMeans:
     """`kmeans` for the cores of other functions."""
-    sample = sample._replace(x=as_matrix(sample.x))
-    x, weights, tol = jax.lax.stop_gradient((sample.x, sample.weights, tol))
+    training = sample = sample._replace(x=as_matrix(sample.x))
+    spread = _spread(sample if sample_size else jax.lax.stop_gradient(sample), mesh)
+    if sample_size:
+        key, sample_key = jax.random.split(key)
+        rows, weights = without_replacement(sample_key, sample.weights, spread, sample_size)
+        x, distances = rows_at((sample.x, spread.distances), rows)
+        training, spread = Sample(x, weights, np.True_), spread._replace(distances=distances)
+
+    x, weights, spread, tol = jax.lax.stop_gradient((training.x, training.weights, spread, tol))
     axes, max_steps = axes_of(mesh), jnp.where(valid, max_steps, -1)
-
-    def measure(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, Spread]:
-        spread = spread_of(x, weights, axes)
-        return spread.distances, spread._replace(distances=None)
-
-    distances, spread = map_shards(mesh, measure, x, weights)
+    hasty = seeding is not None and len(x) > _FEW_ROWS
 
     def iterate(rows: Any, weights: jax.Array, spread: Spread, *start_and_limits: Any) -> Any:
         x, spread = rows[0], spread._replace(distances=rows[1])
-        found = run_lloyd(x, weights, spread, *start_and_limits, axes=axes)
+        found = run_lloyd(x, weights, spread, *start_and_limits, hasty=hasty, axes=axes)
         inertia = inertia_of(x, weights, found.centers, found.labels) if n_init > 1 else 0.0
         return found.labels, (found._replace(labels=None), jax.lax.psum(inertia, axes))
 
     def solve(key: Any) -> tuple[Solution, Any]:
-        whole = spread._replace(distances=distances)
-        start = first_centers(key, x, weights, k, seeding or centers, whole)
+        start = first_centers(key, x, weights, k, seeding or centers, spread)
+        if hasty:
+            start = rehearse(key, x, weights, spread, start)
+        shared = spread._replace(distances=None), start, tol, max_steps
         labels, (found, inertia) = map_shards(
-            mesh, iterate, (x, distances), weights, spread, start, tol, max_steps
+            mesh, iterate, (x, spread.distances), weights, *shared
         )
         return found._replace(labels=labels), inertia
 
     best, _ = best_of(solve, lambda attempt: attempt[1], key, n_init)
-    return as_model(sample, best, valid, mesh)
+    best = with_derivatives(training, best, mesh)
+    return model_at(sample, best._replace(labels=None) if sample_size else best, valid, mesh)
 
 
-_fit = compiled("k", "seeding", "n_init", "mesh")(fit_kmeans)
+def _spread(sample: Sample, mesh: Mesh | None) -> Spread:
+    def measure(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, Spread]:
+        spread = spread_of(x, weights, axes_of(mesh))
+        return spread.distances, spread._replace(distances=None)
+
+    distances, spread = map_shards(mesh, measure, sample.x, sample.weights)
+    return spread._replace(distances=distances)
+
+
+_fit = compiled("k", "seeding", "n_init", "mesh", "sample_size")(fit_kmeans)

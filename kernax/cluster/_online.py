@@ -32,11 +32,11 @@ from kernax.cluster._inputs import (
 )
 from kernax.cluster._iteration import (
     Solution,
-    coming_shift,
     finer_unit,
     mean_shifts,
     refill,
     spread_of,
+    stricter_shift,
     unsolved,
 )
 from kernax.cluster._kmeans import check_init, check_limits, first_centers
@@ -150,8 +150,8 @@ def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: 
             moved += mean_shifts(counts, pulls)
             moved, refilled = refill(x, weights > 0, moved, new, counts == 0)
             changed = jnp.any((new != labels) & (weights > 0)) | refilled
-            coming = coming_shift(x, weights, moved, nearest_labels(x, moved))
-            shift = jnp.maximum(jnp.sum((moved - centers) ** 2), coming)
+            coming = mean_shifts(*cluster_sums(x, weights, moved, nearest_labels(x, moved)))
+            shift = stricter_shift(jnp.sum((moved - centers) ** 2), moved, coming)
             residual = jnp.where(changed, shift / finer_unit(unit, moved), 0)
             converged = ~(residual > tol) & ~refilled
             return Solution(moved, new, steps + 1, residual, converged), counts

@@ -19,9 +19,10 @@ from kernax._backend.sums import cluster_sums
 from kernax._backend.trials import pick_trials, trial_distances
 from kernax._core.blocks import map_blocks
 from kernax._core.points import rows_at
-from kernax._core.sampling import draw, draw_distinct, pick, uniforms_for
+from kernax._core.sampling import draw, draw_distinct, hashed_noise, uniforms_for
 from kernax._core.select import at
 from kernax.cluster._iteration import Spread, mean_shifts, spread_of
+from kernax.cluster._samples import with_replacement
 
 # The most rounds in which one anomalous pattern may settle. Its inertia falls with each.
 _PATTERN_STEPS = 100
@@ -31,6 +32,8 @@ _PASS_WORK = 64
 _SAMPLE = 1024, 32
 # Each of its centres is the best of this many rows.
 _TRIALS = 12
+# Long rows are first projected on this many directions, which keeps distances to about a tenth.
+_SKETCH = 64
 
 _Costs = Callable[[jax.Array], jax.Array]
 
@@ -144,16 +147,20 @@ def kmeans_plus_plus(
     key: jax.Array, x: jax.Array, weights: jax.Array, k: int, spread: Spread | None = None
 ) -> jax.Array:
     spread = spread_of(x, weights) if spread is None else spread
-    norms, weights = jnp.where(weights > 0, spread.distances, 0), weights / weights.sum()
+    origin, norms = spread.mean, jnp.where(weights > 0, spread.distances, 0)
     m = min(len(x), _SAMPLE[0] + _SAMPLE[1] * k)
     # One call for all the uniforms, since each takes long to compile.
     uniforms, sources = uniforms_for(key, len(x), m + k * _TRIALS), jnp.arange(m)
     if m < len(x):
-        # Half of the draws favour far points, so that a small, distant cluster is not missed.
-        boosts = 1 + norms / jnp.where(spread.variance > 0, spread.variance, 1)
-        sources = pick(uniforms[:m], weights * boosts)
-        x, norms, weights = rows_at((x, norms, 1 / boosts), sources)
-    costs, refine = trial_distances(x, weights, spread.mean, norms, sources)
+        sources, weights = with_replacement(uniforms[:m], weights, spread)
+        x, norms = rows_at((x, norms), sources)
+    else:
+        weights /= weights.sum()
+    if x.shape[1] > 2 * _SKETCH and k * _TRIALS > 2 * _SKETCH:
+        directions = hashed_noise((x.shape[1], _SKETCH), 0, x.dtype) / math.sqrt(x.shape[1])
+        x = jnp.where(weights[:, None] > 0, x - origin[None], 0) @ directions
+        origin, norms = jnp.zeros(_SKETCH, x.dtype), jnp.sum(x**2, axis=1)
+    costs, refine = trial_distances(x, weights, origin, norms, sources)
     return rows_at(sources, _greedy(uniforms[m:].reshape(k, _TRIALS, -1), weights, costs, refine))
 
 

@@ -98,11 +98,11 @@ def test_an_assigner_and_an_accumulator_follow_moving_centres():
 
     def follow(x, path):
         origin = x.mean(0)
-        assign, bounds = assigner(x, origin, distances_to(x, origin), path[0])
+        assign, bounds = assigner(x, origin, distances_to(x, origin), path[0], hasty=False)
         add_up, running = accumulator(x, weights, x.var(0).sum(), path[0])
 
         def step(state, centers):
-            labels, _, bounds = assign(centers, *state[:2], True)
+            labels, _, _, bounds = assign(centers, *state[:2], True, False)
             sums, running = add_up(centers, labels, state[2], False)
             return (labels, bounds, running), (labels, *sums)
 

@@ -21,6 +21,14 @@ _GROUP = 16
 _REPAIR = 64
 
 
+def is_small(x: jax.Array, k: int = 1) -> bool:
+    """Whether the plainest way to hold `x` against `k` centres is as fast as any.
+
+    It is far quicker to compile.
+    """
+    return x.size * max(k, 8) <= 2**16
+
+
 def two_smallest(table: jax.Array) -> TwoSmallest:
     return _two_smallest(lambda j: at(table, j), len(table))
 
@@ -136,12 +144,25 @@ def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.A
     return jax.lax.while_loop(lambda s: batch_any(s[1] > 0), repair_last, (labels, ends.max()))[0]
 
 
+def labels_of(x: jax.Array, centers: jax.Array, origin: jax.Array, norms: jax.Array) -> jax.Array:
+    """The labels of one block of points, whose squared distances to `origin` are `norms`."""
+    k = len(centers)
+    if not is_small(x, k):
+        return scanner(centers, origin)(x, norms)[0]
+    squared = jnp.sum((x.T[None] - centers[:, :, None]) ** 2, axis=1)
+    is_least = squared == squared.min(axis=0, keepdims=True)  # Faster than `argmin`.
+    return jnp.where(is_least, jnp.arange(k, dtype=np.int32)[:, None], k - 1).min(axis=0)
+
+
 def nearest_center(
     x: jax.Array, centers: jax.Array, origin: jax.Array, *, repair: bool
 ) -> tuple[jax.Array, bool]:
     """A branch costs nothing here, so no doubt is ever left."""
-    scan, size = scanner(centers, origin), scan_size(*centers.shape[::-1])
-    return map_blocks(lambda b: scan(b, squared_norms(b - origin[None]))[0], x, size), False
+
+    def label_block(block: jax.Array) -> jax.Array:
+        return labels_of(block, centers, origin, squared_norms(block - origin[None]))
+
+    return map_blocks(label_block, x, scan_size(*centers.shape[::-1])), False
 
 
 def squared_norms(x: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.cpu.marked import Marked, find_marked
+from kernax._backend.cpu.nearest import is_small
 from kernax._backend.cpu.routine import as_one_routine
 from kernax._core.blocks import n_blocks, split_blocks, sum_blocks
 from kernax._core.points import rows_at
@@ -24,6 +25,10 @@ _Sums = tuple[jax.Array, jax.Array]  # counts and pulls
 
 
 def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> _Sums:
+    if is_small(x, len(centers)):
+        members = _members(weights, labels, len(centers))
+        return members.sum(axis=1), members @ (x - rows_at(centers, labels))
+
     def block_sums(block: tuple[Any, jax.Array]) -> _Sums:
         (points, owners), masses = block
         pulls = masses[:, None] * (points - rows_at(centers, owners))
@@ -34,8 +39,15 @@ def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: j
 
 
 def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
+    if is_small(weights, k):
+        return _members(weights, labels, k).sum(axis=1)
     blocks = split_blocks((weights, labels), _SUM_ROWS // 8, zeros=True)
     return sum_blocks(lambda block: _block_totals(block[0], block[1], k), blocks)
+
+
+def _members(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
+    """`(k, n)`, the weight of each row in each cluster."""
+    return jnp.where(labels[None] == jnp.arange(k)[:, None], weights[None], 0)
 
 
 def _block_totals(terms: Any, labels: jax.Array, k: int) -> Any:
@@ -53,21 +65,22 @@ class _Running(NamedTuple):
 
 def accumulator(
     x: jax.Array, weights: jax.Array, variance: jax.Array, centers: jax.Array
-) -> tuple[Callable[..., tuple[_Sums, _Running]], _Running]:
+) -> tuple[Callable[..., tuple[_Sums, Any]], Any]:
     """It visits only the points that changed cluster, and cannot be batched."""
+    if is_small(x, len(centers)):
+        return lambda centers, labels, *_: (cluster_sums(x, weights, centers, labels), ()), ()
 
     def add_up(centers: jax.Array, labels: jax.Array, old: _Running, afresh: Any) -> Any:
         (counts, pulls), moves = old.sums, centers - old.centers
-        is_first = (old.peaks.max() == 0) & (labels[0] < len(centers))
+        is_first = old.labels[0] == len(centers)
         afresh |= is_first | (jnp.sum(moves**2) > _LEAP * variance)
 
         def attempt(carry: tuple[_Sums, Any, Any, Any]) -> tuple[_Sums, Any, Any, Any]:
             sums, peaks, afresh, _ = carry
             sums, peaks = jax.tree.map(lambda a: jnp.where(afresh, 0, a), (sums, peaks))
-            rows, count = find_marked(((labels != old.labels) | afresh) & (weights > 0))
-            joined = marked_sums(x, weights, centers, labels, Marked(rows, count))
-            left = marked_sums(x, weights, centers, old.labels, Marked(rows, count * ~afresh))
-            sums = jax.tree.map(lambda kept, plus, minus: kept + (plus - minus), sums, joined, left)
+            movers = find_marked(((labels != old.labels) | afresh) & (weights > 0))
+            changes = _changes(x, weights, centers, (labels, old.labels), movers, afresh)
+            sums = jax.tree.map(jnp.add, sums, changes)
             drained = jnp.any(sums[0] < _DRAINED * peaks)
             return sums, jnp.maximum(peaks, sums[0]), drained, drained
 
@@ -79,14 +92,25 @@ def accumulator(
     return add_up, _Running(centers, jnp.full(len(x), len(centers), np.int32), zeros, zeros[0])
 
 
-def marked_sums(
-    x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array, marked: Marked
+def _changes(
+    x: jax.Array,
+    weights: jax.Array,
+    centers: jax.Array,
+    labels: tuple[jax.Array, jax.Array],
+    movers: Marked,
+    afresh: jax.Array,
 ) -> _Sums:
-    """The sums of the marked rows, at their cost alone."""
+    """What the sums gain as the movers join their new `labels`, and unless `afresh` leave the old.
 
-    def add_row(place: jax.Array, sums: _Sums) -> _Sums:
-        row = at(marked.rows, place)
-        label, weight = at(labels, row), at(weights, row)
+    One loop serves both, since each takes long to compile.
+    """
+    n_visits = jnp.where(afresh, 1, 2) * movers.size
+
+    def visit(i: jax.Array, sums: _Sums) -> _Sums:
+        joins = i < movers.size
+        row = at(movers.rows, jnp.where(joins, i, i - movers.size))
+        label = jnp.where(joins, at(labels[0], row), at(labels[1], row))
+        weight = jnp.where(joins, at(weights, row), -at(weights, row))
 
         def add(total: jax.Array, term: jax.Array) -> jax.Array:
             return jax.lax.dynamic_update_index_in_dim(
@@ -96,12 +120,12 @@ def marked_sums(
         return jax.tree.map(add, sums, (weight, weight * (at(x, row) - at(centers, label))))
 
     def add_block(i: jax.Array, sums: _Sums) -> _Sums:
-        end = jnp.minimum((i + 1) * _SUM_ROWS, marked.size)
-        part = jax.lax.fori_loop(i * _SUM_ROWS, end, add_row, _no_sums(centers))
+        end = jnp.minimum((i + 1) * _SUM_ROWS, n_visits)
+        part = jax.lax.fori_loop(i * _SUM_ROWS, end, visit, _no_sums(centers))
         return jax.tree.map(jnp.add, sums, part)
 
     def add_all() -> _Sums:
-        blocks = n_blocks(marked.size, _SUM_ROWS)
+        blocks = n_blocks(n_visits, _SUM_ROWS)
         return jax.lax.fori_loop(np.int32(0), blocks, add_block, _no_sums(centers))
 
     return as_one_routine(add_all)

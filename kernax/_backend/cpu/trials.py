@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.cpu.nearest import squared_norms
+from kernax._backend.cpu.nearest import is_small, squared_norms
 from kernax._backend.ties import FEW_FEATURES
 from kernax._core.batching import batch_any
 from kernax._core.points import rows_at
@@ -30,7 +30,7 @@ def trial_distances(
         def exact() -> jax.Array:
             return squared_norms(x - at(x, row)[None])
 
-        if x.shape[1] <= FEW_FEATURES:
+        if x.shape[1] <= FEW_FEATURES or is_small(x):
             return exact()
         is_copy = sources == at(sources, row)
         cancelled = ~(offer > _CANCELLED * (norms + at(norms, row))) & ~is_copy
