@@ -109,3 +109,11 @@ def test_a_product_over_sorted_rows_rounds_like_one_over_shuffled_rows(kernel):
         exact = rbf_kernel(np.float64(x[:8]), x, gamma=0.5 / 900)
     # One rounding of the sum at its peak, 10⁴, would be 5e-4.
     np.testing.assert_allclose(kx.gram_matvec(kernel, x[:8], x, v), exact @ v, atol=1e-4)
+
+
+def test_a_stored_matrix_of_long_points_comes_from_half_of_its_tiles():
+    x = np.random.default_rng(0).normal(size=(1030, 512)).astype(np.float32)
+    program = jax.jit(lambda x: Gram.square(Gaussian(20.0), x).stored().values).lower(x)
+    assert "-> tensor<528x528xf32>" in program.as_text()
+    expected = rbf_kernel(x.astype(float), gamma=1 / 800)
+    np.testing.assert_allclose(program.compile()(x), expected, atol=2e-6)

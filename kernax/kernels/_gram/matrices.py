@@ -15,6 +15,9 @@ from kernax._core.mesh import map_shards
 if TYPE_CHECKING:
     from kernax.kernels._gram.operator import Gram
 
+# From this many features on, a distance costs more to compute than to mirror.
+_MANY_FEATURES = 512
+
 
 def dense(gram: "Gram") -> jax.Array:
     """The `(m, n)` values."""
@@ -25,6 +28,8 @@ def dense(gram: "Gram") -> jax.Array:
 
         return map_shards(gram.mesh, on_share, gram.rows, None, gram.on(None, gram.cols))[0]
     points = gram.rows.points
+    if gram.diagonal is not None and _pays_to_mirror(gram):
+        return _mirrored(gram)
     if isinstance(points, Vectors) and (points.raw is None or points.centered is None):
         # With no tile to check, the whole formula fuses and writes straight into the result.
         return jax.checkpoint(type(gram).block)(gram)
@@ -41,7 +46,7 @@ def symmetric(gram: "Gram") -> jax.Array:
     points, n = gram.rows.points, gram.shape[0]
     if isinstance(points, Vectors) and points.centered is None:  # Differences are symmetric.
         return dense(gram)
-    cheap = isinstance(points, Vectors) and points.raw is None and not gram.has_long_points
+    cheap = isinstance(points, Vectors) and points.raw is None and not _pays_to_mirror(gram)
     if not cheap or (edge := lopsided_rows(points)) >= n:
         return _mirrored(gram)
     # Such values cost less to compute than to transpose, so only those in doubt are mirrored.
@@ -50,6 +55,12 @@ def symmetric(gram: "Gram") -> jax.Array:
     strip = strip.at[:, -edge:].set(_from_upper(strip[:, -edge:]))
     matrix = jax.lax.dynamic_update_slice(dense(gram), strip, (n - edge, 0))
     return jax.lax.dynamic_update_slice(matrix, strip.T, (0, n - edge))
+
+
+def _pays_to_mirror(gram: "Gram") -> bool:
+    points, (m, n) = gram.rows.points, gram.shape
+    long = isinstance(points, Vectors) and points.n_features >= _MANY_FEATURES
+    return long and m == n > tile_shape()[1]
 
 
 def _from_upper(tile: jax.Array) -> jax.Array:
@@ -63,6 +74,7 @@ def _mirrored(gram: "Gram") -> jax.Array:
     size = even_size(n, tile_shape()[1])
     if size == n:
         return _from_upper(gram.matrix())
+    gram = map_vectors(lambda v: v.replace(symmetric=True), gram)  # That formula copies no points.
 
     @jax.checkpoint
     def tile_at(i: jax.Array, j: jax.Array) -> jax.Array:

@@ -148,7 +148,7 @@ class Gram:
         return None if self.edits else self.kernel._log_block(self.rows.points, self.cols.points)
 
     def matrix(self) -> jax.Array:
-        """All of them, tile by tile."""
+        """All of them, tile by tile. A `square` one computes half, if that is faster."""
         return matrices.dense(self) if self.values is None else self.values
 
     def factors(self) -> tuple[jax.Array, jax.Array] | None:
