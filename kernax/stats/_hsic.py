@@ -70,6 +70,7 @@ def hsic(
     sample = check_paired_sample(checks, kernel_x, kernel_y, x, y, weights)
     if unbiased:
         require_total(checks, "the sample", sample.weights, 3, "The unbiased HSIC")
+    sample = sample.padded(kernel_x, kernel_y)
     value, *found = _hsic(kernel_x, kernel_y, sample, unbiased, checks.valid)
     report_statistic("hsic", value, *found)
     return value

@@ -19,6 +19,7 @@ from kernax._core.points import (
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
 from kernax._core.weights import as_weights, clean_rows
+from kernax.kernels._gram.padding import paddings_for
 from kernax.kernels._gram.resolution import report_rounding
 from kernax.kernels._inputs import check_domain, check_kernel
 from kernax.kernels._kernel import Kernel
@@ -39,11 +40,20 @@ class TwoSamples(NamedTuple):
         weights = jnp.concatenate([self.weights_x, self.weights_y])
         return concatenate([self.x, self.y]), weights, jnp.arange(len(weights)) < count(self.x)
 
+    def padded(self, kernel: Kernel) -> "TwoSamples":
+        of_x, of_y = (paddings_for(part, part, kernel, self)[0] for part in (self.x, self.y))
+        weights = of_x.zeros(self.weights_x), of_y.zeros(self.weights_y)
+        return TwoSamples(of_x.copies(self.x), of_y.copies(self.y), *weights)
+
 
 class PairedSample(NamedTuple):
     x: Points
     y: Points
     weights: Any
+
+    def padded(self, *kernels: Kernel) -> "PairedSample":
+        pad = paddings_for(self[:2], self[:2], kernels, self.weights)[0]
+        return PairedSample(*pad.copies(self[:2]), pad.zeros(self.weights))
 
 
 def exceeds(total: Any, bound: int) -> Any:

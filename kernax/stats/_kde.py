@@ -1,6 +1,6 @@
 """Kernel density estimation."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from kernax._core.batching import batch_any
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, gives_points
+from kernax._core.padding import Fill, padding_for
 from kernax._core.points import (
     Points,
     as_matrix,
@@ -31,6 +32,7 @@ from kernax._core.status import Info, Status, make_info, nan_unless, report, req
 from kernax._core.weights import as_weights
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.padding import paddings_for
 from kernax.kernels._per_feature import require_matching
 from kernax.kernels._rounding import survives_rounding
 from kernax.kernels._stationary import Gaussian
@@ -52,6 +54,7 @@ class KernelDensity(Fitted):
     info: Info
 
     _located = ("points",)
+    _per_row: ClassVar = {"points": Fill.COPIES, "weights": Fill.ZEROS}
 
     @property
     def covariance(self) -> jax.Array:
@@ -65,7 +68,8 @@ class KernelDensity(Fitted):
         require_alike("x", x, "the fitted points", self.points)
         finite = finite_rows(x)
         require_finite_rows(checks, "x", finite)
-        return _log_density(self, x, finite)
+        rows, cols = paddings_for(x, self.points, self, product=True)
+        return rows.trim(_log_density(cols.model(self), rows.copies(x), finite))
 
     @gives_points
     def sample(self, key: jax.Array, n_samples: int = 1) -> Points:
@@ -121,11 +125,14 @@ def kde(
             checks.valid &= survives_rounding(
                 Gaussian(np.diag(bandwidth).min()), "x", given, x, weights
             )
-        return _with_bandwidth(x, weights, bandwidth, checks.valid)
+        pad = padding_for(x, weights, bandwidth)
+        return pad.trim(_with_bandwidth(pad.copies(x), pad.zeros(weights), bandwidth, checks.valid))
 
     require_choice("bandwidth", bandwidth, _RULES)
     require_total(checks, "x", weights, 1, f"The bandwidth {bandwidth!r}")
-    model, regular = _with_rule(x, weights, bandwidth, *limits, checks.valid)
+    pad = padding_for(x, weights, limits)
+    model, regular = _with_rule(pad.copies(x), pad.zeros(weights), bandwidth, *limits, checks.valid)
+    model = pad.trim(model)
     if not is_traced(model.info.status) and model.info.status == Status.INVALID_INPUT:
         raise ValueError(
             "The leave-one-out likelihood has no maximum, since every row of x has a duplicate. "

@@ -52,7 +52,7 @@ def mmd(
     samples = check_two_samples(
         checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=unbiased
     )
-    value, *found = _mmd(kernel, samples, unbiased, checks.valid)
+    value, *found = _mmd(kernel, samples.padded(kernel), unbiased, checks.valid)
     report_statistic("mmd", value, *found)
     return value
 

@@ -180,7 +180,7 @@ def test_a_gram_matrix_is_symmetric_however_its_products_round(n, monkeypatch):
 @pytest.mark.parametrize(("n", "d"), [(1794, 35), (1500, 12), (1001, 20), (1100, 300), (301, 11)])
 def test_a_gram_matrix_is_symmetric_on_this_processor(n, d):
     x = np.random.default_rng(0).normal(size=(n, d)).astype(np.float32)
-    x /= np.float32(max(1, d / 65) ** 0.5)  # So that it needs no guards.
+    x /= np.float32(max(1, d / 65))  # Long points round more, unless they are small.
     matrix = np.asarray(kx.gram(k.Gaussian(4.0), x))
     np.testing.assert_array_equal(matrix, matrix.T)
     assert_allclose(matrix, np.exp(-cdist(x, x, "sqeuclidean") / 32), atol=3e-6)

@@ -11,6 +11,7 @@ from kernax._core.arrays import ArrayLike, as_array, as_real, float_dtype, is_tr
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import on_new_points
 from kernax._core.points import Points, count
 from kernax._core.record_names import is_ours
 from kernax._core.room import require_room
@@ -19,6 +20,7 @@ from kernax._core.weights import as_weights
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.matrices import dense, symmetric
 from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.padding import paddings_for
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
@@ -47,9 +49,12 @@ def gram(kernel: Kernel, x: Points, y: Points = None, *, precision: Any = "highe
         f"A {m:,} × {n:,} Gram matrix", m * n, "kx.gram_matvec multiplies by it without storing it."
     )
     sound = (_unless_certain(checks.valid & x_finite), _unless_certain(y_finite))
-    matrix, finite = _gram(kernel, x, y, sound, _as_precision(precision))
+    rows, cols = paddings_for(x, x if y is None else y, kernel)
+    matrix, finite = _gram(kernel, rows.copies(x), cols.copies(y), sound, _as_precision(precision))
     require_finite_result("gram", finite)
-    return matrix
+    if (rows.size, cols.size) == (m, n):
+        return matrix
+    return jax.device_put(np.ascontiguousarray(np.asarray(matrix)[:m, :n]))
 
 
 @takes_points()
@@ -62,7 +67,7 @@ def gram_diagonal(kernel: Kernel, x: Points) -> jax.Array:
     checks = Checks()
     check_kernel(checks, kernel)
     x, finite = check_points(kernel, "x", x)
-    diagonal, finite = _diagonal(kernel, x, checks.valid & finite)
+    diagonal, finite = on_new_points(_diagonal, kernel, x, checks.valid & finite)
     require_finite_result("gram_diagonal", finite)
     return diagonal
 
@@ -88,8 +93,9 @@ def gram_matvec(
     """
     checks = Checks()
     check_kernel(checks, kernel)
+    same = y is None or y is x
     x, x_finite = check_points(kernel, "x", x)
-    y, y_finite = (x, x_finite) if y is None else check_points(kernel, "y", y, like=x)
+    y, y_finite = (x, x_finite) if same else check_points(kernel, "y", y, like=x)
     v = as_real("v", v)
     if v.ndim not in (1, 2) or len(v) != count(y):
         raise ValueError(
@@ -100,9 +106,11 @@ def gram_matvec(
     require_room(f"A {m:,} × {k:,} product", m * k, "Pass fewer columns of v at a time.")
     checks.finite("v", v)
     sound = checks.valid & y_finite.all() & x_finite
+    rows, cols = paddings_for(x, y, kernel, v, mesh, product=not same)
+    x, y, v = rows.copies(x), None if same else cols.copies(y), cols.zeros(v)
     product, finite = _matvec(kernel, x, y, v, sound, _as_precision(precision), mesh)
     require_finite_result("gram_matvec", finite)
-    return product
+    return rows.trim(product)
 
 
 def center_gram(matrix: ArrayLike, *, weights: ArrayLike | None = None) -> jax.Array:
@@ -173,6 +181,7 @@ def _matvec(
     precision: str,
     mesh: Mesh | None,
 ) -> tuple[jax.Array, Any]:
+    y = x if y is None else y
     if not count(x) or not count(y):
         return jnp.zeros((count(x), *v.shape[1:]), v.dtype), True
     with jax.default_matmul_precision(precision):

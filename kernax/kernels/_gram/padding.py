@@ -1,0 +1,25 @@
+"""When the two sides of a concrete Gram matrix are padded to a few sizes."""
+
+from kernax._core.arrays import PyTree
+from kernax._core.padding import Padding, padding_for
+from kernax._core.points import Points, count, point_size
+
+# The most multiply-adds of a padded matrix, with each point counted as at least so long.
+_MOST_WORK, _SHORT_POINT = 2**23, 16
+# The most entries of one that is only multiplied by, and whose sides are different sets.
+_MOST_ENTRIES = 2**24
+
+
+def paddings_for(
+    x: Points, y: Points, *others: PyTree, product: bool = False
+) -> tuple[Padding, Padding]:
+    """Those of its rows and columns. A larger matrix has none, since it would be slower.
+
+    It is copied to be trimmed, and in a set that meets itself the distances between a row and its
+    copies come from differences. A `product` between two sets is spared both.
+    """
+    rows, cols = padding_for(x, y, others), padding_for(y, x, others)
+    most = _MOST_ENTRIES if product else _MOST_WORK // max(_SHORT_POINT, point_size(x))
+    if 0 < rows.size * cols.size <= most:
+        return rows, cols
+    return Padding(count(x), count(x)), Padding(count(y), count(y))
