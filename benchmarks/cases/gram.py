@@ -2,10 +2,12 @@
 
 import os
 
+import jax
 import numpy as np
 
 import kernax as kx
-from benchmarks.harness import Entry, benchmark
+from benchmarks.cases.gaussian_process import gaussian
+from benchmarks.harness import BY_HAND, Entry, benchmark
 
 
 def exact_rows(x, gamma, rows=64):
@@ -13,20 +15,41 @@ def exact_rows(x, gamma, rows=64):
     return np.exp(-gamma * np.array([np.sum((x - a) ** 2, axis=1) for a in np.float64(x[:rows])]))
 
 
-@benchmark("Gram matrix, 8,000 × 64", quality="largest error", speedup=2)
-def gram(quick):
-    x = np.random.default_rng(0).normal(size=(1000 if quick else 8000, 64)).astype("f")
+@jax.jit
+def gram_by_hand(x, gamma):
+    z = x * (2 * gamma) ** 0.5
+    return gaussian(z, z)
 
-    def peer():
-        from sklearn.metrics.pairwise import rbf_kernel
 
-        return rbf_kernel(x, gamma=1 / 64)
+@jax.jit
+def matvec_by_hand(x, v, gamma):
+    z = x * (2 * gamma) ** 0.5
+    return jax.lax.map(lambda rows: gaussian(rows, z) @ v, z.reshape(-1, 200, z.shape[1])).ravel()
 
-    def error(matrix):
-        return float(np.abs(matrix[:64] - exact_rows(x, 1 / 64)).max())
 
-    kernel = kx.kernels.Gaussian.from_gamma(1 / 64)
-    return {"kernax": Entry(lambda: kx.gram(kernel, x), error), "scikit-learn": Entry(peer, error)}
+def gram(n, d, **targets):
+    @benchmark(f"Gram matrix, {n:,} × {d}", quality="largest error", **targets)
+    def build(quick):
+        x = np.random.default_rng(0).normal(size=(1000 if quick else n, d)).astype("f")
+
+        def peer():
+            from sklearn.metrics.pairwise import rbf_kernel
+
+            return rbf_kernel(x, gamma=1 / d)
+
+        def error(matrix):
+            return float(np.abs(matrix[:64] - exact_rows(x, 1 / d)).max())
+
+        kernel = kx.kernels.Gaussian.from_gamma(1 / d)
+        return {
+            "kernax": Entry(lambda: kx.gram(kernel, x), error),
+            "scikit-learn": Entry(peer, error),
+            BY_HAND: Entry(lambda: gram_by_hand(x, 1 / d), error),
+        }
+
+
+gram(8000, 64, speedup={"scikit-learn": 2})
+gram(5000, 784)
 
 
 def by_keops(rows, x, v, gamma):
@@ -66,7 +89,8 @@ def matvec(n, d, *, shortened=1, **targets):
         if shortened > 1:
             return ours | {f"KeOps, from {1 / shortened:.0%} of the rows": keops}
         blocks = Entry(lambda: in_blocks(x, v, 1 / d), error)
-        return ours | {"scikit-learn in blocks": blocks, "KeOps": keops}
+        by_hand = Entry(lambda: matvec_by_hand(x, v, 1 / d), error)
+        return ours | {"scikit-learn in blocks": blocks, "KeOps": keops, BY_HAND: by_hand}
 
 
 matvec(20_000, 3, speedup={"scikit-learn in blocks": 4})

@@ -1,62 +1,81 @@
 """Permutation tests and density estimates."""
 
-import warnings
-
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import logsumexp
 
 import kernax as kx
-from benchmarks.harness import Entry, benchmark
+from benchmarks.cases.gaussian_process import gaussian
+from benchmarks.harness import BY_HAND, Entry, benchmark
 
-GAMMA = 1 / 16
-# hyppo would need minutes for 1,000 statistics. It computes 10, and its time is scaled up.
-SHORTENED = 100
-
-
-def by_hyppo(test, x, y):
-    with warnings.catch_warnings(action="ignore"):  # It warns of so few permutations.
-        return test(gamma=GAMMA).test(x, y, reps=1000 // SHORTENED - 1, auto=False)
+LENGTHSCALE = 8**0.5
+# By hand, 1,000 values of HSIC are slow. It computes 100, and its time is scaled up.
+SHORTENED = 10
 
 
-def entries(ours, peer):
+def shuffles(key, n, count):
+    """The identity first."""
+    drawn = jax.vmap(lambda key: jax.random.permutation(key, n))(jax.random.split(key, count - 1))
+    return jnp.vstack([jnp.arange(n), drawn])
+
+
+@jax.jit
+def mmd_test_by_hand(key, x, y):
+    """For samples of one size, whose biased and unbiased statistics rank alike."""
+    z = jnp.vstack([x, y]) / LENGTHSCALE
+    signs = jnp.where(shuffles(key, len(z), 1000) < len(x), 1 / len(x), -1 / len(y))
+    statistics = jnp.sum(signs @ gaussian(z, z) * signs, axis=1)
+    return jnp.mean(statistics >= statistics[0])
+
+
+@jax.jit
+def hsic_test_by_hand(key, x, y):
+    of_x, of_y = (gaussian(z / LENGTHSCALE, z / LENGTHSCALE) for z in (x, y))
+    of_x += of_x.mean() - of_x.mean(axis=0) - of_x.mean(axis=1)[:, None]
+    orders = shuffles(key, len(x), 1000 // SHORTENED)
+    statistics = jax.lax.map(lambda order: jnp.sum(of_x * of_y[order][:, order]), orders)
+    return jnp.mean(statistics >= statistics[0])
+
+
+@jax.jit
+def kde_by_hand(x, new):
+    (n, d), root = x.shape, jnp.linalg.cholesky(jnp.cov(x.T))
+    root *= n ** (-1 / (d + 4))
+    x, new = (jax.scipy.linalg.solve_triangular(root, z.T, lower=True).T for z in (x, new))
+    sums = jax.lax.map(lambda rows: gaussian(rows, x).mean(axis=1), new.reshape(-1, 200, d))
+    return jnp.log(sums.ravel()) - jnp.log(jnp.diag(root) * (2 * np.pi) ** 0.5).sum()
+
+
+@benchmark("MMD test, 2,000 × 8 pooled, 999 permutations", quality="p-value")
+def mmd_test(quick):
+    x, y = np.random.default_rng(0).normal(size=(2, 100 if quick else 1000, 8)).astype("f")
+    y, kernel = 1.2 * y, kx.kernels.Gaussian(LENGTHSCALE)
     return {
-        "kernax": Entry(ours, lambda test: float(test.p_value)),
-        "hyppo, from 9 permutations": Entry(peer, lambda test: float(test.pvalue), scale=SHORTENED),
+        "kernax": Entry(lambda: kx.stats.mmd_test(jax.random.key(0), kernel, x, y).p_value, float),
+        BY_HAND: Entry(lambda: mmd_test_by_hand(jax.random.key(0), x, y), float),
+    }
+
+
+@benchmark("HSIC test, 2,000 × 8, 999 permutations", quality="p-value")
+def hsic_test(quick):
+    x, y = np.random.default_rng(0).normal(size=(2, 200 if quick else 2000, 8)).astype("f")
+    y, kernel = x * y, kx.kernels.Gaussian(LENGTHSCALE)
+
+    def ours():
+        return kx.stats.hsic_test(jax.random.key(0), kernel, kernel, x, y).p_value
+
+    return {
+        "kernax": Entry(ours, float),
+        BY_HAND: Entry(lambda: hsic_test_by_hand(jax.random.key(0), x, y), float, scale=SHORTENED),
     }
 
 
 @benchmark(
-    "MMD test, 2,000 × 8 pooled, 999 permutations",
-    quality="p-value",
-    speedup=200,
+    "KDE, 20,000 × 20,000 × 8",
+    quality="largest error in log density",
+    speedup={"SciPy": 5, "scikit-learn": 5},
 )
-def mmd_test(quick):
-    x, y = np.random.default_rng(0).normal(size=(2, 100 if quick else 1000, 8)).astype("f")
-    y, kernel = 1.2 * y, kx.kernels.Gaussian.from_gamma(GAMMA)
-
-    def peer():
-        from hyppo.ksample import MMD
-
-        return by_hyppo(MMD, x, y)
-
-    return entries(lambda: kx.stats.mmd_test(jax.random.key(0), kernel, x, y), peer)
-
-
-@benchmark("HSIC test, 2,000 × 8, 999 permutations", quality="p-value", speedup=20)
-def hsic_test(quick):
-    x, y = np.random.default_rng(0).normal(size=(2, 200 if quick else 2000, 8)).astype("f")
-    y, kernel = x * y, kx.kernels.Gaussian.from_gamma(GAMMA)
-
-    def peer():
-        from hyppo.independence import Hsic
-
-        return by_hyppo(Hsic, x, y)
-
-    return entries(lambda: kx.stats.hsic_test(jax.random.key(0), kernel, kernel, x, y), peer)
-
-
-@benchmark("KDE, 20,000 × 20,000 × 8", quality="largest error in log density", speedup=5)
 def kde(quick):
     x, new = np.random.default_rng(0).normal(size=(2, 1000 if quick else 20_000, 8))
     # With a covariance of I, Scott's rule means the same in all three libraries.
@@ -83,4 +102,5 @@ def kde(quick):
         "kernax": Entry(lambda: kx.stats.kde(x).log_density(new), error),
         "SciPy": Entry(scipy, error),
         "scikit-learn": Entry(scikit_learn, error),
+        BY_HAND: Entry(lambda: kde_by_hand(x, new), error),
     }
