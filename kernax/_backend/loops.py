@@ -9,9 +9,11 @@ import jax.extend
 import jax.numpy as jnp
 
 from kernax._backend.sizes import Chunk, sizes
+from kernax._core.arrays import PyTree
 from kernax._core.batching import batch_any
 from kernax._core.blocks import map_blocks
 
+M = TypeVar("M")
 T = TypeVar("T")
 
 
@@ -86,6 +88,65 @@ def solve_apart(solver: Callable[[], T]) -> T:
     # Traced anew, since the batching rule outlives this call and must hold no tracer.
     results = _in_groups(jax.make_jaxpr(given)(*constants))(constants)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def solve_sharing(
+    basis: PyTree, prepare: Callable[[], M], solver: Callable[[M], tuple[M, T]]
+) -> T:
+    """`solve_apart` for a solver with a memory, such as a cache, which starts as `prepare()`.
+
+    Members of a `vmap` that have the same `basis` and preparation hand one memory on, from each to
+    the next. So what a solver leaves in it must depend on those alone.
+    """
+    if sizes().side_by_side:  # There `vmap` itself shares what a group has in common.
+        return solve_apart(lambda: solver(prepare())[1])
+    first, memory = jax.make_jaxpr(lambda: (prepare(), basis), return_shape=True)()
+    second, shapes = jax.make_jaxpr(solver, return_shape=True)(memory[0])
+    inputs = jax.lax.stop_gradient([*first.consts, *second.consts])
+    results = _in_turn(first.jaxpr, second.jaxpr, [])(inputs)
+    return jax.tree.unflatten(jax.tree.structure(shapes[1]), results)
+
+
+def _in_turn(first: Any, second: Any, axes: list[list[bool]]) -> Callable[[list[Any]], list[Any]]:
+    """The two programs of `solve_sharing`, for one member after another.
+
+    `axes` says for each enclosing `vmap`, from the outermost, which of the inputs have its axis.
+    """
+    n_first, n_memory = len(first.constvars), len(second.invars)
+    differs = [any(has_axis[:n_first]) for has_axis in axes]
+
+    def visit(todo: list[int], inputs: list[Any], memory: Any) -> tuple[Any, list[Any]]:
+        if memory is None and not any(differs[axis] for axis in todo):
+            memory = jax.core.eval_jaxpr(first, inputs[:n_first])[:n_memory]
+        if not todo:
+            results = jax.core.eval_jaxpr(second, inputs[n_first:], *memory)
+            return results[:n_memory], results[n_memory:]
+        axis, *rest = todo
+        before = [other for other in rest if other < axis]
+        members = {
+            i: jnp.moveaxis(leaf, sum(axes[other][i] for other in before), 0)
+            for i, leaf in enumerate(inputs)
+            if axes[axis][i]
+        }
+
+        def member(memory: Any, own: dict[int, Any]) -> tuple[Any, list[Any]]:
+            left, results = visit(rest, [own.get(i, v) for i, v in enumerate(inputs)], memory)
+            return None if memory is None else left, results
+
+        memory, results = jax.lax.scan(member, memory, members)
+        return memory, [jnp.moveaxis(result, 0, len(before)) for result in results]
+
+    @jax.custom_batching.custom_vmap
+    def run(inputs: list[Any]) -> list[Any]:
+        # In whatever order the `vmap`s are nested, those that share a memory run innermost.
+        return visit(sorted(range(len(axes)), key=lambda axis: not differs[axis]), inputs, None)[1]
+
+    @run.def_vmap
+    def add_axis(_size: int, batched: Any, inputs: list[Any]) -> tuple[list[Any], list[bool]]:
+        results = _in_turn(first, second, [batched[0], *axes])(inputs)
+        return results, [True] * len(results)
+
+    return run
 
 
 def _in_groups(program: Any) -> Callable[[list[Any]], list[Any]]:

@@ -113,7 +113,10 @@ def labels_at(classes: Any, places: jax.Array) -> Any:
         classes = classes.astype(float_dtype())
     elif classes.dtype == bool and (on_host(places) < 0).any():
         raise ValueError("The fit failed, so it predicts no labels. kx.check(model) says how.")
-    return _decode(classes, places)
+    if is_traced(places) or is_traced(classes) or places.committed:
+        return _decode(classes, places)
+    classes, found = np.asarray(classes), np.asarray(places)  # NumPy has nothing to compile.
+    return jax.device_put(decode_labels(classes, found, found >= 0))
 
 
 @compiled()
@@ -121,14 +124,15 @@ def _decode(classes: jax.Array, places: jax.Array) -> jax.Array:
     return decode_labels(classes, places, places >= 0)
 
 
-def decode_labels(classes: jax.Array, places: jax.Array, sound: jax.Array) -> jax.Array:
+def decode_labels(classes: Any, places: Any, sound: Any) -> Any:
     """The classes at `places`, and where not `sound` a value that is no class."""
     if classes.dtype == bool:
         return classes[places] & sound
+    xp = namespace(classes, places)
     if jnp.issubdtype(classes.dtype, jnp.floating):
-        return jnp.where(sound, classes[places], jnp.nan)
-    others = jnp.concatenate([classes[:1] - 1, classes + 1])
-    return jnp.where(sound, classes[places], others[jnp.argmin(jnp.isin(others, classes))])
+        return xp.where(sound, classes[places], classes.dtype.type(np.nan))
+    others = xp.concatenate([classes[:1] - 1, classes + 1])
+    return xp.where(sound, classes[places], others[xp.argmin(xp.isin(others, classes))])
 
 
 def _encode_names(checks: Checks, y: Names, weights: Any, classes: Any) -> tuple[Names, Any]:

@@ -34,23 +34,24 @@ def clean_rows(checks: Checks, name: str, points: Points, weights: Any) -> tuple
     kept = finite_rows(points)
     if kept is not np.True_:
         require_finite_rows(checks, name, kept | (weights == 0), ", or give it weight 0")
-    return replace_rows(kept, points, weights), kept
+    return replace_rows(kept, points), kept
 
 
-def replace_rows(kept: Any, points: Points, weights: Any) -> Points:
-    """Put the heaviest row in the place of those that are not `kept`.
+def replace_rows(kept: Any, points: Points, weights: Any = None) -> Points:
+    """Put the heaviest row in the place of those that are not `kept`, or else the first kept one.
 
     Zeros would not do, since a kernel may be undefined there. Rows of weight 0 that are sound
-    must stay, or the derivative with respect to their weight would be wrong.
+    must stay, or the derivative with respect to their weight would be wrong. Without `weights`, the
+    folds of a `vmap` keep one set of points, and so share all that is computed from it.
     """
     if kept is np.True_:
         return points
-    heaviest = weights.argmax()
+    chosen = (kept if weights is None else weights).argmax()
 
     def stand_in(leaf: Any) -> Any:
-        if namespace(leaf, heaviest) is np:
-            return np.asarray(leaf)[heaviest]
+        if namespace(leaf, chosen) is np:
+            return np.asarray(leaf)[chosen]
         # Two copies: one would become a slice, for which all shards of `leaf` are gathered.
-        return rows_at(leaf, jax.lax.optimization_barrier(jnp.full(2, heaviest)))[0]
+        return rows_at(leaf, jax.lax.optimization_barrier(jnp.full(2, chosen)))[0]
 
     return where_rows(kept, points, jax.tree.map(stand_in, points))

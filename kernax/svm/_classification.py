@@ -9,12 +9,14 @@ from kernax._core.arrays import ArrayLike, namespace
 from kernax._core.checks import Checks, as_flag, require_choice
 from kernax._core.labels import class_totals, encode_labels, weigh_classes
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import padding_for
 from kernax._core.points import Points
 from kernax._core.room import require_room
 from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.svm._advice import report_machine
+from kernax.svm._dual.machine import Limits
 from kernax.svm._fitting import as_limits, as_nu, as_start
 from kernax.svm._models import Classifier
 from kernax.svm._multiclass import Formulation, Labelled, fit_classifier, pair_size
@@ -78,7 +80,7 @@ def svc(
     )
     start = as_start(checks, init, labelled.coefficient_shape)
     limits = as_limits(checks, "svc", len(sample.weights), tol, max_steps, progress)
-    model = fit_classifier(kernel, sample, labelled, formulation, start, limits, mesh)
+    model = _fit(kernel, sample, labelled, formulation, start, limits, mesh)
     report_machine("svc", model, sample, formulation.C)
     return model
 
@@ -126,11 +128,23 @@ def nu_svc(
     )
     start = as_start(checks, init, labelled.coefficient_shape)
     limits = as_limits(checks, "nu_svc", len(sample.weights), tol, max_steps, progress)
-    model = fit_classifier(
-        kernel, sample, labelled, Formulation(None, nu, True), start, limits, mesh
-    )
+    model = _fit(kernel, sample, labelled, Formulation(None, nu, True), start, limits, mesh)
     report_machine("nu_svc", model, sample)
     return model
+
+
+def _fit(
+    kernel: Kernel,
+    sample: Sample,
+    labelled: Labelled,
+    formulation: Formulation,
+    start: Any,
+    limits: Limits,
+    mesh: Mesh | None,
+) -> Classifier:
+    pad = padding_for(sample.x, kernel, sample, labelled, formulation, start, limits, mesh)
+    rows = sample.padded(pad), labelled.padded(pad)
+    return pad.trim(fit_classifier(kernel, *rows, formulation, pad.zeros(start), limits, mesh))
 
 
 def _check_labels(

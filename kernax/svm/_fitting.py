@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.passes import maxima_and_sums
 from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks
 from kernax._core.points import Points
@@ -120,9 +121,10 @@ def _shifts(setting: Setting, coefficients: jax.Array, labels: Any) -> jax.Array
 
 def _worst(info: Info) -> Info:
     """One outcome for several machines."""
-    steps = jnp.minimum(info.steps.sum(dtype=np.float32), 2**31 - 128).astype(np.int32)
     if info.status.ndim == 0:
         return info
-    status = info.status.max()
-    refused = info.refused.any() & (status != Status.INVALID_INPUT)
-    return Info(status, steps, info.residual.max(), refused)
+    (status, residual, refused), (steps,) = maxima_and_sums(
+        [info.status, info.residual, info.refused], [info.steps.astype(np.float32)]
+    )
+    steps = jnp.minimum(steps, 2**31 - 128).astype(np.int32)
+    return Info(status, steps, residual, refused & (status != Status.INVALID_INPUT))

@@ -1,6 +1,6 @@
 """Fitted support vector machines."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
 from kernax._core.labels import labels_at
 from kernax._core.mesh import sum_over_shards, takes_any_axes, takes_mesh
 from kernax._core.origins import exactly
+from kernax._core.padding import Fill, on_new_points
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.record import assemble, data
 from kernax._core.room import require_room
@@ -60,6 +61,8 @@ class Model(Fitted):
     _offset: jax.Array
     _labels: Any = data()
     """The rows' places among the classes under one-vs-one, and otherwise None."""
+
+    _per_row: ClassVar = {"support": Fill.ZEROS, "slacks": Fill.ZEROS, "_labels": Fill.ZEROS}
 
     @property
     def dual_coefficients(self) -> jax.Array:
@@ -133,7 +136,8 @@ class Model(Fitted):
         each = {"machines": self.intercept.size, "classes": int(np.prod(self.slacks.shape[1:]))}
         what = f"{count(x):,} rows of {each.get(output, 1):,} decisions"
         require_room(what, count(x) * each.get(output, 1), "Pass fewer points at a time.")
-        values, sound = _outputs(self, x, finite, output, is_eager(self._expansion, x), mesh)
+        options = output, is_eager(self._expansion, x), mesh
+        values, sound = on_new_points(_outputs, self, x, finite, *options)
         require_finite_result("The model", sound)
         return values
 

@@ -9,12 +9,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend.loops import at_once
+from kernax._backend.passes import maxima
 from kernax._backend.sizes import sizes
 from kernax._backend.smo.problem import Problem
 from kernax._core.arrays import float_dtype, is_traced
 from kernax._core.batching import each_member
 from kernax._core.blocks import n_blocks, split_blocks
 from kernax._core.compile import compiled
+from kernax._core.padding import Padding
 from kernax._core.points import count, point_size, rows_at
 from kernax._core.record import Record, data, static
 from kernax.kernels._gram.operator import Gram
@@ -37,6 +39,11 @@ class Labelled(Record):
     def coefficient_shape(self) -> tuple[int, ...]:
         n, k = len(self.labels), len(self.classes)
         return (n,) if k == 2 else (n, k)
+
+    def padded(self, pad: Padding) -> "Labelled":
+        """The added rows are of no class, so that they join no pair."""
+        k = len(self.classes)
+        return self if pad.n == pad.size else self.replace(labels=pad.zeros(self.labels - k) + k)
 
 
 class Formulation(Record):
@@ -87,15 +94,15 @@ def fit_classifier(
 
     def binary(gram: Gram, positive: jax.Array, weights: jax.Array, start: Any) -> Machine:
         # A class that is absent, as from a fold, loses to every class that is present.
-        sides = jnp.stack([jnp.any(side & (weights > 0)) for side in (~positive, positive)])
-        problem = formulation.problem(positive, weights * sides.all())
+        has_low, has_high = maxima(~positive & (weights > 0), positive & (weights > 0))
+        problem = formulation.problem(positive, weights * (has_low & has_high))
         if problem.relative:  # Undo the division by the margin.
             start *= 2 * problem.totals[0] / jnp.maximum(jnp.abs(start).sum(), 1e-30)
         machine = fit_machine(gram, problem, start, setting.limits)
-        verdict = sides[1].astype(weights.dtype) - sides[0]
+        verdict = has_high.astype(weights.dtype) - has_low
         verdict *= 1 if labelled.pair_size else 1e9  # One-vs-rest compares sizes, not signs.
         return machine._replace(
-            thresholds=jnp.where(sides.all(), machine.thresholds.mean(), verdict)
+            thresholds=jnp.where(has_low & has_high, machine.thresholds.mean(), verdict)
         )
 
     if k == 2:

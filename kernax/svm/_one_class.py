@@ -11,6 +11,7 @@ from kernax._core.arrays import ArrayLike
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import padding_for
 from kernax._core.points import Points
 from kernax.kernels._entry import takes_points
 from kernax.kernels._inputs import Sample, check_sample
@@ -49,7 +50,8 @@ def one_class(
     sample, nu = check_sample(checks, kernel, x, weights), as_nu(checks, nu)
     start = as_start(checks, init, sample.weights.shape)
     limits = as_limits(checks, "one_class", len(sample.weights), tol, max_steps, progress)
-    model = _fit(kernel, sample, nu, start, limits, mesh)
+    pad = padding_for(sample.x, kernel, sample, nu, start, limits, mesh)
+    model = pad.trim(_fit(kernel, sample.padded(pad), nu, pad.zeros(start), limits, mesh))
     report_machine("one_class", model, sample)
     return model
 

@@ -14,6 +14,7 @@ from kernax._core.compile import compiled
 from kernax._core.labels import as_column
 from kernax._core.levels import Level, level_of, require_resolved
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import padding_for
 from kernax._core.points import Points
 from kernax._core.status import has_answer, nan_unless
 from kernax._core.weights import clean_rows
@@ -62,7 +63,9 @@ def svr(
     epsilon = checks.scalar("epsilon", epsilon, allow_zero=True)
     start = as_start(checks, init, y.shape)
     limits = as_limits(checks, "svr", len(y), tol, max_steps, progress)
-    model = _at(origin, _fit_svr(kernel, sample, y, C, epsilon, start, limits, mesh, intercept))
+    pad = padding_for(sample.x, kernel, sample, y, C, epsilon, start, limits, mesh)
+    rows = sample.padded(pad), pad.copies(y), pad.zeros(start)
+    model = _at(origin, pad.trim(_fit_svr(kernel, *rows, C, epsilon, limits, mesh, intercept)))
     report_machine("svr", model, sample, C)
     return model
 
@@ -97,7 +100,9 @@ def nu_svr(
     C, nu = checks.scalar("C", C), as_nu(checks, nu)
     start = as_start(checks, init, y.shape)
     limits = as_limits(checks, "nu_svr", len(y), tol, max_steps, progress)
-    model = _at(origin, _fit_nu_svr(kernel, sample, y, C, nu, start, limits, mesh))
+    pad = padding_for(sample.x, kernel, sample, y, C, nu, start, limits, mesh)
+    rows = sample.padded(pad), pad.copies(y), pad.zeros(start)
+    model = _at(origin, pad.trim(_fit_nu_svr(kernel, *rows, C, nu, limits, mesh)))
     report_machine("nu_svr", model, sample, C)
     return model
 
@@ -107,9 +112,9 @@ def _fit_svr(
     kernel: Kernel,
     sample: Sample,
     y: jax.Array,
+    start: Any,
     C: Any,
     epsilon: Any,
-    start: Any,
     limits: Limits,
     mesh: Mesh | None,
     intercept: bool,
@@ -127,9 +132,9 @@ def _fit_nu_svr(
     kernel: Kernel,
     sample: Sample,
     y: jax.Array,
+    start: Any,
     C: Any,
     nu: Any,
-    start: Any,
     limits: Limits,
     mesh: Mesh | None,
 ) -> Regressor:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.passes import in_one_loop
 from kernax._core.select import at
 
 
@@ -30,9 +31,13 @@ def choose(
     gains: jax.Array, function: Callable[..., Any], *arrays: jax.Array, slopes: Any = None
 ) -> tuple[jax.Array, Any, Any]:
     n = len(gains)
-    place = packed_index(jnp.max(pack(gains, jnp.arange(n), n)), n)
+    keys = pack(gains, jnp.arange(n), n)
+    # Sizes order like their bits.
+    sizes = [] if slopes is None else [jax.lax.bitcast_convert_type(jnp.abs(slopes), keys.dtype)]
+    (best, *largest), _ = in_one_loop([keys, *sizes], [])
+    place = packed_index(best, n)
     values = function(*(at(array, place) if array.ndim else array for array in arrays))
-    return place, values, jax.tree.map(_largest_size, slopes)
+    return place, values, jax.lax.bitcast_convert_type(largest[0], gains.dtype) if largest else None
 
 
 def packed_value(packed: jax.Array, n: int) -> jax.Array:
@@ -40,12 +45,6 @@ def packed_value(packed: jax.Array, n: int) -> jax.Array:
     bits = jnp.where(packed < 0, packed ^ np.iinfo(packed.dtype).max, packed)
     bits -= packed_index(bits, n)
     return jax.lax.bitcast_convert_type(bits, f"float{8 * bits.dtype.itemsize}")
-
-
-def _largest_size(values: jax.Array) -> jax.Array:
-    """Sizes order like their bits."""
-    bits = jax.lax.bitcast_convert_type(jnp.abs(values), f"int{8 * values.dtype.itemsize}")
-    return jax.lax.bitcast_convert_type(bits.max(), values.dtype)
 
 
 def _index_mask(n: int) -> int:

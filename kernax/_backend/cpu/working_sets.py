@@ -15,6 +15,7 @@ import numpy as np
 
 from kernax._backend.cpu.packed import pack, packed_index, packed_value
 from kernax._backend.cpu.routine import as_one_routine
+from kernax._backend.sizes import sizes
 from kernax._backend.smo.cache import RowCache, Rows
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Block, Iterate, Stop, entries, smo
@@ -25,7 +26,6 @@ from kernax._core.summation import mixed_order
 # A round cuts its working set's gap to this share of the whole gap. A new round is cheaper than the
 # steps that it saves.
 _ROUND_SHARE = 0.5
-_SINGLE = 256  # Up to this size all variables form one working set.
 _WORKING = 64
 _FETCHED = 64  # The rows that are computed at once.
 _STRIPES = 64  # It divides the table's `grain`, and is a multiple of _FETCHED / 2 and _WORKING / 4.
@@ -43,7 +43,7 @@ class _Rounds(NamedTuple):
 def descend(
     rows: Rows, diagonal: jax.Array, cache: RowCache, problem: Problem, start: Iterate, stop: Stop
 ) -> tuple[RowCache, Iterate]:
-    if len(diagonal) <= _SINGLE:
+    if len(diagonal) <= sizes().svm.small and (cache.known is None or len(diagonal) <= 256):
         cache, aim = cache.with_all(rows), stop._replace(gap=stop.gap / 2)
         return cache, as_one_routine(smo, problem, Block(cache.matrix, diagonal), start, aim)
 
@@ -71,6 +71,8 @@ def sum_of_rows(matrix: jax.Array, v: jax.Array) -> jax.Array:
     In a mixed order and by groups, the sum is nearly as exact as Kahan's, at a third of the cost.
     """
     n, order, zero = len(v), mixed_order(len(v)), jnp.zeros_like(v)
+    if n <= sizes().svm.small:
+        return jnp.sum(v[order, None] * matrix[order], axis=0)
 
     def add_row(j: jax.Array, total: jax.Array) -> jax.Array:
         i = at(order, j)

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.passes import maxima, sums
 from kernax._core.record import Record, data, static
 
 
@@ -29,6 +30,12 @@ class Problem(Record):
     def groups(self) -> list[Any]:
         """A mask for each threshold. Without a fixed sum there is one, and it is 0."""
         return [True] if self.first is None else [self.first, ~self.first]
+
+    def by_group(self, values: jax.Array, other: Any) -> list[jax.Array]:
+        """For each group, `values` with `other` in the place of the other group's."""
+        if self.first is None:
+            return [values]
+        return [jnp.where(group, values, other) for group in self.groups()]
 
     def per_row(self, values: jax.Array) -> jax.Array:
         """Each variable's value, from one for each group."""
@@ -48,9 +55,9 @@ class Problem(Record):
 
     def extremes(self, rising: jax.Array, falling: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each group's largest gain and smallest loss."""
-        top = jnp.stack([jnp.where(group, rising, -jnp.inf).max() for group in self.groups()])
-        bottom = jnp.stack([jnp.where(group, falling, jnp.inf).min() for group in self.groups()])
-        return top, bottom
+        peaks = maxima(*self.by_group(rising, -jnp.inf), *self.by_group(-falling, -jnp.inf))
+        half = len(peaks) // 2
+        return jnp.stack(peaks[:half]), -jnp.stack(peaks[half:])
 
     def gap_and_midpoints(self, top: jax.Array, bottom: jax.Array) -> tuple[jax.Array, jax.Array]:
         """LIBSVM's criterion, and thresholds halfway between the extremes or at the finite one."""
@@ -68,16 +75,15 @@ class Problem(Record):
 
     def thresholds(self, beta: jax.Array, scores: jax.Array) -> jax.Array:
         """As in LIBSVM: the mean over a group's free variables, or else the midpoint."""
-        rising, falling = (
-            self.rising(beta, scores, _drift(beta)),
-            self.falling(beta, scores, _drift(beta)),
-        )
-        middle = self.gap_and_midpoints(*self.extremes(rising, falling))[1]
         if not self.totals:
-            return middle
-        free = jnp.stack([self.free(beta) & group for group in self.groups()])
-        shifts = jnp.where(free, rising[None] - middle[:, None], 0)
-        return middle + shifts.sum(axis=1) / jnp.maximum(free.sum(axis=1, dtype=beta.dtype), 1)
+            return jnp.zeros(1, beta.dtype)
+        slack, free = _drift(beta), self.free(beta)
+        rising, falling = self.rising(beta, scores, slack), self.falling(beta, scores, slack)
+        middle = self.gap_and_midpoints(*self.extremes(rising, falling))[1]
+        shifts = self.by_group(jnp.where(free, rising - self.per_row(middle), 0), 0)
+        totals = sums(*shifts, *self.by_group(free.astype(beta.dtype), 0))
+        means = [a / jnp.maximum(b, 1) for a, b in zip(totals, totals[len(shifts) :], strict=False)]
+        return middle + jnp.stack(means)
 
     def unit(self, thresholds: jax.Array) -> Any:
         """What the answer is divided by."""
@@ -110,4 +116,4 @@ class Problem(Record):
 
 def _drift(beta: jax.Array) -> jax.Array:
     """How far from its bound the rounding of many steps can leave a variable."""
-    return 16 * jnp.finfo(beta.dtype).eps * jax.lax.stop_gradient(jnp.abs(beta).max())
+    return 16 * jnp.finfo(beta.dtype).eps * maxima(jnp.abs(jax.lax.stop_gradient(beta)))[0]

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.mesh import map_shards
-from kernax._core.points import Points, rows_at
+from kernax._core.own_code import is_built_in
+from kernax._core.points import Points, count, rows_at
 from kernax._core.weights import replace_rows
 from kernax.kernels._kernel import Kernel
+from kernax.kernels._stationary import Stationary
 
 
 def diagonal_of(kernel: Kernel, x: Points, mesh: Mesh | None = None) -> jax.Array:
@@ -18,15 +20,17 @@ def diagonal_of(kernel: Kernel, x: Points, mesh: Mesh | None = None) -> jax.Arra
 
 
 def usable_points(
-    kernel: Kernel, x: Points, weights: Any, mesh: Mesh | None = None
+    kernel: Kernel, x: Points, _weights: Any, mesh: Mesh | None = None
 ) -> tuple[Points, jax.Array]:
     """Replace the points on which the kernel is not finite, and say which were kept.
 
     The input is invalid unless `kept | (weights == 0)` holds throughout.
     """
+    if isinstance(kernel, Stationary) and is_built_in(kernel):  # It is 1 at every point.
+        return x, jnp.ones(count(x), bool)
     # Without the barrier, XLA spends seconds folding a constant diagonal of a million rows.
     kept = jax.lax.optimization_barrier(jnp.isfinite(diagonal_of(kernel, x, mesh)))
-    return replace_rows(kept, x, weights), kept
+    return replace_rows(kept, x), kept
 
 
 def recentered(kernel: Kernel, x: Points, weights: jax.Array) -> Kernel:

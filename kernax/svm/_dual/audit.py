@@ -4,12 +4,15 @@ The solver's own estimate takes each kernel value to be as large as it can be, a
 place. One from a fast distance can be a hundred times worse, and most are far smaller.
 """
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import maxima, sums
+from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.problem import Problem
 from kernax._core.summation import mixed_order
 from kernax.kernels._gram.operator import Gram
@@ -21,7 +24,14 @@ _WORST = 128
 
 
 def audit(
-    gram: Gram, problem: Problem, found: Solution, tol: Any, scales: Any, *, by_class: bool
+    gram: Gram,
+    cache: RowCache,
+    problem: Problem,
+    found: Solution,
+    tol: Any,
+    scales: Any,
+    *,
+    by_class: bool,
 ) -> tuple[jax.Array, jax.Array]:
     """The likely error of a score, and the size of the decisions, clipped to `scales`.
 
@@ -29,27 +39,31 @@ def audit(
     """
     beta, live, eps = found.beta, problem.lower < problem.upper, jnp.finfo(found.beta.dtype).eps
     fitted = problem.targets - found.scores
-    largest = jnp.abs(fitted + found.thresholds.mean()).max(where=live, initial=0)
+    (largest,) = maxima(jnp.where(live, jnp.abs(fitted + found.thresholds.mean()), 0))
+    exact = gram.with_differences()
+    is_exact = len(jax.tree.leaves(exact)) == len(jax.tree.leaves(gram))
+    if is_exact and cache.known is None and len(cache.matrix) == len(beta):
+        exact = exact.replace(values=cache.matrix)
 
     def probe() -> tuple[jax.Array, jax.Array]:
         rows = _telling_rows(gram, problem, beta)
-        columns = gram.with_differences().take(cols=rows)
-        values = columns.matrix()
+        values = exact.take(cols=rows).matrix()
         terms = values * beta[:, None]
-        terms = terms[mixed_order(len(beta))] if gram.mesh is None else terms
+        distances = gram.diagonal[:, None] + gram.diagonal[rows][None] - 2 * values
+        distances = jnp.where(live[:, None], jnp.abs(distances), 0)
+        peaks, reach = maxima(jnp.maximum(jnp.abs(terms), jnp.finfo(beta.dtype).tiny), distances)
         # What both sums share: the rounding of each term, and of the score itself.
-        peaks = jnp.maximum(jnp.abs(terms).max(axis=0), jnp.finfo(beta.dtype).tiny)
-        shared = peaks * jnp.sqrt(jnp.sum((terms / peaks[None]) ** 2, axis=0))
-        shared += jnp.abs(terms).sum(axis=0) / 2 if by_class else 0
-        shared += jnp.abs(found.scores[rows]) / 2
+        squares, sizes = sums((terms / peaks[None]) ** 2, jnp.abs(terms))
+        shared = peaks * jnp.sqrt(squares) + jnp.abs(found.scores[rows]) / 2
+        shared += sizes / 2 if by_class else 0
+        terms = terms[mixed_order(len(beta))] if gram.mesh is None else terms
         errors = jnp.maximum(jnp.abs(fitted[rows] - terms.sum(axis=0)), eps * shared)
+        error, reach = maxima(jnp.where(beta[rows] != 0, errors, 0), jnp.where(live[rows], reach, 0))
 
         # Without a least scale, decisions that are 0 by symmetry are measured by their terms.
-        distances = gram.diagonal[:, None] + gram.diagonal[rows][None] - 2 * values
-        reach = jnp.abs(distances).max(where=live[:, None] & live[rows][None], initial=0)
-        terms_size = jnp.where(_all_alike(gram, live), jnp.inf, jnp.abs(beta).max() * reach)
-        size = jnp.maximum(largest, jnp.where(scales[0] > 0, 0, terms_size))
-        return errors.max(where=beta[rows] != 0, initial=0), size
+        heaviest, differ = maxima(jnp.abs(beta), live & _unlike_the_first(exact, live))
+        terms_size = jnp.where(differ, heaviest * reach, jnp.inf)
+        return error, jnp.maximum(largest, jnp.where(scales[0] > 0, 0, terms_size))
 
     doubtful = _WORST * found.rounding > tol * jnp.clip(largest, *scales)
     error, size = jax.lax.cond(doubtful, probe, lambda: (found.rounding, largest))
@@ -64,11 +78,9 @@ def _telling_rows(gram: Gram, problem: Problem, beta: jax.Array) -> jax.Array:
     return jnp.minimum(ranks.argmax(axis=1) + ranks.shape[1] * np.arange(_PROBES), len(beta) - 1)
 
 
-def _all_alike(gram: Gram, live: jax.Array) -> jax.Array:
-    """Whether the kernel is given one point throughout, so that it has nothing to tell apart."""
+def _unlike_the_first(gram: Gram, live: jax.Array) -> jax.Array:
+    """The rows that the kernel could tell from the first live one."""
     first = gram.take(rows=jnp.full(2, live.argmax())).rows
-    same = [
-        (leaf == one[:1]).reshape(len(leaf), -1).all(where=live[:, None])
-        for leaf, one in zip(jax.tree.leaves(gram.rows), jax.tree.leaves(first), strict=True)
-    ]
-    return jnp.stack(same).all()
+    pairs = zip(jax.tree.leaves(gram.rows), jax.tree.leaves(first), strict=True)
+    differences = [(leaf != one[:1]).reshape(len(leaf), -1).any(axis=1) for leaf, one in pairs]
+    return functools.reduce(jnp.logical_or, differences)

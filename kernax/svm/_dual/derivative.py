@@ -12,16 +12,17 @@ from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax._core.select import marked_first
 from kernax.kernels._gram.operator import Gram
 from kernax.linalg._cg import Operator, conjugate_gradients
-from kernax.svm._dual.solver import Solution
 
 
-def differentiable(gram: Gram, problem: Problem, solution: Solution, near: jax.Array) -> Solution:
-    """`solution`, with β and the scores as functions of the Gram matrix and the problem.
+def differentiable(
+    found: tuple[jax.Array, jax.Array], gram: Gram, problem: Problem, near: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The β and the scores that were `found`, as functions of the Gram matrix and the problem.
 
-    Their derivatives are NaN unless it is `near` the optimum, where alone the conditions hold.
+    Their derivatives are NaN unless they are `near` the optimum, where alone the conditions hold.
     """
     constant = jax.lax.stop_gradient
-    beta, free = solution.beta, problem.free(solution.beta)
+    (beta, scores), free = found, problem.free(found[0])
     groups = [group & free for group in problem.groups()[: len(problem.totals)]]
     epsilon = 0 if problem.epsilon is None else problem.epsilon
 
@@ -38,7 +39,7 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution, near: jax.A
         return v - sum(spread(jnp.where(group, v, 0).sum(), group) for group in groups)
 
     # A row of weight 0 is at both bounds, and its score says which it would follow.
-    pull = constant(solution.scores - problem.per_row(problem.thresholds(beta, solution.scores)))
+    pull = constant(scores - problem.per_row(problem.thresholds(beta, scores)))
     empty = problem.lower == problem.upper
     at_upper = jnp.where(empty, pull > epsilon, beta > problem.upper / 2)
     at_lower = jnp.where(empty, pull < -epsilon, beta < problem.lower / 2)
@@ -67,5 +68,4 @@ def differentiable(gram: Gram, problem: Problem, solution: Solution, near: jax.A
 
     move = implicit_solution(stationarity, jnp.zeros_like(beta), solve)
     moved = start + project(move)
-    scores = with_derivative_of(lambda: scores_of(moved), solution.scores)
-    return solution._replace(beta=moved, scores=scores)
+    return moved, with_derivative_of(lambda: scores_of(moved), scores)

@@ -7,15 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import safe_sqrt
-from kernax._backend.loops import solve_apart
+from kernax._backend.loops import solve_sharing
+from kernax._backend.passes import maxima, maxima_and_sums
+from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.problem import Problem
-from kernax._core.implicit import is_differentiated
+from kernax._core.compile import may_be_differentiated
+from kernax._core.implicit import is_differentiated, when_differentiated
 from kernax._core.record import Record, data, static
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax.kernels._gram.operator import Gram
 from kernax.svm._dual.audit import audit
 from kernax.svm._dual.derivative import differentiable
-from kernax.svm._dual.solver import Solution, solve
+from kernax.svm._dual.solver import new_cache, solve
 
 
 class Limits(Record):
@@ -45,57 +48,65 @@ class Machine(NamedTuple):
 
 
 def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Machine:
-    # A derivative needs the right set of free variables, which the usual tolerance often misses.
-    probe = gram.among(np.arange(1)).block()
-    tight = jnp.minimum(limits.tol, 1e-5 if problem.targets.dtype == np.float32 else 1e-8)
-    differentiated = is_differentiated((probe, problem))
     aim, scales = (1, (0, 1)) if limits.unit is None else (limits.unit, limits.scales)
-    tol = aim * jnp.where(differentiated, tight, limits.tol)
+    tol, differentiated, probe = limits.tol, np.False_, None
+    if may_be_differentiated():
+        probe = gram.among(np.arange(1)).block()  # It depends on all that the kernel closes over.
+        differentiated = is_differentiated((probe, problem))
+        # A derivative needs the right set of free variables, which the usual `tol` often misses.
+        tight = jnp.minimum(tol, 1e-5 if problem.targets.dtype == np.float32 else 1e-8)
+        tol = jnp.where(differentiated, tight, tol)
     max_steps = jnp.where(limits.valid, limits.max_steps, 0)
 
-    def solve_and_audit() -> tuple[Solution, jax.Array, jax.Array, jax.Array]:
-        found = solve(
+    def solve_and_audit(cache: RowCache) -> tuple[RowCache, Any]:
+        cache, found = solve(
             gram,
+            cache,
             problem,
             start,
-            tol=tol,
+            tol=aim * tol,
             max_steps=max_steps,
             gross=jnp.where(limits.patient, jnp.inf, scales[1] / 4),
             score_all=differentiated,
             progress=limits.progress,
         )
         unit = jnp.maximum(problem.unit(found.thresholds), 0)
-        bounds = unit * scales[0], unit * scales[1]
-        error, size = audit(gram, problem, found, limits.tol, bounds, by_class=limits.sums_by_class)
-        gap = _share(found.gap, jnp.maximum(size, unit * aim))
-        no_margin = (unit == 0) & jnp.any(problem.lower < problem.upper)
-        return (
-            found,
-            _share(found.gap, unit),
-            gap,
-            jnp.where(no_margin, jnp.inf, _share(error, size)),
-        )
+        bounds, by_class = (unit * scales[0], unit * scales[1]), limits.sums_by_class
+        error, size = audit(gram, cache, problem, found, limits.tol, bounds, by_class=by_class)
+        gap, error = _share(found.gap, jnp.maximum(size, unit * aim)), _share(error, size)
+        if problem.relative:
+            no_margin = (unit == 0) & maxima(problem.lower < problem.upper)[0]
+            error = jnp.where(no_margin, jnp.inf, error)
+        return cache, (found[:2], found.steps, _share(found.gap, unit), gap, error)
 
-    solution, residual, gap, error = solve_apart(solve_and_audit)
+    found, steps, residual, gap, error = solve_sharing(
+        (gram, probe), lambda: new_cache(gram), solve_and_audit
+    )
     tolerable = jnp.maximum(TOLERABLE_ERROR, limits.tol)
     near = gap / 2 + error <= jnp.maximum(tolerable, 1.5 * limits.tol)
-    beta, scores, *_, steps = differentiable(gram, problem, solution, near)
+    beta, scores = when_differentiated(differentiable, found, gram, problem, near)
 
     thresholds = problem.thresholds(beta, scores)
     epsilon = 0 if problem.epsilon is None else problem.epsilon
     pull = scores - problem.per_row(thresholds)
     over, under = jnp.maximum(pull - epsilon, 0), jnp.maximum(-pull - epsilon, 0)
-    squared_norm = beta @ (problem.targets - scores)
-    objective = squared_norm / 2 - beta @ problem.targets + epsilon * jnp.abs(beta).sum()
-    primal = squared_norm / 2 + problem.upper @ over - problem.lower @ under
-    primal += sum(b * total for b, total in zip(thresholds, problem.totals, strict=False))
     slacks = jnp.where(problem.upper > 0, over, 0) + jnp.where(problem.lower < 0, under, 0)
+    (overflowed,), (squared_norm, linear, losses) = maxima_and_sums(
+        [~jnp.isfinite(scores)],
+        [
+            beta * (problem.targets - scores),
+            epsilon * jnp.abs(beta) - beta * problem.targets,
+            problem.upper * over - problem.lower * under,
+        ],
+    )
+    objective, primal = squared_norm / 2 + linear, squared_norm / 2 + losses
+    primal += sum(thresholds[group] * total for group, total in enumerate(problem.totals))
 
     # Rounding moves both ends of the gap, so the true one is within three times `tol`.
     converged = (gap <= limits.tol) & (gap + 2 * error <= 3 * limits.tol)
     stopped = steps >= max_steps
     info = make_info(
-        valid=limits.valid & jnp.isfinite(scores).all(),
+        valid=limits.valid & ~overflowed,
         converged=converged,
         ill_conditioned=~converged & ~stopped,
         # A search that the user cut short keeps its iterate, even if that has no margin yet.

@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import maxima, maxima_and_sums, sums
 from kernax._backend.sizes import sizes
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.descend import sum_of_rows
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Iterate, Stop
+from kernax._core.points import point_size
 from kernax._core.progress import show_progress
 from kernax._core.select import marked_first
 from kernax.kernels._gram.operator import Gram
@@ -28,6 +30,8 @@ _SHARES = 0.01, 0.2
 _SMALL_PART = 256
 # After this share of its steps, a search that seems to need this many times all is given up.
 _TRIAL, _HOPELESS = 0.05, 10
+# A matrix of this many multiply-adds takes about 2 ms, so computing only some rows gains little.
+_LITTLE_WORK = 2**27
 
 
 class Solution(NamedTuple):
@@ -50,6 +54,7 @@ class _Search(NamedTuple):
 
 def solve(
     gram: Gram,
+    cache: RowCache,
     problem: Problem,
     start: jax.Array | None,
     *,
@@ -58,28 +63,28 @@ def solve(
     gross: Any,
     score_all: Any,
     progress: str | None,
-) -> Solution:
+) -> tuple[RowCache, Solution]:
     """Solve to LIBSVM's criterion `tol`, or as far as rounding and `max_steps` allow.
 
-    `start` is None if β = 0 is feasible and will do. A variable whose box is a point may be left
-    without its score, unless `score_all`. While the gap is above `gross`, a search that would take
-    far more than `max_steps` is given up early.
+    `cache` comes from `new_cache`, or from another problem on the same `gram`. `start` is None if
+    β = 0 is feasible and will do. A variable whose box is a point may be left without its score,
+    unless `score_all`. While the gap is above `gross`, a search that would take far more than
+    `max_steps` is given up early.
     """
     given, dtype = len(problem.targets), problem.targets.dtype
-    whole = gram.mesh is None and given <= sizes().svm.whole
-    if whole and given > sizes().svm.dense_if_long:
-        gram, problem, start = _padded(gram, problem, start)
+    whole, size, zero = _is_whole(gram), len(cache.matrix), np.zeros((), dtype)
+    if whole and size > given:
+        gram, problem, start = _padded(gram, problem, start, size)
     n, live, eps = len(problem.targets), problem.lower < problem.upper, jnp.finfo(dtype).eps
-    cache, scored = _room_for(gram, whole), None if whole else marked_first(live | score_all)
-    size, zero = len(cache.matrix), jnp.zeros((), dtype)
-    longest = jnp.abs(gram.diagonal).max(where=live, initial=jnp.finfo(dtype).tiny)
-    squares = jnp.where(live, jnp.abs(gram.diagonal) / longest, 0)
-    patience, hopeless = jnp.int32(16 + 8 * n // size), _HOPELESS * (zero + max_steps)
-    nowhere = jnp.zeros(len(problem.groups()), dtype)
+    scored = None if whole else marked_first(live | score_all)
+    lengths = jnp.where(live, jnp.abs(gram.diagonal), 0)
+    (longest,) = maxima(jnp.maximum(lengths, jnp.finfo(dtype).tiny))
+    patience, hopeless = np.int32(16 + 8 * n // size), _HOPELESS * (zero + max_steps)
+    nowhere = np.zeros(len(problem.groups()), dtype)
 
     def terms(beta: jax.Array) -> jax.Array:
         """Each term of Kβ is rounded by itself, so their errors add in quadrature."""
-        return longest * jnp.sqrt(beta**2 @ squares)
+        return longest * jnp.sqrt(sums(beta**2 * (lengths / longest))[0])
 
     def one_round(state: _Search) -> _Search:
         (beta, scores, steps), cache = state.iterate, state.cache
@@ -93,9 +98,10 @@ def solve(
             show_progress(progress, steps, gap=gap)
 
         is_open = (gap > goal) & (steps < max_steps) & (state.patience > 0)
-        share = jnp.clip(_SHARES[1] * jnp.sum(beta != 0, dtype=dtype) / size, *_SHARES)
-        enough = share * gap if problem.relative or not whole else 0
-        stop = Stop(jnp.maximum(0.9 * goal, enough), jnp.where(is_open, max_steps, steps))
+        stop = Stop(0.9 * goal, jnp.where(is_open, max_steps, steps))
+        if problem.relative or not whole:
+            share = jnp.clip(_SHARES[1] * sums((beta != 0).astype(dtype))[0] / size, *_SHARES)
+            stop = stop._replace(gap=jnp.maximum(stop.gap, share * gap))
         if whole:
             centred = state.iterate._replace(scores=scores - problem.per_row(middle))
             cache, end = solve_working_set(gram, cache, problem, centred, stop)
@@ -106,17 +112,16 @@ def solve(
                 lambda: solve_part(gram, cache, problem, state.iterate, stop, scored),
                 lambda: (cache, state.iterate),
             )
-        # Changes in the last place alone could go on for ever.
-        going = jnp.any(jnp.abs(end.beta - beta) > eps * jnp.abs(beta))
+        moved, needed = _progress(problem, state.iterate, end, middle)
         tried = (gap > gross * unit) & (steps > _TRIAL * max_steps)
-        going &= ~(tried & (_steps_needed(problem, state.iterate, end, middle) > hopeless))
+        going = moved & ~(tried & (needed > hopeless))
         found = Solution(beta, scores, gap, rounding, middle, end.steps)
         stalling = (gap < 4 * rounding) | (state.patience < patience)
         return _Search(found, end, cache, peak, state.patience - stalling, going)
 
     def search(beta: jax.Array, scores: jax.Array, steps: Any, cache: RowCache) -> _Search:
         found = Solution(beta, scores, zero, zero, nowhere, steps)
-        first = _Search(found, Iterate(beta, scores, steps), cache, zero, patience, jnp.bool_(True))
+        first = _Search(found, Iterate(beta, scores, steps), cache, zero, patience, np.True_)
         return jax.lax.while_loop(lambda state: state.going, one_round, first)
 
     def search_anew(carry: tuple[Solution, RowCache, Any]) -> tuple[Solution, RowCache, Any]:
@@ -129,15 +134,17 @@ def solve(
         return end.found, end.cache, end.peak > 2 * terms(end.found.beta)
 
     if start is None:
-        found = search(jnp.zeros(n, dtype), problem.targets, jnp.int32(0), cache).found
+        found, _, cache, *_ = search(jnp.zeros(n, dtype), problem.targets, np.int32(0), cache)
     else:
-        found = Solution(start, problem.targets, zero, zero, nowhere, jnp.int32(0))
-        found = jax.lax.while_loop(lambda carry: carry[2], search_anew, (found, cache, True))[0]
-    return found._replace(beta=found.beta[:given], scores=found.scores[:given])
+        found = Solution(start, problem.targets, zero, zero, nowhere, np.int32(0))
+        found, cache, _ = jax.lax.while_loop(lambda c: c[2], search_anew, (found, cache, True))
+    return cache, found._replace(beta=found.beta[:given], scores=found.scores[:given])
 
 
-def _steps_needed(problem: Problem, old: Iterate, new: Iterate, thresholds: jax.Array) -> jax.Array:
-    """To close the duality gap, at the pace of the round from `old` to `new`."""
+def _progress(
+    problem: Problem, old: Iterate, new: Iterate, thresholds: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Whether a round moved β, and the steps that would close the duality gap at its pace."""
     before, after = (point.scores - problem.per_row(thresholds) for point in (old, new))
     rising, falling = problem.rising(old.beta, before), problem.falling(old.beta, before)
     left = jnp.maximum(rising, 0) * (problem.upper - old.beta)
@@ -145,26 +152,34 @@ def _steps_needed(problem: Problem, old: Iterate, new: Iterate, thresholds: jax.
     gains = (new.beta - old.beta) * (before + after) / 2
     if problem.epsilon is not None:
         gains -= problem.epsilon * (jnp.abs(new.beta) - jnp.abs(old.beta))
-    return left.sum() / jnp.abs(gains.sum()) * (new.steps - old.steps)
+    # Changes in the last place alone could go on for ever.
+    moves = jnp.abs(new.beta - old.beta) > jnp.finfo(left.dtype).eps * jnp.abs(old.beta)
+    (moved,), (gap, gain) = maxima_and_sums([moves], [left, gains])
+    return moved, gap / jnp.abs(gain) * (new.steps - old.steps)
 
 
-def _room_for(gram: Gram, whole: bool) -> RowCache:
-    """The cache for the problem, or for one part after another."""
+def new_cache(gram: Gram) -> RowCache:
+    """The cache for problems on `gram`, or for one of their parts after another."""
     n, dtype, limits = len(gram.diagonal), gram.diagonal.dtype, sizes().svm
-    if not whole:
+    if not _is_whole(gram):
         return RowCache.empty(limits.part if n > limits.whole else _SMALL_PART, dtype)
     # With short points, one large product costs less than the half of it that is needed.
     few = n <= (limits.dense_if_long if gram.has_long_points else limits.dense)
-    return RowCache(gram.unguarded(Gram.matrix)) if few else RowCache.empty(n, dtype)
+    few |= n <= limits.small and n * n * point_size(gram.cols.points) <= _LITTLE_WORK
+    size = n if few and n <= limits.small else n + -n % limits.grain
+    if not few:
+        return RowCache.empty(size, dtype)
+    return RowCache((gram if size == n else gram.among(np.arange(size))).unguarded(Gram.matrix))
 
 
-def _padded(gram: Gram, problem: Problem, start: Any) -> tuple[Gram, Problem, Any]:
+def _is_whole(gram: Gram) -> bool:
+    return gram.mesh is None and len(gram.diagonal) <= sizes().svm.whole
+
+
+def _padded(gram: Gram, problem: Problem, start: Any, size: int) -> tuple[Gram, Problem, Any]:
     """The problem with variables added that are fixed at 0."""
-    if not (missing := -len(problem.targets) % sizes().svm.grain):
-        return gram, problem, start
 
     def pad(values: jax.Array) -> jax.Array:
-        return jnp.pad(values, (0, missing))
+        return jnp.pad(values, (0, size - len(values)))
 
-    problem = problem.rows(pad)
-    return gram.among(np.arange(len(problem.targets))), problem, jax.tree.map(pad, start)
+    return gram.among(np.arange(size)), problem.rows(pad), jax.tree.map(pad, start)
