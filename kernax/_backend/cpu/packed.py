@@ -27,16 +27,16 @@ def packed_index(packed: jax.Array, n: int) -> jax.Array:
     return (packed & _index_mask(n)).astype(np.int32)
 
 
-def choose(
-    gains: jax.Array, function: Callable[..., Any], *arrays: jax.Array, slopes: Any = None
-) -> tuple[jax.Array, Any, Any]:
+def choose(rate: Callable[..., Any], *arrays: Any) -> tuple[jax.Array, Any, Any]:
+    """It rates the winner again by itself, so that nothing is stored for all the others."""
+    gains, _, slopes = rate(*arrays)
     n = len(gains)
     keys = pack(gains, jnp.arange(n), n)
     # Sizes order like their bits.
     sizes = [] if slopes is None else [jax.lax.bitcast_convert_type(jnp.abs(slopes), keys.dtype)]
     (best, *largest), _ = in_one_loop([keys, *sizes], [])
     place = packed_index(best, n)
-    values = function(*(at(array, place) if array.ndim else array for array in arrays))
+    values = rate(*jax.tree.map(lambda v: at(v, place) if np.ndim(v) else v, arrays))[1]
     return place, values, jax.lax.bitcast_convert_type(largest[0], gains.dtype) if largest else None
 
 

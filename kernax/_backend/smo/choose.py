@@ -13,11 +13,10 @@ from kernax._backend.cpu import packed
 
 
 @primitive(cpu=packed.choose)
-def choose(
-    gains: jax.Array, function: Callable[..., Any], *arrays: jax.Array, slopes: Any = None
-) -> tuple[jax.Array, Any, Any]:
-    """Where `(n,)` gains peak, the elementwise `function` of `arrays` there, and max |`slopes`|.
+def choose(rate: Callable[..., Any], *arrays: Any) -> tuple[jax.Array, Any, Any]:
+    """Where the gains peak, the values there, and max |slopes|.
 
+    `rate(*arrays)` gives the `(n,)` gains, values and slopes, elementwise. The slopes may be None.
     One reduction carries them all, since on a GPU each look-up afterwards would be a launch. A
     CPU's form may take a gain within about n units in the last place of the largest.
     """
@@ -28,7 +27,8 @@ def choose(
             jnp.maximum, a[3], b[3]
         )
 
-    values = jax.tree.map(lambda v: jnp.broadcast_to(v, gains.shape), function(*arrays))
+    gains, values, slopes = rate(*arrays)
+    values = jax.tree.map(lambda v: jnp.broadcast_to(v, gains.shape), values)
     rest = values, jax.tree.map(jnp.abs, slopes)
     zeros = jax.tree.map(lambda v: v.dtype.type(0), rest)
     worst = gains.dtype.type(-np.inf), np.int32(len(gains)), *zeros

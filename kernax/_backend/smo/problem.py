@@ -37,7 +37,7 @@ class Problem(Record):
             return [values]
         return [jnp.where(group, values, other) for group in self.groups()]
 
-    def per_row(self, values: jax.Array) -> jax.Array:
+    def per_row(self, values: Any) -> jax.Array:
         """Each variable's value, from one for each group."""
         return values[0] if self.first is None else jnp.where(self.first, values[0], values[1])
 

@@ -73,29 +73,34 @@ def entries(values: jax.Array, indices: jax.Array) -> jax.Array:
 @jax.named_scope("smo_step")
 def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:
     """Raise the variable with the most to gain, and lower the best partner in its group."""
-    beta, scores, diagonal = state.beta, state.scores, gram.diagonal
-    rising, falling = problem.rising(beta, scores), problem.falling(beta, scores)
-    floors, ceilings = _next_stops(problem, beta)
+    beta, scores = state.beta, state.scores
+    variables = problem, beta, scores, gram.diagonal
 
     def leader(group: Any) -> tuple[jax.Array, ...]:
-        gains = jnp.where(group, rising, -jnp.inf)
-        i, values, _ = choose(gains, lambda *entries: entries, gains, diagonal, beta, ceilings)
+        i, values, _ = choose(_rate_leader, *variables, group)
         return i, gram.row(i), *values
 
-    def per_row(*of_groups: Any) -> Any:
-        return of_groups[0] if problem.first is None else jnp.where(problem.first, *of_groups)
-
-    i, row, top, size, beta_i, ceiling = map(per_row, *map(leader, problem.groups()))
-    slopes, sizes = jnp.maximum(top - falling, 0), size + diagonal
-    curvatures = _positive(sizes - 2 * row, sizes)
-    pairs = i, slopes / curvatures, beta_i, ceiling, beta, floors
-    j, (i, length, raised, lowered), gap = choose(
-        slopes**2 / curvatures, _move, *pairs, slopes=slopes
-    )
+    leaders = [leader(group) for group in problem.groups()]
+    j, (i, length, raised, lowered), gap = choose(_rate_partner, *variables, leaders)
     places = jnp.where(length > 0, jnp.arange(len(beta)), -1)
     beta = jnp.where(places == i, raised, jnp.where(places == j, lowered, beta))
     scores = scores - length * (gram.row(i) - gram.row(j))
     return _State(beta, scores, gap * (length > 0), state.steps + 1)
+
+
+def _rate_leader(problem: Problem, beta: Any, scores: Any, diagonal: Any, group: Any) -> Any:
+    gains = problem.rising(beta, scores)
+    gains = gains if group is True else jnp.where(group, gains, -jnp.inf)
+    return gains, (gains, diagonal, beta, _next_stops(problem, beta)[1]), None
+
+
+def _rate_partner(problem: Problem, beta: Any, scores: Any, diagonal: Any, leaders: Any) -> Any:
+    """By the fall in the objective, if it were to move with its group's leader without bounds."""
+    i, row, top, size, beta_i, ceiling = map(problem.per_row, zip(*leaders, strict=True))
+    slopes, sizes = jnp.maximum(top - problem.falling(beta, scores), 0), size + diagonal
+    curvatures = _positive(sizes - 2 * row, sizes)
+    move = _move(i, slopes / curvatures, beta_i, ceiling, beta, _next_stops(problem, beta)[0])
+    return slopes**2 / curvatures, move, slopes
 
 
 def _move(
@@ -114,20 +119,19 @@ def _move(
 @jax.named_scope("smo_step")
 def _single_step(problem: Problem, gram: Block, state: _State) -> _State:
     """With no sum to keep, move the one variable with the most to gain."""
-    beta, scores, diagonal = state.beta, state.scores, gram.diagonal
-    rising, falling = problem.rising(beta, scores), problem.falling(beta, scores)
-    slopes = jnp.maximum(rising, 0) + jnp.minimum(falling, 0)
-    curvatures = _positive(diagonal, diagonal)
-    moves = beta, slopes / curvatures, *_next_stops(problem, beta)
-    i, (old, moved), steepest = choose(
-        slopes**2 / curvatures,
-        lambda old, length, *stops: (old, jnp.clip(old + length, *stops)),
-        *moves,
-        slopes=slopes,
-    )
+    beta, scores = state.beta, state.scores
+    i, (old, moved), steepest = choose(_rate_single, problem, beta, scores, gram.diagonal)
     scores = scores - (moved - old) * gram.row(i)
     beta = jnp.where(jnp.arange(len(beta)) == i, moved, beta)
     return _State(beta, scores, 2 * steepest, state.steps + 1)
+
+
+def _rate_single(problem: Problem, beta: Any, scores: Any, diagonal: Any) -> Any:
+    rising, falling = problem.rising(beta, scores), problem.falling(beta, scores)
+    slopes = jnp.maximum(rising, 0) + jnp.minimum(falling, 0)
+    curvatures = _positive(diagonal, diagonal)
+    moved = jnp.clip(beta + slopes / curvatures, *_next_stops(problem, beta))
+    return slopes**2 / curvatures, (beta, moved), slopes
 
 
 def _next_stops(problem: Problem, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
