@@ -60,7 +60,7 @@ def test_the_choice_of_a_variable():
     gains[:, 5], gains[0] = -np.inf, -np.inf
 
     def chosen(gains):
-        return choose(gains, lambda a, b: a + b, gains, jnp.ones(()), slopes=jnp.exp(gains))
+        return choose(lambda a, b: (a, a + b, jnp.exp(a)), gains, jnp.ones(()))
 
     for place, value, steepest in both(jax.vmap(chosen), gains):
         assert 0 <= place[0] < 37

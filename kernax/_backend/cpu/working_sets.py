@@ -71,8 +71,6 @@ def sum_of_rows(matrix: jax.Array, v: jax.Array) -> jax.Array:
     In a mixed order and by groups, the sum is nearly as exact as Kahan's, at a third of the cost.
     """
     n, order, zero = len(v), mixed_order(len(v)), jnp.zeros_like(v)
-    if n <= sizes().svm.small:
-        return jnp.sum(v[order, None] * matrix[order], axis=0)
 
     def add_row(j: jax.Array, total: jax.Array) -> jax.Array:
         i = at(order, j)
