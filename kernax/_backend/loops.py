@@ -90,9 +90,7 @@ def solve_apart(solver: Callable[[], T]) -> T:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def solve_sharing(
-    basis: PyTree, prepare: Callable[[], M], solver: Callable[[M], tuple[M, T]]
-) -> T:
+def solve_sharing(basis: PyTree, prepare: Callable[[], M], solver: Callable[[M], tuple[M, T]]) -> T:
     """`solve_apart` for a solver with a memory, such as a cache, which starts as `prepare()`.
 
     Members of a `vmap` that have the same `basis` and preparation hand one memory on, from each to

@@ -26,7 +26,6 @@ class Chunk(NamedTuple):
 class SVM(NamedTuple):
     whole: int  # up to this many variables, a problem is not divided into parts
     part: int
-    small: int  # up to this many, all variables form one working set, in a small program
     dense: int  # up to this many, all rows of its Gram matrix are computed at the start
     dense_if_long: int  # the same, where each value is costly
     grain: int  # a larger whole problem is padded to a multiple of this
@@ -74,7 +73,7 @@ _CPU = Sizes(
     narrow=64,
     batch_bytes=0,
     dense_block=2**31,
-    svm=SVM(whole=4096, part=2048, small=1024, dense=2048, dense_if_long=256, grain=64, steps=Chunk()),
+    svm=SVM(whole=4096, part=2048, dense=2048, dense_if_long=256, grain=64, steps=Chunk()),
     cg_steps=Chunk(),
     eigen_steps=Chunk(),
     rollouts=Rollouts(2**19, chunk=Chunk(1024), search=Chunk(), halvings=Chunk()),
@@ -88,7 +87,7 @@ _GPU = Sizes(
     narrow=1024,
     batch_bytes=2**31,
     dense_block=2**31,
-    svm=SVM(whole=4096, part=1024, small=4096, dense=4096, dense_if_long=4096, grain=1, steps=Chunk(64, 8)),
+    svm=SVM(whole=4096, part=1024, dense=4096, dense_if_long=4096, grain=1, steps=Chunk(64, 8)),
     cg_steps=Chunk(8),
     eigen_steps=Chunk(2),
     rollouts=Rollouts(2**30, chunk=Chunk(1024, 16), search=Chunk(256, 4), halvings=Chunk(8, 8)),

@@ -35,6 +35,10 @@ from kernax.rkhs._function import Function, evaluate, is_eager
 from kernax.rkhs._zero_sum import ZeroSum, has_origin
 from kernax.svm import _one_vs_one
 
+# Up to this many multiply-adds, each pair of classes takes a whole column of coefficients. That
+# wastes a millisecond at most, and is a far smaller program than one that goes class by class.
+_LITTLE_WORK = 2**26
+
 
 class Model(Fitted):
     """What every fitted machine holds. Its decision is `function(x) + intercept`.
@@ -242,6 +246,10 @@ def _outputs(
         return model._finish(decisions, output), sound
 
     if model._labels is None:
+        values, sound = finish(evaluate(expansion, x, finite, skip_zeros, mesh)[0])
+    elif max(count(x), 64) * len(model._labels) * len(model._offset) <= _LITTLE_WORK:
+        table = _one_vs_one.by_pair(expansion.coefficients, model._labels)
+        expansion = expansion.replace(coefficients=table)
         values, sound = finish(evaluate(expansion, x, finite, skip_zeros, mesh)[0])
     elif not count(x) or not count(expansion.points):
         values, sound = finish(jnp.zeros((count(x), len(model._offset))))

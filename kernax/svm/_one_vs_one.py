@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import sums
 from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.arrays import PyTree
 from kernax._core.blocks import n_blocks
@@ -36,8 +37,8 @@ def sum_by_pair(features: jax.Array, table: jax.Array, labels: jax.Array) -> jax
     k = table.shape[1]
 
     def by_class(feature: jax.Array) -> jax.Array:
-        sums = jax.ops.segment_sum(feature[:, None] * table, labels, k)
-        return (sums + sums.T)[pairs(k)]
+        totals = jax.ops.segment_sum(feature[:, None] * table, labels, k)
+        return (totals + totals.T)[pairs(k)]
 
     return jax.lax.map(by_class, features.T)
 
@@ -87,13 +88,14 @@ def map_pair_sums(
 
     def band(some: Gram, sound: jax.Array) -> PyTree:
         @jax.checkpoint
-        def add_tile(i: jax.Array, sums: jax.Array) -> jax.Array:
+        def add_tile(i: jax.Array, totals: jax.Array) -> jax.Array:
             term = some.take(cols=members[i]).block_times(table_of(i))
-            return jax.lax.dynamic_update_index_in_dim(sums, sums[owners[i]] + term, owners[i], 0)
+            term += totals[owners[i]]
+            return jax.lax.dynamic_update_index_in_dim(totals, term, owners[i], 0)
 
         zero = jnp.zeros((k, len(sound), k), table.dtype)
-        sums = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(owners), add_tile, zero)
-        return finish(nan_unless(sound[:, None], (sums[a, :, b] + sums[b, :, a]).T))
+        totals = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(owners), add_tile, zero)
+        return finish(nan_unless(sound[:, None], (totals[a, :, b] + totals[b, :, a]).T))
 
     height, sound = (
         max(16, 2 * tile_area() // max(width, k * k)),
@@ -105,8 +107,8 @@ def map_pair_sums(
 
 def class_ranges(labels: jax.Array, n_classes: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The rows sorted by class, and where each class starts and ends among them."""
-    ends = jnp.cumsum(jnp.bincount(labels, length=n_classes + 1))[:n_classes]
-    return jnp.argsort(labels), jnp.concatenate([jnp.zeros(1, ends.dtype), ends[:-1]]), ends
+    (bounds,) = sums((labels[:, None] < jnp.arange(n_classes + 1)[None]).astype(np.int32))
+    return jnp.argsort(labels), bounds[:-1], bounds[1:]
 
 
 def _tiles_by_class(labels: jax.Array, n_classes: int, width: int) -> tuple[jax.Array, ...]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.passes import sums
 from kernax._backend.smo.problem import Problem
 from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks, as_flag
@@ -164,7 +165,9 @@ def _level_and_limits(
     The intercept absorbs that level, so that a large one costs no precision.
     """
     y, epsilon, live = jax.lax.stop_gradient((y, epsilon, setting.weights > 0))
-    places = (np.array([0, 0.05, 0.5, 0.95, 1]) * (live.sum() - 1) + 0.5).astype(np.int32)
+    places = (
+        np.array([0, 0.05, 0.5, 0.95, 1]) * (sums(live.astype(np.int32))[0] - 1) + 0.5
+    ).astype(np.int32)
     ranked = jnp.sort(jnp.where(live, y, jnp.inf))[places]
     level = ranked[2] if intercept else 0
     widest, usual = (jnp.abs(ends - level).max() for ends in (ranked, ranked[1:4]))

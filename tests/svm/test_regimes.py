@@ -9,7 +9,7 @@ import kernax as kx
 from kernax.kernels import Gaussian
 
 # The first number of variables in each regime of a CPU's `sizes`, or the last in the smallest.
-VARIABLES = {"single": 256, "dense": 257, "fetched": 2049, "parts": 4097}
+VARIABLES = {"single": 768, "dense": 1025, "fetched": 2049, "parts": 4097}
 OPTIONS = {
     "svc": {"C": 100.0},
     "nu_svc": {"nu": 0.7},

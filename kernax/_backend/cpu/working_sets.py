@@ -15,7 +15,6 @@ import numpy as np
 
 from kernax._backend.cpu.packed import pack, packed_index, packed_value
 from kernax._backend.cpu.routine import as_one_routine
-from kernax._backend.sizes import sizes
 from kernax._backend.smo.cache import RowCache, Rows
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Block, Iterate, Stop, entries, smo
@@ -26,6 +25,9 @@ from kernax._core.summation import mixed_order
 # A round cuts its working set's gap to this share of the whole gap. A new round is cheaper than the
 # steps that it saves.
 _ROUND_SHARE = 0.5
+# Up to this size, for one group and for two, all variables form one working set. That program is
+# far smaller, and its steps are at most a fifth slower.
+_SINGLE = {1: 768, 2: 1024}
 _WORKING = 64
 _FETCHED = 64  # The rows that are computed at once.
 _STRIPES = 64  # It divides the table's `grain`, and is a multiple of _FETCHED / 2 and _WORKING / 4.
@@ -43,7 +45,7 @@ class _Rounds(NamedTuple):
 def descend(
     rows: Rows, diagonal: jax.Array, cache: RowCache, problem: Problem, start: Iterate, stop: Stop
 ) -> tuple[RowCache, Iterate]:
-    if len(diagonal) <= sizes().svm.small and (cache.known is None or len(diagonal) <= 256):
+    if len(diagonal) <= (_SINGLE[len(problem.groups())] if cache.known is None else 4 * _FETCHED):
         cache, aim = cache.with_all(rows), stop._replace(gap=stop.gap / 2)
         return cache, as_one_routine(smo, problem, Block(cache.matrix, diagonal), start, aim)
 
@@ -56,9 +58,10 @@ def descend(
     def turn(carry: tuple[RowCache, Iterate, Any]) -> tuple[RowCache, Iterate, Any]:
         cache, iterate, _ = carry
         iterate, wanted, going = in_rounds(cache, iterate)
-        # A loop of one turn or none, since a `cond` might copy the matrix.
+        # A loop of one turn or none, since a `cond` might copy the matrix. The rows seem to depend
+        # on its counter, or XLA would compute them before it, needed or not.
         cache = jax.lax.fori_loop(
-            0, 1 * going, lambda _, cache: cache.with_rows(wanted, rows), cache
+            0, 1 * going, lambda zero, cache: cache.with_rows(wanted + zero, rows), cache
         )
         return cache, iterate, going
 

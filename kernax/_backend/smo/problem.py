@@ -94,14 +94,16 @@ class Problem(Record):
         nearly = 1 - 100 * jnp.finfo(beta.dtype).eps  # A rescaled start misses its bounds a little.
         beta = jnp.where(beta > nearly * self.upper, self.upper, beta)
         beta = jnp.where(beta < nearly * self.lower, self.lower, beta)
-        for group, total in zip(self.groups(), self.totals, strict=False):
-            missing = total - jnp.where(group, beta, 0).sum()
-            bound = jnp.where(group, jnp.where(missing > 0, self.upper, self.lower), beta)
-            room = jnp.abs(bound - beta)
-            wanted = jnp.abs(missing) - jnp.cumsum(jnp.concatenate([jnp.zeros(1), room[:-1]]))
-            wanted = jnp.where(wanted > _drift(beta), wanted, 0)
-            beta = jnp.where(wanted >= room, bound, beta + jnp.sign(missing) * wanted)
-        return beta
+        if not self.totals:
+            return beta
+        missing = jnp.stack(self.totals) - jnp.stack(self.by_group(beta, 0)).sum(axis=1)
+        missing = self.per_row(missing)
+        bound = jnp.where(missing > 0, self.upper, self.lower)
+        room = jnp.abs(bound - beta)
+        earlier = jnp.pad(jnp.stack(self.by_group(room, 0))[:, :-1], ((0, 0), (1, 0)))
+        wanted = jnp.abs(missing) - self.per_row(jnp.cumsum(earlier, axis=1))
+        wanted = jnp.where(wanted > _drift(beta), wanted, 0)
+        return jnp.where(wanted >= room, bound, beta + jnp.sign(missing) * wanted)
 
     def with_fixed(self, fixed: jax.Array, beta: jax.Array) -> "Problem":
         """The problem in which the variables `fixed` cannot leave `beta`."""

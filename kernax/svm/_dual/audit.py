@@ -42,12 +42,12 @@ def audit(
     (largest,) = maxima(jnp.where(live, jnp.abs(fitted + found.thresholds.mean()), 0))
     exact = gram.with_differences()
     is_exact = len(jax.tree.leaves(exact)) == len(jax.tree.leaves(gram))
-    if is_exact and cache.known is None and len(cache.matrix) == len(beta):
-        exact = exact.replace(values=cache.matrix)
+    if is_exact and cache.known is None:
+        exact = exact.replace(values=cache.matrix)  # It may be padded.
 
     def probe() -> tuple[jax.Array, jax.Array]:
         rows = _telling_rows(gram, problem, beta)
-        values = exact.take(cols=rows).matrix()
+        values = exact.take(cols=rows).matrix()[: len(beta)]
         terms = values * beta[:, None]
         distances = gram.diagonal[:, None] + gram.diagonal[rows][None] - 2 * values
         distances = jnp.where(live[:, None], jnp.abs(distances), 0)
@@ -58,7 +58,9 @@ def audit(
         shared += sizes / 2 if by_class else 0
         terms = terms[mixed_order(len(beta))] if gram.mesh is None else terms
         errors = jnp.maximum(jnp.abs(fitted[rows] - terms.sum(axis=0)), eps * shared)
-        error, reach = maxima(jnp.where(beta[rows] != 0, errors, 0), jnp.where(live[rows], reach, 0))
+        error, reach = maxima(
+            jnp.where(beta[rows] != 0, errors, 0), jnp.where(live[rows], reach, 0)
+        )
 
         # Without a least scale, decisions that are 0 by symmetry are measured by their terms.
         heaviest, differ = maxima(jnp.abs(beta), live & _unlike_the_first(exact, live))

@@ -165,9 +165,8 @@ def new_cache(gram: Gram) -> RowCache:
         return RowCache.empty(limits.part if n > limits.whole else _SMALL_PART, dtype)
     # With short points, one large product costs less than the half of it that is needed.
     few = n <= (limits.dense_if_long if gram.has_long_points else limits.dense)
-    few |= n <= limits.small and n * n * point_size(gram.cols.points) <= _LITTLE_WORK
-    size = n if few and n <= limits.small else n + -n % limits.grain
-    if not few:
+    size = n if n <= limits.dense_if_long else n + -n % limits.grain
+    if not few and (n > limits.dense or n * n * point_size(gram.cols.points) > _LITTLE_WORK):
         return RowCache.empty(size, dtype)
     return RowCache((gram if size == n else gram.among(np.arange(size))).unguarded(Gram.matrix))
 
