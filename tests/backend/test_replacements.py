@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kernax._backend import distances, numbers, radial
+from kernax._backend.passes import maxima, maxima_and_sums, sums
 from kernax._backend.radial import exp_less
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.choose import choose
@@ -53,6 +54,21 @@ def test_the_nth_float_has_the_bits_of_n(bits):
 def test_running_sums():
     for actual in both(numbers.running_sum, np.array([True, False, True])):
         assert_array_equal(actual, np.int32([1, 1, 2]), strict=True)
+
+
+@pytest.mark.parametrize("n", [37, 70_001])
+def test_reductions_taken_together(n):
+    values = np.float32(RNG(0).uniform(size=(n, 2)))
+
+    def reduced(v):
+        slopes = jax.grad(lambda v: maxima(-v)[0].sum() + sums(v)[0].sum())(v)
+        return maxima_and_sums([-v, v > 2], [v]), sums(v[:, 0]), slopes
+
+    for ((largest, any_above), (total,)), (alone,), slopes in both(reduced, values):
+        assert_array_equal(largest, -values.min(0))
+        assert_array_equal(any_above, [False, False], strict=True)
+        assert_allclose([*total, alone], np.float64(values).sum(0)[[0, 1, 0]], rtol=1e-6)
+        assert_array_equal(slopes, values != values.min(0))
 
 
 def test_the_choice_of_a_variable():

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import sums
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.descend import descend
 from kernax._backend.smo.problem import Problem
@@ -27,7 +28,8 @@ def solve_working_set(
         # The guards cost little beside the product of long points.
         return band.block() if gram.has_long_points else band.unguarded(Gram.block)
 
-    most = jnp.minimum(stop.steps - start.steps, 32 * len(start.beta) + 1024)
+    (n_live,) = sums((problem.lower < problem.upper).astype(np.int32))
+    most = jnp.minimum(stop.steps - start.steps, 32 * n_live + 1024)
     stop = stop._replace(steps=start.steps + most)
     return descend(rows, gram.diagonal, cache, problem, start, stop)
 
