@@ -29,7 +29,7 @@ def nested(function, order):
     return function
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_a_memory_passes_among_the_members_with_one_basis(order):
     def member(a, b, c):
         return solve_sharing(a, lambda: jnp.zeros(()), lambda seen: (seen + 1, (seen, a + b + c)))
@@ -114,7 +114,7 @@ def test_members_that_hand_on_their_rows_agree_with_libsvm():
 FITS = {
     "svc": lambda x, y: kx.svm.svc(Gaussian(), x, 3 * (y > 0), classes=[0, 3], tol=1e-5),
     "one_vs_rest": lambda x, y: kx.svm.nu_svc(
-        Gaussian(), x, 1 * (y > 0) + (y > 0.7), classes=[0, 1, 2], nu=0.1, tol=1e-5,
+        Gaussian(), x, 1 * (y > 0) + (y > 0.7), classes=[0, 1, 2], nu=0.3, tol=1e-4,
         multiclass="one_vs_rest",
     ),
     "nu_svr": lambda x, y: kx.svm.nu_svr(Gaussian(), x, y, tol=1e-5),
@@ -128,6 +128,7 @@ FITS = {
 def test_a_new_size_is_no_new_program(name):
     def job(x, y, new):
         model = FITS[name](x, y)
-        return model.replace(info=model.info.status), model.decision_function(new)
+        rows = model.function, model.slacks, model.support
+        return rows, model.intercept, model.objective, model.decision_function(new)
 
     hold_to_padding(job, X, Y, NEW, atol=1e-3)
