@@ -124,7 +124,7 @@ def _worst(info: Info) -> Info:
     if info.status.ndim == 0:
         return info
     (status, residual, refused), (steps,) = maxima_and_sums(
-        [info.status, info.residual, info.refused], [info.steps.astype(np.float32)]
+        [info.status, info.residual, info.refused], [info.steps.astype(info.residual.dtype)]
     )
     steps = jnp.minimum(steps, 2**31 - 128).astype(np.int32)
     return Info(status, steps, residual, refused & (status != Status.INVALID_INPUT))
