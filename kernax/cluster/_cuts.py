@@ -12,6 +12,7 @@ from kernax._core.arrays import ArrayLike, on_host
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, on_model
+from kernax._core.padding import on_new_points
 from kernax._core.points import Points, count
 from kernax._core.record import data
 from kernax._core.status import (
@@ -26,7 +27,7 @@ from kernax._core.status import (
 from kernax.cluster._embedding import check_spectrum, eigenmap, embed, explain
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import check_labels, require_memberships
-from kernax.cluster._laplacian_pairs import Limits
+from kernax.cluster._laplacian_pairs import Aim, Limits
 
 _UNDERFLOW = (
     "It would divide by the degrees of vertices so far from all others that their edges underflow. "
@@ -126,7 +127,7 @@ class RecursiveSpectral(Fitted):
 
     def predict(self, x: Points) -> jax.Array:
         """`(m,)`, the cluster that each new point has most edge weight to, or -1 for none."""
-        return _predict(self, *self._graph._check_new(x))
+        return on_new_points(_predict, self, *self._graph._check_new(x))
 
 
 @compiled()
@@ -177,7 +178,7 @@ def recursive_spectral(
 
 @compiled("k")
 def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.Array]:
-    (spectrum, scattered), n = embed(graph, k, limits, to_cluster=True), len(graph.weights)
+    (spectrum, scattered), n = embed(graph, k, limits, Aim(to_cluster=True)), len(graph.weights)
     limits = limits._replace(valid=has_answer(spectrum.info))
 
     def examine(cluster: jax.Array, state: _State) -> _State:
@@ -223,7 +224,7 @@ def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.A
 
 def _best_cut(graph: Graph, limits: Limits) -> tuple[jax.Array, jax.Array, Info]:
     """The least normalised cut along the second eigenvector, and the vertices beyond it."""
-    weights, spectrum = graph.weights, eigenmap(graph, 2, limits, to_cluster=False)[0]
+    weights, spectrum = graph.weights, eigenmap(graph, 2, limits, Aim(to_cluster=False))[0]
     present, degrees, n = weights > 0, weights * graph._strengths(), len(weights)
     # Two tiny eigenvalues mix their eigenvectors, so take the mixture with no constant part.
     constant = degrees @ spectrum.embedding

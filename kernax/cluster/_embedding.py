@@ -1,5 +1,6 @@
 """The lowest eigenvectors of a graph's normalised Laplacian."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,22 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, on_model
 from kernax._core.implicit import with_derivative_of
+from kernax._core.interrupt import is_outermost
+from kernax._core.padding import on_new_points
 from kernax._core.points import Points, count
 from kernax._core.room import require_room
 from kernax._core.status import Cause, Info, Status, has_answer, nan_unless, report
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._inputs import as_n_clusters
-from kernax.cluster._kernel_graphs import LandmarkGraph
-from kernax.cluster._laplacian_pairs import Limits, Vertices, gains, lowest_pairs, through_landmarks
+from kernax.cluster._kernel_graphs import LandmarkGraph, SimilarityGraph
+from kernax.cluster._laplacian_pairs import (
+    Aim,
+    Limits,
+    Vertices,
+    gains,
+    lowest_pairs,
+    through_landmarks,
+)
 from kernax.linalg._eigenpairs import require_eigenvectors
 
 
@@ -39,7 +49,7 @@ class SpectralEmbedding(Fitted):
         That is the mean of their neighbours' over 1 - λ, or 0 for a point without an edge. If the
         graph is a matrix, `x` holds the `(m, n)` affinities to its vertices.
         """
-        return _transform(self, *self._graph._check_new(x))
+        return on_new_points(_transform, self, *self._graph._check_new(x))
 
 
 @on_model
@@ -55,8 +65,8 @@ def spectral_embedding(
 
     The first is constant if the graph is connected. There is one eigenvalue 0 for each component,
     and an isolated vertex is one. A step takes one product with the graph, or up to 2,000 with a
-    sparse one, and memory is O(n · n_components) beside the graph. See Belkin and Niyogi,
-    Neural Computation 15 (2003).
+    sparse one, and memory is O(n · n_components) beside the graph and a cache of at most 256 MB.
+    See Belkin and Niyogi, Neural Computation 15 (2003).
 
     Args:
         graph: a `Graph`, or a symmetric, non-negative matrix, dense or SciPy sparse.
@@ -75,7 +85,7 @@ def spectral_embedding(
     """
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_components", n_components, tol, max_steps)
-    result, scattered = _embed(graph, k, limits, False)
+    result, scattered = hastily_first(partial(_embed, graph, k, limits), graph, to_cluster=False)
     report("spectral_embedding", result, explain(graph, "n_components", scattered))
     return result
 
@@ -83,9 +93,19 @@ def spectral_embedding(
 def embed_to_cluster(graph: Any, weights: Any, k: int, tol: Any, advice: str) -> SpectralEmbedding:
     """`spectral_embedding` for `SpectralClustering`, which refuses what `spectral` does."""
     graph = as_graph(graph, weights)
-    result, _ = _embed(graph, *check_spectrum(graph, "n_clusters", k, tol, 1000), True)
+    k, limits = check_spectrum(graph, "n_clusters", k, tol, 1000)
+    result, _ = hastily_first(partial(_embed, graph, k, limits), graph, to_cluster=True)
     report("SpectralClustering", result, advice, limit=advice)
     return result
+
+
+def hastily_first(fit: Callable[[Aim], Any], graph: Graph, to_cluster: bool) -> tuple[Any, Any]:
+    """A model and `scattered`. A concrete call compiles the thorough program only if it must."""
+    if isinstance(graph, SimilarityGraph) and is_outermost():
+        model, scattered = fit(Aim(to_cluster, thorough=False))
+        if int(model.info.status) == Status.CONVERGED:
+            return model, scattered
+    return fit(Aim(to_cluster))
 
 
 def check_spectrum(
@@ -130,31 +150,36 @@ def explain(graph: Graph, name: str, scattered: Any) -> Cause:
     return cause
 
 
-def eigenmap(
-    graph: Graph, k: int, limits: Limits, to_cluster: bool
-) -> tuple[SpectralEmbedding, jax.Array]:
+def eigenmap(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEmbedding, jax.Array]:
     """`embed`, except that what is refused keeps its numbers."""
-    strengths = graph._strengths()
+    multiply, constant = jax.jit(graph._multiplier()), jax.lax.stop_gradient  # One trace a width.
+
+    def times(v: jax.Array) -> jax.Array:
+        return constant(multiply(constant(v)))
+
+    strengths = with_derivative_of(graph._strengths, times(graph.weights[:, None])[:, 0])
     present, linked, degrees = graph.weights > 0, ~(strengths <= 0), graph.weights * strengths
-    mean_degree = jnp.where(degrees.max() > 0, degrees.sum() / present.sum(), 1)
-    vertices = Vertices(present, linked, jnp.where(linked, strengths, 1), degrees, mean_degree)
-    limits = limits._replace(valid=limits.valid & graph._valid & jnp.isfinite(degrees.sum()))
+    terms = jnp.stack([degrees, present, present & ~linked])
+    volume, n_present, n_isolated = terms.sum(axis=1)
+    mean_degree = jnp.where(volume > 0, volume / n_present, 1)
+    safe = jnp.where(linked, strengths, 1)
+    vertices = Vertices(present, linked, safe, degrees, mean_degree, constant(n_present))
+    limits = limits._replace(valid=limits.valid & graph._valid & jnp.isfinite(volume))
     if isinstance(graph, LandmarkGraph):  # A point that reaches no landmark joins no cluster.
-        values, embedding, info = through_landmarks(graph, vertices, k, limits, to_cluster)
+        values, embedding, info = through_landmarks(graph, vertices, k, limits, aim.to_cluster)
         scattered = jnp.array(False)
     else:
-        values, embedding, info = lowest_pairs(graph, vertices, k, limits, to_cluster)
-        n_pieces = jnp.sum(present & ~linked) + jnp.any(present & linked)
-        scattered = (graph._has_lost_edges(strengths) | (to_cluster & (n_pieces > k))) & (k > 1)
+        values, embedding, info = lowest_pairs(graph, times, vertices, k, limits, aim)
+        n_pieces = n_isolated + (n_isolated < n_present)
+        lost = graph._has_lost_edges(strengths) if aim.thorough else graph._faint(strengths).any()
+        scattered = (lost | (aim.to_cluster & (n_pieces > k))) & (k > 1)
     values -= jax.lax.stop_gradient(jnp.minimum(values, 0))
-    return SpectralEmbedding(values, embedding, info, graph, mean_degree * present.sum()), scattered
+    return SpectralEmbedding(values, embedding, info, graph, mean_degree * n_present), scattered
 
 
-def embed(
-    graph: Graph, k: int, limits: Limits, to_cluster: bool
-) -> tuple[SpectralEmbedding, jax.Array]:
+def embed(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEmbedding, jax.Array]:
     """`spectral_embedding` for other cores, and whether isolated vertices made it arbitrary."""
-    result, scattered = eigenmap(graph, k, limits, to_cluster)
+    result, scattered = eigenmap(graph, k, limits, aim)
     refusal = result.info.replace(status=np.int32(Status.ILL_CONDITIONED), refused=np.True_)
     refuses = scattered & (result.info.status != Status.INVALID_INPUT)
     info = jax.tree.map(partial(jnp.where, refuses), refusal, result.info)
@@ -162,7 +187,7 @@ def embed(
     return result.replace(eigenvalues=values, embedding=embedding, info=info), scattered
 
 
-_embed = compiled("k", "to_cluster")(embed)
+_embed = compiled("k", "aim")(embed)
 
 
 def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:

@@ -18,6 +18,7 @@ from kernax._core.room import require_room
 from kernax._core.status import nan_unless
 from kernax._core.weights import as_weights
 from kernax.kernels._graphs.adjacency import is_networkx
+from kernax.linalg._cg import Operator
 from kernax.linalg._eigenpairs import as_symmetric
 
 
@@ -51,6 +52,10 @@ class Graph(Fitted):
         """S @ v for `(n, b)` v."""
         raise NotImplementedError
 
+    def _multiplier(self) -> Operator:
+        """`_multiply` for many products that are not differentiated. It keeps up to 256 MB."""
+        return self._multiply
+
     def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
         """Σ Sᵢⱼ vⱼ over the j of lower rank than i, for `(n,)` v and distinct ranks."""
         raise NotImplementedError
@@ -66,6 +71,10 @@ class Graph(Fitted):
     def _has_exact_zeros(self) -> Any:
         """Whether an affinity of 0 is truly no edge."""
         return np.True_
+
+    def _faint(self, strengths: jax.Array) -> Any:
+        """Which of these `(n,)` sums of affinities are small enough to have underflowed."""
+        return np.False_
 
     def _has_lost_edges(self, strengths: jax.Array) -> Any:
         """Whether some of these `(n,)` sums of affinities are tiny because they underflowed."""

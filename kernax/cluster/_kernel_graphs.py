@@ -22,8 +22,10 @@ from kernax.cluster._inputs import as_n_clusters
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
+from kernax.kernels._gram.repeated import stored_if_small
 from kernax.kernels._inputs import Sample, check_points, check_sample
 from kernax.kernels._kernel import Kernel
+from kernax.linalg._cg import Operator
 
 
 def _edges(
@@ -63,6 +65,10 @@ class SimilarityGraph(_KernelGraph):
     def _multiply(self, v: jax.Array) -> jax.Array:
         return self._to_others().times(v) * self._kept[:, None]
 
+    def _multiplier(self) -> Operator:
+        times = stored_if_small(self._to_others()).multiplier()
+        return lambda v: times(v) * self._kept[:, None]
+
     def _strengths(self) -> jax.Array:
         return self._to_others().times(self.weights) * self._kept
 
@@ -74,6 +80,10 @@ class SimilarityGraph(_KernelGraph):
 
     def _has_exact_zeros(self) -> Any:
         return self.threshold > 0
+
+    def _faint(self, strengths: jax.Array) -> Any:
+        faint = strengths < least_degree() * jnp.maximum(self.weights.max(), 1)
+        return faint & (self.weights > 0) & (self.threshold == 0)
 
     def _has_lost_edges(self, strengths: jax.Array) -> Any:
         """An affinity counts as an edge if float64 could hold it."""
@@ -87,8 +97,7 @@ class SimilarityGraph(_KernelGraph):
             nearest = logs.max(axis=1, where=others, initial=-jnp.inf)
             return nearest - logs.max(axis=1) > np.log(np.finfo(np.float64).tiny)
 
-        faint = strengths < least_degree() * jnp.maximum(self.weights.max(), 1)
-        among = faint & (self.weights > 0) & (self.threshold == 0)
+        among = self._faint(strengths)
         return jax.lax.cond(
             batch_any(among), lambda: jnp.any(among & gram.map_rows(has_edge, rows)), lambda: False
         )

@@ -1,27 +1,25 @@
 """The search for the lowest eigenpairs of a graph's normalised Laplacian, and their derivatives."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from kernax._core.implicit import is_differentiated
+from kernax._core.compile import may_be_differentiated
+from kernax._core.implicit import is_differentiated, with_derivative_of
 from kernax._core.status import TOLERABLE_ERROR, Info
 from kernax.cluster._components import null_vectors
 from kernax.cluster._eigengap import FAINT, leverage, sharpened, span_doubt, value_noise
 from kernax.cluster._graph import Graph
 from kernax.cluster._kernel_graphs import LandmarkGraph
-from kernax.linalg._block_iteration import (
-    DENSE_SIZE,
-    Subspace,
-    inner,
-    leading_subspace,
-    rounding_level,
-)
+from kernax.linalg._block_iteration import DENSE_SIZE, Subspace, inner, leading_subspace
 from kernax.linalg._cg import Operator
 from kernax.linalg._chebyshev import lowest_subspace
 from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs, weight_roots
 from kernax.linalg._eigenpairs import eigen_info, largest_entry_signs, solve_eigenpairs
+from kernax.linalg._ritz_error import Goal, rounding_level
 
 _MAX_SWEEPS = 300
 
@@ -32,56 +30,64 @@ class Limits(NamedTuple):
     valid: Any
 
 
+class Aim(NamedTuple):
+    """What shapes the program."""
+
+    to_cluster: bool
+    thorough: bool = True
+    """If not, it leaves out the passes over a kernel that only a doubtful graph needs."""
+
+
 class Vertices(NamedTuple):
     present: jax.Array  # whether the weight is positive
     linked: jax.Array  # whether it has an edge to a present vertex
     strengths: jax.Array  # S @ w, or 1 if not linked
     degrees: jax.Array
     mean_degree: jax.Array
+    n_present: jax.Array
 
     def factors(self, roots: jax.Array) -> jax.Array:
         """D^(-½) W D^(-½) is S with its rows and columns scaled by these, if `roots` is √w."""
         return roots * jnp.where(self.linked, jax.lax.rsqrt(self.strengths), 0)
 
 
+class _HalfLaplacian(NamedTuple):
+    """Its spectrum is in [0, 1]. An isolated vertex is at 0, and one not included at 1."""
+
+    diagonal: jax.Array  # (n, 1)
+    factors: jax.Array  # (n, 1)
+
+    @classmethod
+    def of(cls, vertices: Vertices, roots: jax.Array, included: jax.Array) -> Self:
+        diagonal = jnp.where(included, vertices.linked / 2, 1).astype(roots.dtype)
+        return cls(diagonal[:, None], vertices.factors(roots)[:, None])
+
+    def image(self, v: jax.Array, sums: jax.Array) -> jax.Array:
+        """Its product with v, where `sums` is S @ (`factors` * v)."""
+        return self.diagonal * v - self.factors / 2 * sums
+
+    def operator(self, times: Operator) -> Operator:
+        return lambda v: self.image(v, times(self.factors * v))
+
+
 def lowest_pairs(
-    graph: Graph, vertices: Vertices, k: int, limits: Limits, to_cluster: bool
+    graph: Graph, times: Operator, vertices: Vertices, k: int, limits: Limits, aim: Aim
 ) -> tuple[jax.Array, jax.Array, Info]:
-    """The `(k,)` eigenvalues, the `(n, k)` embedding and the outcome."""
-    times, constant = jax.jit(graph._multiply), jax.lax.stop_gradient  # One trace for each width.
-
-    def half_laplacian(roots: jax.Array, included: jax.Array) -> tuple[jax.Array, Any]:
-        """Its spectrum is in [0, 1]. An isolated vertex is at 0, and one not `included` at 1."""
-        diagonal = jnp.where(included, vertices.linked / 2, 1).astype(roots.dtype)[:, None]
-        factors = vertices.factors(roots)[:, None]
-
-        def operator(v: jax.Array, sums: jax.Array | None = None) -> jax.Array:
-            return diagonal * v - factors / 2 * (times(factors * v) if sums is None else sums)
-
-        return factors, operator
-
-    factors, operator = half_laplacian(jnp.sqrt(constant(graph.weights)), vertices.present)
-    vectors, steps, error = _search(
-        graph, vertices, lambda v: constant(operator(v)), k, limits, to_cluster
-    )
-
-    # For a derivative, vertices of weight 0 join as ghosts with a trace of weight. Each brings an
-    # eigenvalue 1, so the answer moves smoothly only if all the wanted ones are below that.
-    sums = constant(times(factors * vectors))
-    cosines = constant(jnp.sum(factors * vectors * sums, axis=0))  # 1 - λ, but 0 if isolated.
-    cosines += jnp.sum(jnp.where(vertices.linked[:, None], 0, vectors**2), axis=0)
-    smooth = is_differentiated(vertices.degrees) & (cosines.min() > 1e-3)
-    ghosts = smooth & vertices.linked & ~vertices.present
-    roots = jnp.sqrt(jnp.where(smooth, 1, graph.weights))
-    roots = jnp.where(smooth, weight_roots(graph.weights), roots)
-    factors, operator = half_laplacian(roots, vertices.present | ghosts)
-    vectors = constant(jnp.where(ghosts[:, None], factors * sums / cosines[None], vectors))
-    rounding = rounding_level(jnp.ones((), vectors.dtype), 0)
-    vectors = differentiable_subspace(lambda v: v - operator(v), vectors, rounding, ghosts)
+    """The `(k,)` eigenvalues, `(n, k)` embedding and outcome. `times` is S with no derivative."""
+    constant, multiply = jax.lax.stop_gradient, jax.jit(graph._multiply)
+    roots = jnp.sqrt(constant(graph.weights))
+    half = _HalfLaplacian.of(constant(vertices), roots, vertices.present)
+    vectors, steps, error = _search(graph, vertices, half.operator(times), k, limits, aim)
+    rounding = rounding_level(np.ones((), vectors.dtype), 0)
+    if may_be_differentiated():
+        half, vectors, ghosts = _with_ghosts(graph, times, vertices, half, vectors)
+        operator = half.operator(multiply)
+        vectors = differentiable_subspace(lambda v: v - operator(v), vectors, rounding, ghosts)
 
     # The pairs come from the Laplacian itself, which keeps the digits of a tiny eigenvalue.
-    sums = times(factors * vectors)
-    images = operator(vectors, sums)
+    scaled = half.factors * vectors
+    sums = with_derivative_of(partial(multiply, scaled), times(scaled))
+    images = half.image(vectors, sums)
     rotation, matrix = small_eigenpairs(-inner(vectors, images), 64 * rounding)
     signs = largest_entry_signs(vectors @ rotation)[None]
     rotation, matrix = rotation * signs, -2 * signs.T * matrix * signs
@@ -94,18 +100,37 @@ def lowest_pairs(
     own = jnp.where(vertices.linked, own * jax.lax.rsqrt(vertices.strengths), isolated)
     own = jnp.where(vertices.present[:, None], own[:, None] * vectors, 0)
     # A tiny degree can make a row of the eigenvectors tiny, and it then has few correct digits.
-    faint = vertices.linked & (jnp.sum(vectors**2, axis=1) * vertices.present.sum() < FAINT)
+    faint = vertices.linked & (jnp.sum(vectors**2, axis=1) * vertices.n_present < FAINT)
     faint, gain = faint[:, None], gains(matrix)
     embedding = jnp.where(faint, (sums / vertices.strengths[:, None]) @ gain, own)
     settled, unsettled = _settled(
-        lambda v: constant(times(v)),
-        *constant((vertices, graph.weights, embedding, faint, jnp.diag(gain))),
+        times, *constant((vertices, graph.weights, embedding, faint, jnp.diag(gain)))
     )
     embedding = settled + (embedding - constant(embedding))
 
     limits = limits._replace(tol=jnp.maximum(limits.tol, rounding))
     error = constant(error + unsettled)
     return values, embedding, eigen_info(residual.max(), error, steps, **limits._asdict())
+
+
+def _with_ghosts(
+    graph: Graph, times: Operator, vertices: Vertices, half: _HalfLaplacian, vectors: jax.Array
+) -> tuple[_HalfLaplacian, jax.Array, jax.Array]:
+    """For a derivative, vertices of weight 0 join as ghosts with a trace of weight.
+
+    Each brings an eigenvalue 1, so the answer moves smoothly only if all the wanted ones are below
+    that. This gives the operator and its eigenvectors with the ghosts, and which they are.
+    """
+    sums = times(half.factors * vectors)
+    cosines = jnp.sum(half.factors * vectors * sums, axis=0)  # 1 - λ, but 0 if isolated.
+    cosines += jnp.sum(jnp.where(vertices.linked[:, None], 0, vectors**2), axis=0)
+    smooth = is_differentiated(vertices.degrees) & (cosines.min() > 1e-3)
+    ghosts = smooth & vertices.linked & ~vertices.present
+    roots = jnp.sqrt(jnp.where(smooth, 1, graph.weights))
+    roots = jnp.where(smooth, weight_roots(graph.weights), roots)
+    half = _HalfLaplacian.of(vertices, roots, vertices.present | ghosts)
+    vectors = jnp.where(ghosts[:, None], half.factors * sums / cosines[None], vectors)
+    return half, jax.lax.stop_gradient(vectors), ghosts
 
 
 def _settled(
@@ -140,7 +165,7 @@ def _search(
     half_laplacian: Operator,
     k: int,
     limits: Limits,
-    to_cluster: bool,
+    aim: Aim,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`(n, k)` orthonormal vectors that span the lowest eigenvectors, the steps and the error."""
     n, tol = len(graph.weights), jax.lax.stop_gradient(limits.tol)
@@ -154,12 +179,13 @@ def _search(
         )
         noise = value_noise(vectors, k, values[-1])
     else:
-        found = leading_subspace(
-            lambda v: v - half_laplacian(v), n, k, tol=tol, max_steps=max_steps
-        )
-        (vectors, values, noise), steps = sharpened(found, k), found.steps
-        error = found.error + eps / jnp.maximum(values[-1] - values[k - 1], eps)
-    error = span_doubt(graph, values, k, error, noise, to_cluster, leverage(vectors, values, k))
+        found = leading_subspace(lambda v: v - half_laplacian(v), n, Goal(k, tol, max_steps, 0))
+        (vectors, values, noise), steps = sharpened(found, k), found.progress.steps
+        error = found.progress.error + eps / jnp.maximum(values[-1] - values[k - 1], eps)
+    lever = leverage(vectors, values, k)
+    error = span_doubt(graph, values, k, error, noise, aim.to_cluster, lever)
+    if graph._rounded and not aim.thorough:
+        return vectors[:, :k], steps, error
     if graph._rounded:
         exact, enough = null_vectors(graph, vertices.degrees, k, error > TOLERABLE_ERROR)
     return jnp.where(enough, exact, vectors[:, :k]), steps, jnp.where(enough, 0, error)
@@ -173,7 +199,7 @@ def through_landmarks(
 
     def doubt(found: Subspace) -> Any:
         noise = 4 * jnp.finfo(small.dtype).eps
-        return span_doubt(graph, 1 - found.values, k, found.error, noise, to_cluster)
+        return span_doubt(graph, 1 - found.values, k, found.progress.error, noise, to_cluster)
 
     pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, **limits._asdict(), doubt=doubt)
     inverses = jnp.where(vertices.linked, 1 / vertices.strengths, 0)

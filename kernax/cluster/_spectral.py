@@ -1,5 +1,6 @@
 """k-way spectral clustering."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from kernax._core.arrays import ArrayLike, as_key, as_real
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, on_model
+from kernax._core.padding import on_new_points
 from kernax._core.points import Points, count
 from kernax._core.record import data
 from kernax._core.status import Info, has_answer
@@ -21,11 +23,12 @@ from kernax.cluster._embedding import (
     embed,
     explain,
     extend,
+    hastily_first,
 )
 from kernax.cluster._graph import Graph, as_graph
 from kernax.cluster._kernel_graphs import LandmarkGraph
 from kernax.cluster._kmeans import fit_kmeans
-from kernax.cluster._laplacian_pairs import Limits
+from kernax.cluster._laplacian_pairs import Aim, Limits
 from kernax.cluster._restarts import as_n_init
 from kernax.kernels._inputs import Sample
 
@@ -48,11 +51,11 @@ class Spectral(Fitted):
 
     def transform(self, x: Points) -> jax.Array:
         """The `(m, k)` embedding of new points. See `SpectralEmbedding.transform`."""
-        return _place(self, *self._spectrum._graph._check_new(x))[0]
+        return on_new_points(_place, self, *self._spectrum._graph._check_new(x))[0]
 
     def predict(self, x: Points) -> jax.Array:
         """`(m,)`, the clusters of new points, or -1 for one without an edge to the graph."""
-        return _place(self, *self._spectrum._graph._check_new(x))[1]
+        return on_new_points(_place, self, *self._spectrum._graph._check_new(x))[1]
 
 
 @on_model
@@ -88,14 +91,17 @@ def spectral(
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps)
     n_init = as_n_init(n_init, len(graph.weights) + k * k)
-    model, scattered = _fit(as_key(key), graph, k, n_init, limits)
+    fit = partial(_fit, as_key(key), graph, k, n_init, limits)
+    model, scattered = hastily_first(fit, graph, to_cluster=True)
     report_clusters("spectral", model, explain(graph, "n_clusters", scattered))
     return model
 
 
-@compiled("k", "n_init")
-def _fit(key: jax.Array, graph: Graph, k: int, n_init: int, limits: Limits) -> tuple[Spectral, Any]:
-    spectrum, scattered = embed(graph, k, limits, to_cluster=True)
+@compiled("k", "n_init", "aim")
+def _fit(
+    key: jax.Array, graph: Graph, k: int, n_init: int, limits: Limits, aim: Aim
+) -> tuple[Spectral, Any]:
+    spectrum, scattered = embed(graph, k, limits, aim)
     embedding, info = _on_sphere(spectrum, spectrum.embedding), spectrum.info
     # A vertex of the eigenproblem may lie at 0. Any other that does has no edge.
     placed = jnp.any(embedding != 0, axis=1)

@@ -12,7 +12,9 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, gives_points
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import Padding, on_new_points, padding_for
 from kernax._core.points import Points, as_matrix, count, finite_rows, require_finite_rows, rows_at
+from kernax._core.record import assemble
 from kernax._core.status import Info, nan_unless, require_finite_result, require_single
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.decomposition._plane import Plane
@@ -22,7 +24,7 @@ from kernax.kernels._inputs import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_eigen_tol
-from kernax.rkhs._function import Function
+from kernax.rkhs._function import Function, evaluate, is_eager
 from kernax.rkhs._principal import linear_function, principal_axes, shaped_like
 
 
@@ -53,11 +55,11 @@ class KernelPCA(Fitted):
     def transform(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         """The `(m, k)` coordinates of new points, centred with the fitted points' mean."""
         require_single(self.info)
+        x, finite = check_points(self._recentered, "x", x, like=self.function.points)
         if not isinstance(self._axes, Plane):
             axes = self.function.replace(kernel=self._recentered, coefficients=self._axes)
-            return axes(x, mesh=mesh) - self._offset[None]
-        x, finite = check_points(self._recentered, "x", x, like=self.function.points)
-        coordinates, finite = _coordinates(self._axes, x, finite)
+            return centered_values(axes, self._offset, x, finite, mesh=mesh)
+        coordinates, finite = on_new_points(_coordinates, self._axes, x, finite)
         require_finite_result("transform", finite)
         return coordinates
 
@@ -76,7 +78,7 @@ class KernelPCA(Fitted):
         x, finite = check_points(self._recentered, "x", x, like=self.function.points)
         if not count(x):
             return jnp.zeros(0)
-        errors, finite = _errors(self._subspace(), x, finite)
+        errors, finite = on_new_points(_errors, self._subspace(x), x, finite)
         require_finite_result("reconstruction_error", finite)
         return errors
 
@@ -116,10 +118,11 @@ class KernelPCA(Fitted):
         tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
         if not len(coordinates):
             return rows_at(self.function.points, np.arange(0))
-        if isinstance(space := self._subspace(), Plane):
-            return _on_plane(space, self.function.points, coordinates, checks.valid)
-        points, failures = _invert(space, coordinates, tol, max_steps, checks.valid)
-        if not is_traced(failures) and failures:
+        space, like = self._subspace(coordinates), self.function.points
+        if isinstance(space, Plane):
+            return on_new_points(_on_plane, space, coordinates, checks.valid, like)
+        points, failed = on_new_points(_invert, space, coordinates, checks.valid, tol, max_steps)
+        if not is_traced(failed) and (failures := np.count_nonzero(np.asarray(failed))):
             warn(
                 f"No pre-image was found for {failures} of {len(coordinates)} rows, which are NaN. "
                 "Raise max_steps or tol, and check that the kernel is smooth.",
@@ -127,10 +130,43 @@ class KernelPCA(Fitted):
             )
         return points
 
-    def _subspace(self) -> Subspace | Plane:
+    def _subspace(self, x: Points) -> Subspace | Plane:
+        """Padded, if a call on x allows it."""
         if isinstance(self._axes, Plane):
             return self._axes
-        return Subspace(self._recentered, self.function.points, self._mean, self._axes)
+        pad = padding_for(self.function.points, self, x)
+        points, coefficients = pad.copies(self.function.points), pad.zeros((self._mean, self._axes))
+        return Subspace(self._recentered, points, *coefficients)
+
+
+def trimmed(model: KernelPCA, pad: Padding) -> KernelPCA:
+    """The result of `kernel_pca` without the added rows. A `Plane` holds none."""
+    names = ("embedding",) if isinstance(model._axes, Plane) else ("embedding", "_mean", "_axes")
+    fields = {name: pad.trim(vars(model)[name]) for name in (*names, "function")}
+    return assemble(KernelPCA, vars(model) | fields)
+
+
+def centered_values(
+    f: Function,
+    offset: jax.Array,
+    x: Points,
+    finite: Any,
+    origin: jax.Array | None = None,
+    mesh: Mesh | None = None,
+) -> jax.Array:
+    """f(x - origin) - offset, for points that have been checked."""
+    values, sound = on_new_points(_values, f, x, finite, offset, origin, is_eager(f, x), mesh)
+    require_finite_result("transform", sound)
+    return values
+
+
+@compiled("skip_zeros", "mesh")
+def _values(
+    f: Function, x: Points, finite: Any, offset: Any, origin: Any, skip_zeros: bool, mesh: Any
+) -> tuple[jax.Array, Any]:
+    x = x if origin is None else as_matrix(x) - origin[None]
+    values, sound = evaluate(f, x, finite, skip_zeros, mesh)
+    return values - offset[None], sound
 
 
 def linear_pca(
@@ -153,7 +189,7 @@ def _coordinates(plane: Plane, x: Points, finite: Any) -> tuple[jax.Array, jax.A
 
 
 @compiled()
-def _on_plane(plane: Plane, like: Points, coordinates: jax.Array, valid: Any) -> Points:
+def _on_plane(plane: Plane, coordinates: jax.Array, valid: Any, like: Points) -> Points:
     return shaped_like(like)(nan_unless(valid, plane.points(coordinates)))
 
 
@@ -165,8 +201,8 @@ def _errors(space: Subspace | Plane, x: Points, finite: Any) -> tuple[jax.Array,
 
 @compiled()
 def _invert(
-    space: Subspace, coordinates: jax.Array, tol: Any, max_steps: Any, valid: Any
+    space: Subspace, coordinates: jax.Array, valid: Any, tol: Any, max_steps: Any
 ) -> tuple[Points, jax.Array]:
     max_steps = jnp.where(valid, max_steps, 0)
     points, residuals = preimages(space, coordinates, tol=tol, max_steps=max_steps)
-    return nan_unless(valid, points), jnp.sum(~(residuals <= tol))
+    return nan_unless(valid, points), ~(residuals <= tol)

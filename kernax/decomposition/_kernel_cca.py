@@ -30,6 +30,7 @@ from kernax._core.status import (
     report,
     require_single,
 )
+from kernax.decomposition._components import centered_values
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._entry import takes_points
@@ -58,10 +59,8 @@ class Variates(Fitted):
     like: Points = data()
 
     def __call__(self, name: str, x: Points) -> jax.Array:
-        x, _ = check_points(self.function.kernel, name, x, like=self.like)
-        if self.origin is not None:
-            x = as_matrix(x) - self.origin[None]
-        return self.function(x) - self.offset[None]
+        x, finite = check_points(self.function.kernel, name, x, like=self.like)
+        return centered_values(self.function, self.offset, x, finite, self.origin)
 
 
 class KernelCCA(Record):

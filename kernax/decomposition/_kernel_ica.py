@@ -12,6 +12,7 @@ from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
+from kernax._core.padding import on_new_points
 from kernax._core.points import Points, as_matrix, as_points, count
 from kernax._core.room import require_room
 from kernax._core.sampling import draw
@@ -76,7 +77,7 @@ class KernelICA(Fitted):
                 f"Each point in x must have {len(self.mean)} features, but has {d}. "
                 "The first axis counts the points: write x[None] for a single one."
             )
-        return _sources(self, x, finite)
+        return on_new_points(_sources, self, x, finite)
 
 
 @compiled()

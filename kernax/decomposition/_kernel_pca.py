@@ -10,10 +10,11 @@ from kernax._core.arrays import ArrayLike, is_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
+from kernax._core.padding import Padding, padding_for
 from kernax._core.points import Points, count
 from kernax._core.removed import without_removed
 from kernax._core.status import has_answer, nan_unless, report
-from kernax.decomposition._components import KernelPCA, linear_pca
+from kernax.decomposition._components import KernelPCA, linear_pca, trimmed
 from kernax.decomposition._doubts import (
     first_error,
     is_indefinite,
@@ -24,7 +25,7 @@ from kernax.decomposition._sketch import centered_sketch, choose_columns
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import constant_part, for_differences, recentered, usable_points
-from kernax.kernels._gram.repeated import is_costly
+from kernax.kernels._gram.repeated import SMALL, is_costly, stored_if_small
 from kernax.kernels._gram.resolution import (
     ACCURATE,
     BLURRED,
@@ -41,7 +42,7 @@ from kernax.linalg._cg import Operator
 from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
 from kernax.rkhs._function import Function
-from kernax.rkhs._principal import affine_form, has_few_features
+from kernax.rkhs._principal import affine_form, has_few_features, is_tall
 
 _INDEFINITE = (
     "The kernel must be positive semidefinite, but its centred matrix has negative eigenvalues "
@@ -102,8 +103,13 @@ def kernel_pca(
     n = count(sample.x)
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     init = as_start(checks, init, (n, k))
-    weighted = weights is not None
-    model, found = _fit(kernel, sample, k, tol, max_steps, init, checks.valid, weighted, mesh)
+    # Beyond a small matrix, added rows would cost time at every call.
+    pad = padding_for(sample.x, kernel, sample, tol, init, mesh) if n <= SMALL else Padding(n, n)
+    form = weights is not None, is_tall(sample.x), mesh
+    model, found = _fit(
+        kernel, sample.padded(pad), k, tol, max_steps, pad.zeros(init), checks.valid, *form
+    )
+    model = trimmed(model, pad)
     if not is_traced(found.function_error) and float(found.function_error) > ACCURATE:
         function = model.function.replace(kernel=model._recentered, coefficients=model._axes)
         model = model.replace(function=function)
@@ -115,7 +121,7 @@ def kernel_pca(
     return model
 
 
-@compiled("k", "weighted", "mesh")
+@compiled("k", "weighted", "tall", "mesh")
 def _fit(
     kernel: Kernel,
     sample: Sample,
@@ -125,6 +131,7 @@ def _fit(
     init: Any,
     valid: Any,
     weighted: bool,
+    tall: bool,
     mesh: Mesh | None,
 ) -> tuple[KernelPCA, _Findings]:
     x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
@@ -132,10 +139,10 @@ def _fit(
     kept = usable & sample.kept
     weights = sample.weights * kept  # A stand-in has no derivative.
     affine = affine_form(kernel, x)
-    if affine is not None and has_few_features(affine, count(x), k):
+    if affine is not None and has_few_features(affine, tall, k):
         return linear_pca(kernel, affine, x, weights, kept, k, valid), _Findings()
 
-    gram = Gram.square(for_differences(kernel, x, weights), x, mesh)
+    gram = stored_if_small(Gram.square(for_differences(kernel, x, weights), x, mesh))
     shares, roots = weights / weights.sum(), weight_roots(weights)[:, None]
     # A row that outweighs the others nearly equals the mean, so all is taken relative to it.
     anchor = (jnp.arange(count(x)) == weights.argmax())[:, None]
@@ -155,7 +162,7 @@ def _fit(
         return operator
 
     # The first column serves also for the level that all entries share, and for the offset.
-    chosen = choose_columns(weights, k, is_costly(gram))
+    chosen = choose_columns(weights, k, is_costly(gram), weighted)
     columns = gram.take(cols=chosen).matrix()
     level = jnp.maximum(columns[:, 0].min(where=weights > 0, initial=jnp.inf), 0)
     sizes = jnp.maximum(jnp.abs(gram.diagonal), jnp.abs(columns[:, 0]))
@@ -182,22 +189,25 @@ def _fit(
         offset, embedding = means[:k], (values[:, :k] - means[None, :k]) * kept[:, None]
         left = gram.diagonal - 2 * values[:, k] + means[k] - jnp.sum(embedding**2, axis=1)
         hidden += light_rows_error(pairs, weights, embedding, left)
-        rest = jnp.sum(weights * left, where=weights > 0)
+        left = jnp.where(weights > 0, left, 0)
     else:  # The axes' values at point 0, less its coordinates, are their values at the mean.
-        embedding, rest = pairs.scaled(0.5), jnp.zeros((), weights.dtype)
+        embedding, left = pairs.scaled(0.5), jnp.zeros_like(weights)
         offset = inner(columns[:, :1], coefficients)[0] - embedding[0]
+        if count(x) <= SMALL:  # The eigenvalues 0 of added rows would hide negative ones.
+            left = gram.diagonal - gram.times(shares) - jnp.sum(embedding**2, axis=1)
 
     rows = resolution(gram, x, weights, columns[:, 0])
-    spread = weights @ rows.distances
-    blur = jnp.maximum(share_of(others @ rows.noise, spread), first_error(pairs))
-    blur = jnp.where(rows.noise.any(), blur, 0)
-    indefinite = is_indefinite(pairs, rest, weights @ noise_of(sizes))
+    terms = [weights * v for v in (rows.distances, noise_of(sizes), left)]
+    terms += [others * rows.noise, others, rows.noise > 0]
+    spread, all_noise, rest, noise, others_weight, n_noisy = jnp.stack(terms).sum(axis=1)
+    blur = jnp.where(n_noisy > 0, jnp.maximum(share_of(noise, spread), first_error(pairs)), 0)
+    indefinite = is_indefinite(pairs, rest, all_noise)
     info = with_error(pairs.info, jnp.maximum(blur, hidden + indefinite))
     eigenvalues, embedding, coefficients, offset = nan_unless(
         has_answer(info), (pairs._resolved_eigenvalues(), embedding, coefficients, offset)
     )
     # The constant part of a wide kernel would drown the values of `function`.
-    error = jnp.where(rows.noise.any(), share_of(others.sum() * noise_of(constant), spread), 0)
+    error = jnp.where(n_noisy > 0, share_of(others_weight * noise_of(constant), spread), 0)
     x = without_removed(x, weights) if weighted else x
     function = Function(kernel, x, nan_unless(is_tolerable(error), coefficients))
     model = KernelPCA(

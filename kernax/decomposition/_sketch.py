@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._core.points import rows_at
 from kernax._core.sampling import hashed_noise, n_levels, pick
@@ -18,11 +19,14 @@ _RANK = 256
 _BLOCK = 32
 
 
-def choose_columns(weights: jax.Array, k: int, costly: bool) -> jax.Array:
+def choose_columns(weights: jax.Array, k: int, costly: bool, weighted: bool) -> jax.Array:
     """The heaviest row, then as many others as repay a sketch that helps to find k pairs."""
     heaviest = jnp.argmax(weights)[None]
     if not costly or 4 * block_size(k) > _RANK:
         return heaviest
+    if not weighted:
+        others = 1 + np.random.RandomState(0).permutation(len(weights) - 1)[: _RANK - 1]
+        return jnp.asarray(np.r_[0, others], heaviest.dtype)
     uniforms = hashed_noise((_RANK - 1, n_levels(len(weights))), 0, weights.dtype) / 2 + 0.5
     return jnp.concatenate([heaviest, pick(uniforms, jax.lax.stop_gradient(weights))])
 

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
 from kernax._core.blocks import n_blocks
 from kernax._core.sampling import hashed_noise
 from kernax.linalg._cg import KERNEL_VALUE, Operator
+from kernax.linalg._ritz_error import Goal, Progress
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
 _BLOCKS = 4
@@ -24,14 +26,12 @@ DENSE_SIZE = 384
 class _State(NamedTuple):
     basis: jax.Array  # (n, m), orthonormal; the first columns are the last Ritz vectors
     images: jax.Array  # (n, m), the operator times `basis`
-    values: jax.Array  # (m,), the Ritz values, descending
-    rotation: jax.Array  # (m, m), the Ritz vectors in terms of `basis`
+    values: jax.Array  # (block,), the leading Ritz values
+    rotation: Any  # (m, m), the Ritz vectors in terms of `basis`
     residuals: jax.Array  # (n, block), of the leading Ritz pairs
-    size: jax.Array  # the largest |Ritz value| so far
-    step: jax.Array
-    patience: jax.Array  # the step at which to give up on a gap that rounding may hide
-    settled: jax.Array  # whether the residuals are small enough, or the steps are used up
-    trusted: jax.Array  # whether `images` has gathered little rounding
+    progress: Progress
+    settled: Any  # whether the goal is met
+    trusted: Any  # whether `images` has gathered little rounding
 
 
 def inner(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -48,38 +48,11 @@ def inner(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.einsum("pia,pib->pab", a, b).sum(axis=0)
 
 
-def rounding_level(values: jax.Array, scale: Any) -> jax.Array:
-    """The size below which an eigenvalue or a residual cannot be told from 0."""
-    return 32 * jnp.finfo(values.dtype).eps * jnp.maximum(jnp.abs(values).max(), scale)
-
-
-def relative_residual(residuals: jax.Array, values: jax.Array, rounding: Any, tol: Any) -> Any:
-    """The largest ‖Av - λv‖ / |λ|, where a residual at the `rounding` level counts as `tol`."""
-    sizes = jnp.maximum(jnp.abs(values), rounding / tol)
-    return jnp.linalg.norm(residuals / jnp.where(sizes > 0, sizes, 1)[None], axis=0).max()
-
-
-def span_error(residuals: jax.Array, values: jax.Array, k: int) -> jax.Array:
-    """About the sine between the first k of some ordered Ritz vectors and the true eigenvectors.
-
-    That is a residual over a gap (Davis and Kahan, 1970). But residuals are orthogonal to the
-    spare Ritz vectors, so the gap to one of those counts only as far as it is itself in error.
-    """
-    unit = jnp.maximum(jnp.abs(values).max(), jnp.finfo(values.dtype).tiny)
-    norms, values = jnp.linalg.norm(residuals / unit, axis=0), values / unit
-    least = jnp.finfo(values.dtype).eps ** 2
-    unseen = norms[k:] / (jnp.abs(values[k:] - values[-1]) + norms[k:] + least)
-    gaps = jnp.abs(values[:k, None] - values[None, k:]) + least
-    return jnp.max(norms[:k, None] * unseen[None] / gaps, initial=0)
-
-
 class Subspace(NamedTuple):
     vectors: jax.Array  # (n, block), the k leading Ritz vectors and the next few
     images: jax.Array  # (n, block), the operator times them
     values: jax.Array  # (block,), descending
-    size: jax.Array  # an estimate of the operator's norm
-    steps: jax.Array
-    error: jax.Array  # the `span_error` of the first k
+    progress: Progress
 
 
 class Sketch(NamedTuple):
@@ -90,11 +63,14 @@ class Sketch(NamedTuple):
     values: jax.Array  # (m,), descending: each column of Z is about an eigenvector for its value
 
     def start(self, noise: jax.Array) -> jax.Array:
-        """Its leading eigenvectors, each with as much noise again.
+        """Its leading eigenvectors, each with as much again of the uniform `noise` in [-1, 1].
 
         Less noise would save a step, but an eigenvector that the sketch lacks might go unseen.
         """
-        return unit_columns(self.columns @ self.mixing[:, : noise.shape[1]]) + unit_columns(noise)
+        (n, block), limits = noise.shape, jnp.finfo(noise.dtype)
+        squares = jnp.maximum(self.values[:block], limits.eps * self.values[0] + limits.tiny)
+        leading = self.columns @ (self.mixing[:, :block] * jax.lax.rsqrt(squares)[None])
+        return leading + noise * (3 / n) ** 0.5
 
     def precondition(self, residuals: jax.Array, values: jax.Array) -> jax.Array:
         """θ(θ - ZZᵀ)⁻¹r for each Ritz pair, kept positive by leaving out Z's leading columns."""
@@ -115,84 +91,70 @@ def search_entries(n: int, k: int) -> int:
 
 
 def leading_subspace(
-    operator: Operator,
-    n: int,
-    k: int,
-    *,
-    tol: Any,
-    max_steps: Any,
-    scale: Any = 0.0,
-    init: Any = None,
-    sketch: Sketch | None = None,
+    operator: Operator, n: int, goal: Goal, init: Any = None, sketch: Sketch | None = None
 ) -> Subspace:
-    """It aims at relative residuals below `tol`, and at a `span_error` below √`tol`."""
-    block, dtype = block_size(k), jnp.result_type(tol)
+    block, dtype = block_size(goal.k), jnp.result_type(goal.tol)
     # With a preconditioner, the second block of Ritz vectors costs more than it saves: at 64
     # columns `eigh` also wakes OpenBLAS's threads, which then spin through the next product.
     width = (_BLOCKS if sketch is None else _BLOCKS - 1) * block
     if n <= max(DENSE_SIZE, 2 * width):
-        matrix = operator(jnp.eye(n, dtype=dtype))
-        values, vectors = jnp.linalg.eigh(-matrix)
-        vectors, size = vectors[:, :block], abs(values).max()
-        return Subspace(vectors, matrix @ vectors, -values[:block], size, jnp.int32(0), 0 * size)
+        return _from_matrix(operator(jnp.eye(n, dtype=dtype)), block, goal)
+    places = np.arange(width)
 
     @jax.named_scope("eigen_step")
     def iterate(state: _State) -> _State:
-        past = jnp.eye(width, block, dtype=dtype)
+        step, past = state.progress.steps, np.eye(width, block, dtype=dtype)
         keep = jnp.linalg.qr(jnp.hstack([state.rotation[:, : width - 2 * block], past]))[0]
-        keep = jnp.where(state.step * block < width, state.rotation[:, : width - block], keep)
+        keep = jnp.where(step * block < width, state.rotation[:, : width - block], keep)
         # One Newton step towards orthonormality, or its rounding errors would add up.
         keep = 1.5 * keep - 0.5 * keep @ (keep.T @ inner(state.basis, state.basis) @ keep)
         basis, images, new = state.basis @ keep, state.images @ keep, state.residuals
         if sketch is not None:
             # The start's noise halves the first Ritz values. The sketch's are nearer the truth.
-            values = state.values[:block]
-            lift = jnp.where(state.step == 1, jnp.maximum(sketch.values[:block] - values, 0), 0)
-            better = sketch.precondition(new - lift[None] * basis[:, :block], values + lift)
-            new = jnp.where(state.step > 0, better, new)
+            lift = jnp.where(step == 1, jnp.maximum(sketch.values[:block] - state.values, 0), 0)
+            better = sketch.precondition(new - lift[None] * basis[:, :block], state.values + lift)
+            new = jnp.where(step > 0, better, new)
         # A last turn starts again from the Ritz vectors alone, to check them by a true product.
         new = jnp.where(state.settled, basis[:, :block], new)
         basis, images = jnp.where(state.settled, 0, basis), jnp.where(state.settled, 0, images)
-        new = orthonormalize(new, state.step + 1, beside=basis)
+        new = orthonormalize(new, step + 1, beside=basis)
         basis, images = jnp.hstack([basis, new]), jnp.hstack([images, operator(new)])
 
-        # In the first steps some columns are still 0, and must rank last.
-        projected, empty = inner(basis, images), jnp.sum(basis**2, axis=0) < 0.5
+        # In the first steps and the last some columns are 0, and must rank last.
+        n_kept = jnp.where(state.settled, 0, jnp.minimum(step, width // block - 1) * block)
+        projected, empty = inner(basis, images), (places >= n_kept) & (places < width - block)
         last = 2 * jnp.abs(projected).sum(axis=0).max() + jnp.finfo(dtype).tiny ** 0.5
         values, rotation = jnp.linalg.eigh(jnp.diag(empty * last) - projected)
-        values = jnp.where(jnp.arange(width) < width - empty.sum(), -values, 0)
+        values = jnp.where(places < n_kept + block, -values, 0)
         leading = rotation[:, :block]
         residuals = images @ leading - basis @ (leading * values[None, :block])
 
-        size = jnp.maximum(state.size, jnp.abs(values).max())
-        rounding, step = rounding_level(size, scale), state.step + ~state.settled
-        residual = relative_residual(residuals[:, :k], values[:k], rounding, tol)
-        # A small residual proves little beside a smaller gap. Once it is down to rounding, which
-        # has no sharp floor, the gap gets half as many steps again.
-        floored = relative_residual(residuals[:, :k], 0 * values[:k], rounding, 1) <= 1
-        patience = jnp.minimum(state.patience, step + (step - _BLOCKS) // 2)
-        patience = jnp.where(floored, patience, state.patience)
-        unsure = (span_error(residuals, values[:block], k) > jnp.sqrt(tol)) & (step < patience)
-        # The margin is for the rounding that the images gather.
-        # A start may span the wrong eigenvectors exactly, so its random columns get a few steps.
-        going = ((residual > 0.75 * tol) | unsure | (step < _BLOCKS)) & (step < max_steps)
-        settled, trusted = state.settled | ~going, state.settled | (step <= 8)
-        return _State(
-            basis, images, values, rotation, residuals, size, step, patience, settled, trusted
-        )
+        progress = goal.after(state.progress, values, residuals, counted=~state.settled)
+        flags = state.settled | goal.is_met(progress), state.settled | (progress.steps <= 8)
+        return _State(basis, images, values[:block], rotation, residuals, progress, *flags)
 
     start = hashed_noise((n, block), 0, dtype)
     start = start if sketch is None else sketch.start(start)
-    start = start if init is None else start.at[:, :k].set(init)
-    zeros, identity = jnp.zeros((n, width), dtype), jnp.eye(width, dtype=dtype)
-    no, counters = jnp.array(False), (jnp.int32(0), jnp.int32(max_steps))
-    state = _State(zeros, zeros, zeros[0], identity, start, zeros[0, 0], *counters, no, no)
+    start = start if init is None else start.at[:, : goal.k].set(init)
+    zeros, identity = jnp.zeros((n, width), dtype), np.eye(width, dtype=dtype)
+    state = _State(zeros, zeros, zeros[0, :block], identity, start, goal.start(), *[np.False_] * 2)
     chunk = sizes().eigen_steps.for_work(n**2 * max(KERNEL_VALUE, block))
     state = repeat_until(lambda s: s.settled & s.trusted, iterate, state, chunk)
-    leading, values = state.rotation[:, :block], state.values[:block]
-    vectors, images = state.basis @ leading, state.images @ leading
-    error = span_error(state.residuals, values, k)
-    return Subspace(vectors, images, values, state.size, state.step, error)
+    leading = state.rotation[:, :block]
+    return Subspace(state.basis @ leading, state.images @ leading, state.values, state.progress)
+
+
+def _from_matrix(matrix: jax.Array, block: int, goal: Goal) -> Subspace:
+    """A second eigendecomposition, within the leading vectors, halves the first one's rounding."""
+    spectrum, vectors = jnp.linalg.eigh(-matrix)
+    vectors = vectors[:, :block]
+    vectors = 1.5 * vectors - 0.5 * vectors @ (vectors.T @ vectors)
+    images = matrix @ vectors
+    values, rotation = jnp.linalg.eigh(-vectors.T @ images)
+    values, vectors, images = -values, vectors @ rotation, images @ rotation
+    start = goal.start()._replace(size=jnp.abs(spectrum).max())
+    progress = goal.after(start, values, images - vectors * values[None], counted=False)
+    return Subspace(vectors, images, values, progress._replace(error=start.error))
 
 
 def orthonormalize(vectors: jax.Array, seed: Any, *, beside: jax.Array | None = None) -> jax.Array:

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
 from kernax._core.sampling import hashed_noise
-from kernax.linalg._block_iteration import block_size, inner, orthonormalize, span_error
+from kernax.linalg._block_iteration import block_size, inner, orthonormalize
 from kernax.linalg._cg import Operator
+from kernax.linalg._ritz_error import span_error
 
 # One filter raises the lowest vector by about e to this power over the highest in the block.
 # Much more, and float32 would lose the latter.
@@ -67,14 +68,14 @@ def lowest_subspace(
         images = operator(basis)
         values, rotation = jnp.linalg.eigh(inner(basis, images))
         vectors = basis @ rotation
-        residuals = images @ rotation - vectors * values[None]
-        residual = jnp.linalg.norm(residuals[:, :k], axis=0).max()
+        norms = jnp.linalg.norm(images @ rotation - vectors * values[None], axis=0)
+        residual = norms[:k].max()
         # A residual of mere rounding overstates the error. How far the filter moved the span, over
         # the share of an error that it removes, does not.
         old, new = state.vectors[:, :k], vectors[:, :k]
         moved = jnp.linalg.norm(new - old @ inner(old, new), axis=0).max()
         removed = jnp.clip(_GROWTH / 2 * (values[-1] - values[k - 1]) / cutoff, eps, 1)
-        error = jnp.minimum(span_error(residuals, values, k), moved / removed)
+        error = jnp.minimum(span_error(norms, values, k, jnp.abs(values[-1])), moved / removed)
         rounding = eps * jnp.maximum(32, 4 * jnp.sqrt(degree))
         falling = state.values[k - 1] - values[k - 1] > jnp.abs(values[-1]) / 100
         falling |= error < 0.9 * state.error

@@ -4,22 +4,41 @@ The subspace moves as the implicit function theorem says, and the pairs turn wit
 of a small dense matrix do. Only the second step can meet a repeated eigenvalue.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from kernax._core.compile import exact_products
-from kernax._core.implicit import implicit_solution
+from kernax._core.compile import exact_products, may_be_differentiated
+from kernax._core.implicit import implicit_solution, with_derivative_of
 from kernax.linalg._block_iteration import inner
 from kernax.linalg._cg import Operator, conjugate_gradients
 
 
 def weight_roots(weights: jax.Array) -> jax.Array:
     """√w, with a trace of weight on every row, so that one of weight 0 has a first derivative."""
+    roots = jnp.sqrt(weights + 1e-24 * jax.lax.stop_gradient(weights.max()))
+    if not may_be_differentiated():
+        return roots
     # A second derivative there would be rounding alone. That of this 0 is infinite, which shows it.
-    guard = (weights == 0) * jnp.where(weights == 0, weights, 1) ** 1.5
-    return jnp.sqrt(weights + 1e-24 * jax.lax.stop_gradient(weights.max())) + guard
+    return roots + (weights == 0) * jnp.where(weights == 0, weights, 1) ** 1.5
+
+
+def differentiable_pairs(
+    operator: Operator, vectors: jax.Array, values: jax.Array, rounding: Any, *rest: Any
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Leading eigenvectors and their values with derivatives, and `Eigenpairs._coupling`.
+
+    The `rest` are the last arguments of `differentiable_subspace`.
+    """
+    if not may_be_differentiated():
+        return vectors, values, jnp.zeros(2 * values.shape, values.dtype)
+    vectors = differentiable_subspace(operator, vectors, rounding, *rest)
+    matrix = with_derivative_of(lambda: inner(vectors, operator(vectors)), jnp.diag(values))
+    rotation, matrix = small_eigenpairs(matrix, rounding, True)
+    values = jnp.diag(matrix)
+    return vectors @ rotation, values, matrix - jnp.diag(values)
 
 
 def differentiable_subspace(
@@ -34,6 +53,8 @@ def differentiable_subspace(
     The `faint_rows` are those that `weight_roots` scale down so far that they need relative
     accuracy, in `vectors` too. `following` is the next eigenvalue.
     """
+    if not may_be_differentiated():
+        return vectors
     eps = jnp.finfo(vectors.dtype).eps
 
     def outside(v: jax.Array) -> jax.Array:
@@ -78,22 +99,27 @@ def differentiable_subspace(
     return 1.5 * v - 0.5 * v @ inner(v, v)  # Keeps it orthonormal in higher derivatives too.
 
 
-@jax.custom_jvp
-def small_eigenpairs(matrix: jax.Array, rounding: Any) -> tuple[jax.Array, jax.Array]:
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def small_eigenpairs(
+    matrix: jax.Array, rounding: Any, solved: bool = False
+) -> tuple[jax.Array, jax.Array]:
     """U and the matrix Λ = UᵀMU of a symmetric M, with the eigenvalues descending.
 
     Λ is diagonal, but its derivative is not: between equal eigenvalues U does not turn, and Λ
     takes the change instead. So whatever is the same in every basis has the right derivative.
     Its second derivative would need the part of Λ that callers drop, so there it is NaN.
+    An M that is `solved` is such a Λ already.
     """
+    if solved:
+        return jnp.eye(len(matrix), dtype=matrix.dtype), matrix
     values, vectors = jnp.linalg.eigh(-matrix)
     return vectors, jnp.diag(-values)
 
 
 @small_eigenpairs.defjvp
 @exact_products
-def _small_eigenpairs_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    vectors, diagonal = small_eigenpairs(*primals)
+def _small_eigenpairs_jvp(solved: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    vectors, diagonal = small_eigenpairs(primals[0], primals[1], solved)
     values = jnp.diag(diagonal)
     change = vectors.T @ (tangents[0] + tangents[0].T) @ vectors / 2
     gaps = values[None, :] - values[:, None]

@@ -9,22 +9,15 @@ import numpy as np
 
 from kernax._core.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
 from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.implicit import with_derivative_of
+from kernax._core.compile import compiled, may_be_differentiated
 from kernax._core.record import Record, data
 from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
-from kernax.linalg._block_iteration import (
-    Sketch,
-    Subspace,
-    inner,
-    leading_subspace,
-    relative_residual,
-    rounding_level,
-    search_entries,
-)
+from kernax.linalg._block_iteration import Sketch, Subspace, leading_subspace, search_entries
 from kernax.linalg._cg import Operator
-from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs
+from kernax.linalg._eigen_derivative import differentiable_pairs
+from kernax.linalg._maxima import maxima
+from kernax.linalg._ritz_error import Goal, rounding_level
 
 
 class Eigenpairs(Record):
@@ -48,10 +41,11 @@ class Eigenpairs(Record):
         """
         positive = ~(self.eigenvalues <= self._rounding)
         values = jnp.where(positive, self.eigenvalues, 1)
-        matrix = jnp.diag(values**power) + self._coupling * (power * values ** (power - 1))[None]
-        return jnp.matmul(
-            self.eigenvectors, jnp.where(positive[None], matrix, 0), precision="highest"
-        )
+        scaled = self.eigenvectors * jnp.where(positive, values**power, 0)[None]
+        if not may_be_differentiated():
+            return scaled
+        turn = self._coupling * jnp.where(positive, power * values ** (power - 1), 0)[None]
+        return scaled + jnp.matmul(self.eigenvectors, turn, precision="highest")
 
     def _resolved_eigenvalues(self) -> jax.Array:
         """The eigenvalues, with 0 for those that cannot be told from it."""
@@ -152,39 +146,25 @@ def solve_eigenpairs(
     """
     operator, constant = jax.jit(operator), jax.lax.stop_gradient  # One trace for each width.
     tol, scale, init = constant((tol, scale, init))
-    found = leading_subspace(
-        lambda v: constant((faster or operator)(v)),
-        n,
-        k,
-        tol=tol,
-        max_steps=jnp.where(valid, max_steps, 0),
-        scale=scale,
-        init=init,
-        sketch=sketch,
-    )
-    vectors, images = found.vectors[:, :k], found.images[:, :k]
-    rounding = rounding_level(found.size, scale)
+    goal = Goal(k, tol, jnp.where(valid, max_steps, 0), scale)
+    found = leading_subspace(lambda v: constant((faster or operator)(v)), n, goal, init, sketch)
+    vectors, values, progress = found.vectors[:, :k], found.values[:k], found.progress
+    rounding = rounding_level(progress.size, scale)
     following = found.values[k] if k < n and faint_rows is None else 0.0
     if faint_rows is not None:
-        values = jnp.sum(vectors * images, axis=0, keepdims=True)
-        powered = jnp.where(faint_rows[:, None], images / values, vectors)
-        # A null vector may lie on those rows, and is of no use. Only its residual is kept.
+        powered = jnp.where(faint_rows[:, None], found.images[:, :k] / values[None], vectors)
+        # A null vector may lie on those rows, and is of no use.
         resolved = jnp.abs(values) > rounding
-        images = jnp.where(resolved, images, images - values * vectors)
-        vectors = jnp.where(resolved, powered, 0)
+        vectors, values = jnp.where(resolved[None], powered, 0), jnp.where(resolved, values, 0)
+    vectors, values = constant((vectors * largest_entry_signs(vectors)[None], values))
+    vectors, values, coupling = differentiable_pairs(
+        operator, vectors, values, rounding, faint_rows, following
+    )
 
-    vectors = differentiable_subspace(operator, constant(vectors), rounding, faint_rows, following)
-    images = with_derivative_of(lambda: operator(vectors), images)
-    rotation, matrix = small_eigenpairs(inner(vectors, images), rounding)
-    values = jnp.diag(matrix)
-    signs = largest_entry_signs(vectors @ rotation)
-    vectors, images = vectors @ (rotation * signs[None]), images @ (rotation * signs[None])
-    coupling = (matrix - jnp.diag(values)) * signs[:, None] * signs[None, :]
-
-    residual = relative_residual(images - vectors * values[None], values, rounding, tol)
     # Where the search ended by itself, what is left of its error is a tie within rounding.
-    error = doubt(found) if doubt else jnp.where(found.steps < max_steps, 0, found.error)
-    info = eigen_info(residual, error, found.steps, tol=tol, max_steps=max_steps, valid=valid)
+    steps = progress.steps
+    error = doubt(found) if doubt else jnp.where(steps < max_steps, 0, progress.error)
+    info = eigen_info(progress.residual, error, steps, tol=tol, max_steps=max_steps, valid=valid)
     return Eigenpairs(*nan_unless(has_answer(info), (values, vectors)), info, coupling, rounding)
 
 
@@ -210,11 +190,10 @@ def eigen_info(
 
 def largest_entry_signs(vectors: jax.Array) -> jax.Array:
     """The sign of each column's largest entry: the first of them, if symmetry makes them tie."""
-    sizes = jnp.abs(vectors := jax.lax.stop_gradient(vectors))
-    first = jnp.argmax(sizes >= 0.999 * sizes.max(axis=0, keepdims=True), axis=0)
-    # A mask, since indexing would gather sharded rows.
-    negative = (jnp.arange(len(vectors))[:, None] == first[None]) & (vectors < 0)
-    return jnp.where(negative.any(axis=0), -1, 1).astype(vectors.dtype)
+    least = 0.999 * jnp.maximum(*maxima(vectors, -vectors))[None]
+    earliness = jnp.arange(len(vectors), 0, -1, dtype=np.int32)[:, None]
+    up, down = maxima(*(jnp.where(v >= least, earliness, 0) for v in (vectors, -vectors)))
+    return jnp.where(down > up, -1, 1).astype(vectors.dtype)
 
 
 def as_symmetric(checks: Checks, name: str, matrix: ArrayLike) -> Any:

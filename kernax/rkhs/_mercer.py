@@ -15,13 +15,20 @@ from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
+from kernax.kernels._gram.repeated import stored_if_small
 from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
 from kernax.kernels._inputs import Sample, check_sample
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs
 from kernax.rkhs._function import Function
-from kernax.rkhs._principal import affine_form, has_few_features, linear_function, principal_axes
+from kernax.rkhs._principal import (
+    affine_form,
+    has_few_features,
+    is_tall,
+    linear_function,
+    principal_axes,
+)
 
 # The second eigenvalue is about this much smaller than the mean squared distance in feature space.
 _AMPLIFIED = 8
@@ -87,7 +94,7 @@ def _fit(
     measure = sample.weights / sample.weights.sum() * mass
     valid &= jnp.all(usable | (sample.weights == 0))
     affine = affine_form(kernel, x)
-    if affine is not None and has_few_features(affine, count(x), k):
+    if affine is not None and has_few_features(affine, is_tall(x), k):
         pairs = principal_axes(affine.features(as_matrix(x)), measure, k, valid)
         functions = (
             linear_function(kernel, affine, x, measure, pairs.scaled(p)) for p in (-0.5, 0)
@@ -95,7 +102,7 @@ def _fit(
         return Mercer(pairs._resolved_eigenvalues(), next(functions), next(functions), pairs.info)
 
     roots = weight_roots(measure)[:, None]
-    gram = Gram.square(kernel, x)
+    gram = stored_if_small(Gram.square(kernel, x))
     times = gram.multiplier()
     pairs = solve_eigenpairs(
         lambda v: roots * gram.times(roots * v),

@@ -32,9 +32,14 @@ def affine_form(kernel: Kernel, x: Points) -> Affine | None:
     return as_affine(kernel, as_matrix(x))
 
 
-def has_few_features(affine: Affine, n: int, k: int) -> bool:
-    """Whether `principal_axes` is about as fast as a search for k pairs among n rows."""
-    return affine.n_features <= max(64, min(n, max(384, 8 * k)))
+def is_tall(x: Points) -> bool:
+    """Whether there are at least as many points as numbers in each."""
+    return count(x) ** 2 >= sum(leaf.size for leaf in jax.tree.leaves(x))
+
+
+def has_few_features(affine: Affine, tall: bool, k: int) -> bool:
+    """Whether `principal_axes` is about as fast as a search for k pairs among the rows."""
+    return affine.n_features <= (max(384, 8 * k) if tall else 64)
 
 
 def principal_axes(features: jax.Array, weights: jax.Array, k: int, valid: Any) -> Eigenpairs:

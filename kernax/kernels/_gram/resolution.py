@@ -13,6 +13,7 @@ from kernax._core.points import Points, rows_at
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, make_info, require_accuracy
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._gram.operator import Gram
+from kernax.linalg._maxima import maxima
 
 ACCURATE = 1e-3
 """An answer whose likely error from rounding is beyond this is not called converged."""
@@ -42,9 +43,9 @@ def resolution(gram: Gram, x: Points, weights: jax.Array, column: Any = None) ->
     if column is None:
         column = gram.with_differences().take(cols=one).matrix()[:, 0]
     diagonal, column = jax.lax.stop_gradient((gram.diagonal, column))
-    own = diagonal.max(where=jnp.arange(len(live)) == one, initial=-jnp.inf)
+    own = jnp.where(jnp.arange(len(live)) == one, diagonal, -jnp.inf)
+    own, differ = maxima(own, differs_from(x, one) & live)
     noise = noise_of(jnp.maximum(jnp.abs(diagonal), jnp.abs(column)))
-    differ = jnp.any(differs_from(x, one), where=live)
     distances = jnp.abs((diagonal - column) + (own - column))
     return Resolution(jnp.where(live, distances, 0), jnp.where(live & differ, noise, 0))
 
