@@ -265,7 +265,8 @@ class RationalQuadratic(Radial):
         require_scalar(f"{name}.alpha", self.alpha)
 
     def _log_profile(self, squared: jax.Array) -> jax.Array:
-        return -self.alpha * log1p(squared / (2 * self.alpha))
+        # Rounding can make a squared distance negative, by more than a tiny α.
+        return -self.alpha * log1p(jnp.maximum(squared / (2 * self.alpha), -0.5))
 
 
 class Periodic(Stationary):

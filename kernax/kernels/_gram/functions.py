@@ -12,7 +12,7 @@ from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.mesh import takes_mesh
 from kernax._core.padding import on_new_points
-from kernax._core.points import Points, count
+from kernax._core.points import Points, as_matrix, count
 from kernax._core.record_names import is_ours
 from kernax._core.room import require_room
 from kernax._core.status import nan_unless, require_finite_result
@@ -25,6 +25,7 @@ from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._precomputed import Precomputed
+from kernax.kernels._stationary import Radial, inverse_lengthscales
 
 
 @takes_points("x", "y")
@@ -162,6 +163,10 @@ def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> t
     for axis, mask in enumerate(sound):
         if mask is not None:
             matrix = nan_unless(jnp.expand_dims(jnp.atleast_1d(mask), 1 - axis), matrix)
+    if isinstance(kernel, Radial) and is_ours(type(kernel)) and all(m is None for m in sound):
+        # It is finite on finite points, unless its lengthscale has no inverse. That spares a pass.
+        scales = inverse_lengthscales(kernel, as_matrix(x).shape[1])
+        return matrix, jnp.all((scales > 0) & (scales < jnp.inf))
     return matrix, jnp.isfinite(jnp.sum(matrix * 2.0**-40))
 
 

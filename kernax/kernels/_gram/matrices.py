@@ -54,6 +54,7 @@ def symmetric(gram: "Gram") -> jax.Array:
     strip = gram.on(slice_rows(gram.rows, n - edge, edge), gram.cols).block()
     strip = strip.at[:, -edge:].set(_from_upper(strip[:, -edge:]))
     matrix = jax.lax.dynamic_update_slice(dense(gram), strip, (n - edge, 0))
+    matrix = jax.lax.optimization_barrier(matrix)  # Fused, the two updates would copy all of it.
     return jax.lax.dynamic_update_slice(matrix, strip.T, (0, n - edge))
 
 
