@@ -23,6 +23,15 @@ def per_feature(name: str, value: Any, n_features: int) -> jax.Array:
     return jnp.broadcast_to(jnp.asarray(value, float_dtype()), (n_features,))
 
 
+def keep_names(kernel: Any) -> None:
+    """Hold each pandas Series that names its features as a dict. An array would lose the names."""
+    for field, value in vars(kernel).items():
+        if hasattr(value, "iloc") and value.ndim == 1 and value.index.inferred_type == "string":
+            if not value.index.is_unique:
+                raise ValueError(f"{field} must name each feature once, but has {[*value.index]}.")
+            vars(kernel)[field] = dict(value.items())
+
+
 def require_matching(name: str, value: Any, x: Points) -> None:
     """Require that named features meet their parameters by name, and no others do."""
     if not isinstance(value, dict):
@@ -39,8 +48,9 @@ def require_matching(name: str, value: Any, x: Points) -> None:
     # An OrderedDict equals a dict, but has its leaves in another order.
     if found != wanted or _names(found) != _names(wanted):
         raise ValueError(
-            f"{name} is a dict, so the points must be a dict with the same keys, and as many "
-            f"features under each. It has {found} numbers, but the points have {wanted}."
+            f"{name} is a dict or a Series, so the points must be a frame or a dict with the same "
+            f"keys, and as many features under each. It has {found} numbers, but the points have "
+            f"{wanted}. Pass an array to go by position."
         )
 
 

@@ -16,7 +16,7 @@ from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import positive, static
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._kernel import BlockKernel, Kernel
-from kernax.kernels._per_feature import per_feature, require_matching
+from kernax.kernels._per_feature import keep_names, per_feature, require_matching
 
 
 class Separable(BlockKernel):
@@ -76,6 +76,9 @@ class BSpline(Separable):
 
     lengthscale: Any = positive(1.0)
     degree: int = static(3, kw_only=True)
+
+    def __post_init__(self) -> None:
+        keep_names(self)
 
     def _check(self, checks: Checks, name: str) -> None:
         if as_size(f"{name}.degree", self.degree) % 2 == 0:

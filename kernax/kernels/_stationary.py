@@ -22,7 +22,7 @@ from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.points import Points, as_matrix, rows_at
 from kernax._core.record import data, positive, static
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, ones_for
-from kernax.kernels._per_feature import per_feature, require_matching
+from kernax.kernels._per_feature import keep_names, per_feature, require_matching
 
 # A kernel is wide if its mean value with a typical point exceeds this,
 _WIDE = 0.75
@@ -39,6 +39,9 @@ class Stationary(BlockKernel):
     """A function of the difference of two vectors, which is 1 at 0."""
 
     lengthscale: Any = positive(1.0)
+
+    def __post_init__(self) -> None:
+        keep_names(self)
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         require_matching("lengthscale", self.lengthscale, x)

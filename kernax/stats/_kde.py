@@ -12,6 +12,7 @@ from kernax._core.batching import batch_any
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, gives_points
+from kernax._core.interrupt import is_outermost
 from kernax._core.padding import Fill, padding_for
 from kernax._core.points import (
     Points,
@@ -69,7 +70,7 @@ class KernelDensity(Fitted):
         finite = finite_rows(x)
         require_finite_rows(checks, "x", finite)
         rows, cols = paddings_for(x, self.points, self, product=True)
-        return rows.trim(_log_density(cols.model(self), rows.copies(x), finite))
+        return rows.trim(_log_density(cols.model(self), rows.copies(x), finite, is_outermost()))
 
     @gives_points
     def sample(self, key: jax.Array, n_samples: int = 1) -> Points:
@@ -196,8 +197,8 @@ def _with_rule(
     return KernelDensity(without_removed(x, weights), weights, bandwidth, info), regular
 
 
-@compiled()
-def _log_density(model: KernelDensity, x: Points, finite: Any) -> jax.Array:
+@compiled("concrete")
+def _log_density(model: KernelDensity, x: Points, finite: Any, concrete: bool) -> jax.Array:
     x, points, deviations = as_matrix(x), as_matrix(model.points), jnp.diag(model.bandwidth)
     if not len(x):
         return jnp.zeros(0, x.dtype)
@@ -220,7 +221,8 @@ def _log_density(model: KernelDensity, x: Points, finite: Any) -> jax.Array:
         sound = sums > jnp.finfo(sums.dtype).tiny ** 0.5
         return jax.lax.cond(batch_any(~sound), in_tails, lambda: log(sums))
 
-    values = gram.map_rows(logarithms, gram.times(shares))
+    # The sparse product guards only the distances of outlying points, but has no reverse mode.
+    values = gram.map_rows(logarithms, (gram.times_sparse if concrete else gram.times)(shares))
     return nan_unless(finite, values - jnp.sum(log(deviations) + np.log(2 * np.pi).item() / 2))
 
 

@@ -72,6 +72,13 @@ def test_compiled_memory_is_linear(kernel, backwards):
     assert memory.temp_size_in_bytes < 1500 * n
 
 
+def test_a_set_with_itself_multiplies_by_half_of_its_tiles():
+    rng = np.random.default_rng(0)
+    x, v = rng.standard_normal((11_600, 32), np.float32), rng.random((11_600, 2), np.float32)
+    expected = np.exp(-cdist(x[::500], x, "sqeuclidean") / 50) @ v
+    assert_allclose(kx.gram_matvec(k.Gaussian(5.0), x, x, v)[::500], expected, rtol=1e-5)
+
+
 def test_a_matrix_that_cannot_fit_is_refused():
     with pytest.raises(ValueError, match="gram_matvec"):
         kx.gram(k.Gaussian(), np.zeros(3_000_000, np.float32))
@@ -105,6 +112,7 @@ def test_empty_sets():
         (lambda: kx.gram(k.Linear(), np.ones((2, 2)), np.ones((2, 3))), "has shape"),
         (lambda: kx.gram(k.Linear(), [1.0], precision="low"), "precision must be"),
         (lambda: kx.gram(k.Exp(k.Linear()), [100.0]), "not finite"),
+        (lambda: kx.gram(k.Gaussian(1e-39), [0.0, 1.0]), "not finite|lengthscale"),
         (lambda: kx.gram_diagonal(k.Linear(), [np.inf]), "row 0"),
         (lambda: kx.gram_matvec(k.Linear(), [1.0], [1.0], [1.0, 2.0]), "v must have shape"),
         (lambda: kx.gram_matvec(k.Linear(), [1.0], [1.0], [np.nan]), "v must be finite"),

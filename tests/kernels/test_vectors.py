@@ -4,6 +4,7 @@ import math
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import interpolate, special
@@ -165,3 +166,19 @@ def test_parameters_of_named_features_are_matched_by_name():
     ]:
         with pytest.raises(ValueError, match="dict with the same keys"):
             kx.gram(kernel, points)
+
+
+def test_a_series_meets_the_columns_by_name():
+    frame = pd.DataFrame({"b": [0.0, 1.0], "a": [0.0, 30.0]})
+    lengths = pd.Series({"a": 10.0, "b": 0.5})
+    assert_allclose(kx.gram(k.Gaussian(lengths), frame)[0, 1], np.exp(-(9 + 4) / 2), rtol=1e-5)
+    for points in frame.to_numpy(), frame.rename(columns={"a": "c"}):
+        with pytest.raises(ValueError, match="same keys"):
+            kx.gram(k.Gaussian(lengths), points)
+    by_position = kx.gram(k.Gaussian(pd.Series([0.5, 10.0])), frame)
+    assert_allclose(by_position[0, 1], np.exp(-(9 + 4) / 2), rtol=1e-5)
+
+
+def test_a_tiny_alpha_survives_distances_that_round_below_0():
+    x = np.random.default_rng(0).normal(size=(40, 20)).astype(np.float32)
+    assert_allclose(kx.gram(k.RationalQuadratic(alpha=1e-8), x, x.copy()), 1, rtol=1e-6)

@@ -10,11 +10,12 @@ from jax.sharding import Mesh
 from kernax._core.arrays import ArrayLike, as_array, as_real, float_dtype, is_traced, namespace
 from kernax._core.checks import Checks, require_choice
 from kernax._core.compile import compiled
+from kernax._core.interrupt import is_outermost
 from kernax._core.mesh import takes_mesh
 from kernax._core.padding import on_new_points
-from kernax._core.points import Points, as_matrix, count
+from kernax._core.points import Points, as_matrix, count, point_size
 from kernax._core.record_names import is_ours
-from kernax._core.room import require_room
+from kernax._core.room import CACHE_BYTES, require_room
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.weights import as_weights
 from kernax.kernels._entry import takes_points
@@ -23,9 +24,12 @@ from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.padding import paddings_for
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs import check_kernel, check_points
-from kernax.kernels._kernel import Kernel
+from kernax.kernels._kernel import Kernel, is_radial
 from kernax.kernels._precomputed import Precomputed
 from kernax.kernels._stationary import Radial, inverse_lengthscales
+
+# From this many features on, a distance costs more than a second product with its tile.
+_LONG_POINT = 32
 
 
 @takes_points("x", "y")
@@ -109,7 +113,8 @@ def gram_matvec(
     sound = checks.valid & y_finite.all() & x_finite
     rows, cols = paddings_for(x, y, kernel, v, mesh, product=not same)
     x, y, v = rows.copies(x), None if same else cols.copies(y), cols.zeros(v)
-    product, finite = _matvec(kernel, x, y, v, sound, _as_precision(precision), mesh)
+    halve = same and is_outermost() and _pays_to_halve(kernel, x)
+    product, finite = _matvec(kernel, x, y, v, sound, _as_precision(precision), mesh, halve)
     require_finite_result("gram_matvec", finite)
     return rows.trim(product)
 
@@ -176,7 +181,7 @@ def _diagonal(kernel: Kernel, x: Points, sound: Any) -> tuple[jax.Array, jax.Arr
     return diagonal, jnp.isfinite(diagonal).all()
 
 
-@compiled("precision", "mesh")
+@compiled("precision", "mesh", "halve")
 def _matvec(
     kernel: Kernel,
     x: Points,
@@ -185,12 +190,14 @@ def _matvec(
     sound: Any,
     precision: str,
     mesh: Mesh | None,
+    halve: bool,
 ) -> tuple[jax.Array, Any]:
     y = x if y is None else y
     if not count(x) or not count(y):
         return jnp.zeros((count(x), *v.shape[1:]), v.dtype), True
     with jax.default_matmul_precision(precision):
-        product = Gram.between(kernel, x, y, mesh).times(v)
+        matrix = Gram.between(kernel, x, y, mesh)
+        product = matrix.multiplier(few=True)(v) if halve else matrix.times(v)
     product = nan_unless(sound.reshape(-1, *(1,) * (v.ndim - 1)), product)
     return product, jnp.isfinite(product).all()
 
@@ -228,6 +235,12 @@ def _is_symmetric(node: Any) -> bool:
         return not isinstance(node, tuple) or all(map(_is_symmetric, node))
     ours = is_ours(type(node)) and not isinstance(node, Precomputed)
     return ours and all(map(_is_symmetric, vars(node).values()))
+
+
+def _pays_to_halve(kernel: Kernel, x: Points) -> bool:
+    """Whether one product is faster from half of the tiles. Of a smaller matrix they are kept."""
+    too_large = count(x) ** 2 * float_dtype().itemsize > 2 * CACHE_BYTES
+    return too_large and point_size(x) >= _LONG_POINT and is_radial(kernel)
 
 
 def _unless_certain(mask: Any) -> Any:
