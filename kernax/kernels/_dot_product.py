@@ -10,7 +10,7 @@ from kernax._core.arrays import as_size, float_dtype
 from kernax._core.checks import Checks, require_scalar
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.record import data, non_negative, positive, static
-from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, ones_for
+from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
 
 
 class Linear(BlockKernel):
@@ -42,7 +42,7 @@ class ShiftedLinear(Linear):
     origin: jax.Array = data()
 
     def _prepare(self, x: Points, y: Points) -> tuple[jax.Array, jax.Array]:
-        return once_if_same(lambda points: as_matrix(points) - self.origin[None], x, y)
+        return as_matrix(x) - self.origin[None], as_matrix(y) - self.origin[None]
 
 
 class Polynomial(BlockKernel):

@@ -9,35 +9,43 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.arithmetic import matmul
+from kernax._backend.sizes import tile_shape
 from kernax._core.batching import batch_any
-from kernax._core.points import Points
+from kernax._core.blocks import even_size, slice_rows, sum_blocks
+from kernax._core.compile import exact_products
+from kernax._core.points import Points, as_matrix
 from kernax._core.status import nan_unless
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import recentered
 from kernax.kernels._gram.resolution import ACCURATE
 from kernax.kernels._kernel import Kernel, is_radial
 from kernax.stats._pairs import FEW_ROWS, pairs_of
 
 Outcome = tuple[jax.Array, Any, Any]
+Moments = list[tuple[jax.Array, jax.Array, jax.Array]]
 
 # A difference is trusted if it is at least this share of its terms.
 _LEFT = 2.0**-10
 
 
 class Features(NamedTuple):
-    """K = ABᵀ for `(n, p)` A and B, whose means are 0 but for rounding."""
+    """K = c ABᵀ for `(n, p)` A and B."""
 
-    left: jax.Array
-    right: jax.Array
+    factors: tuple[jax.Array, ...]
+    """A and B, or one matrix if they are the same."""
+    origins: tuple[jax.Array, ...]
+    """Their means but for rounding, on which no statistic depends."""
+    multiple: Any
+    """c, which would round the points if it met them before they were centred."""
     trusted: Any
 
-    @property
-    def diagonal(self) -> jax.Array:
-        return jnp.sum(self.left * self.right, axis=1)
+    def centered(self) -> tuple[jax.Array, jax.Array]:
+        parts = [a - origin[None] for a, origin in zip(self.factors, self.origins, strict=True)]
+        return parts[0], parts[-1]
 
 
 def is_linear(kernel: Kernel) -> bool:
@@ -48,12 +56,18 @@ def features_of(kernel: Kernel, x: Points, weights: jax.Array) -> Features | Non
     """None if the kernel has none, or if the rows are too few for them to pay."""
     if len(weights) <= FEW_ROWS or is_radial(kernel) or not jax.eval_shape(_factors, kernel, x):
         return None
-    if is_linear(kernel):  # Its points are centred before anything is rounded.
-        return Features(*_factors(recentered(kernel, x, weights), x), True)
-    pairs, shares = pairs_of(kernel, x, weights), weights / weights.sum()
-    factors: Any = pairs.gram.factors()
-    left, right = (part - jax.lax.stop_gradient(shares @ part)[None] for part in factors)
-    return Features(left, right, pairs.valid & (pairs.resolution.blur(shares) <= ACCURATE))
+    shares, multiple = weights / weights.sum(), 1.0
+    while type(kernel) is Scaled:
+        kernel, multiple = kernel.kernel, multiple * kernel.factor
+    factors: Any
+    if type(kernel) is Linear:  # Nothing has been rounded.
+        factors, trusted = (as_matrix(x),), True
+    else:
+        pairs = pairs_of(kernel, x, weights)
+        factors = pairs.gram.factors()
+        trusted = pairs.valid & (pairs.resolution.blur(shares) <= ACCURATE)
+    origins = jax.lax.stop_gradient(tuple(shares @ part for part in factors))
+    return Features(factors, origins, multiple, trusted)
 
 
 def mmd_of(
@@ -62,13 +76,14 @@ def mmd_of(
     """‖μx - μy‖², less the variance of each mean if `unbiased`, and whether to trust it."""
     member = jnp.stack([in_x, ~in_x]) * weights[None]
     totals = member.sum(axis=1)
-    shares = member / totals[:, None]
-    left, right = shares @ features.left, shares @ features.right
+    shares, (a, b) = member / totals[:, None], features.centered()
+    left, right = shares @ a, shares @ b
     value = size = (left[0] - left[1]) @ (right[0] - right[1])
     if unbiased:
         lengths = jnp.sum(left * right, axis=1)
-        value -= jnp.sum((shares @ features.diagonal - lengths) / (totals - 1))
+        value -= jnp.sum((shares @ jnp.sum(a * b, axis=1) - lengths) / (totals - 1))
         size += jnp.sum(lengths / (totals - 1))
+    value, size = features.multiple * value, features.multiple * size
     return value, features.trusted & _stands_out(value, size)
 
 
@@ -78,20 +93,15 @@ def hsic_of(
     """The squared norm of the features' cross-covariance, and whether to trust it."""
     total = weights.sum()
     shares = weights / total
-
-    def moments(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-        weighted = b * shares[:, None]
-        return matmul(a.T, weighted), jnp.outer(shares @ a, jnp.ones_like(shares) @ weighted)
-
-    left, left_means = right, right_means = moments(of_x.left, of_y.left)
-    if of_x.right is not of_x.left or of_y.right is not of_y.left:
-        right, right_means = moments(of_x.right, of_y.right)
-    value = jnp.sum((left - left_means) * (right - right_means))
-    size = value + jnp.sum(left_means * right_means)
+    moments = _moments_in_blocks(of_x, of_y, shares)
+    products, of_means = zip(*((ab, jnp.outer(a, b)) for ab, a, b in moments), strict=True)
+    value = jnp.sum((products[0] - of_means[0]) * (products[-1] - of_means[-1]))
+    size = value + jnp.sum(of_means[0] * of_means[-1])
     if unbiased:
         own_x, own_y = (_centered_diagonal(features, shares) for features in (of_x, of_y))
         own = shares @ (own_x * own_y) - (shares @ own_x) * (shares @ own_y) / (total - 1)
         value = (value - own / (total - 2)) / (1 - 3 / total)
+    value, size = (of_x.multiple * part * of_y.multiple for part in (value, size))
     return value, of_x.trusted & of_y.trusted & _stands_out(value, size)
 
 
@@ -107,9 +117,39 @@ def _factors(kernel: Kernel, x: Points) -> Any:
     return Gram.between(kernel, x, x).factors()
 
 
+def _moments(of_x: Features, of_y: Features, shares: jax.Array) -> Moments:
+    """E abᵀ, E a and E b for the left factors a and b, and then the right ones if they differ."""
+    sides = [*zip(of_x.centered(), of_y.centered(), strict=True)]
+    found = []
+    for a, b in sides[: max(len(of_x.factors), len(of_y.factors))]:
+        weighted = b * shares[:, None]
+        found.append((matmul(a.T, weighted), shares @ a, jnp.ones_like(shares) @ weighted))
+    return found
+
+
+@jax.custom_jvp
+def _moments_in_blocks(of_x: Features, of_y: Features, shares: jax.Array) -> Moments:
+    """Fresh memory for centred copies of all the rows would cost as much as their product."""
+    n = len(shares)
+    size = even_size(n, 4 * tile_shape()[0])
+
+    def of_block(start: jax.Array) -> Moments:
+        first = jnp.minimum(start, n - size)  # The last block overlaps the one before it.
+        a, b, some = slice_rows((of_x.factors, of_y.factors, shares), first, size)
+        some = jnp.where(first + jnp.arange(size) < start, 0, some)
+        return _moments(of_x._replace(factors=a), of_y._replace(factors=b), some)
+
+    return sum_blocks(of_block, np.arange(0, n, size, dtype=np.int32))
+
+
+# Backwards, each block would add an array as large as all the rows.
+_moments_in_blocks.defjvp(exact_products(lambda *both: jax.jvp(_moments, *both)))
+
+
 def _centered_diagonal(features: Features, shares: jax.Array) -> jax.Array:
-    with_mean = features.left @ (shares @ features.right)
-    return features.diagonal - 2 * with_mean + shares @ with_mean
+    a, b = features.centered()
+    with_mean = a @ (shares @ b)
+    return jnp.sum(a * b, axis=1) - 2 * with_mean + shares @ with_mean
 
 
 def _stands_out(value: jax.Array, terms: jax.Array) -> jax.Array:

@@ -119,7 +119,7 @@ def _hsic(
     by_pairs, n = partial(_by_pairs, kernel_x, kernel_y, sample, unbiased, valid), len(weights)
     of_x = features_of(kernel_x, x, weights)
     of_y = of_x and features_of(kernel_y, y, weights)
-    if of_x is None or of_y is None or min(of_x.left.shape[1], of_y.left.shape[1]) > n:
+    if of_x is None or of_y is None or min(len(of_x.origins[0]), len(of_y.origins[0])) > n:
         return by_pairs()
     found = hsic_of(of_x, of_y, weights, unbiased)
     return or_else(by_pairs, *found, valid)

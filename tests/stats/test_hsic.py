@@ -133,3 +133,16 @@ def test_a_shared_outlier_does_not_cancel_the_unbiased_estimate():
         *(np.outer(*[np.float64(z)] * 2) for z in (x, y)), np.ones(260, int), True
     )
     assert_allclose(hsic(Linear(), Linear(), x, y, unbiased=True), expected, rtol=1e-3)
+
+
+def test_linear_kernels_in_blocks_of_rows_and_their_gradient():
+    x, y = np.random.default_rng(0).normal(size=(2, 2101, 3)).astype(np.float32)
+    a, b = (np.float64(z) - z.mean(axis=0, dtype=float) for z in (x, x + y))
+    covariance = a.T @ b / 2101
+
+    def value(x):
+        return hsic(2 * Linear(), Linear(), x, b)
+
+    assert_allclose(jax.jit(value)(x), 2 * np.sum(covariance**2), rtol=1e-6)
+    slopes = 4 * b @ covariance.T / 2101
+    assert_allclose(jax.jit(jax.grad(value))(x), slopes, atol=1e-5 * abs(slopes).max())
