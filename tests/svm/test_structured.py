@@ -108,6 +108,9 @@ def test_predictions_are_the_best_labellings():
         totals = np.asarray(scores)[np.arange(length), ys].sum(1)
         totals += np.asarray(pairwise)[ys[:, :-1], ys[:, 1:]].sum(1)
         assert found.tolist() == [*ys[totals.argmax()], *[-1] * (4 - length)]
+    every = np.asarray(model.predict(new, lengths=LENGTHS))
+    with jax.no_tracing():  # Fewer rows are padded to the same program.
+        assert np.array_equal(model.predict(new[:5], lengths=LENGTHS[:5]), every[:5])
     with pytest.raises(ValueError, match="x must be finite, but row 1"):
         model.predict(new)
 

@@ -39,14 +39,14 @@ def start(problem: Problem) -> tuple[Any, Dual]:
 
 
 def exponentiated_gradient(
-    key: jax.Array, problem: Problem, state: Any, last: Certificate, _best: Certificate
+    seed: jax.Array, problem: Problem, state: Any, last: Certificate, _best: Certificate
 ) -> tuple[Any, Dual, None]:
-    state = sweep(key, problem, last, state, partial(_update, problem))
+    state = sweep(seed, problem, last, state, partial(_update, problem))
     return state, problem.total(state[0]), None
 
 
 def mirror_descent(
-    _key: jax.Array, problem: Problem, state: Any, last: Certificate, _best: Certificate
+    _seed: jax.Array, problem: Problem, state: Any, last: Certificate, _best: Certificate
 ) -> tuple[Any, Dual, None]:
     parts, (potentials, rates) = state
     scores = problem.scores(last)

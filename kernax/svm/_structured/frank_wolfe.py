@@ -10,9 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax.svm._structured.graphical import Graphical
-from kernax.svm._structured.problem import Certificate, Dual, Parts, Problem, plus, select
+from kernax.svm._structured.problem import Certificate, Dual, Parts, Problem, plus, row, select
 from kernax.svm._structured.sweep import Block, sweep
 
 
@@ -24,34 +25,35 @@ def start(problem: Problem) -> tuple[Any, Dual]:
 
 
 def step(
-    key: jax.Array, problem: Problem, state: Any, last: Certificate, _best: Certificate
+    seed: jax.Array, problem: Problem, state: Any, last: Certificate, _best: Certificate
 ) -> tuple[Any, Dual, None]:
-    state = sweep(key, problem, last, state, partial(_update, problem))
+    state = sweep(seed, problem, last, state, partial(_update, problem))
     return state, problem.total(state[0]), None
 
 
 def _update(problem: Problem, block: Block, parts: Parts, marginals: Any) -> tuple[Parts, Any]:
     structure, truth = problem.structure, block.truth
-    best = problem.most_violating(block.scores, truth)
-    target = problem.parts(truth, best)
-    toward = plus(target, -1, parts)
-    size, gain = _line_search(block, toward, 1)
     if not isinstance(structure, Graphical):
-        return plus(parts, size, toward), None
+        toward = plus(problem.parts(truth, problem.most_violating(block.scores, truth)), -1, parts)
+        return plus(parts, _line_search(block, toward, 1)[0], toward), None
 
     dust = 16 * jnp.finfo(marginals.dtype).eps  # Mass that rounding left would block the step.
     scores = problem.form.restore(block.scores.unary, block.scores.shared)
-    worst = structure._argmin_within(scores, truth, marginals > dust)
-    across = plus(target, -1, problem.parts(truth, worst))
-    cliques = structure._cliques(best)
-    moved = cliques - structure._cliques(worst)
-    room = jnp.min(jnp.where(moved < 0, marginals, 1))
-    pair_size, pair_gain = _line_search(block, across, room)
-    return select(
-        pair_gain >= gain,
-        (plus(parts, pair_size, across), marginals + pair_size * moved),
-        (plus(parts, size, toward), marginals + size * (cliques - marginals)),
-    )
+    outputs = structure._best_and_worst(scores, truth, marginals > dust)
+    ends = jax.vmap(partial(problem.parts, truth))(outputs)
+    cliques, worst = map(structure._cliques, outputs)
+    room = jnp.min(jnp.where(worst > cliques, marginals, 1))
+
+    def towards_best(from_worst: jax.Array) -> tuple[Parts, jax.Array, jax.Array]:
+        """The step that takes mass from the worst output, or else from all, and its gain."""
+        direction = plus(row(ends, 0), -1, select(from_worst, row(ends, 1), parts))
+        return direction, *_line_search(block, direction, jnp.where(from_worst, room, 1))
+
+    directions, sizes, gains = jax.vmap(towards_best)(np.array([False, True]))
+    pair = gains[1] >= gains[0]
+    direction, size = row((directions, sizes), pair.astype(np.int32))
+    moved = cliques - jnp.where(pair, worst, marginals)
+    return plus(parts, size, direction), marginals + size * moved
 
 
 def _line_search(block: Block, direction: Parts, limit: Any) -> tuple[jax.Array, jax.Array]:

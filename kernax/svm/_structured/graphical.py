@@ -12,6 +12,7 @@ from kernax._core.arrays import ArrayLike, as_size, float_dtype, namespace, on_h
 from kernax._core.checks import Checks
 from kernax._core.points import Points
 from kernax._core.record import static
+from kernax._core.select import at
 from kernax.svm._structured.structure import Structure
 
 
@@ -35,8 +36,8 @@ class Graphical(Structure):
         """Indicators of the states of the cliques. A dual point is a mixture of these."""
         raise NotImplementedError
 
-    def _argmin_within(self, scores: Any, truth: jax.Array, allowed: jax.Array) -> jax.Array:
-        """The output of least score plus loss, among those whose clique states are `allowed`."""
+    def _best_and_worst(self, scores: Any, truth: jax.Array, allowed: jax.Array) -> jax.Array:
+        """`argmax`, stacked on the argmin among the outputs whose clique states are `allowed`."""
         raise NotImplementedError
 
     def _shaped(self, y: Any) -> Any:
@@ -109,8 +110,9 @@ class Multiclass(Graphical):
     def _cliques(self, y: jax.Array) -> jax.Array:
         return self._one_hot(y)
 
-    def _argmin_within(self, scores: Any, truth: jax.Array, allowed: jax.Array) -> jax.Array:
-        return jnp.argmin(jnp.where(allowed, scores + self._costs(truth), jnp.inf))
+    def _best_and_worst(self, scores: Any, truth: jax.Array, allowed: jax.Array) -> jax.Array:
+        scores += self._costs(truth)
+        return jnp.stack([scores, jnp.where(allowed, -scores, -jnp.inf)]).argmax(axis=1)
 
     def _shaped(self, y: Any) -> Any:
         if y.shape[1:] not in ((), (1,)):
@@ -164,11 +166,12 @@ class Forest(Graphical):
         above = self._one_hot(jnp.where(parents >= 0, y[parents], 0))
         return above[:, :, None] * self._one_hot(y)[:, None, :]
 
-    def _argmin_within(self, scores: Any, truth: jax.Array, allowed: jax.Array) -> jax.Array:
-        unary, pairwise = scores
+    def _best_and_worst(self, scores: Any, truth: jax.Array, allowed: jax.Array) -> jax.Array:
+        unary, pairwise = scores[0] + self._costs(truth), scores[1]
         edges = jnp.where((self._parents(len(unary)) >= 0)[:, None, None], pairwise[None], 0)
-        edges = jnp.where(allowed, -edges, -jnp.inf)
-        return self._max_product(-unary - self._costs(truth), edges, truth >= 0)
+        both = [unary, -unary], [edges, jnp.where(allowed, -edges, -jnp.inf)]
+        stacks = (jnp.stack(pair, axis=1) for pair in both)  # The loops run along the first axis.
+        return jax.vmap(self._max_product, (1, 1, None))(*stacks, truth >= 0)
 
     def _max_product(self, unary: jax.Array, edges: jax.Array, present: jax.Array) -> jax.Array:
         """The best labels. `edges[t, a, b]` scores b at t below a, with a = 0 for a root."""
@@ -218,6 +221,24 @@ class Chain(Forest):
 
     def _parents(self, n_sites: int) -> np.ndarray:
         return np.arange(n_sites) - 1
+
+    def _max_product(self, unary: jax.Array, edges: jax.Array, present: jax.Array) -> jax.Array:
+        """Viterbi's algorithm. A message goes to the next site, so none need be stored."""
+
+        def send(message: jax.Array, site: Any) -> tuple[jax.Array, jax.Array]:
+            own, edge, linked = site
+            belief = own + message
+            return jnp.where(linked, jnp.max(edge + belief[None], axis=1), 0), belief
+
+        def choose(above: jax.Array, site: Any) -> tuple[jax.Array, jax.Array]:
+            belief, edge = site
+            label = jax.lax.argmax(at(edge, above) + belief, 0, np.int32)
+            return label, label
+
+        _, beliefs = jax.lax.scan(
+            send, jnp.zeros_like(unary[0]), (unary, edges, present), reverse=True
+        )
+        return jnp.where(present, jax.lax.scan(choose, np.int32(0), (beliefs, edges))[1], -1)
 
 
 class Tree(Forest):

@@ -12,6 +12,7 @@ from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.labels import labels_at
+from kernax._core.padding import padding_for
 from kernax._core.points import Points, as_points
 from kernax._core.record import data
 from kernax._core.status import Info
@@ -55,8 +56,14 @@ class StructuredModel(Fitted):
             return namespace(leaf, present).where(present.any(), leaf, np.ones((), leaf.dtype))
 
         values = self._function(jax.tree.map(packed, sites))
-        fixed = jax.lax.stop_gradient((self.structure, values, self._shared))
-        y, places = _decode(self._form, *fixed, slots, present, checks.valid)
+        fixed = structure, values, shared = jax.lax.stop_gradient(
+            (self.structure, values, self._shared)
+        )
+        pad = padding_for(slots, fixed, work=slots.shape[1] * values.shape[1] ** 2)
+        scores = padding_for(values, fixed).zeros(values), shared
+        y, places = pad.trim(
+            _decode(self._form, structure, *scores, *pad.copies((slots, present)), checks.valid)
+        )
         return jax.tree.map(
             lambda v, at: v if at is None else labels_at(np.array([False, True]), at), y, places
         )

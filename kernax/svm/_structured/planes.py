@@ -38,7 +38,7 @@ def start(problem: Problem) -> tuple[Bundle, Dual]:
 
 
 def cutting_plane(
-    _key: jax.Array, problem: Problem, bundle: Bundle, last: Certificate, best: Certificate
+    _seed: jax.Array, problem: Problem, bundle: Bundle, last: Certificate, best: Certificate
 ) -> tuple[Bundle, Dual, None]:
     bundle = _add(problem, bundle, last.cut)
     hessian = problem.regularization * bundle.products
@@ -47,7 +47,7 @@ def cutting_plane(
 
 
 def proximal_bundle(
-    _key: jax.Array, problem: Problem, bundle: Bundle, last: Certificate, best: Certificate
+    _seed: jax.Array, problem: Problem, bundle: Bundle, last: Certificate, best: Certificate
 ) -> tuple[Bundle, Dual, Dual]:
     bundle, centre = _add(problem, bundle, last.cut), best.point
     reach = jnp.clip(bundle.reach * jnp.where(last.primal <= best.primal, 1.2, 0.9), 0.02, 1)

@@ -9,6 +9,7 @@ A dual point is a distribution over each example's outputs. Only its expectation
     w = (1/λ) Σ pᵢ E[ψᵢ],    D = Σ pᵢ E[lossᵢ] - (λ/2)‖w‖² ≤ min P.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -17,6 +18,7 @@ import jax.numpy as jnp
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import map_blocks
 from kernax._core.record import Record, data
+from kernax._core.select import at
 from kernax.kernels._gram.operator import Gram
 from kernax.svm._structured.structure import Form, Structure
 
@@ -70,7 +72,7 @@ class Problem(Record):
     regularization: jax.Array = data()
 
     def truth(self, i: jax.Array) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf[i], self.y)
+        return row(self.y, i)
 
     def parts(self, truth: PyTree, y: PyTree) -> Parts:
         """ψ and the loss of one output."""
@@ -154,9 +156,10 @@ def select(flag: jax.Array, tree: T, other: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), tree, other)
 
 
-def row(tree: T, i: jax.Array) -> T:
-    return jax.tree.map(lambda leaf: leaf[i], tree)
+def row(tree: T, i: Any) -> T:
+    return jax.tree.map(lambda leaf: at(leaf, i), tree)
 
 
 def with_row(tree: T, i: jax.Array, values: T) -> T:
-    return jax.tree.map(lambda leaf, value: leaf.at[i].set(value), tree, values)
+    write = partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda leaf, value: write(leaf, value, i, 0), tree, values)

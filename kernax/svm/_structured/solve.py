@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._core.progress import show_progress
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
@@ -62,6 +63,10 @@ def solve(
 ) -> Solution:
     """Unless `patient`, a search that ends at `max_steps` far from the optimum is refused."""
 
+    # The key only orders the examples, for which a hash will do. It compiles far sooner.
+    words = jax.random.key_data(key)
+    seed = words[0] * np.uint32(0x85EBCA6B) + words[-1] * np.uint32(0xC2B2AE35)
+
     def is_open(search: _Search) -> jax.Array:
         # Where the optimum gains little on w = 0, a gap of `tol` would say nothing of w.
         gain = 1 - search.best.primal / search.untrained
@@ -82,8 +87,8 @@ def solve(
         untrained = jnp.where(search.steps < 0, last.primal, search.untrained)
         search = raise_bound(search._replace(best=best, untrained=untrained), last.point, last.dual)
 
-        step_key = jax.random.fold_in(key, search.steps + 1)
-        state, point, other = solver.step(step_key, problem, search.state, last, best)
+        own_seed = seed + search.steps.astype(seed.dtype)
+        state, point, other = solver.step(own_seed, problem, search.state, last, best)
         if other is not None:
             value = problem.dual_objective(other, problem.gram.times(other.coefficients))
             search = raise_bound(search, other, value)

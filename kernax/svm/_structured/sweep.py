@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree
 from kernax._core.points import rows_at
-from kernax._core.sampling import uniform
+from kernax._core.sampling import hashed_noise
+from kernax._core.select import at
 from kernax.svm._structured.problem import Certificate, Parts, Problem, row, violation, with_row
 
 
@@ -34,7 +35,7 @@ def block_gaps(problem: Problem, certificate: Certificate, parts: Parts) -> jax.
 
 
 def sweep(
-    key: jax.Array,
+    seed: jax.Array,
     problem: Problem,
     certificate: Certificate,
     state: tuple[Parts, Any],
@@ -48,10 +49,9 @@ def sweep(
     gram, point, n = problem.gram, certificate.point, len(problem.shares)
     gaps = problem.shares * jnp.maximum(block_gaps(problem, certificate, state[0]), 0)
     # Evenly spaced draws miss no example whose gap is above the mean.
-    offset, shuffle = jax.random.split(key)
-    ends = jnp.cumsum(gaps)
-    draws = (jnp.arange(n) + uniform(offset)) / n * ends[-1]
-    order = jax.random.permutation(shuffle, jnp.minimum(jnp.searchsorted(ends, draws), n - 1))
+    noise, ends = hashed_noise((n + 1,), seed, gaps.dtype), jnp.cumsum(gaps)
+    draws = (jnp.argsort(noise[:n]) + jnp.abs(noise[n])) / n * ends[-1]
+    order = jnp.minimum(jnp.searchsorted(ends, draws), n - 1)
 
     # With K = left rightᵀ, the function is kept as its weights, and otherwise as its coefficients.
     left, right = gram.factors() or (None, None)
@@ -59,21 +59,21 @@ def sweep(
 
     def visit(step: jax.Array, carry: Any) -> Any:
         state, old, expansion, shared = carry
-        i = order[step]
-        slots, scale = problem.slots[i], problem.shares[i] / problem.regularization
+        i = at(order, step)
+        slots, scale = at(problem.slots, i), at(problem.shares, i) / problem.regularization
         band = gram.take(rows=slots).block() if right is None else rows_at(left, slots)
-        local = band[:, slots] if right is None else band @ right[slots].T
+        local = band[:, slots] if right is None else band @ rows_at(right, slots).T
         scores = Parts(band @ expansion, shared, jnp.ones_like(scale))
         new = update(Block(problem.truth(i), scores, local, scale), *old)
         change = scale * (new[0].unary - old[0].unary)
         if right is None:
             expansion = expansion.at[slots].add(change)
         else:
-            expansion += right[slots].T @ change
+            expansion += rows_at(right, slots).T @ change
         shared += scale * (new[0].shared - old[0].shared)
         # Reading the next row after the write lets XLA update the state in place.
         state = with_row(state, i, new)
-        return state, row(state, order[jnp.minimum(step + 1, n - 1)]), expansion, shared
+        return state, row(state, at(order, jnp.minimum(step + 1, n - 1))), expansion, shared
 
     start = state, row(state, order[0]), expansion, point.shared
     return jax.lax.fori_loop(0, n, visit, start)[0]
