@@ -1,13 +1,32 @@
-"""Kernel logistic regression beside two ways to solve it exactly with scikit-learn and SciPy."""
+"""Kernel logistic regression beside exact solutions with scikit-learn, SciPy and plain JAX."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import kernax as kx
 from benchmarks import data
-from benchmarks.harness import Entry, benchmark
+from benchmarks.harness import BY_HAND, Entry, benchmark
 
 GAMMA, C = 0.1, 10
+
+
+@jax.jit
+def by_hand(x, signs):
+    """Newton's method on the stored Gram matrix, to the same duality gap as SciPy's below."""
+    norms = jnp.sum(x**2, axis=1)
+    matrix = jnp.exp(-GAMMA * (norms[:, None] + norms[None] - 2 * x @ x.T))
+
+    def step(state):
+        alpha, wrong, gap = state
+        roots = jnp.sqrt(C * wrong * (1 - wrong) + 1e-8)
+        system = jnp.eye(len(x)) + roots[:, None] * matrix * roots[None]
+        alpha += roots * jax.scipy.linalg.solve(system, gap / roots, assume_a="pos")
+        wrong = jax.nn.sigmoid(-signs * (matrix @ alpha))
+        return alpha, wrong, C * signs * wrong - alpha
+
+    start = jnp.zeros(len(x)), jnp.full(len(x), 0.5), C * signs / 2
+    return jax.lax.while_loop(lambda s: s[2] @ matrix @ s[2] > 2e-6 * C * len(x), step, start)[0]
 
 
 @benchmark("Kernel logistic regression, magic 6,340 × 10", quality="objective", speedup=1)
@@ -66,4 +85,5 @@ def kernel_logistic_regression(quick):
         return f"{np.logaddexp(0, -signs * f).mean() + regularization * alpha @ f:.6f}"
 
     runs = {"kernax": ours, "scikit-learn": on_features, "SciPy": newton_cg}
+    runs[BY_HAND] = lambda: by_hand(x, signs)
     return {who: Entry(run, objective) for who, run in runs.items()}

@@ -7,10 +7,12 @@ is the limit of an infinite stiffness D, so it gets the largest that rounding al
 import jax
 import jax.numpy as jnp
 
+from kernax._core.compile import may_be_differentiated
 from kernax._core.implicit import implicit_solution
 from kernax.kernels._gram.operator import Gram
+from kernax.risk._matrix import as_matrix
 from kernax.risk._problem import Problem, Solution, apply, yielding
-from kernax.risk._system import exchange_rates, multiplier, newton_system, row_sizes, sketch
+from kernax.risk._system import exchange_rates, newton_system, row_sizes, sketch
 
 
 def differentiable(
@@ -24,8 +26,14 @@ def differentiable(
     eps = jnp.finfo(costs.dtype).eps
     rows = problem.rows.where_finite(solution.z)
     tame, z = rows.used, jnp.where(rows.used, solution.z, 0)
-    fixed = constant(gram)
-    rigid = 1 / (8 * eps if eps > 1e-10 else 1e3 * eps) / row_sizes(fixed, used)
+
+    def objective(alpha: jax.Array, f: jax.Array) -> jax.Array:
+        f = jnp.where(tame, f, 0)
+        return jnp.vdot(alpha, f) / 2 + costs[:, 0] @ rows.values(f)
+
+    if not may_be_differentiated():
+        return solution.alpha, objective(solution.alpha, solution.f)
+    rigid = 1 / (8 * eps if eps > 1e-10 else 1e3 * eps) / row_sizes(constant(gram), used)
     sides = None
     if not rows.smooth:
         # The loss may round differently here than in the solver, which must not hide a kink.
@@ -48,8 +56,9 @@ def differentiable(
         stiffness = constant(costs[:, :, None] * problem.rows.curvatures(z))
         if sides is not None:
             stiffness = jnp.where(sides.kink[:, :, None], rigid[:, :, None], stiffness)
-        times, give = multiplier(fixed), exchange_rates(fixed, used)
-        system = newton_system(fixed, times, stiffness, sketch(fixed, stiffness))
+        fixed = as_matrix(gram)
+        times, give = fixed.times, exchange_rates(fixed, used)
+        system = newton_system(fixed, stiffness, sketch(fixed, stiffness))
         yields = yielding(stiffness, give)
         # As in Newton's step, start where each row's own condition already holds.
         move = apply(yields, apply(stiffness, b[0]) - b[1])
@@ -66,10 +75,6 @@ def differentiable(
     # One array, since JAX cannot transpose a solve for a pair of which one half is constant.
     alpha, moving = implicit_solution(conditions, jnp.stack([solution.alpha, solution.z]), solve)
 
-    def objective(f: jax.Array) -> jax.Array:
-        f = jnp.where(tame, f, 0)
-        return jnp.vdot(alpha, f) / 2 + costs[:, 0] @ rows.values(f)
-
     # Its derivative is taken at z, which is on the right side of each kink.
-    at_z = objective(moving)
-    return alpha, constant(objective(solution.f)) + (at_z - constant(at_z))
+    at_z = objective(alpha, moving)
+    return alpha, constant(objective(alpha, solution.f)) + (at_z - constant(at_z))

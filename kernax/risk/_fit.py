@@ -22,14 +22,14 @@ from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.risk._derivative import differentiable
 from kernax.risk._losses import Softmax, is_named, is_smooth
+from kernax.risk._matrix import as_matrix
 from kernax.risk._models import Classifier, Model, Regressor
 from kernax.risk._newton import solve_newton
 from kernax.risk._optimizer import Optimizer, solve_with
 from kernax.risk._primal import MOST_UNKNOWNS, Primal
-from kernax.risk._problem import Problem, Solution
+from kernax.risk._problem import Problem, Solution, over_all
 from kernax.risk._rows import Rows
 from kernax.risk._stopping import NEAR, Goal
-from kernax.risk._system import multiplier
 from kernax.risk._targets import Targets, entries
 from kernax.rkhs._function import Function
 
@@ -67,7 +67,7 @@ def primal_form(
     return form if few else None
 
 
-@compiled()
+@compiled("weighted")
 def fit(
     kernel: Kernel,
     sample: Sample,
@@ -76,6 +76,7 @@ def fit(
     optimizer: Optimizer | None,
     start: jax.Array,
     limits: Limits,
+    weighted: bool,
 ) -> tuple[Model, Verdict]:
     x, usable = usable_points(kernel, sample.x, sample.weights)
     gram = Gram.square(kernel, x)
@@ -83,9 +84,10 @@ def fit(
     costs = (weights / weights.sum() / (2 * regularization))[:, None]
     used = costs > 0
     at_zero = entries(targets.loss, targets.y, jnp.zeros(targets.shape, start.dtype))
-    finite, separate = jnp.isfinite(at_zero).all(where=used), _is_separate(targets, used)
-    valid = limits.valid & jnp.all(usable | (sample.weights == 0)) & jnp.isfinite(costs).all()
-    valid &= finite & separate
+    unusable = (~usable & (sample.weights != 0))[:, None] | ~jnp.isfinite(costs)
+    unusable, infinite = over_all(largest=[unusable, used & ~jnp.isfinite(at_zero)])
+    finite, separate = ~infinite, _is_separate(targets, used)
+    valid = limits.valid & ~unusable & finite & separate
     # A derivative needs the right rows at their kinks, which the usual tolerance may miss.
     tight = jnp.minimum(limits.tol / 10, 1e-5 if start.dtype == np.float32 else 1e-9)
     goal = Goal(tight, limits.tol, jnp.where(valid, limits.max_steps, 0))
@@ -106,7 +108,8 @@ def fit(
     else:
         probe = gram.among(np.arange(1)).block()
         differentiated = is_differentiated((probe, costs, at_zero))
-        points, attach = without_removed(x, weights), partial(differentiable, gram)
+        points = without_removed(x, weights) if weighted else x
+        attach = partial(differentiable, gram)
         make_solver = partial(_dual_solver, gram, optimizer, goal, differentiated)
 
     def solve_all() -> Any:
@@ -162,17 +165,17 @@ def _dual_solver(
     gram: Gram, optimizer: Optimizer | None, goal: Goal, differentiated: jax.Array
 ) -> Solver:
     """The search for α, which runs on to `goal.aim` only if it is `differentiated`."""
-    times = multiplier(gram)
+    matrix = as_matrix(gram)
 
     def solve(problem: Problem, start: jax.Array) -> Solution:
         if optimizer is None:
             aim = jnp.where(differentiated, goal.aim, goal.tol / 10)
-            return solve_newton(gram, times, problem, start, goal._replace(aim=aim))
-        rough = solve_with(optimizer, gram, times, problem, start, goal.tol, goal.max_steps)
+            return solve_newton(matrix, problem, start, goal._replace(aim=aim))
+        rough = solve_with(optimizer, matrix, problem, start, goal.tol, goal.max_steps)
 
         def polish() -> Solution:
             further = Goal(goal.aim, 1e-3, NEWTON_STEPS)
-            found = solve_newton(gram, times, problem, rough.alpha, further)
+            found = solve_newton(matrix, problem, rough.alpha, further)
             return found._replace(steps=rough.steps)
 
         return jax.lax.cond(differentiated & rough.converged, polish, lambda: rough)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax.risk._problem import Response, apply
+from kernax.risk._problem import Response, apply, over_all
 
 
 class _Bracket(NamedTuple):
@@ -31,9 +31,12 @@ def line_search(
     search reads slopes, since values cancel long before Newton's method is done. The first slope is
     the quadratic model's, so that an inexact direction still gets its whole step where that holds.
     """
-    fall = own + jnp.vdot(change, apply(here.stiffness, change))
-    noise = 4 * jnp.finfo(change.dtype).eps * jnp.max(jnp.abs(here.z), where=change != 0, initial=0)
-    too_small = (jnp.abs(change).max() <= noise) | (fall <= 0)
+    moved, size, bend = over_all(
+        largest=[jnp.abs(change), jnp.where(change != 0, jnp.abs(here.z), 0)],
+        total=[change * apply(here.stiffness, change)],
+    )
+    fall = own + bend
+    too_small = (moved <= 4 * jnp.finfo(change.dtype).eps * size) | (fall <= 0)
 
     def attempt(bracket: _Bracket) -> _Bracket:
         low, high = bracket.low, bracket.high

@@ -9,7 +9,8 @@ import numpy as np
 from kernax._core.arrays import ArrayLike, as_real, float_dtype
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
-from kernax._core.points import Points
+from kernax._core.padding import GRAIN, Padding, padding_for
+from kernax._core.points import Points, point_size
 from kernax._core.room import require_room
 from kernax._core.status import report
 from kernax.kernels._affine import as_affine
@@ -91,7 +92,14 @@ def minimize(
     default = NEWTON_STEPS if optimizer is None else 10_000
     max_steps = checks.step_limit("max_steps", default if max_steps is None else max_steps)
     limits = Limits(tol, max_steps, checks.valid, patient)
-    model, verdict = fit(kernel, sample, targets, regularization, optimizer, start, limits)
+    on_axes = primal_form(kernel, sample.x, targets, optimizer) is not None
+    pad = _padding(kernel, sample, targets, regularization, optimizer, start, limits)
+    rows = sample.padded(pad), targets._replace(y=pad.copies(targets.y))
+    start = pad.zeros(start) if len(start) == pad.n else start
+    model, verdict = fit(
+        kernel, *rows, regularization, optimizer, start, limits, weights is not None
+    )
+    model = model if on_axes else pad.trim(model)
     _require(verdict)
 
     def limit() -> str:
@@ -99,6 +107,14 @@ def minimize(
 
     report("minimize", model, _ROUNDING if optimizer is None else _STALLED, limit)
     return model
+
+
+def _padding(kernel: Kernel, sample: Sample, targets: Targets, *others: Any) -> Padding:
+    work = GRAIN * max(point_size(sample.x), GRAIN * int(np.prod(targets.shape[1:])))
+    pad = padding_for(sample.x, kernel, sample, targets, others, work=work)
+    form = as_affine(kernel, sample.x)
+    # More rows than features would change the form of the model.
+    return Padding(pad.n, pad.n) if form and pad.n <= form.n_features < pad.size else pad
 
 
 def _require_size(targets: Targets) -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
 from kernax._core.labels import labels_at
+from kernax._core.padding import on_new_points
 from kernax._core.points import Points
 from kernax._core.record import data
 from kernax._core.status import Info, require_finite_result, require_single
@@ -30,7 +31,8 @@ class Model(Fitted):
     def _on_points(self, x: Points, output: str) -> jax.Array:
         require_single(self.info)
         x, finite = check_points(self.function.kernel, "x", x, like=self.function.points)
-        values, sound = _outputs(self, x, finite, output, is_eager(self.function, x))
+        options = output, is_eager(self.function, x)
+        values, sound = on_new_points(_outputs, self, x, finite, *options)
         require_finite_result("The model", sound)
         return values
 

@@ -10,12 +10,18 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax.kernels._gram.operator import Gram
-from kernax.linalg._cg import Operator
 from kernax.risk._line_search import line_search
-from kernax.risk._problem import Problem, Response, Solution, apply, norm, yielding
+from kernax.risk._matrix import Matrix
+from kernax.risk._problem import Problem, Response, Solution, apply, norm, over_all, yielding
 from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled
-from kernax.risk._system import exchange_rates, newton_system, no_sketch, row_sizes, sketch
+from kernax.risk._system import (
+    exchange_rates,
+    newton_system,
+    no_sketch,
+    root_of_count,
+    row_sizes,
+    sketch,
+)
 
 # Kinks sharpen by this factor at a time. From 0.1 to 0.4 it makes little difference.
 _SHARPENING = 0.25
@@ -37,9 +43,7 @@ class _State(NamedTuple):
     progress: Progress
 
 
-def solve_newton(
-    gram: Gram, times: Operator, problem: Problem, start: jax.Array, goal: Goal
-) -> Solution:
+def solve_newton(gram: Matrix, problem: Problem, start: jax.Array, goal: Goal) -> Solution:
     """The best of the iterates: a z and a β that answer each other, with Kβ near z.
 
     That β is the exact solution for losses that are each shifted by Kβ - z, and the residual is the
@@ -63,11 +67,11 @@ def solve_newton(
         move = apply(yielding(here.stiffness, give), here.beta - alpha)
         z = f + give * move
         if smooth:
-            near = image = times(alpha + move)
+            near = image = gram.times(alpha + move)
             exact = here._replace(z=z, beta=alpha + move)
             shift = jnp.maximum(jnp.abs(near - z), jnp.abs(f - z))  # The line holds near f alone.
         else:
-            near, image = jnp.split(times(jnp.hstack([alpha + move, exact.beta])), 2, axis=1)
+            near, image = jnp.split(gram.times(jnp.hstack([alpha + move, exact.beta])), 2, axis=1)
             shift = jnp.abs(image - exact.z)
 
         spread = uncancelled(exact.beta, sizes)
@@ -75,9 +79,8 @@ def solve_newton(
         least = jnp.minimum(length, spread / 100)
         residual, rounding = relative(errors, image, exact.beta, least, used)
         # Far from the solution the iterate is the better answer.
-        answer = jnp.where(
-            goal.is_near(residual), jnp.stack([exact.beta, image]), jnp.stack([alpha, f])
-        )
+        close = goal.is_near(residual)
+        answer = jnp.where(close, exact.beta, alpha), jnp.where(close, image, f)
         gap = jnp.vdot(answer[0] - exact.beta, answer[1] - image) / 2
         found = state.progress.best._replace(
             alpha=answer[0], f=answer[1], z=exact.z, beta=exact.beta, gap=gap, residual=residual
@@ -90,10 +93,11 @@ def solve_newton(
             # At kinks the stiffness is 0 in most rows, and in other ones at every step.
             redraw = partial(sketch, gram, here.stiffness)
             factor = jax.lax.cond(state.stale, redraw, lambda: state.factor) if smooth else redraw()
-            system = newton_system(gram, times, here.stiffness, factor)
+            system = newton_system(gram, here.stiffness, factor)
             b = system.reduce(jnp.where(used, z - near, 0))
             # Most of b may only undo `move`, so the error must be small beside the rest as well.
-            share = jnp.fmin(norm(system.reduce(give * move)) / norm(b), 1)
+            rest, whole = over_all(total=[system.reduce(give * move) ** 2, b**2])
+            share = jnp.fmin(jnp.sqrt(rest / whole), 1)
             share *= _INEXACT_IF_SMOOTH if smooth else _INEXACT
             x, pushed, taken = system.solve(b, jnp.fmax(share, 10 * eps), 200)
             # `near` is fresh, so that the rounding errors of f do not add up over the steps.
@@ -121,13 +125,13 @@ def solve_newton(
 
         return jax.lax.cond(progress.done, lambda: state, advance)
 
-    softness = jnp.sqrt(used.sum(dtype=start.dtype))
+    softness = root_of_count(gram, used)
     blank, progress = no_sketch(start) if smooth else None, no_progress(start, start)
-    first = _State(start, times(start), start, softness, blank, jnp.bool(True), progress)
+    first = _State(start, gram.times(start), start, softness, blank, jnp.bool(True), progress)
     best = jax.lax.while_loop(lambda state: ~state.progress.done, iterate, first).progress.best
     if smooth:  # A bound needs the true slopes, not their linearisation.
         beta = respond(best.f, start, give).beta
-        gap = jnp.vdot(best.alpha - beta, times(best.alpha - beta)) / 2
+        gap = jnp.vdot(best.alpha - beta, gram.times(best.alpha - beta)) / 2
         return best._replace(z=best.f, beta=beta, gap=jnp.abs(gap))
     return best._replace(gap=jnp.abs(best.gap) + problem.misfit(best.f, best.z, best.beta))
 
@@ -147,7 +151,10 @@ def _stiffened(
 
 def _noise(alpha: jax.Array, f: jax.Array, sizes: jax.Array, used: jax.Array) -> jax.Array:
     """The rounding of f = Kα, relative to its largest value. It is NaN if f has overflowed."""
-    limits, largest = jnp.finfo(f.dtype), jnp.sqrt(sizes.max(where=used, initial=0))
-    size = jnp.where(used, jnp.where(jnp.isfinite(f), jnp.abs(f), jnp.inf), limits.tiny).max()
-    noise = limits.eps * largest * norm(jnp.sqrt(sizes) * alpha) / jnp.maximum(size, limits.tiny)
+    limits, values = jnp.finfo(f.dtype), jnp.where(jnp.isfinite(f), jnp.abs(f), jnp.inf)
+    largest, size, square = over_all(
+        largest=[jnp.where(used, sizes, 0), jnp.where(used, values, 0)],
+        total=[(jnp.sqrt(sizes) * alpha) ** 2],
+    )
+    noise = limits.eps * jnp.sqrt(largest) * jnp.sqrt(square) / jnp.maximum(size, limits.tiny)
     return jnp.where(size < jnp.inf, noise, jnp.nan)

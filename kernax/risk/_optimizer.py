@@ -8,8 +8,7 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree
 from kernax._core.record import Record
-from kernax.kernels._gram.operator import Gram
-from kernax.linalg._cg import Operator
+from kernax.risk._matrix import Matrix
 from kernax.risk._problem import Problem, Solution, no_solution
 from kernax.risk._system import exchange_rates, nystrom_factor, rank_for
 
@@ -57,8 +56,7 @@ class _State(NamedTuple):
 
 def solve_with(
     optimizer: Optimizer,
-    gram: Gram,
-    times: Operator,
+    gram: Matrix,
     problem: Problem,
     start: jax.Array,
     tol: Any,
@@ -83,7 +81,7 @@ def solve_with(
 
     def smoothed(parameters: jax.Array, center: jax.Array) -> tuple[jax.Array, tuple[Any, ...]]:
         alpha = start + whitened(parameters)
-        f = jnp.where(used, times(alpha), 0)
+        f = jnp.where(used, gram.times(alpha), 0)
         fixed = jax.lax.stop_gradient(f)
         z, beta = problem.respond(fixed, center, give)[:2]
         rows = jnp.sum(problem.losses(z)) - jnp.vdot(beta, f - fixed)
@@ -93,7 +91,7 @@ def solve_with(
 
     def iterate(state: _State) -> _State:
         value, (alpha, f, z, beta) = smoothed(state.parameters, state.center)
-        pull = jnp.where(used, times(alpha - beta), 0)
+        pull = jnp.where(used, gram.times(alpha - beta), 0)
         inner = (jnp.abs(jnp.vdot(alpha - beta, pull)) + jnp.vdot(alpha, ridge * alpha)) / 2
         outer, losses = problem.misfit(f, z, beta), problem.losses(f)
         penalty = jnp.vdot(alpha, f + ridge * alpha) / 2
@@ -154,7 +152,9 @@ def _like(new: Any, old: Any) -> Any:
     return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
-def _whitening(gram: Gram, stiffness: jax.Array, unit: jax.Array) -> tuple[int, Callable[..., Any]]:
+def _whitening(
+    gram: Matrix, stiffness: jax.Array, unit: jax.Array
+) -> tuple[int, Callable[..., Any]]:
     """A linear map to α from parameters in which the objective over `unit` has curvature near 1.
 
     In α itself the curvature is K + KDK, which no first-order method can cope with. This takes

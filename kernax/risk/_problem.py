@@ -3,11 +3,14 @@
 Its solution is f = Σ αᵢ k(·, xᵢ), where -αᵢ/cᵢ is a slope of ℓᵢ at f(xᵢ).
 """
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.passes import maxima_and_sums, sums
 from kernax.risk._rows import Rows, crossing
 
 
@@ -90,17 +93,23 @@ class Problem(NamedTuple):
         value = jnp.abs(self.rows.values(self.zeros))[:, None]
         slope = jnp.abs(self.rows.slopes(self.zeros)).max(axis=1, keepdims=True)
 
-        def typical(sizes: jax.Array) -> jax.Array:  # Geometric, so that outliers count little.
-            shares = jnp.where((sizes > 0) & (sizes < jnp.inf), self.costs, 0)
-            logs = jnp.where(shares > 0, shares * jnp.log(sizes), 0)
-            return jnp.exp(logs.sum() / jnp.where(shares.any(), shares.sum(), 1))
-
-        return typical(slope), typical(value / slope)
+        sizes = jnp.hstack([slope, value / slope])
+        shares = jnp.where((sizes > 0) & (sizes < jnp.inf), self.costs, 0)
+        # Geometric means, so that outliers count little.
+        logs, total = sums(jnp.where(shares > 0, shares * jnp.log(sizes), 0), shares)
+        slope, length = jnp.exp(logs / jnp.where(total > 0, total, 1))
+        return slope, length
 
 
 def apply(blocks: jax.Array, v: jax.Array) -> jax.Array:
     """Each row of `(n, k)` v times its `(k, k)` block."""
-    return jnp.sum(blocks * v[:, None, :], axis=2)
+    return blocks[:, 0] * v if v.shape[1] == 1 else jnp.sum(blocks * v[:, None, :], axis=2)
+
+
+def over_all(*, largest: Sequence[Any] = (), total: Sequence[Any] = ()) -> list[jax.Array]:
+    """The largest entry of some arrays, then the total of others, which all broadcast together."""
+    flat = [array.ravel() for array in jnp.broadcast_arrays(*largest, *total)]
+    return list(chain(*maxima_and_sums(flat[: len(largest)], flat[len(largest) :])))
 
 
 def norm(v: jax.Array) -> jax.Array:

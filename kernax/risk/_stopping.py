@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax.risk._problem import Solution, no_solution, norm
+from kernax.risk._problem import Solution, no_solution, norm, over_all
 
 NEAR = 0.01
 """The residual within which an iterate is near the solution, whatever `tol` is."""
@@ -63,15 +63,16 @@ def uncancelled(beta: jax.Array, sizes: jax.Array) -> jax.Array:
 
 def relative(
     errors: list[jax.Array], f: jax.Array, beta: jax.Array, least: jax.Array, used: jax.Array
-) -> jax.Array:
+) -> list[jax.Array]:
     """The largest of each of the `errors`, relative to how much f varies, or to `least`."""
     # Rows count by their coefficients, so that a distant, idle one loosens no other's tolerance.
-    shares = jnp.abs(beta) / jnp.maximum(jnp.abs(beta).sum(), jnp.finfo(f.dtype).tiny)
-    mean = jnp.sum(shares * f, where=used)
+    counts, f = jnp.abs(beta), jnp.where(used, f, 0)
+    count, moment = over_all(total=[counts, counts * f])
+    count = jnp.maximum(count, jnp.finfo(f.dtype).tiny)
+    mean = moment / count
     spread = jnp.abs(f - mean)
     # The floor is for an f that is constant, or that cancels to 0.
     floor = jnp.maximum(jnp.abs(mean) / 30, least)
-    scale = spread + jnp.maximum(jnp.sum(shares * spread, where=used), floor)
-    stack = jnp.stack(errors)
-    ratios = jnp.where(used[None] & (stack != 0), stack / scale[None], 0)
-    return jnp.where(jnp.isnan(ratios), jnp.inf, ratios).max(axis=(1, 2))
+    scale = spread + jnp.maximum(jnp.vdot(counts, spread) / count, floor)
+    ratios = [jnp.where(used & (error != 0), error / scale, 0) for error in errors]
+    return over_all(largest=[jnp.where(jnp.isnan(ratio), jnp.inf, ratio) for ratio in ratios])

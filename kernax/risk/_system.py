@@ -12,41 +12,44 @@ from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import repeat_until
 from kernax._core.sampling import hashed_noise
 from kernax.kernels._gram.operator import Gram
-from kernax.linalg._cg import Descent, Operator, begin, chunk_for
-from kernax.risk._problem import apply
+from kernax.linalg._cg import Descent, Operator, begin, chunk_for, dot
+from kernax.risk._matrix import Matrix
+from kernax.risk._problem import apply, over_all
 
 # Up to this many unknowns, a Cholesky factor of the whole system is the cheapest preconditioner.
 _FEW_UNKNOWNS = 512
 
 
-def multiplier(gram: Gram) -> Operator:
-    """v ↦ Kv for `(n, k)` v, without derivatives. One column takes the faster way of a vector."""
-    times = gram.multiplier()
-    return jax.jit(lambda v: times(v[:, 0])[:, None] if v.shape[1] == 1 else times(v))
-
-
-def row_sizes(gram: Gram, used: jax.Array) -> jax.Array:
+def row_sizes(gram: Matrix | Gram, used: jax.Array) -> jax.Array:
     """`(n, 1)`: the diagonal, made positive."""
-    diagonal = gram.diagonal[:, None]
-    mean = jnp.mean(diagonal, where=used)
-    return jnp.maximum(diagonal, jnp.where(mean > 0, 1e-6 * mean, 1))
+    count, trace = _count_and_trace(gram, used)
+    return jnp.maximum(gram.diagonal[:, None], jnp.where(trace > 0, 1e-6 * trace / count, 1))
 
 
-def exchange_rates(gram: Gram, used: jax.Array) -> jax.Array:
+def root_of_count(gram: Matrix, used: jax.Array) -> jax.Array:
+    return jnp.sqrt(_count_and_trace(gram, used)[0])
+
+
+def _count_and_trace(gram: Matrix | Gram, used: jax.Array) -> list[jax.Array]:
+    diagonal = jnp.where(used, gram.diagonal[:, None], 0)
+    return over_all(total=[used.astype(diagonal.dtype), diagonal])
+
+
+def exchange_rates(gram: Matrix, used: jax.Array) -> jax.Array:
     """The rate at which a row trades an error in its α for one in its f.
 
     Rounding errors in the rows' α add up in f as a random walk does, so √n k(x, x) lets neither
     kind swamp the other.
     """
-    return row_sizes(gram, used) * jnp.sqrt(used.sum(dtype=gram.diagonal.dtype))
+    return row_sizes(gram, used) * root_of_count(gram, used)
 
 
-def nystrom_factor(gram: Gram, masses: jax.Array, rank: int) -> jax.Array:
+def nystrom_factor(gram: Matrix, masses: jax.Array, rank: int) -> jax.Array:
     """`(rank, n)` F, with FᵀF near K in the rows that have `masses`."""
     # The centres change the speed alone, so hashed numbers will do to draw them.
     races = jnp.abs(hashed_noise(masses.shape, 0, masses.dtype)) + 1e-9
     centers = jax.lax.top_k(masses / races, rank)[1]
-    block = gram.take(rows=centers).matrix()
+    block = gram.rows(centers)
     block = jnp.where((masses[centers] > 0)[:, None] & (masses > 0)[None, :], block, 0)
     square = block[:, centers]
     jitter = (rank + 8) * jnp.finfo(square.dtype).eps * jnp.diag(square)
@@ -88,7 +91,7 @@ class System(NamedTuple):
             descent, length = descent.advance(descent.direction + self.reduce(pushed))
             return descent, state[1] + length[:, None] * pushed
 
-        first = begin(b / size, tol**2 * jnp.vdot(b / size, b / size))
+        first = begin(b / size, tol**2 * dot(b / size, b / size))
         last, pushed = repeat_until(
             lambda state: ~state[0].is_running(max_steps),
             iterate,
@@ -104,7 +107,7 @@ def no_sketch(like: jax.Array) -> jax.Array | None:
     return None if n * k <= _FEW_UNKNOWNS else jnp.zeros((rank_for(n, k), n), like.dtype)
 
 
-def sketch(gram: Gram, stiffness: jax.Array) -> jax.Array | None:
+def sketch(gram: Matrix, stiffness: jax.Array) -> jax.Array | None:
     """A factor of K that suits the stiff rows, unless the system is too small to need one."""
     n, k, _ = stiffness.shape
     if n * k <= _FEW_UNKNOWNS:
@@ -113,9 +116,7 @@ def sketch(gram: Gram, stiffness: jax.Array) -> jax.Array | None:
     return nystrom_factor(gram, masses, rank_for(n, k))
 
 
-def newton_system(
-    gram: Gram, times: Operator, stiffness: jax.Array, factor: jax.Array | None
-) -> System:
+def newton_system(gram: Matrix, stiffness: jax.Array, factor: jax.Array | None) -> System:
     """The system, preconditioned by the `factor` from a `sketch` for this or a like stiffness."""
     roots = square_roots(stiffness)
     n, k, _ = roots.shape
@@ -124,15 +125,15 @@ def newton_system(
     # A factorisation rounds by about this much, and must stay positive definite.
     margin = 1 + 2 * jnp.finfo(roots.dtype).eps * (8 + jnp.minimum(diagonal, 1).sum()) * diagonal
     if factor is not None:
-        return System(times, roots, _low_rank_inverse(gram, factor, roots, margin))
-    matrix = gram.matrix()
+        return System(gram.times, roots, _low_rank_inverse(gram, factor, roots, margin))
+    matrix = gram.rows(None)
     blocks = jnp.einsum("iac,jad->icjd", roots, roots)
     matrix = jnp.where(blocks != 0, blocks * matrix[:, None, :, None], 0).reshape(n * k, n * k)
-    return System(times, roots, _inverse(matrix + jnp.diag(margin.ravel())))
+    return System(gram.times, roots, _inverse(matrix + jnp.diag(margin.ravel())))
 
 
 def _low_rank_inverse(
-    gram: Gram, factor: jax.Array, roots: jax.Array, margin: jax.Array
+    gram: Matrix, factor: jax.Array, roots: jax.Array, margin: jax.Array
 ) -> Operator:
     """Woodbury's inverse of the system, with K as a low rank plus a diagonal."""
     n, k, _ = roots.shape

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression, QuantileRegressor
 import kernax as kx
 from kernax import risk
 from kernax.kernels import Gaussian, Linear
+from tests.core import test_padding as padding
 
 N = 40
 rng = np.random.default_rng(0)
@@ -240,3 +241,19 @@ def test_optimisers_that_wrap_another_are_refused_by_name():
         fit("squared", X[:, 0], 0.1, optimizer=optax.MultiSteps(optax.sgd(0.1), 2))
     with pytest.raises(TypeError, match="lookahead"):
         fit("squared", X[:, 0], 0.1, optimizer=optax.lookahead(optax.sgd(0.1), 2, 0.5))
+
+
+@pytest.mark.parametrize("kernel", [kx.kernels.Gaussian(1.5), kx.kernels.Linear()])
+def test_a_new_size_is_no_new_program(kernel):
+    def job(x, y, new):
+        model = kx.risk.minimize(kernel, x, y, loss="squared", regularization=0.1)
+        return model.function, model.objective, model.predict(new)
+
+    padding.hold_to_padding(job, padding.X, padding.Y, padding.NEW)
+
+
+def test_padding_leaves_a_linear_model_of_few_rows_on_those_rows():
+    x, y = np.random.default_rng(0).normal(size=(5, 9)), np.arange(5.0)
+    model = kx.risk.minimize(kx.kernels.Linear(), x, y, loss="squared", regularization=0.2)
+    expected = np.linalg.solve(x @ x.T + np.eye(5), y)
+    np.testing.assert_allclose(model.function.coefficients, expected, atol=1e-4)

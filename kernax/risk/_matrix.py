@@ -1,0 +1,41 @@
+"""What the solvers need of the Gram matrix K. None of it has a derivative."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from kernax._core.own_code import is_built_in
+from kernax._core.points import rows_at
+from kernax._core.summation import mixed_order
+from kernax.kernels._gram.operator import Gram
+from kernax.linalg._cg import Operator
+
+
+class Matrix(NamedTuple):
+    diagonal: jax.Array
+    times: Operator
+    """v ↦ Kv for `(n, k)` v."""
+    rows: Callable[[Any], jax.Array]
+    """The rows at some indices, or all of them for None."""
+
+
+def as_matrix(gram: Gram) -> Matrix:
+    """Cheap values are stored whole if they fit, which takes a far smaller program than half."""
+    gram, order = jax.lax.stop_gradient(gram), mixed_order(gram.shape[0])
+    cheap = is_built_in(gram.kernel) and not gram.has_long_points
+    whole = gram.take(cols=order).stored() if cheap else gram
+    if whole.values is None:
+        return Matrix(
+            gram.diagonal, _by_columns(gram.multiplier()), lambda i: gram.take(i).matrix()
+        )
+    times = _by_columns(lambda v: whole.times(rows_at(v, order)))
+    return Matrix(
+        gram.diagonal, times, lambda i: whole.take(i).take(cols=np.argsort(order)).matrix()
+    )
+
+
+def _by_columns(times: Operator) -> Operator:
+    """One column takes the faster way of a vector."""
+    return jax.jit(lambda v: times(v[:, 0])[:, None] if v.shape[1] == 1 else times(v))
