@@ -30,8 +30,8 @@ T = TypeVar("T")
 FEW_FEATURES = 4
 # Up to this many, they are one loop. That is about as fast as the product for so many terms.
 _UNROLLED, _FEW_TERMS = 16, 2**23
-# With up to this many columns, the differences of long points are summed along each point.
-_FEW_COLUMNS = 2
+# With up to this many columns or pairs, long points' differences are summed along each point.
+_FEW_COLUMNS, _FEW_PAIRS = 2, 64
 # The product may lose this factor of a squared distance's relative accuracy.
 _CANCELLATION = 64
 # With scaled squared norms below this, its absolute error is under 1e-4 in float32.
@@ -49,7 +49,7 @@ class Vectors(Record):
     """`(n,)`, the squared norms of `centered`."""
     smooth: bool = static()
     """Whether a small absolute error will do, as it does for a smooth function of distance²."""
-    places: Any = data(None)
+    places: Any = data(default=None)
     """`(n,)`, each point's number if the set meets itself. Its own distance then needs no guard."""
     symmetric: bool = static(default=False)
     """Whether the distances from a to b and from b to a must add their terms in one order."""
@@ -127,30 +127,26 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
     return jax.lax.cond(batch_any(~sound), exact, lambda *_: shrunk(product), *flat)
 
 
-def _from_differences(x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
-    if x.shape[1] <= FEW_FEATURES:
-        return _of_few_features(x, y, jnp.broadcast_to(scale, x.shape[1:]).astype(x.dtype))
-    return sum_over_features(_scaled_square, x, y, scale)
-
-
-def _scaled_square(gap: jax.Array, scale: jax.Array) -> jax.Array:
-    return (gap * scale) ** 2
-
-
 @jax.custom_jvp
-def _of_few_features(x: jax.Array, y: jax.Array, scale: jax.Array) -> jax.Array:
-    return sum_over_features(_scaled_square, x, y, scale)
+def _from_differences(x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
+    return sum_over_features(lambda gap, s: (gap * s) ** 2, x, y, scale)
 
 
-@_of_few_features.defjvp
+@_from_differences.defjvp
 def _feature_by_feature(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """The usual derivative, arranged to keep one tile for each feature and not three."""
+    """The usual derivative, with one tile for each feature and not three, and one short loop."""
     (x, y, scale), (dx, dy, dscale) = primals, tangents
-    dx, dy, growth, tangent = 2 * scale[None] * dx, 2 * scale[None] * dy, 2 * dscale / scale, 0
-    for f in range(x.shape[1]):
-        gaps = jax.lax.optimization_barrier((x[:, f, None] - y[None, :, f]) * scale[f])
-        tangent += gaps * (dx[:, f, None] - dy[None, :, f] + gaps * growth[f])
-    return _of_few_features(*primals), tangent
+    scales, growth = (jnp.broadcast_to(s, x.shape[1:]) for s in (scale, 2 * dscale / scale))
+    features = x.T, y.T, scales, 2 * scales[:, None] * dx.T, 2 * scales[:, None] * dy.T, growth
+
+    def add(total: jax.Array, feature: Any) -> tuple[jax.Array, None]:
+        a, b, s, da, db, growth = feature
+        gaps = jax.lax.optimization_barrier((a[:, None] - b[None]) * s)
+        return total + gaps * (da[:, None] - db[None] + gaps * growth), None
+
+    value, few = _from_differences(*primals), x.shape[1] <= FEW_FEATURES
+    step = add if few else jax.checkpoint(add, prevent_cse=False)
+    return value, jax.lax.scan(step, jnp.zeros_like(value), features, unroll=few)[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -189,7 +185,7 @@ def manhattan_distances(x: jax.Array, y: jax.Array, scale: Any = 1.0) -> jax.Arr
 
 def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameters: Any) -> Any:
     """`(m, n)` sums over f of `term(x[i, f] - y[j, f], *parameters[f])`."""
-    if len(y) <= _FEW_COLUMNS and x.shape[1] > _UNROLLED:
+    if (len(y) <= _FEW_COLUMNS or len(x) * len(y) <= _FEW_PAIRS) and x.shape[1] > _UNROLLED:
         values = (jnp.reshape(p, (1, 1, -1)) for p in parameters)
         return jnp.sum(term(x[:, None] - y[None], *values), axis=2)
     # A loop unrolled eight times is 10 to 100 times faster on a CPU than a sum over an axis.

@@ -56,6 +56,7 @@ class Stationary(BlockKernel):
     def _block_less_times(self, rows: Any, cols: Any, level: Any, v: jax.Array) -> jax.Array:
         return tile_times(self._block_less(rows, cols, level), v)
 
+    @jax.jit  # So that the like terms of a sum share one trace.
     def _lower(self, x: Points, weights: jax.Array) -> Kernel:
         kernel, x, weights = jax.lax.stop_gradient((self, as_matrix(x), weights))
         shares, heaviest = weights / weights.sum(), weights.argmax()

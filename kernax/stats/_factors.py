@@ -57,9 +57,10 @@ def features_of(kernel: Kernel, x: Points, weights: jax.Array) -> Features | Non
     if len(weights) <= FEW_ROWS or is_radial(kernel) or not jax.eval_shape(_factors, kernel, x):
         return None
     shares, multiple = weights / weights.sum(), 1.0
-    while type(kernel) is Scaled:
-        kernel, multiple = kernel.kernel, multiple * kernel.factor
+    while type(scaled := kernel) is Scaled:
+        kernel, multiple = scaled.kernel, multiple * scaled.factor
     factors: Any
+    trusted: Any
     if type(kernel) is Linear:  # Nothing has been rounded.
         factors, trusted = (as_matrix(x),), True
     else:

@@ -159,7 +159,7 @@ def _whole_trace(unbiased: bool, of_x: Gram, of_y: Gram, rest: Any) -> jax.Array
     """`_tiled_trace` from one computation of each matrix, given without its diagonal."""
     *diagonals, weights = rest
     shares, own = shares_of(weights, unbiased)
-    product, on_diagonal = 1, own
+    product, on_diagonal = jnp.ones((), own.dtype), own
     for matrix, diagonal in zip((of_x.block(), of_y.block()), diagonals, strict=True):
         shift = centering_shift(matrix @ shares + own * diagonal, weights, unbiased)
         product *= shifted_off_diagonal(matrix, *[(jnp.arange(len(shift)), shift)] * 2)

@@ -245,5 +245,5 @@ def _common_part(gram: Gram, samples: TwoSamples) -> jax.Array:
         return jnp.where(weights[places] > 0, places, weights.argmax())
 
     i, j = some_rows(samples.weights_x), count(samples.x) + some_rows(samples.weights_y)
-    values = jax.lax.stop_gradient(gram.take(i, j).block())
+    values = jax.lax.stop_gradient(gram.with_differences().take(i, j).block())
     return jnp.clip(0, values.min(), values.max())
