@@ -1,18 +1,92 @@
-"""Kernel PCA, exact and of low rank."""
+"""Kernel PCA, exact and of low rank, and a small spectral clustering."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import kernax as kx
 from benchmarks import data
-from benchmarks.harness import Entry, benchmark
+from benchmarks.harness import BY_HAND, Entry, benchmark
+
+
+def gaussian(x, y, gamma):
+    return jnp.exp(gamma * (2 * x @ y.T - jnp.sum(x**2, axis=1)[:, None] - jnp.sum(y**2, axis=1)))
+
+
+def magic():
+    return data.standardized(data.load("magic")["x"])[0]
+
+
+def some(x, n):
+    return x[np.random.default_rng(0).permutation(len(x))[:n]]
+
+
+@benchmark("kernel PCA and transform, magic 500 × 10, 5 components", quality="mean |coordinate|")
+def small_kernel_pca(quick):
+    x, new = np.split(some(magic(), 200 if quick else 1000).astype("f"), 2)
+
+    def ours():
+        model = kx.decomposition.kernel_pca(kx.kernels.Gaussian.from_gamma(0.1), x, 5)
+        return model.transform(new)
+
+    @jax.jit
+    def by_hand(x, new):
+        gram = gaussian(x, x, 0.1)
+        means = gram.mean(axis=0)
+        values, vectors = jnp.linalg.eigh(gram - means - means[:, None] + means.mean())
+        return (gaussian(new, x, 0.1) - means) @ (vectors[:, :-6:-1] / jnp.sqrt(values[:-6:-1]))
+
+    def size(coordinates):
+        return float(np.abs(coordinates).mean())
+
+    return {"kernax": Entry(ours, size), BY_HAND: Entry(lambda: by_hand(x, new), size)}
+
+
+@benchmark("Spectral, pendigits 500 × 16, Gaussian", quality="adjusted Rand index")
+def small_spectral(quick):
+    split, n, key = data.load("pendigits"), 200 if quick else 500, np.zeros(2, np.uint32)
+    x, y = split["x_train"][:n].astype("f") / 100, split["y_train"][:n]
+
+    def ours():
+        graph = kx.cluster.similarity_graph(kx.kernels.Gaussian.from_gamma(1.0), x)
+        return kx.cluster.spectral(key, graph, 10).labels
+
+    @jax.jit
+    def by_hand(key, x):
+        """With ten starts of k-means, as ours has, of 20 steps each."""
+        edges = gaussian(x, x, 1.0) * (1 - jnp.eye(n))
+        scales = jax.lax.rsqrt(edges.sum(axis=1))
+        z = jnp.linalg.eigh(scales[:, None] * edges * scales)[1][:, -10:]
+        z /= jnp.linalg.norm(z, axis=1, keepdims=True)
+
+        def lloyd(centers, _):
+            distances = jnp.sum((z[:, None] - centers) ** 2, axis=2)
+            members = jax.nn.one_hot(distances.argmin(axis=1), 10)
+            return members.T @ z / jnp.maximum(members.sum(axis=0), 1)[:, None], distances
+
+        starts = z[jax.random.randint(key, (10, 10), 0, n)]
+        distances = jax.vmap(lambda start: jax.lax.scan(lloyd, start, length=20)[1][-1])(starts)
+        return distances[distances.min(axis=2).sum(axis=1).argmin()].argmin(axis=1)
+
+    def peer():
+        from sklearn.cluster import SpectralClustering
+
+        return SpectralClustering(10, gamma=1.0, random_state=0).fit(x).labels_
+
+    def agreement(labels):
+        return float(kx.cluster.adjusted_rand_index(y, labels))
+
+    return {
+        "kernax": Entry(ours, agreement),
+        BY_HAND: Entry(lambda: by_hand(key, x), agreement),
+        "scikit-learn": Entry(peer, agreement),
+    }
 
 
 def kernel_pca(name, points, gamma):
     @benchmark(f"kernel PCA, {name}, 10 components", quality="10th eigenvalue", speedup=4)
     def build(quick):
-        x = points()
-        x = x[np.random.default_rng(0).permutation(len(x))[: 1000 if quick else 8000]]
+        x = some(points(), 1000 if quick else 8000)
 
         def ours():
             return kx.decomposition.kernel_pca(kx.kernels.Gaussian.from_gamma(gamma), x, 10)
@@ -34,7 +108,7 @@ def usps():
     return np.concatenate([split["x_train"], split["x_test"]])
 
 
-kernel_pca("magic 8,000 × 10", lambda: data.standardized(data.load("magic")["x"])[0], 0.1)
+kernel_pca("magic 8,000 × 10", magic, 0.1)
 kernel_pca("usps 8,000 × 256", usps, 1 / 256)
 
 

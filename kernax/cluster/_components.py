@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import sums
 from kernax._core.points import rows_at
 from kernax.cluster._graph import Graph
 from kernax.linalg._block_iteration import unit_columns
@@ -33,9 +34,9 @@ def component_roots(graph: Graph, at_least: int = 0, wanted: Any = True) -> jax.
         a, b = ends(state[0])
         roots = state[0].at[jnp.maximum(a, b)].min(jnp.minimum(a, b))
         roots = jax.lax.fori_loop(0, n.bit_length(), lambda _, r: rows_at(r, r), roots)
-        return roots, jnp.any(roots != state[0]) & (
-            jnp.sum(present & (roots == vertices)) >= at_least
-        )
+        flags = roots != state[0], present & (roots == vertices)
+        n_moved, n_components = sums(*(flag.astype(np.int32) for flag in flags))
+        return roots, (n_moved > 0) & (n_components >= at_least)
 
     return jax.lax.while_loop(lambda state: state[1], merge, (vertices, jnp.asarray(wanted)))[0]
 

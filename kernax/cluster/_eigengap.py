@@ -4,7 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from kernax._backend.passes import maxima, sums
 from kernax.cluster._graph import Graph
 from kernax.linalg._block_iteration import Subspace, inner
 
@@ -30,7 +32,7 @@ def sharpened(found: Subspace, k: int) -> tuple[jax.Array, jax.Array, jax.Array]
 def value_noise(vectors: jax.Array, k: int, largest: jax.Array) -> jax.Array:
     """The rounding of the k-th Ritz value and the next, if they were found beside the `largest`."""
     # Each vertex rounds in its own way, which averages out over an eigenvector.
-    spread = jnp.linalg.norm(vectors[:, k - 1 : k + 1] ** 2, axis=0).max()
+    spread = jnp.sqrt(sums(vectors[:, k - 1 : k + 1] ** 4)[0].max())
     return jnp.finfo(vectors.dtype).eps * (spread / 2 + 4 * largest)
 
 
@@ -40,7 +42,7 @@ def leverage(vectors: jax.Array, values: jax.Array, k: int) -> jax.Array:
     counted = squares * len(vectors) >= FAINT
     gaps = jnp.maximum(values[k:] - values[k - 1], jnp.finfo(values.dtype).eps ** 2)
     ratios = vectors[:, k:] ** 2 @ (gaps[:1] / gaps) ** 2 / jnp.where(counted, squares, jnp.inf)
-    return jnp.maximum(jnp.sqrt(ratios.max()) / 2, 1)
+    return jnp.maximum(jnp.sqrt(maxima(ratios)[0]) / 2, 1)
 
 
 def span_doubt(
@@ -65,7 +67,7 @@ def span_doubt(
     scale = values[k - 1]
     if graph._rounded:
         # Vertices of weight 0 have the eigenvalue 2, and say nothing about the kernel.
-        last = jnp.minimum(len(values), jnp.sum(graph.weights > 0)) - 1
+        last = jnp.minimum(len(values), sums((graph.weights > 0).astype(np.int32))[0]) - 1
         after_gap = (values[1] < values[k - 1] / 2) & (not to_cluster)
         scale = jnp.where(after_gap, scale, jnp.minimum(scale, (values[last] - values[k - 1]) / 10))
     repeats = (gap <= 100 * noise) & (30 * gap <= scale)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import sums
 from kernax._core.arrays import ArrayLike, float_dtype, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -159,8 +160,8 @@ def eigenmap(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEm
 
     strengths = with_derivative_of(graph._strengths, times(graph.weights[:, None])[:, 0])
     present, linked, degrees = graph.weights > 0, ~(strengths <= 0), graph.weights * strengths
-    terms = jnp.stack([degrees, present, present & ~linked])
-    volume, n_present, n_isolated = terms.sum(axis=1)
+    counted = (flags.astype(degrees.dtype) for flags in (present, present & ~linked))
+    volume, n_present, n_isolated = sums(degrees, *counted)
     mean_degree = jnp.where(volume > 0, volume / n_present, 1)
     safe = jnp.where(linked, strengths, 1)
     vertices = Vertices(present, linked, safe, degrees, mean_degree, constant(n_present))
@@ -196,8 +197,8 @@ def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:
     if not count(x):
         return jnp.zeros((0, k), result.embedding.dtype)
     columns = jnp.pad(result.embedding, ((0, 0), (0, 1)), constant_values=1)
-    sums = graph._extend(x, graph.weights[:, None] * columns)
-    means = sums[:, :k] / jnp.where(sums[:, k:] > 0, sums[:, k:], 1)
+    totals = graph._extend(x, graph.weights[:, None] * columns)
+    means = totals[:, :k] / jnp.where(totals[:, k:] > 0, totals[:, k:], 1)
     coupling = with_derivative_of(lambda: _coupling(result), jnp.zeros((k, k), means.dtype))
     coordinates = means @ gains(jnp.diag(result.eigenvalues) + coupling)
     return nan_unless(jnp.reshape(sound, (-1, 1)), coordinates)
@@ -206,8 +207,10 @@ def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:
 def _coupling(result: SpectralEmbedding) -> jax.Array:
     """fᵢᵀ(D - W)fⱼ for i ≠ j. It is 0, but between equal eigenvalues its derivative is not."""
     graph, f = result._graph, result.embedding
-    sums = graph._multiply(graph.weights[:, None] * jnp.pad(f, ((0, 0), (0, 1)), constant_values=1))
-    matrix = (graph.weights[:, None] * f).T @ (sums[:, -1:] * f - sums[:, :-1])
+    totals = graph._multiply(
+        graph.weights[:, None] * jnp.pad(f, ((0, 0), (0, 1)), constant_values=1)
+    )
+    matrix = (graph.weights[:, None] * f).T @ (totals[:, -1:] * f - totals[:, :-1])
     return matrix - jnp.diag(jnp.diag(matrix))
 
 

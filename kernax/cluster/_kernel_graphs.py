@@ -171,8 +171,9 @@ def similarity_graph(
 ) -> Graph:
     """The graph with Sᵢⱼ = k(xᵢ, xⱼ) wherever i ≠ j and that exceeds `threshold`.
 
-    So a negative kernel value is no edge. The graph holds only the points, and each product with
-    it costs O(n²) kernel values. `weights` are the vertices', and 0 removes one.
+    So a negative kernel value is no edge. The graph holds only the points, and a product with
+    it costs O(n²) kernel values, of which the spectral functions keep up to 256 MB. `weights` are
+    the vertices', and 0 removes one.
 
     >>> kx.cluster.similarity_graph(kx.kernels.Linear(), [1, 2, 3], threshold=2).to_dense()
     Array([[0., 0., 3.],

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import maxima
 from kernax._core.compile import may_be_differentiated
 from kernax._core.implicit import is_differentiated, with_derivative_of
 from kernax._core.status import TOLERABLE_ERROR, Info
@@ -140,14 +141,14 @@ def _settled(
 
     Jacobi's iteration for those rows, which most graphs lack, with the others held still.
     """
-    wanted = jnp.any(faint[:, 0] & vertices.present)
+    (wanted,) = maxima(faint[:, 0] & vertices.present)
 
     def sweep(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         old, _, sweeps = state
         means = times(weights[:, None] * old) / vertices.strengths[:, None]
         new = jnp.where(faint, means * gain[None], old)
-        sizes = jnp.abs(new).max(axis=1)
-        change = jnp.max(jnp.abs(new - old).max(axis=1) / jnp.where(sizes > 0, sizes, 1))
+        sizes, changes = maxima(jnp.abs(new).T, jnp.abs(new - old).T)
+        (change,) = maxima(changes / jnp.where(sizes > 0, sizes, 1))
         return new, change * (sweeps + 1), sweeps + 1  # A slow iteration has as far to go again.
 
     start = jnp.where(faint & wanted, 0, embedding), wanted.astype(gain.dtype), jnp.int32(0)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from kernax._backend.passes import sums
 from kernax._core.arrays import ArrayLike, is_traced
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
@@ -43,6 +44,10 @@ from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
 from kernax.rkhs._function import Function
 from kernax.rkhs._principal import affine_form, has_few_features, is_tall
+
+# A dense eigendecomposition makes rows costly, so padding never doubles them. The kernel's width is
+# judged from evenly spaced rows, which then are real ones too.
+_ROW_WORK = 2**22
 
 _INDEFINITE = (
     "The kernel must be positive semidefinite, but its centred matrix has negative eigenvalues "
@@ -103,8 +108,9 @@ def kernel_pca(
     n = count(sample.x)
     tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     init = as_start(checks, init, (n, k))
-    # Beyond a small matrix, added rows would cost time at every call.
-    pad = padding_for(sample.x, kernel, sample, tol, init, mesh) if n <= SMALL else Padding(n, n)
+    pad = Padding(n, n)
+    if n <= SMALL:  # Beyond that, added rows would cost time at every call.
+        pad = padding_for(sample.x, kernel, sample, tol, init, mesh, work=_ROW_WORK)
     form = weights is not None, is_tall(sample.x), mesh
     model, found = _fit(
         kernel, sample.padded(pad), k, tol, max_steps, pad.zeros(init), checks.valid, *form
@@ -198,8 +204,8 @@ def _fit(
 
     rows = resolution(gram, x, weights, columns[:, 0])
     terms = [weights * v for v in (rows.distances, noise_of(sizes), left)]
-    terms += [others * rows.noise, others, rows.noise > 0]
-    spread, all_noise, rest, noise, others_weight, n_noisy = jnp.stack(terms).sum(axis=1)
+    terms += [others * rows.noise, others, (rows.noise > 0).astype(others.dtype)]
+    spread, all_noise, rest, noise, others_weight, n_noisy = sums(*terms)
     blur = jnp.where(n_noisy > 0, jnp.maximum(share_of(noise, spread), first_error(pairs)), 0)
     indefinite = is_indefinite(pairs, rest, all_noise)
     info = with_error(pairs.info, jnp.maximum(blur, hidden + indefinite))

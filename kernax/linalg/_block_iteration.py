@@ -4,6 +4,7 @@ Each step takes the Ritz vectors of a small basis, keeps the best of them and th
 before, and adds the residuals. That is Stathopoulos' GD+k (2007), or LOBPCG with a wider basis.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import repeat_until
+from kernax._backend.passes import maxima, sums
 from kernax._backend.sizes import sizes
 from kernax._core.blocks import n_blocks
 from kernax._core.sampling import hashed_noise
@@ -44,6 +46,8 @@ def inner(a: jax.Array, b: jax.Array) -> jax.Array:
     if n <= DENSE_SIZE:
         return a.T @ b
     parts = 2 ** (n.bit_length() // 2)  # Devices usually divide a power of two.
+    step = math.gcd(n, parts)  # A multiple of this that divides n needs no padding.
+    parts = next((p for p in range(parts, 2 * parts, step) if n % p == 0), parts)
     a, b = (jnp.pad(v, ((0, -n % parts), (0, 0))).reshape(parts, -1, v.shape[1]) for v in (a, b))
     return jnp.einsum("pia,pib->pab", a, b).sum(axis=0)
 
@@ -123,7 +127,7 @@ def leading_subspace(
         # In the first steps and the last some columns are 0, and must rank last.
         n_kept = jnp.where(state.settled, 0, jnp.minimum(step, width // block - 1) * block)
         projected, empty = inner(basis, images), (places >= n_kept) & (places < width - block)
-        last = 2 * jnp.abs(projected).sum(axis=0).max() + jnp.finfo(dtype).tiny ** 0.5
+        last = 2 * maxima(*sums(jnp.abs(projected)))[0] + jnp.finfo(dtype).tiny ** 0.5
         values, rotation = jnp.linalg.eigh(jnp.diag(empty * last) - projected)
         values = jnp.where(places < n_kept + block, -values, 0)
         leading = rotation[:, :block]

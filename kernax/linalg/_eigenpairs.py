@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import maxima
 from kernax._core.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled, may_be_differentiated
@@ -16,7 +17,6 @@ from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, na
 from kernax.linalg._block_iteration import Sketch, Subspace, leading_subspace, search_entries
 from kernax.linalg._cg import Operator
 from kernax.linalg._eigen_derivative import differentiable_pairs
-from kernax.linalg._maxima import maxima
 from kernax.linalg._ritz_error import Goal, rounding_level
 
 
@@ -190,6 +190,7 @@ def eigen_info(
 
 def largest_entry_signs(vectors: jax.Array) -> jax.Array:
     """The sign of each column's largest entry: the first of them, if symmetry makes them tie."""
+    vectors = jax.lax.stop_gradient(vectors)
     least = 0.999 * jnp.maximum(*maxima(vectors, -vectors))[None]
     earliness = jnp.arange(len(vectors), 0, -1, dtype=np.int32)[:, None]
     up, down = maxima(*(jnp.where(v >= least, earliness, 0) for v in (vectors, -vectors)))

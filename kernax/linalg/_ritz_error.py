@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.passes import maxima
+
 # A start may span the wrong eigenvectors exactly, so its random columns get this many steps.
 _LEAST_STEPS = 4
 
@@ -13,18 +15,6 @@ _LEAST_STEPS = 4
 def rounding_level(size: Any, scale: Any) -> jax.Array:
     """What cannot be told from 0, as an eigenvalue or a residual of an operator of this `size`."""
     return 32 * jnp.finfo(size.dtype).eps * jnp.maximum(size, scale)
-
-
-def column_norms(residuals: jax.Array, size: jax.Array) -> jax.Array:
-    """For entries of at most about `size`, whose squares might overflow or vanish."""
-    unit = jnp.maximum(size, jnp.finfo(size.dtype).tiny)
-    return unit * jnp.sqrt(jnp.sum(jnp.square(residuals / unit), axis=0))
-
-
-def relative_residual(norms: jax.Array, values: jax.Array, rounding: Any, tol: Any) -> jax.Array:
-    """The largest ‖Av - λv‖ / |λ|, where a residual at the `rounding` level counts as `tol`."""
-    sizes = jnp.maximum(jnp.abs(values), rounding / tol)
-    return jnp.max(norms / jnp.where(sizes > 0, sizes, 1))
 
 
 def span_error(norms: jax.Array, values: jax.Array, k: int, size: jax.Array) -> jax.Array:
@@ -41,7 +31,7 @@ def span_error(norms: jax.Array, values: jax.Array, k: int, size: jax.Array) -> 
 
 
 class Progress(NamedTuple):
-    residual: Any  # the `relative_residual` of the wanted pairs
+    residual: Any  # the wanted pairs' largest ‖Av - λv‖ / |λ|, where mere rounding counts as `tol`
     error: Any  # their `span_error`
     size: Any  # the largest |Ritz value| so far
     steps: Any
@@ -65,18 +55,18 @@ class Goal(NamedTuple):
     ) -> Progress:
         """With all the Ritz values of a step, descending, and the residuals of the first few."""
         k, steps = self.k, last.steps + counted
-        size = jnp.maximum(last.size, jnp.abs(values).max())
-        norms, rounding = column_norms(residuals, size), rounding_level(size, self.scale)
+        size = jnp.maximum(last.size, jnp.maximum(*maxima(values, -values)))
+        unit = jnp.maximum(size, jnp.finfo(size.dtype).tiny)  # No square overflows or vanishes.
+        norms = unit * jnp.sqrt(jnp.sum(jnp.square(residuals / unit), axis=0))
+        rounding = rounding_level(size, self.scale)
+        sizes = jnp.maximum(jnp.abs(values[:k]), rounding / self.tol)
+        residual, largest = maxima(norms[:k] / jnp.where(sizes > 0, sizes, 1), norms[:k])
         # A small residual proves little beside a smaller gap. Once it is down to rounding, which
         # has no sharp floor, the gap gets half as many steps again.
         patience = jnp.minimum(last.patience, steps + ((steps - _LEAST_STEPS) >> 1))
-        return Progress(
-            relative_residual(norms[:k], values[:k], rounding, self.tol),
-            span_error(norms, values[: len(norms)], k, size),
-            size,
-            steps,
-            jnp.where(norms[:k].max() <= rounding, patience, last.patience),
-        )
+        patience = jnp.where(largest <= rounding, patience, last.patience)
+        error = span_error(norms, values[: len(norms)], k, size)
+        return Progress(residual, error, size, steps, patience)
 
     def is_met(self, now: Progress) -> jax.Array:
         """Or whether the steps are used up."""

@@ -112,6 +112,27 @@ def test_edges_that_underflow_are_refused_also_under_jit():
             kx.check(model)
 
 
+def test_a_concrete_call_tells_an_isolated_vertex_from_edges_that_underflow():
+    def embed(outlier):
+        return spectral_embedding(similarity_graph(Gaussian(), [0, 1, 2, outlier]), 2)
+
+    result = kx.check(embed(1000))
+    np.testing.assert_allclose(result.eigenvalues, 0, atol=1e-6)
+    with pytest.raises(kx.NumericalError, match="without an edge"):
+        embed(22)
+
+
+@pytest.mark.optimized
+@pytest.mark.slow
+def test_a_graph_whose_half_is_kept_equals_a_dense_solve():
+    x, _ = blobs(2100, 6, 3, spread=8, seed=3)
+    kept = np.arange(2100) % 7 > 0
+    result = spectral_embedding(similarity_graph(Gaussian(6.0), x), 3, weights=kept)
+    expected = laplacian_eigenvalues(gaussian_affinities(x[kept], 6.0))[:3]
+    np.testing.assert_allclose(result.eigenvalues, expected, rtol=1e-3, atol=2e-6)
+    np.testing.assert_allclose(result.transform(x[~kept]), result.embedding[~kept], atol=1e-6)
+
+
 @pytest.mark.parametrize("convert", [np.array, scipy.sparse.csr_array])
 def test_a_vertex_whose_edges_float32_cannot_hold_is_refused(convert):
     with pytest.raises(ValueError, match=r"vertex 2 .* too small"):

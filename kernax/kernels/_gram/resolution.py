@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.passes import maxima
 from kernax._core.arrays import is_traced
 from kernax._core.points import Points, rows_at
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, make_info, require_accuracy
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._gram.operator import Gram
-from kernax.linalg._maxima import maxima
 
 ACCURATE = 1e-3
 """An answer whose likely error from rounding is beyond this is not called converged."""
