@@ -34,20 +34,22 @@ def cross_validate(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The SVM's held-out accuracy for each lengthscale and cost, from one compiled call."""
 
     def accuracy(lengthscale: Any, C: Any, fold: Any) -> tuple[jax.Array, kx.Info]:
-        train = jnp.arange(len(y)) % N_FOLDS != fold
+        train, held_out, truth = fold
         model = kx.svm.svc(kx.kernels.Gaussian(lengthscale), x, y, C=C, weights=train)
-        return jnp.mean(model.predict(x) == y, where=~train), model.info
+        return jnp.mean(model.predict(held_out) == truth), model.info
 
-    grid = np.meshgrid(LENGTHSCALES, COSTS, np.arange(N_FOLDS), indexing="ij")
-    run = jax.jit(jax.vmap(accuracy))
+    # With a `vmap` for each axis, the fits that have one lengthscale share its kernel values.
+    over_folds = jax.vmap(accuracy, (None, None, 0))
+    run = jax.jit(jax.vmap(jax.vmap(over_folds, (None, 0, None)), (0, None, None)))
+    held = np.arange(len(y) - len(y) % N_FOLDS).reshape(-1, N_FOLDS).T
+    folds = np.arange(len(y))[None] % N_FOLDS != np.arange(N_FOLDS)[:, None], x[held], y[held]
 
     def job() -> np.ndarray:
-        accuracies, _ = kx.check(run(*(axis.ravel() for axis in grid)))
-        return np.reshape(accuracies, grid[0].shape).mean(axis=2)
+        accuracies, _ = kx.check(run(np.array(LENGTHSCALES), np.array(COSTS), folds))
+        return np.asarray(accuracies).mean(axis=2)
 
-    return timed(
-        f"SVM grid, {grid[0].size} ten-class fits", job, lambda a: f"best accuracy {a.max():.1%}"
-    )
+    name = f"SVM grid, {len(LENGTHSCALES) * len(COSTS) * N_FOLDS} ten-class fits"
+    return timed(name, job, lambda a: f"best accuracy {a.max():.1%}")
 
 
 def count_digits(labels: Any, y: np.ndarray) -> np.ndarray:

@@ -4,11 +4,13 @@ import functools
 import importlib
 import importlib.util
 
+import jax
 import numpy as np
 
 import kernax as kx
 from benchmarks import data
-from benchmarks.harness import Entry, benchmark
+from benchmarks.harness import BY_HAND, Entry, benchmark
+from benchmarks.smo import gaussian, smo
 
 
 def split(name, *, scale=True, rows=None):
@@ -37,6 +39,14 @@ def synthetic(n):
     x = rng.normal(size=(n + 4000, 16)).astype("f")
     y = x[:, 0] * x[:, 1] + x[:, 2] + 0.3 * rng.normal(size=len(x)) > 0
     return x[:n], y[:n], x[n:], y[n:]
+
+
+def blobs():
+    """They overlap so much that most rows are support vectors."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(10, size=5500)
+    x = (0.3 * rng.normal(size=(10, 784))[y] + rng.normal(size=(5500, 784))).astype("f")
+    return x[:5000], y[:5000], x[5000:], y[5000:]
 
 
 def contest(load, quick, machine, gamma, options):
@@ -102,7 +112,28 @@ rows("magic 19,020 × 10", magic, 0.1, C=10, speedup=4)
 rows("a9a 20,000 × 123", lambda: split("a9a", scale=False, rows=20_000), 1 / 123, C=1, speedup=4)
 rows("letter 16,000 × 16, 26 classes", lambda: split("letter"), 4, C=16, speedup=2, predict=True)
 rows("shuttle 43,500 × 9, 7 classes", lambda: split("shuttle"), 8, C=2048, speedup=2)
-rows("usps 7,291 × 256, 10 classes", lambda: split("usps", scale=False), 1 / 128, C=10, speedup=2)
+rows("usps 7,291 × 256, 10 classes", lambda: split("usps", scale=False), 1 / 128, C=10, speedup=4)
+rows("blobs 5,000 × 784, 10 classes", blobs, 1 / 784, speedup=4)
 rows("California 16,512 × 8", california, 0.5, machine="svr", epsilon=0.2, speedup=2, predict=True)
 for n in (10_000, 50_000, 100_000):
     rows(f"synthetic {n:,} × 16", functools.partial(synthetic, n), 1 / 32, gigabytes=1.5)
+
+
+@benchmark("SVC fit and predict, synthetic 500 × 16", quality="accuracy")
+def small(_quick):
+    x, y, new, expected = synthetic(500)
+    new, expected, gamma, C = new[:500], expected[:500], 1 / 32, 10.0
+
+    @jax.jit
+    def by_hand(x, y, new, gamma, C):
+        beta, intercept = smo(gaussian(x, x, gamma), y, C)
+        return gaussian(new, x, gamma) @ beta + intercept > 0
+
+    def score(predicted):
+        return float(np.mean(np.asarray(predicted) == expected))
+
+    kernel = kx.kernels.Gaussian.from_gamma(gamma)
+    return {
+        "kernax": Entry(lambda: kx.svm.svc(kernel, x, y, C=C).predict(new), score),
+        BY_HAND: Entry(lambda: by_hand(x, y, new, gamma, C), score),
+    }

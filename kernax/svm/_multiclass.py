@@ -14,8 +14,8 @@ from kernax._backend.sizes import sizes
 from kernax._backend.smo.problem import Problem
 from kernax._core.arrays import float_dtype, is_traced
 from kernax._core.batching import each_member
-from kernax._core.blocks import n_blocks, split_blocks
-from kernax._core.compile import compiled
+from kernax._core.blocks import n_blocks, slice_rows, split_blocks
+from kernax._core.compile import compiled, may_be_differentiated
 from kernax._core.padding import Padding
 from kernax._core.points import count, point_size, rows_at
 from kernax._core.record import Record, data, static
@@ -117,6 +117,9 @@ def fit_classifier(
         machine = machine._replace(coefficients=machine.coefficients.T, slacks=machine.slacks.T)
     else:
         order, starts, ends = class_ranges(labels, k)
+        whole = None
+        if _pairs_share(setting.gram, labelled):
+            whole = setting.gram.among(jnp.pad(order, (0, 1))).stored().values
 
         def one_pair(pair: Any) -> tuple[Machine, Any]:
             a, b = pair
@@ -125,9 +128,11 @@ def fit_classifier(
             places = jnp.where(positive, starts[b] + slots - n_a, starts[a] + slots)
             used = ~positive | (places < ends[b])
             rows, opponents = rows_at(order, places), jnp.where(positive, a, b)
-            machine = binary(
-                setting.gram.among(rows), positive, weights[rows] * used, start_at(rows, opponents)
-            )
+            gram = setting.gram.among(rows)
+            if whole is not None:
+                values = _cut_out(whole, places * used, starts[a], starts[b] - n_a, positive)
+                gram = gram.replace(values=values)
+            machine = binary(gram, positive, weights[rows] * used, start_at(rows, opponents))
             return machine, (jnp.where(used, rows, len(labels)), opponents)
 
         def add_pairs(tables: jax.Array, block: Any) -> tuple[jax.Array, Machine]:
@@ -145,6 +150,33 @@ def fit_classifier(
         setting, machine, machine.thresholds, labels if labelled.pair_size else None
     )
     return Classifier(**fields, classes=labelled.classes)
+
+
+def _pairs_share(gram: Gram, labelled: Labelled) -> bool:
+    """Whether to compute each kernel value once for all pairs, and not the rows that each needs.
+
+    Only a concrete call does, since under `vmap` every member would hold a matrix.
+    """
+    n, k, size = len(labelled.labels), len(labelled.classes), labelled.pair_size
+    alone = not may_be_differentiated() and not sizes().side_by_side and gram.mesh is None
+    # In multiply-adds. Half of the matrix is computed, and a pair needs some 500 of its rows.
+    d = point_size(gram.cols.points)
+    once, apart = n * n * (d / 2 + 256), k * (k - 1) / 2 * min(size, 512) * size * (d + 80)
+    return alone and gram.has_long_points and size <= sizes().svm.whole and once < apart
+
+
+def _cut_out(whole: jax.Array, rows: jax.Array, left: Any, right: Any, is_right: Any) -> jax.Array:
+    """The square matrix of `rows`, whose column j is `left + j` or `right + j` of `whole`.
+
+    Slices are four times faster than a gather. One may run on into the next row, so the last row
+    must be spare.
+    """
+
+    def columns_from(first: jax.Array) -> jax.Array:
+        cut = jax.vmap(lambda start: slice_rows(whole.ravel(), start, len(rows)))
+        return cut(rows * len(whole) + first)
+
+    return jnp.where(is_right[None], columns_from(right), columns_from(left))
 
 
 def _side_by_side(problems: Any, n: int, gram: Gram) -> Any:

@@ -40,8 +40,8 @@ def audit(
     beta, live, eps = found.beta, problem.lower < problem.upper, jnp.finfo(found.beta.dtype).eps
     fitted = problem.targets - found.scores
     (largest,) = maxima(jnp.where(live, jnp.abs(fitted + found.thresholds.mean()), 0))
-    exact = gram.with_differences()
-    is_exact = len(jax.tree.leaves(exact)) == len(jax.tree.leaves(gram))
+    exact = gram.with_differences().replace(values=None)
+    is_exact = len(jax.tree.leaves(exact.cols)) == len(jax.tree.leaves(gram.cols))
     if is_exact and cache.known is None:
         exact = exact.replace(values=cache.matrix)  # It may be padded.
 

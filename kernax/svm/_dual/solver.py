@@ -166,6 +166,8 @@ def new_cache(gram: Gram) -> RowCache:
     # With short points, one large product costs less than the half of it that is needed.
     few = n <= (limits.dense_if_long if gram.has_long_points else limits.dense)
     size = n if n <= limits.dense_if_long else n + -n % limits.grain
+    if gram.values is not None:
+        return RowCache(jnp.pad(gram.values, (0, size - n)))
     if not few and (n > limits.dense or n * n * point_size(gram.cols.points) > _LITTLE_WORK):
         return RowCache.empty(size, dtype)
     return RowCache((gram if size == n else gram.among(np.arange(size))).unguarded(Gram.matrix))
