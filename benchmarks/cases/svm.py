@@ -113,7 +113,7 @@ rows("a9a 20,000 × 123", lambda: split("a9a", scale=False, rows=20_000), 1 / 12
 rows("letter 16,000 × 16, 26 classes", lambda: split("letter"), 4, C=16, speedup=2, predict=True)
 rows("shuttle 43,500 × 9, 7 classes", lambda: split("shuttle"), 8, C=2048, speedup=2)
 rows("usps 7,291 × 256, 10 classes", lambda: split("usps", scale=False), 1 / 128, C=10, speedup=4)
-rows("blobs 5,000 × 784, 10 classes", blobs, 1 / 784, speedup=4)
+rows("synthetic 5,000 × 784, 10 classes", blobs, 1 / 784, speedup=4)
 rows("California 16,512 × 8", california, 0.5, machine="svr", epsilon=0.2, speedup=2, predict=True)
 for n in (10_000, 50_000, 100_000):
     rows(f"synthetic {n:,} × 16", functools.partial(synthetic, n), 1 / 32, gigabytes=1.5)

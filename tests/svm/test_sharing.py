@@ -14,6 +14,7 @@ from sklearn.svm import SVC
 import kernax as kx
 from kernax._backend.loops import solve_sharing
 from kernax.kernels import Gaussian
+from kernax.svm import _multiclass
 from tests.core.test_padding import hold_to_padding
 from tests.emulation import using
 
@@ -109,6 +110,19 @@ def test_members_that_hand_on_their_rows_agree_with_libsvm():
         for C, train in itertools.product(costs[1:], folds)
     ]
     assert_allclose(found[1:].reshape(-1, 9), expected, atol=5e-3)
+
+
+def test_pairs_of_classes_that_share_a_matrix_agree_with_libsvm(monkeypatch):
+    rng, cuts = np.random.default_rng(0), []
+    y = rng.choice(5, 250, p=[0.35, 0.1, 0.3, 0.2, 0.05])
+    x = (0.1 * rng.normal(size=(5, 600))[y] + rng.normal(size=(250, 600))).astype(np.float32)
+    cut_out = _multiclass._cut_out
+    monkeypatch.setattr(_multiclass, "_cut_out", lambda *a: cuts.append(1) or cut_out(*a))
+    with using("cpu"):
+        found = kx.svm.svc(Gaussian.from_gamma(1e-3), x, y, C=3.0).machine_decisions(x)
+    peer = SVC(gamma=1e-3, C=3.0, decision_function_shape="ovo").fit(x, y)
+    assert cuts
+    assert_allclose(found, -peer.decision_function(x), atol=5e-3)
 
 
 FITS = {
