@@ -66,27 +66,27 @@ def prepare_vectors(
 
     Those near the `(1, d)` origin, by default the mean of y, are the most accurate.
     """
+    places = jnp.arange(len(x), dtype=np.int32) if y is x and x.shape[1] > FEW_FEATURES else None
+    a = Vectors(x, None, None, smooth, places)
+    b = a if y is x else Vectors(y, None, None, smooth)
     if x.shape[1] <= FEW_FEATURES or _has_few_terms(x, y):
-        return Vectors(x, None, None, smooth), Vectors(y, None, None, smooth)
-    return _for_product(x, y, scale, smooth, origin)
+        return a, b
+    return _for_product(a, b, scale, origin)
 
 
 def _has_few_terms(x: jax.Array, y: jax.Array) -> bool:
     return FEW_FEATURES < x.shape[1] <= _UNROLLED and x.size * len(y) <= _FEW_TERMS
 
 
-def _for_product(
-    x: jax.Array, y: jax.Array, scale: Any, smooth: bool, origin: Any = None
-) -> tuple[Vectors, Vectors]:
-    origin = jax.lax.stop_gradient(jnp.mean(y, axis=0, keepdims=True) if origin is None else origin)
+def _for_product(a: Vectors, b: Vectors, scale: Any, origin: Any = None) -> tuple[Vectors, Vectors]:
+    origin = jax.lax.stop_gradient(b.raw.mean(axis=0, keepdims=True) if origin is None else origin)
 
-    def prepare(raw: jax.Array) -> Vectors:
-        centered = (raw - origin) * jnp.reshape(scale, (1, -1))
-        places = jnp.arange(len(raw), dtype=np.int32) if y is x else None
-        return Vectors(raw, centered, jnp.sum(centered**2, axis=1), smooth, places)
+    def prepare(points: Vectors) -> Vectors:
+        centered = (points.raw - origin) * jnp.reshape(scale, (1, -1))
+        return points.replace(centered=centered, norms=jnp.sum(centered**2, axis=1))
 
-    first = prepare(x)
-    return first, first if y is x else prepare(y)
+    first = prepare(a)
+    return first, first if b is a else prepare(b)
 
 
 def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = None) -> jax.Array:
@@ -100,7 +100,7 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
         return product if shrink is None else product * shrink**2
 
     if a.centered is None and _has_few_terms(a.raw, b.raw):
-        return _of_few_terms(a.smooth, a.raw is b.raw, a.raw, b.raw, scale)
+        return _of_few_terms(a, b, scale)
     if a.centered is None:
         return _from_differences(a.raw, b.raw, scale)
     if a.raw is None and not a.symmetric:
@@ -112,7 +112,7 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
     sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)
     if a.smooth:
         sound |= norms < 2 * _SMALL_NORM
-    if a.places is not None:
+    if a.places is not None and b.places is not None:
         itself = a.places[:, None] == b.places[None, :]
         product, sound = jnp.where(itself, 0, product), sound | itself
 
@@ -149,20 +149,18 @@ def _feature_by_feature(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arr
     return value, jax.lax.scan(step, jnp.zeros_like(value), features, unroll=few)[0]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _of_few_terms(_smooth: bool, _same: bool, x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
-    return _from_differences(x, y, scale)
+@jax.custom_jvp
+def _of_few_terms(a: Vectors, b: Vectors, scale: Any) -> jax.Array:
+    return _from_differences(a.raw, b.raw, scale)
 
 
 @_of_few_terms.defjvp
 @exact_products
-def _by_product(
-    smooth: bool, same: bool, primals: Any, tangents: Any
-) -> tuple[jax.Array, jax.Array]:
+def _by_product(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """Backwards, differences take a pass for each feature, where the product takes one in all."""
 
-    def guarded(x: jax.Array, y: jax.Array, scale: Any) -> jax.Array:
-        return squared_distances(*_for_product(x, x if same else y, scale, smooth), scale)
+    def guarded(a: Vectors, b: Vectors, scale: Any) -> jax.Array:
+        return squared_distances(*_for_product(a, b, scale), scale)
 
     return jax.jvp(guarded, primals, tangents)
 
