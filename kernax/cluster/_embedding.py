@@ -161,10 +161,10 @@ def eigenmap(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEm
     strengths = with_derivative_of(graph._strengths, times(graph.weights[:, None])[:, 0])
     present, linked, degrees = graph.weights > 0, ~(strengths <= 0), graph.weights * strengths
     counted = (flags.astype(degrees.dtype) for flags in (present, present & ~linked))
-    volume, n_present, n_isolated = sums(degrees, *counted)
+    volume, (n_present, n_isolated) = degrees.sum(), sums(*counted)
     mean_degree = jnp.where(volume > 0, volume / n_present, 1)
     safe = jnp.where(linked, strengths, 1)
-    vertices = Vertices(present, linked, safe, degrees, mean_degree, constant(n_present))
+    vertices = Vertices(present, linked, safe, degrees, mean_degree, n_present)
     limits = limits._replace(valid=limits.valid & graph._valid & jnp.isfinite(volume))
     if isinstance(graph, LandmarkGraph):  # A point that reaches no landmark joins no cluster.
         values, embedding, info = through_landmarks(graph, vertices, k, limits, aim.to_cluster)

@@ -205,7 +205,7 @@ def _fit(
     rows = resolution(gram, x, weights, columns[:, 0])
     terms = [weights * v for v in (rows.distances, noise_of(sizes), left)]
     terms += [others * rows.noise, others, (rows.noise > 0).astype(others.dtype)]
-    spread, all_noise, rest, noise, others_weight, n_noisy = sums(*terms)
+    spread, all_noise, rest, noise, others_weight, n_noisy = sums(*jax.lax.stop_gradient(terms))
     blur = jnp.where(n_noisy > 0, jnp.maximum(share_of(noise, spread), first_error(pairs)), 0)
     indefinite = is_indefinite(pairs, rest, all_noise)
     info = with_error(pairs.info, jnp.maximum(blur, hidden + indefinite))

@@ -111,7 +111,8 @@ def small_eigenpairs(
     An M that is `solved` is such a Λ already.
     """
     if solved:
-        return jnp.eye(len(matrix), dtype=matrix.dtype), matrix
+        # Under `vmap`, U must have the batch's axis, as its derivative has.
+        return jnp.eye(len(matrix), dtype=matrix.dtype) + 0 * matrix, matrix
     values, vectors = jnp.linalg.eigh(-matrix)
     return vectors, jnp.diag(-values)
 
