@@ -100,9 +100,8 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
 
 
 def _most_rows(arguments: Any) -> int:
-    return max(
-        (max(getattr(v, "shape", ()), default=1) for v in jax.tree.leaves(arguments)), default=1
-    )
+    arrays = (leaf for leaf in jax.tree.leaves(arguments) if hasattr(leaf, "dtype"))
+    return max((size for array in arrays for size in array.shape), default=1)
 
 
 def _call_with_arrays(core: Any, static_argnames: tuple[str, ...], args: Any, kwargs: Any) -> Any:
