@@ -176,7 +176,7 @@ class Posterior(NamedTuple):
 
 
 def gram_of(kernel: Kernel, x: Points) -> jax.Array:
-    return Gram.between(kernel, x, x).matrix()
+    return Gram.square(kernel, x).matrix()
 
 
 def _clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:

@@ -133,7 +133,7 @@ def dense_matrices(
     changes no solution.
     """
     working = recentered(kernel, problem.x, problem.weights) if intercept else kernel
-    gram, shares = Gram.between(working, problem.x, problem.x).matrix(), problem.shares
+    gram, shares = Gram.square(working, problem.x).matrix(), problem.shares
     if not intercept:
         return working, gram, gram
     means, constant = gram @ shares, jax.lax.stop_gradient(shares @ jnp.diag(gram))
