@@ -1,5 +1,6 @@
 """Lloyd's iteration. Nothing here is differentiated."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -89,13 +90,15 @@ def run_lloyd(
     max_steps: Any,
     *,
     hasty: bool = False,
+    relabel: bool = True,
     axes: Axes = (),
 ) -> Solution:
     """Iterate until no label changes, or the centres' squared shifts sum to `tol` units.
 
     If `hasty`, centres have `momentum` and a point may be late to change cluster, except in the
-    steps that end the run. With `max_steps` below 0 it returns at once. With `axes`, the points are
-    one device's share, and only totals travel. Call it within `solve_apart`.
+    steps that end the run. Without `relabel`, step `max_steps` only moves the centres. With
+    `max_steps` below 0 it returns at once. With `axes`, the points are one device's share, and only
+    totals travel. Call it within `solve_apart`.
     """
     counted = weights > 0
     assign, bounds = assigner(x, spread.mean, spread.distances, centers, hasty=hasty)
@@ -138,7 +141,7 @@ def run_lloyd(
         return _State(new, shifts, lead, counts <= 0, unit, settled, exact, bounds, sums), rare
 
     def done(state: _State) -> jax.Array:
-        return state.solution.converged | (state.solution.steps >= max_steps)
+        return state.solution.converged | (state.solution.steps >= max_steps - (not relabel))
 
     no, still = jnp.array(False), jnp.zeros_like(centers)
     start = _State(
@@ -153,7 +156,12 @@ def run_lloyd(
         sums=sums,
     )
     chunk = sizes().kmeans.steps.for_work(x.size * len(centers))
-    return repeat_speculatively(done, step, start, chunk, "lloyd_step").solution
+    end = repeat_speculatively(done, step, start, chunk, "lloyd_step")
+    if relabel:
+        return end.solution
+    found, residual = end.solution, jnp.sum(end.shifts**2) / end.unit
+    after = found._replace(centers=found.centers + end.shifts, steps=max_steps, residual=residual)
+    return jax.tree.map(partial(jnp.where, found.converged | (max_steps < 1)), found, after)
 
 
 def momentum(lead: jax.Array, shifts: jax.Array) -> jax.Array:

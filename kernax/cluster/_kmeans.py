@@ -189,7 +189,9 @@ def fit_kmeans(
 
     def iterate(rows: Any, weights: jax.Array, spread: Spread, *start_and_limits: Any) -> Any:
         x, spread = rows[0], spread._replace(distances=rows[1])
-        found = run_lloyd(x, weights, spread, *start_and_limits, hasty=hasty, axes=axes)
+        found = run_lloyd(
+            x, weights, spread, *start_and_limits, hasty=hasty, relabel=not sample_size, axes=axes
+        )
         inertia = inertia_of(x, weights, found.centers, found.labels) if n_init > 1 else 0.0
         return found.labels, (found._replace(labels=None), jax.lax.psum(inertia, axes))
 

@@ -11,6 +11,7 @@ from kernax._core.arrays import ArrayLike, as_key, as_size
 from kernax._core.blocks import n_blocks
 from kernax._core.checks import require_choice
 from kernax._core.compile import compiled
+from kernax._core.padding import padding_for
 from kernax._core.points import Points, count, rows_at
 from kernax._core.room import require_room
 from kernax._core.sampling import uniform
@@ -116,7 +117,9 @@ def pam(
     """
     problem, k = check_problem(x, n_clusters, metric, weights, init, tol, max_steps)
     _require_matrix(count(problem.sample.x))
-    return reported("pam", _pam(problem, k))
+    pad = padding_for(problem.sample.x, problem, dense=True)
+    model = _pam(problem._replace(sample=problem.sample.padded(pad)), k)
+    return reported("pam", pad.trim(model))
 
 
 @compiled("k")

@@ -1,6 +1,6 @@
 """The result of every kind of k-medoids, and the checks that they share."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from kernax._core.arrays import ArrayLike, as_array, is_traced, namespace, on_ho
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
+from kernax._core.padding import Fill, padding_for
 from kernax._core.points import Points, count, rows_at
 from kernax._core.record import data
 from kernax._core.room import require_room
@@ -47,6 +48,8 @@ class KMedoids(Fitted):
     _metric: Metric
     _points: Points = data()
 
+    _per_row: ClassVar = {"labels": Fill.ZEROS}
+
     def __getattribute__(self, name: str) -> Any:
         if name == "medoids" and _has_failed(self.info):  # As an index, -1 would name a real row.
             reported("This fit", self)
@@ -61,7 +64,8 @@ class KMedoids(Fitted):
         With `metric="precomputed"`, `x` holds the `(m, n)` distances to the fitted points.
         """
         metric, x, sound = self._metric._check_new(x, self._points)
-        labels = _predict(metric, x, self._points, sound, self.info)
+        pad = padding_for(x, metric, self._points)
+        labels = pad.trim(_predict(metric, *pad.copies((x, sound)), self._points, self.info))
         if not is_traced(labels) and (np.asarray(labels) < 0).any() and has_answer(self.info):
             raise ValueError(
                 f"The dissimilarities of row {np.argmin(labels)} of x must be finite and at "
@@ -77,7 +81,7 @@ def _has_failed(info: Info) -> bool:
 
 
 @compiled()
-def _predict(metric: Metric, x: Points, medoids: Points, sound: Any, info: Info) -> jax.Array:
+def _predict(metric: Metric, x: Points, sound: Any, medoids: Points, info: Info) -> jax.Array:
     if not count(x):
         return jnp.zeros(0, np.int32)
     labels = _nearest(metric._between(x, medoids).matrix())
@@ -182,7 +186,7 @@ def _doubt(metric: Metric, x: Points, weights: Any, served_by: Any, distances: A
 
 
 def reported(name: str, model: KMedoids) -> KMedoids:
-    if not is_traced(model.info.status) and model.info.status == Status.INVALID_INPUT:
+    if not is_traced(model.info.status) and int(model.info.status) == Status.INVALID_INPUT:
         raise ValueError(
             f"{name} met dissimilarities that are negative or not finite. Check that the metric "
             "is defined on all of the data and does not overflow, and that a kernel is positive "

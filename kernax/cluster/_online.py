@@ -17,6 +17,7 @@ from kernax._core.blocks import n_blocks
 from kernax._core.checks import Checks, require_type
 from kernax._core.compile import compiled
 from kernax._core.fitted import on_model
+from kernax._core.padding import padding_for
 from kernax._core.points import Points, as_matrix, count, rows_at
 from kernax._core.room import require_room
 from kernax._core.sampling import FANOUT, draw
@@ -71,9 +72,10 @@ def update(
     check_centers(checks, "model.centers", model.centers, sample.x)
     decay = checks.scalar("decay", decay, allow_zero=True)
     checks.each("decay", decay, lambda value: value <= 1, "at most 1")
-    model = _update(model, sample, decay, checks.valid)
+    pad = padding_for(sample.x, model, sample, decay, work=model.centers.size)
+    model = _update(model, sample.padded(pad), decay, checks.valid)
     if not is_traced(model.info.status):
-        require_finite_result("update", model.info.status != Status.INVALID_INPUT)
+        require_finite_result("update", int(model.info.status) != Status.INVALID_INPUT)
     return model
 
 
@@ -120,7 +122,9 @@ def macqueen(
     require_distances(checks, "macqueen", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     as_n_clusters(count(centers), count(sample.x), "The number of centers")
-    model = _macqueen(sample, centers, *check_limits(checks, tol, max_steps), checks.valid)
+    limits = check_limits(checks, tol, max_steps)
+    pad = padding_for(sample.x, sample, centers, limits)
+    model = pad.trim(_macqueen(sample.padded(pad), centers, *limits, checks.valid))
     report_clusters("macqueen", model)
     return model
 

@@ -63,7 +63,9 @@ def without_replacement(
     Journal of the ACM 54 (2007).
     """
     shares, boosts = weights / weights.sum(), _boosts(weights, spread)
-    priorities, rows = jax.lax.top_k(shares * boosts / (1 - uniform(key, weights.shape)), m + 1)
+    priorities = shares * boosts / (1 - uniform(key, weights.shape))
+    # If the compiler sees the slices below, it sorts all rows.
+    priorities, rows = jax.lax.optimization_barrier(jax.lax.top_k(priorities, m + 1))
     shares, boosts = rows_at((shares, boosts), rows[:m])
     least = priorities[m] / boosts  # A lighter row stands for others that were left out.
     return rows[:m], jnp.where(least > shares, least, shares)

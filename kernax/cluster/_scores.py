@@ -13,6 +13,7 @@ from kernax._core.arrays import ArrayLike, namespace
 from kernax._core.checks import Checks
 from kernax._core.compile import compiled
 from kernax._core.fitted import pairs_rows
+from kernax._core.padding import padding_for
 from kernax._core.points import Points, rows_at
 from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy, require_finite_result
 from kernax._core.weights import as_weights
@@ -60,7 +61,9 @@ def silhouette(
     )
     _require_pair(checks, sample.weights)
     require_memberships(len(labels), k)
-    scores, mean, blurred = _silhouette(metric, sample, labels, checks.valid, k)
+    pad = padding_for(sample.x, metric, sample, labels)
+    found = _silhouette(metric, sample.padded(pad), pad.copies(labels), checks.valid, k)
+    scores, mean, blurred = pad.trim(found)
     require_accuracy("silhouette", ~blurred, TOO_CLOSE, mean if average else scores)
     require_finite_result("silhouette", jnp.isfinite(mean))
     return mean if average else scores

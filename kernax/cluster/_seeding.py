@@ -140,8 +140,8 @@ def seed_kmeans_plus_plus(
     """Greedy k-means++: each centre is the best of a few rows drawn by squared distance.
 
     On large data it works on a weighted sample of O(k) rows that favours distant ones, so it
-    takes O(nd + k²d) time. See Arthur and Vassilvitskii, SODA 2007, and for the sample Bachem,
-    Lucic and Krause, KDD 2018.
+    takes O(nd + k²d) time. Long rows are compared along a few random directions. See Arthur and
+    Vassilvitskii, SODA 2007, and for the sample Bachem, Lucic and Krause, KDD 2018.
 
     >>> kx.cluster.seed_kmeans_plus_plus(jax.random.key(0), [0, 0, 0, 9], 2).sum()
     Array(9., dtype=float32)

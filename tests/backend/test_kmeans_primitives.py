@@ -115,6 +115,31 @@ def test_an_assigner_and_an_accumulator_follow_moving_centres():
         assert_allclose(pulls, expected[1], atol=2e-5 * counts.max())
 
 
+def test_a_hasty_assigner_is_late_for_few_points_and_exact_on_request():
+    x = blobs(8192, 64, 1, spread=0)[0]
+    steps = 0.001 * np.random.default_rng(1).standard_normal((12, 128, 64), np.float32)
+    # The last two moves are along the one feature in which the points are far from the centres.
+    x[:, 0] *= 8
+    steps[:10, :, 0], steps[10:, :, 1:] = 0, 0
+    steps[10:] *= 8
+    path, exact = x[:128] / 4 + steps.cumsum(axis=0), np.arange(12) == 11
+
+    def follow(x, path):
+        assign, bounds = assigner(x, 0 * x[0], distances_to(x, 0 * x[0]), path[0], hasty=True)
+
+        def step(state, move):
+            labels, _, was_exact, bounds = assign(move[0], *state, True, move[1])
+            return (labels, bounds), (labels, was_exact)
+
+        return jax.lax.scan(step, (np.full(len(x), 128, np.int32), bounds), (path, exact))[1]
+
+    with using("cpu"), jax.default_device(jax.devices("cpu")[0]):
+        labels, was_exact = run(follow, x, path)
+    assert_array_equal(was_exact, exact)
+    assert 0 < np.mean(labels[10] != cdist(x, path[10]).argmin(1)) < 0.02
+    assert_nearest(x, path[11], labels[11])
+
+
 @pytest.mark.parametrize(("name", "k"), [("cpu", 5), ("plain", 5), ("gpu", 5), ("gpu", 300)])
 def test_sums_and_their_derivative(name, k):
     rng = np.random.default_rng(0)

@@ -205,6 +205,7 @@ def test_restarts_keep_the_best():
         ({"init": [0, 1, 2]}, "init must hold n_clusters"),
         ({"init": [0, np.nan]}, "init must be finite"),
         ({"init": np.ones((2, 2))}, "features"),
+        ({"sample_size": 1}, "sample_size must be at least n_clusters"),
         ({"tol": -1}, "tol must be"),
         ({"x": np.zeros((4, 0))}, "at least one feature"),
     ],

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.cpu.marked import find_marked, fold_marked, put
-from kernax._backend.cpu.nearest import labels_of, scan_size, scanner
+from kernax._backend.cpu.nearest import is_small, scan_size, scanner, small_labels
 from kernax._core.blocks import even_size
 from kernax._core.points import rows_at
 
@@ -45,8 +45,11 @@ def assigner(
     x: jax.Array, origin: jax.Array, norms: jax.Array, centers: jax.Array, *, hasty: bool
 ) -> tuple[Callable[..., tuple[jax.Array, bool, Any, Any]], Any]:
     (n, d), k = x.shape, len(centers)
+    if is_small(x, k):
+        features = jax.lax.optimization_barrier(x.T)
+        return lambda centers, *_: (small_labels(features, centers), False, True, ()), ()
     if n <= min(_FEW_ROWS, scan_size(d, k)):
-        return lambda centers, *_: (labels_of(x, centers, origin, norms), False, True, ()), ()
+        return lambda centers, *_: (scanner(centers, origin)(x, norms)[0], False, True, ()), ()
 
     hasty = hasty and d >= _HASTE[0] and x.size * k >= _HASTE[1]
     # A margin for each centre shrinks more slowly, and is cheap beside a long row.

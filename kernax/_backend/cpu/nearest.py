@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.cpu.folds import fold
 from kernax._backend.distances import sum_over_features
 from kernax._backend.sizes import tile_area
 from kernax._backend.ties import FEW_FEATURES, TwoSmallest, is_doubtful, product_error
@@ -26,7 +27,7 @@ def is_small(x: jax.Array, k: int = 1) -> bool:
 
     It is far quicker to compile.
     """
-    return x.size * max(k, 8) <= 2**16
+    return max(x.size, 4 * len(x)) * max(k, 8) <= 2**16
 
 
 def two_smallest(table: jax.Array) -> TwoSmallest:
@@ -144,25 +145,29 @@ def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.A
     return jax.lax.while_loop(lambda s: batch_any(s[1] > 0), repair_last, (labels, ends.max()))[0]
 
 
-def labels_of(x: jax.Array, centers: jax.Array, origin: jax.Array, norms: jax.Array) -> jax.Array:
-    """The labels of one block of points, whose squared distances to `origin` are `norms`."""
-    k = len(centers)
-    if not is_small(x, k):
-        return scanner(centers, origin)(x, norms)[0]
-    squared = jnp.sum((x.T[None] - centers[:, :, None]) ** 2, axis=1)
-    is_least = squared == squared.min(axis=0, keepdims=True)  # Faster than `argmin`.
-    return jnp.where(is_least, jnp.arange(k, dtype=np.int32)[:, None], k - 1).min(axis=0)
+def small_table(features: jax.Array, centers: jax.Array) -> jax.Array:
+    """`(k, n)` squared distances from differences, to the points whose `features` are `(d, n)`."""
+    squares = (features[:, None] - centers.T[:, :, None]) ** 2
+    # A plain sum would be handed to a library, which takes ten times as long.
+    table = fold(lambda a, b: (a[0] - (-b[0]),), (squares,), (0,))[0]
+    return jax.lax.optimization_barrier(table)
+
+
+def small_labels(features: jax.Array, centers: jax.Array) -> jax.Array:
+    table, k = small_table(features, centers), len(centers)
+    is_least = table == table.min(axis=0, keepdims=True)
+    places = jnp.where(is_least, jnp.arange(k, dtype=np.int32)[:, None], k - 1)
+    return fold(lambda a, b: (jax.lax.min(a[0], b[0]),), (places,), (k - 1,))[0]
 
 
 def nearest_center(
     x: jax.Array, centers: jax.Array, origin: jax.Array, *, repair: bool
 ) -> tuple[jax.Array, bool]:
     """A branch costs nothing here, so no doubt is ever left."""
-
-    def label_block(block: jax.Array) -> jax.Array:
-        return labels_of(block, centers, origin, squared_norms(block - origin[None]))
-
-    return map_blocks(label_block, x, scan_size(*centers.shape[::-1])), False
+    if is_small(x, len(centers)):
+        return small_labels(jax.lax.optimization_barrier(x.T), centers), False
+    scan, size = scanner(centers, origin), scan_size(*centers.shape[::-1])
+    return map_blocks(lambda b: scan(b, squared_norms(b - origin[None]))[0], x, size), False
 
 
 def squared_norms(x: jax.Array) -> jax.Array:
