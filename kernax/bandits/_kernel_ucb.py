@@ -18,6 +18,7 @@ from kernax.bandits._interface import Feedback, Problem, context_of
 from kernax.bandits._linear import as_context, is_per_arm
 from kernax.bandits._random import random_argmax
 from kernax.kernels import Kernel
+from kernax.kernels._affine import as_affine
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._gram.functions import gram, gram_diagonal
 
@@ -105,9 +106,17 @@ class KernelUCB(Builtin):
         points = where_rows(filled, state.points, jax.tree.map(lambda leaf: leaf[:1], x))
         return jnp.where(filled[:, None], gram(self.kernel, points, x), 0)
 
-    def _variances(self, x: Points, explained: jax.Array) -> jax.Array:
+    def _variances(self, state: _Regression, x: Points, whitened: jax.Array) -> jax.Array:
+        """One for each column Wk of `whitened`. They are NaN if rounding has swamped the ridge."""
         prior = gram_diagonal(self.kernel, x)
-        variances, blur = prior - explained, jnp.finfo(prior.dtype).eps * prior
+        if form := as_affine(self.kernel, x):
+            # With features, it is the least ‖x - Xᵀβ‖² + ridge ‖β‖², in which nothing cancels.
+            beta = whitened.T @ state.whitener
+            missed = form.features(x) - beta @ form.features(state.points)
+            variances = jnp.sum(missed**2, axis=1) + self.ridge * jnp.sum(beta**2, axis=1)
+        else:
+            variances = prior - jnp.sum(whitened**2, axis=0)
+        blur = jnp.finfo(prior.dtype).eps * prior
         definite = variances > -self.ridge / 2
         resolved = blur <= _COARSEST * (variances + self.ridge)
         return jnp.where(definite & resolved, jnp.maximum(variances, 0), jnp.nan)
@@ -120,7 +129,7 @@ class KernelUCB(Builtin):
         whitened = state.whitener @ self._similarities(state, x)
         if state.owners is not None:  # W joins only points of one arm, so one product serves all.
             whitened *= state.owners
-        widths = jnp.sqrt(self._variances(x, jnp.sum(whitened**2, axis=0)) / self.ridge)
+        widths = jnp.sqrt(self._variances(state, x, whitened) / self.ridge)
         return random_argmax(key, state.targets @ whitened + self.alpha * widths), state
 
     @exact_products
@@ -135,7 +144,7 @@ class KernelUCB(Builtin):
         if owners is not None:
             whitened *= owners[:, feedback.arm]
             owners = owners.at[row, feedback.arm].set(1)
-        pivot = jnp.sqrt(self._variances(x, whitened @ whitened)[0] + self.ridge)
+        pivot = jnp.sqrt(self._variances(state, x, whitened[:, None])[0] + self.ridge)
         new_row = (jnp.arange(len(whitened)) == row) - whitened @ state.whitener
         targets = state.targets.at[row].set((feedback.reward - whitened @ state.targets) / pivot)
         return state._replace(

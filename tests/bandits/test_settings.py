@@ -181,6 +181,25 @@ def test_kernel_ucb_with_a_linear_kernel_is_linucb(environment):
     assert runs.regret[:, -1].mean() < 80 / 3  # Uniform play loses twice that or more.
 
 
+def test_kernel_ucb_tells_close_widths_apart_on_large_linear_contexts():
+    policy, rng = b.KernelUCB(kx.kernels.Linear()), np.random.default_rng(0)
+    seen, pairs = 30 * rng.normal(size=(200, 2)), rng.normal(size=(50, 2, 2))
+    inverse = np.linalg.inv(np.eye(2) + seen.T @ seen)
+    widths = np.sqrt(np.sum(pairs @ inverse * pairs, axis=2, keepdims=True))
+    pairs *= np.array([[0.1], [0.1005]]) / widths  # The second is wider by 0.5%.
+
+    @jax.jit
+    def choices(seen, pairs):
+        def learn(state, x):
+            return policy.update(state, b.Feedback(0, 0.0, context=jnp.stack([x, x]))), None
+
+        problem = b.Problem(2, 200, context=pairs[0], context_kind="per_arm")
+        state = jax.lax.scan(learn, policy.init(problem), seen)[0]
+        return jax.vmap(lambda pair: policy.select(KEY, state, pair)[0])(pairs)
+
+    np.testing.assert_array_equal(choices(seen, pairs), 1)
+
+
 def test_kernel_ucb_learns_what_no_linear_model_can():
     x = np.random.default_rng(0).uniform(-1, 1, (500, 2))
     parity = b.Classification(x, x[:, 0] * x[:, 1] > 0)
