@@ -110,7 +110,8 @@ def minimize(
 
 
 def _padding(kernel: Kernel, sample: Sample, targets: Targets, *others: Any) -> Padding:
-    work = GRAIN * max(point_size(sample.x), GRAIN * int(np.prod(targets.shape[1:])))
+    # Each step factorises a matrix for each output.
+    work = GRAIN * max(point_size(sample.x), 3 * GRAIN * int(np.prod(targets.shape[1:])))
     pad = padding_for(sample.x, kernel, sample, targets, others, work=work)
     form = as_affine(kernel, sample.x)
     # More rows than features would change the form of the model.
