@@ -46,8 +46,8 @@ def svc(
 ) -> Classifier:
     """A support vector classifier: minimise ½‖f‖² + C Σ wᵢ max(0, 1 - yᵢ (f(xᵢ) + b)).
 
-    The dual is solved by SMO, in O(n) memory beyond a cache of at most 256 MB. It typically computes
-    O(n · support) kernel values. See Cortes and Vapnik, Machine Learning 20 (1995).
+    The dual is solved by SMO, in O(n) memory beyond a cache of at most 256 MB. It typically
+    computes O(n · support) kernel values. See Cortes and Vapnik, Machine Learning 20 (1995).
 
     Args:
         kernel: any kernel.

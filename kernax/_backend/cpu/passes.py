@@ -18,6 +18,8 @@ def separately(maxima: Arrays, sums: Arrays) -> tuple[list[jax.Array], list[jax.
 
 def in_one_loop(maxima: Arrays, sums: Arrays) -> tuple[list[jax.Array], list[jax.Array]]:
     arrays, k = [*maxima, *sums], len(maxima)
+    if sums and len(sums[0]) > _RUN and sums[0].ndim > 1:  # A mesh would gather it, to cut runs.
+        return separately(maxima, sums)
     starts = [*(_least(a.dtype) for a in maxima), *(a.dtype.type(0) for a in sums)]
     steps = [jax.lax.max] * k + [jax.lax.add] * len(sums)
     if alone := len(arrays) == 1:  # It would be a plain one, so it gets an idle partner.
@@ -49,5 +51,4 @@ def _least(dtype: np.dtype) -> Any:
 
 def _in_runs(array: jax.Array, filler: Any) -> jax.Array:
     size = _RUN // 16
-    widths = [(0, -len(array) % size), *[(0, 0)] * (array.ndim - 1)]
-    return jnp.pad(array, widths, constant_values=filler).reshape(-1, size, *array.shape[1:])
+    return jnp.pad(array, (0, -len(array) % size), constant_values=filler).reshape(-1, size)
