@@ -96,12 +96,12 @@ class Problem(Record):
         beta = jnp.where(beta < nearly * self.lower, self.lower, beta)
         if not self.totals:
             return beta
-        missing = jnp.stack(self.totals) - jnp.stack(self.by_group(beta, 0)).sum(axis=1)
-        missing = self.per_row(missing)
+        groups = zip(self.totals, self.by_group(beta, 0), strict=True)
+        missing = self.per_row([total - members.sum() for total, members in groups])
         bound = jnp.where(missing > 0, self.upper, self.lower)
         room = jnp.abs(bound - beta)
-        earlier = jnp.pad(jnp.stack(self.by_group(room, 0))[:, :-1], ((0, 0), (1, 0)))
-        wanted = jnp.abs(missing) - self.per_row(jnp.cumsum(earlier, axis=1))
+        earlier = [jnp.cumsum(jnp.pad(rooms[:-1], (1, 0))) for rooms in self.by_group(room, 0)]
+        wanted = jnp.abs(missing) - self.per_row(earlier)
         wanted = jnp.where(wanted > _drift(beta), wanted, 0)
         return jnp.where(wanted >= room, bound, beta + jnp.sign(missing) * wanted)
 
