@@ -126,19 +126,24 @@ def run_lloyd(
         settled = ~anywhere(jnp.any((labels != old.labels) & counted))
         totals, sums = add_up(centers, labels, state.sums, settled & ~state.settled)
         counts, pulls = jax.lax.psum(totals, axes)
-        shifts = mean_shifts(counts, pulls)
+        shifts, empty = mean_shifts(counts, pulls), counts <= 0
+
+        new = old._replace(centers=centers, labels=labels, steps=old.steps + 1)
+        after = state._replace(shifts=shifts, lead=lead, bounds=bounds, sums=sums)
+        rare = empty.any() | anywhere(doubt) | is_small | settled
+        if not careful:  # It stands only if it met nothing rare, so there is nothing to test.
+            return after._replace(solution=new._replace(residual=shift / unit)), rare
 
         # Test. The labels must hold twice, since only then do the centres come from fresh sums.
         shift = jnp.where(state.settled & settled & ~refilled, 0, shift)
-        if careful:
-            moved = is_small & (shift > 0)
-            finer = jax.lax.cond(batch_any(moved), finer_unit, lambda u, _: u, unit, centers)
-            unit = jnp.where(moved, finer, unit)
-            shift = jnp.where(moved, stricter_shift(shift, centers, shifts), shift)
-        converged = ~(shift / unit > tol) & ~refilled & (state.exact | settled)
-        new = Solution(centers, labels, old.steps + 1, shift / unit, converged)
-        rare = state.empty.any() | anywhere(doubt) | is_small
-        return _State(new, shifts, lead, counts <= 0, unit, settled, exact, bounds, sums), rare
+        moved = is_small & (shift > 0)
+        finer = jax.lax.cond(batch_any(moved), finer_unit, lambda u, _: u, unit, centers)
+        unit = jnp.where(moved, finer, unit)
+        residual = jnp.where(moved, stricter_shift(shift, centers, shifts), shift) / unit
+        converged = ~(residual > tol) & ~refilled & (state.exact | settled)
+        new = new._replace(residual=residual, converged=converged)
+        after = after._replace(solution=new, empty=empty, unit=unit, settled=settled, exact=exact)
+        return after, rare
 
     def done(state: _State) -> jax.Array:
         return state.solution.converged | (state.solution.steps >= max_steps - (not relabel))

@@ -12,6 +12,7 @@ from kernax.cluster._iteration import spread_of
 from kernax.cluster._samples import without_replacement
 from tests.cluster.helpers import KEY, assert_nearest, blobs, plain_lloyd, same_partition
 from tests.core.test_padding import hold_to_padding
+from tests.emulation import using
 
 
 def assert_describes(model, x, weights):
@@ -105,6 +106,17 @@ def test_the_derivative_of_a_sampled_fit():
 
     both = jax.jit(jax.value_and_grad(outcome))
     assert_allclose(both(0.0)[1], (both(1e-6)[0] - both(-1e-6)[0]) / 2e-6, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_a_sampled_fit_on_a_mesh_is_that_of_one_device(backend):
+    x, devices = blobs(5001, 2, 5, spread=4)[0], jax.devices("cpu")
+    mesh = jax.make_mesh((len(devices),), ("rows",), devices=devices)
+    with using(backend):
+        alone, shared = (kmeans(KEY, x, 5, sample_size=3001, mesh=m) for m in (None, mesh))
+    assert_allclose(shared.centers, alone.centers, atol=1e-4)
+    assert_describes(shared, x, np.ones(len(x)))
 
 
 def test_seeding_finds_separate_blobs_among_long_rows():
