@@ -70,10 +70,24 @@ def test_optimality_on_sorted_rows(case):
         np.testing.assert_allclose(np.abs(beta).sum(), 0.6 * upper.sum(), rtol=1e-4)
 
 
-def test_inexact_kernel_values_under_a_large_cost_are_flagged():
+def tight_clusters():
+    """Distances by a product cancel within them."""
     rng = np.random.default_rng(0)
     centers, y = 4 * rng.normal(size=(4, 6)), rng.random(300) < 0.5
-    x = (centers[np.arange(300) % 4] + 0.01 * rng.normal(size=(300, 6))).astype(np.float32)
+    return (centers[np.arange(300) % 4] + 0.01 * rng.normal(size=(300, 6))).astype(np.float32), y
+
+
+def test_a_fit_with_exact_kernel_values_predicts_many_points_as_exactly():
+    x, y = tight_clusters()
+    model = kx.svm.svc(Gaussian(), x, y, C=100.0)
+    expected = exact_sums(x, model.dual_coefficients, 0.5) + model.intercept
+    found = model.decision_function(np.tile(x, (20, 1)))
+    np.testing.assert_allclose(found, np.tile(expected, 20), atol=1e-3)
+
+
+def test_inexact_kernel_values_under_a_large_cost_are_flagged():
+    x, y = tight_clusters()
+    x = np.pad(x, ((0, 0), (0, 14)))  # Too many features for differences.
     model = kx.svm.svc(Gaussian(), x, y, C=10.0)
     expected = exact_sums(x, model.dual_coefficients, 0.5) + model.intercept
     np.testing.assert_allclose(model.decision_function(x), expected, atol=5e-3)

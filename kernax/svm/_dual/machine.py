@@ -77,14 +77,16 @@ def fit_machine(gram: Gram, problem: Problem, start: Any, limits: Limits) -> Mac
         if problem.relative:
             no_margin = (unit == 0) & maxima(problem.lower < problem.upper)[0]
             error = jnp.where(no_margin, jnp.inf, error)
-        return cache, (found[:2], found.steps, _share(found.gap, unit), gap, error)
+        # Each result costs the compiler two loops for each axis of a grid, so they are stacked.
+        shares = jnp.stack([_share(found.gap, unit), gap, error])
+        return cache, (jnp.stack([found.beta, found.scores]), found.steps, shares)
 
-    found, steps, residual, gap, error = solve_sharing(
+    (beta, scores), steps, (residual, gap, error) = solve_sharing(
         (gram, probe), lambda: new_cache(gram), solve_and_audit
     )
     tolerable = jnp.maximum(TOLERABLE_ERROR, limits.tol)
     near = gap / 2 + error <= jnp.maximum(tolerable, 1.5 * limits.tol)
-    beta, scores = when_differentiated(differentiable, found, gram, problem, near)
+    beta, scores = when_differentiated(differentiable, (beta, scores), gram, problem, near)
 
     thresholds = problem.thresholds(beta, scores)
     epsilon = 0 if problem.epsilon is None else problem.epsilon
