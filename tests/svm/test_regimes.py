@@ -103,7 +103,7 @@ def test_inexact_kernel_values_under_a_large_cost_are_flagged():
 def test_one_vs_one_sums_that_cancel_too_late_are_flagged():
     x, y = sorted_problem(3000)
     with pytest.warns(kx.ConvergenceWarning, match="ILL_CONDITIONED"):
-        kx.svm.svc(Gaussian.from_gamma(GAMMA), x, np.digitize(y, [0, 4]), C=300.0)
+        kx.svm.svc(Gaussian.from_gamma(GAMMA), x, np.digitize(y, [0, 4]), C=30.0)
 
 
 @pytest.mark.slow

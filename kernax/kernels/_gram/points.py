@@ -24,7 +24,8 @@ def usable_points(
 ) -> tuple[Points, jax.Array]:
     """Replace the points on which the kernel is not finite, and say which were kept.
 
-    The input is invalid unless `kept | (weights == 0)` holds throughout.
+    The input is invalid unless `kept | (weights == 0)` holds throughout. The points do not depend
+    on the weights, so that the folds of a `vmap` share them.
     """
     if isinstance(kernel, Stationary) and is_built_in(kernel):  # It is 1 at every point.
         return x, jnp.ones(count(x), bool)
