@@ -254,9 +254,10 @@ def _assemble(
             init.history,
             history,
         )
-    zero = np.zeros((), float_dtype())
+    zero: Any = np.zeros((), float_dtype())
     if valid is np.True_:
-        info = Info(np.int32(Status.CONVERGED), np.int32(shared.stop), zero, np.False_)
+        status, steps = np.array([Status.CONVERGED, shared.stop], np.int32)
+        info = Info(status, steps, zero, np.False_)
     else:
         curves, pulls, history = jax.tree.map(
             lambda a: a if jnp.issubdtype(a.dtype, jnp.floating) else jnp.where(valid, a, -1),

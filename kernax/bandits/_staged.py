@@ -50,7 +50,7 @@ def stage(function: Callable[..., PyTree], horizon: int | None, *examples: PyTre
     program, shapes = jax.make_jaxpr(function, 0, return_shape=True)(horizon, *examples)
     jaxpr = program.jaxpr
     reads = [*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars]
-    literals = {id(a): a for atoms in reads for a in atoms if isinstance(a, Literal)}.values()
+    literals: Any = {id(a): a for atoms in reads for a in atoms if isinstance(a, Literal)}.values()
     given = [*jaxpr.constvars, *literals]
     atoms = [*jaxpr.invars, *given, *(var for eqn in jaxpr.eqns for var in eqn.outvars)]
     place = {id(atom): i for i, atom in enumerate(atoms)}

@@ -46,7 +46,7 @@ def brief(policy: Policy, setup: Setup, horizon: int) -> Briefing:
         weak = jax.typeof(leaf).weak_type
         return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype, weak_type=weak)
 
-    environment = setup.shared if setup.instances is None else jax.tree.map(one_of, setup.instances)
+    environment = jax.tree.map(one_of, setup.instances) if setup.shared is None else setup.shared
     if can_interrupt():  # Nothing is traced, so the numbers can be kept with the trace.
         return _kept_briefing.eval_shape(horizon, environment, policy).briefing
     return _briefing(horizon, environment, policy)

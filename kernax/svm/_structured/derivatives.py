@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from kernax._core.compile import may_be_differentiated
 from kernax._core.implicit import with_derivative_of
 from kernax._core.points import Points
 from kernax.kernels._gram.operator import Gram
@@ -22,6 +23,8 @@ def objective(
 
     The shares and λ enter the primal at a fixed w, and the kernel the dual at a fixed point.
     """
+    if not may_be_differentiated():
+        return solution.best.primal
     best, coefficients = solution.best, solution.witness.coefficients
     norm, fixed = inner(best.point, best.fitted, best.point.shared), jax.lax.stop_gradient
 

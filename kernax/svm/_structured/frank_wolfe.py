@@ -21,7 +21,7 @@ def start(problem: Problem) -> tuple[Any, Dual]:
     structure, parts = problem.structure, problem.at_truth()
     known = isinstance(structure, Graphical)
     marginals = jax.vmap(structure._cliques)(problem.y) if known else None  # type: ignore[attr-defined]
-    return (parts, marginals), problem.total(parts)
+    return (parts, marginals), problem.origin()
 
 
 def step(
@@ -49,7 +49,7 @@ def _update(problem: Problem, block: Block, parts: Parts, marginals: Any) -> tup
         direction = plus(row(ends, 0), -1, select(from_worst, row(ends, 1), parts))
         return direction, *_line_search(block, direction, jnp.where(from_worst, room, 1))
 
-    directions, sizes, gains = jax.vmap(towards_best)(np.array([False, True]))
+    directions, sizes, gains = jax.vmap(towards_best)(jnp.array([False, True]))
     pair = gains[1] >= gains[0]
     direction, size = row((directions, sizes), pair.astype(np.int32))
     moved = cliques - jnp.where(pair, worst, marginals)

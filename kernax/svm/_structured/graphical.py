@@ -170,8 +170,8 @@ class Forest(Graphical):
         unary, pairwise = scores[0] + self._costs(truth), scores[1]
         edges = jnp.where((self._parents(len(unary)) >= 0)[:, None, None], pairwise[None], 0)
         both = [unary, -unary], [edges, jnp.where(allowed, -edges, -jnp.inf)]
-        stacks = (jnp.stack(pair, axis=1) for pair in both)  # The loops run along the first axis.
-        return jax.vmap(self._max_product, (1, 1, None))(*stacks, truth >= 0)
+        unary, edges = (jnp.stack(pair, axis=1) for pair in both)  # The loops take the first axis.
+        return jax.vmap(self._max_product, (1, 1, None))(unary, edges, truth >= 0)
 
     def _max_product(self, unary: jax.Array, edges: jax.Array, present: jax.Array) -> jax.Array:
         """The best labels. `edges[t, a, b]` scores b at t below a, with a = 0 for a root."""
@@ -238,7 +238,7 @@ class Chain(Forest):
         _, beliefs = jax.lax.scan(
             send, jnp.zeros_like(unary[0]), (unary, edges, present), reverse=True
         )
-        return jnp.where(present, jax.lax.scan(choose, np.int32(0), (beliefs, edges))[1], -1)
+        return jnp.where(present, jax.lax.scan(choose, jnp.int32(0), (beliefs, edges))[1], -1)
 
 
 class Tree(Forest):

@@ -30,7 +30,7 @@ class Bundle(NamedTuple):
 
 
 def start(problem: Problem) -> tuple[Bundle, Dual]:
-    zero = problem.total(problem.at_truth())
+    zero = problem.origin()
     planes = jax.tree.map(lambda part: jnp.zeros((_PLANES, *part.shape), part.dtype), zero)
     products = jnp.zeros((_PLANES, _PLANES), zero.loss.dtype)
     mixture, idle = products[0].at[0].set(1), jnp.zeros(_PLANES, np.int32)

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 
 from kernax._core.arrays import PyTree, float_dtype
 from kernax._core.blocks import map_blocks
+from kernax._core.points import rows_at
 from kernax._core.record import Record, data
 from kernax._core.select import at
 from kernax.kernels._gram.operator import Gram
@@ -96,11 +97,17 @@ class Problem(Record):
         shapes = jax.eval_shape(jax.vmap(self.parts), self.y, self.y)
         return jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), shapes)
 
+    def origin(self) -> Dual:
+        """`total(at_truth())`."""
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(self.total, self.at_truth()))
+
     def total(self, parts: Parts) -> Dual:
         """The dual point with these expectations for each example."""
         scales = self.shares / self.regularization
         zeros = jnp.zeros((len(self.gram.diagonal), parts.unary.shape[-1]), float_dtype())
-        coefficients = zeros.at[self.slots].add(scales[:, None, None] * parts.unary)
+        coefficients = zeros.at[self.slots].add(
+            scales[:, None, None] * parts.unary, wrap_negative_indices=False
+        )
         return Dual(coefficients, scales @ parts.shared, self.shares @ parts.loss)
 
     def scores(self, certificate: Certificate) -> Parts:
@@ -124,14 +131,16 @@ class Problem(Record):
         # A score's terms may cancel, so its error follows their size and not its own.
         sizes = jnp.abs(self.gram.diagonal)
         spread = jnp.sqrt(sizes * jnp.max(sizes @ point.coefficients**2))
-        errors = spread[self.slots][..., None] + jnp.abs(scores.unary)
+        errors = rows_at(spread, self.slots)[..., None] + jnp.abs(scores.unary)
         errors = jnp.sum(errors * jnp.abs(worst.unary), axis=(1, 2))
         rounding = jnp.finfo(primal.dtype).eps * (self.shares @ errors + 4 * jnp.abs(primal))
         return Certificate(point, fitted, primal, dual, hinges, self.total(worst), rounding)
 
     def _scores(self, fitted: jax.Array, shared: jax.Array) -> Parts:
         n = len(self.shares)
-        return Parts(fitted[self.slots], jnp.tile(shared[None], (n, 1)), jnp.ones_like(self.shares))
+        return Parts(
+            rows_at(fitted, self.slots), jnp.tile(shared[None], (n, 1)), jnp.ones_like(self.shares)
+        )
 
     def _relative(self, truth: PyTree, features: Any, loss: jax.Array) -> Parts:
         ours, theirs = map(self.form.flatten, (self.structure.features(truth), features))

@@ -66,6 +66,7 @@ def solve(
     # The key only orders the examples, for which a hash will do. It compiles far sooner.
     words = jax.random.key_data(key)
     seed = words[0] * np.uint32(0x85EBCA6B) + words[-1] * np.uint32(0xC2B2AE35)
+    certify = jax.jit(problem.certify)  # So that the shapes and the loop share one trace.
 
     def is_open(search: _Search) -> jax.Array:
         # Where the optimum gains little on w = 0, a gap of `tol` would say nothing of w.
@@ -81,7 +82,7 @@ def solve(
         return search._replace(witness=witness, bound=bound)
 
     def advance(search: _Search) -> _Search:
-        last = problem.certify(search.point)
+        last = certify(search.point)
         # A NaN takes the lead, which ends the loop and marks the result.
         best = select(last.primal >= search.best.primal, search.best, last)
         untrained = jnp.where(search.steps < 0, last.primal, search.untrained)
@@ -105,7 +106,7 @@ def solve(
 
     # The first turn certifies the starting point, so the oracle is compiled once and not twice.
     state, point = solver.start(problem)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.certify, point))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(certify, point))
     far = jnp.full_like(point.loss, jnp.inf)
     first = _Search(
         state, point, blank._replace(primal=far), point, -far, jnp.int32(-1), jnp.bool_(True), far
