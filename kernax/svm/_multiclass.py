@@ -19,6 +19,7 @@ from kernax._core.compile import compiled, may_be_differentiated
 from kernax._core.padding import Padding
 from kernax._core.points import count, point_size, rows_at
 from kernax._core.record import Record, data, static
+from kernax._core.room import CACHE_BYTES
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._inputs import Sample
 from kernax.kernels._kernel import Kernel
@@ -162,7 +163,8 @@ def _pairs_share(gram: Gram, labelled: Labelled) -> bool:
     # In multiply-adds. Half of the matrix is computed, and a pair needs some 500 of its rows.
     d = point_size(gram.cols.points)
     once, apart = n * n * (d / 2 + 256), k * (k - 1) / 2 * min(size, 512) * size * (d + 80)
-    return alone and gram.has_long_points and size <= sizes().svm.whole and once < apart
+    fits = size <= sizes().svm.whole and (n * n + size**2) * float_dtype().itemsize < CACHE_BYTES
+    return alone and gram.has_long_points and fits and once < apart
 
 
 def _cut_out(whole: jax.Array, rows: jax.Array, left: Any, right: Any, is_right: Any) -> jax.Array:

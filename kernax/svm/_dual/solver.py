@@ -37,19 +37,19 @@ _LITTLE_WORK = 2**27
 class Solution(NamedTuple):
     beta: jax.Array
     scores: jax.Array  # t - Kβ
-    gap: jax.Array  # the largest violation
-    rounding: jax.Array  # an estimate of the scores' error
-    thresholds: jax.Array  # halfway across the gap
-    steps: jax.Array
+    gap: Any  # the largest violation
+    rounding: Any  # an estimate of the scores' error
+    thresholds: Any  # halfway across the gap
+    steps: Any
 
 
 class _Search(NamedTuple):
     found: Solution
     iterate: Iterate  # one round further
     cache: RowCache
-    peak: jax.Array  # the largest size of the terms that have gone into the scores
-    patience: jax.Array  # the rounds left, counted from when the gap may be nothing but rounding
-    going: jax.Array
+    peak: Any  # the largest size of the terms that have gone into the scores
+    patience: Any  # the rounds left, counted from when the gap may be nothing but rounding
+    going: Any
 
 
 def solve(
