@@ -23,11 +23,8 @@ def in_one_loop(maxima: Arrays, sums: Arrays) -> tuple[list[jax.Array], list[jax
     starts = [*(_least(a.dtype) for a in maxima), *(a.dtype.type(0) for a in sums)]
     steps = [jax.lax.max] * k + [jax.lax.add] * len(sums)
     if alone := len(arrays) == 1:  # It would be a plain one, so it gets an idle partner.
-        arrays, starts, steps = (
-            [*arrays, jax.lax.full_like(*arrays, *starts)],
-            2 * starts,
-            2 * steps,
-        )
+        arrays.append(jax.lax.full_like(arrays[0], starts[0]))
+        starts, steps = 2 * starts, 2 * steps
 
     def combine(left: Any, right: Any) -> list[jax.Array]:
         return [step(a, b) for step, a, b in zip(steps, left, right, strict=True)]
