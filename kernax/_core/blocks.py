@@ -50,11 +50,13 @@ def map_blocks(
         return jax.tree.map(update, whole, block(start)), None
 
     starts = np.minimum(np.arange(0, n, size), n - size).astype(np.int32)
-    empty = jax.tree.map(
-        lambda part: jnp.zeros((*part.shape[:axis], n, *part.shape[axis + 1 :]), part.dtype),
-        jax.eval_shape(block, starts[0]),
-    )
-    return jax.lax.scan(write, empty, starts)[0]
+
+    def empty(part: jax.ShapeDtypeStruct) -> jax.Array:
+        # XLA would share plain zeros with a factorisation's, and copy them into this layout.
+        zero = jax.lax.optimization_barrier(jnp.zeros((), part.dtype))
+        return jnp.full((*part.shape[:axis], n, *part.shape[axis + 1 :]), zero)
+
+    return jax.lax.scan(write, jax.tree.map(empty, jax.eval_shape(block, starts[0])), starts)[0]
 
 
 def split_blocks(points: Points, size: int, *, zeros: bool = False) -> Points:
