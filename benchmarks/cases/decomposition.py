@@ -21,7 +21,7 @@ def some(x, n):
     return x[np.random.default_rng(0).permutation(len(x))[:n]]
 
 
-@benchmark("kernel PCA and transform, magic 500 × 10, 5 components", quality="mean |coordinate|")
+@benchmark("kernel PCA and transform, magic 500 × 10, 5 components", quality="mean magnitude")
 def small_kernel_pca(quick):
     x, new = np.split(some(magic(), 200 if quick else 1000).astype("f"), 2)
 

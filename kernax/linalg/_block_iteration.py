@@ -23,6 +23,8 @@ from kernax.linalg._ritz_error import Goal, Progress
 _BLOCKS = 4
 # Up to this size one dense eigendecomposition is faster than iterating.
 DENSE_SIZE = 384
+# Up to this size the work within the basis outweighs the products, so a block is padded less.
+_FEW_ROWS = 1024
 
 
 class _State(NamedTuple):
@@ -84,9 +86,9 @@ class Sketch(NamedTuple):
         return residuals + self.columns @ (mixing @ jnp.where(gaps > 0, parts / gaps, 0))
 
 
-def block_size(k: int) -> int:
+def block_size(k: int, lanes: int = 8) -> int:
     """Spare columns keep a small gap after the last wanted eigenvalue from slowing it down."""
-    return n_blocks(k + max(4, k // 4), 8) * 8
+    return n_blocks(k + max(4, k // 4), lanes) * lanes
 
 
 def search_entries(n: int, k: int) -> int:
@@ -97,7 +99,7 @@ def search_entries(n: int, k: int) -> int:
 def leading_subspace(
     operator: Operator, n: int, goal: Goal, init: Any = None, sketch: Sketch | None = None
 ) -> Subspace:
-    block, dtype = block_size(goal.k), jnp.result_type(goal.tol)
+    block, dtype = block_size(goal.k, 4 if n <= _FEW_ROWS else 8), jnp.result_type(goal.tol)
     # With a preconditioner, the second block of Ritz vectors costs more than it saves: at 64
     # columns `eigh` also wakes OpenBLAS's threads, which then spin through the next product.
     width = (_BLOCKS if sketch is None else _BLOCKS - 1) * block

@@ -54,7 +54,7 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
     n_bands, size = n_blocks(n, size), even_size(n, size)
     order, positions = _far_last(far_columns(gram.rows, gram.cols), n, n_bands * size)
     gram = gram.on(*rows_at((gram.rows, gram.cols), order))
-    places = np.array(np.triu_indices(n_bands), np.int32).T
+    places: Any = np.array(np.triu_indices(n_bands), np.int32).T
 
     def tiles_of(gram: "Gram") -> Callable[[jax.Array], jax.Array]:
         rows, cols = split_blocks((gram.rows, gram.cols), size)
@@ -106,7 +106,7 @@ def _far_last(far: jax.Array | None, n: int, length: int) -> tuple[Any, Any]:
     The `far` rows need guarded distances. They come last, and so slow only their own tiles.
     """
     order = mixed_order(n)
-    positions = np.argsort(order).astype(np.int32)
+    positions: Any = np.argsort(order).astype(np.int32)
     if far is None:
         return np.pad(order, (0, length - n), constant_values=order[0]), positions
     seen = running_sum(rows_at(far, order))
