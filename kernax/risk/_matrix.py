@@ -30,10 +30,13 @@ def as_matrix(gram: Gram) -> Matrix:
         return Matrix(
             gram.diagonal, _by_columns(gram.multiplier()), lambda i: gram.take(i).matrix()
         )
-    times = _by_columns(lambda v: whole.times(rows_at(v, order)))
-    return Matrix(
-        gram.diagonal, times, lambda i: whole.take(i).take(cols=np.argsort(order)).matrix()
-    )
+    places = np.argsort(order)
+    every = whole.take(cols=places).matrix()  # Here, so that no loop gathers it again.
+
+    def rows(indices: Any) -> jax.Array:
+        return every if indices is None else whole.take(indices).take(cols=places).matrix()
+
+    return Matrix(gram.diagonal, _by_columns(lambda v: whole.times(rows_at(v, order))), rows)
 
 
 def _by_columns(times: Operator) -> Operator:
