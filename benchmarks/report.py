@@ -26,6 +26,7 @@ _PACKAGES = (
     "scikit-learn",
     "scikit-learn-intelex",
     "faiss-cpu",
+    "superkmeans",
     "ott-jax",
     "pykeops",
     "numba",
@@ -39,6 +40,7 @@ _MEANS = [
     (*_SVM, ["intelex"], 1.5),
     (*_KMEANS, ["scikit-learn"], 4),
     (*_KMEANS, ["faiss", "intelex"], 1.5),
+    ("k-means on a sample", r"k-means on a sample, ", ["faiss"], 1.3),
 ]
 
 

@@ -62,8 +62,11 @@ def exact_products(function: F) -> F:
     return cast(F, standard_modes(exact))
 
 
-def compiled(*static_argnames: str) -> Callable[[F], F]:
-    """`jax.jit` with `exact_products`. Ctrl-C ends a concrete call, and few programs are kept."""
+def compiled(*static_argnames: str, quick: bool = False) -> Callable[[F], F]:
+    """`jax.jit` with `exact_products`. Ctrl-C ends a concrete call, and few programs are kept.
+
+    A `quick` core spends its time in matrix products, so it is compiled as small calls are.
+    """
 
     def decorate(core: F) -> F:
         @functools.wraps(core)
@@ -89,7 +92,7 @@ def compiled(*static_argnames: str) -> Callable[[F], F]:
                 return _call_with_arrays(exact_products(core), static_argnames, args, kwargs)
             if not is_outermost():
                 return inner(*args, **kwargs)
-            program = small if _most_rows((args, kwargs)) <= _FEW_ROWS else large
+            program = small if quick or _most_rows((args, kwargs)) <= _FEW_ROWS else large
             if can_interrupt():
                 return run_until_interrupted(program, *args, **kwargs)
             return program(*args, **kwargs)

@@ -17,3 +17,10 @@ def marked_first(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     places = jnp.where(mask, seen - 1, seen[-1] + rows - seen)
     order = jnp.zeros_like(rows).at[places].set(rows, unique_indices=True, mode="promise_in_bounds")
     return order, seen[-1]
+
+
+def spaced_rows(weights: jax.Array, count: int) -> jax.Array:
+    """Evenly spaced rows up to the last of positive weight, so that padding does not move them."""
+    last = jnp.max(jnp.where(weights > 0, jnp.arange(len(weights), dtype=np.int32), 0))
+    steps = np.arange(count, dtype=np.int32)
+    return steps * (last // (count - 1)) + steps * (last % (count - 1)) // (count - 1)

@@ -97,7 +97,7 @@ def spectral(
     return model
 
 
-@compiled("k", "n_init", "aim")
+@compiled("k", "n_init", "aim", quick=True)
 def _fit(
     key: jax.Array, graph: Graph, k: int, n_init: int, limits: Limits, aim: Aim
 ) -> tuple[Spectral, Any]:

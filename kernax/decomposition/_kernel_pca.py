@@ -45,8 +45,7 @@ from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, s
 from kernax.rkhs._function import Function
 from kernax.rkhs._principal import affine_form, has_few_features, is_tall
 
-# A dense eigendecomposition makes rows costly, so padding never doubles them. The kernel's width is
-# judged from evenly spaced rows, which then are real ones too.
+# A dense eigendecomposition makes rows costly, so padding never doubles them.
 _ROW_WORK = 2**22
 
 _INDEFINITE = (
@@ -127,7 +126,7 @@ def kernel_pca(
     return model
 
 
-@compiled("k", "weighted", "tall", "mesh")
+@compiled("k", "weighted", "tall", "mesh", quick=True)
 def _fit(
     kernel: Kernel,
     sample: Sample,

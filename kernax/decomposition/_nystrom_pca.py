@@ -89,7 +89,7 @@ def nystrom_pca(
     return model
 
 
-@compiled("k", "m")
+@compiled("k", "m", quick=True)
 def _fit(
     key: jax.Array,
     kernel: Kernel,

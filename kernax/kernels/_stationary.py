@@ -21,6 +21,7 @@ from kernax._core.arrays import ArrayLike, as_real
 from kernax._core.checks import Checks, require_choice, require_scalar
 from kernax._core.points import Points, as_matrix, rows_at
 from kernax._core.record import data, positive, static
+from kernax._core.select import spaced_rows
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, ones_for
 from kernax.kernels._per_feature import keep_names, per_feature, require_matching
 
@@ -60,7 +61,7 @@ class Stationary(BlockKernel):
     def _lower(self, x: Points, weights: jax.Array) -> Kernel:
         kernel, x, weights = jax.lax.stop_gradient((self, as_matrix(x), weights))
         shares, heaviest = weights / weights.sum(), weights.argmax()
-        spaced = np.linspace(0, len(x) - 1, _PROBES - 1).astype(np.int32)
+        spaced = spaced_rows(weights, _PROBES - 1)
         probes = rows_at(x, jnp.append(heaviest, spaced))
         means = jax.vmap(jax.vmap(kernel._pair, (None, 0)), (0, None))(*[probes[:, None]] * 2)
         # The heaviest point stands for itself, and the others for the rest.

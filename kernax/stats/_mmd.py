@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from kernax._backend.sizes import tile_shape
 from kernax._core.arrays import ArrayLike, as_key, is_traced
@@ -14,6 +13,7 @@ from kernax._core.checks import Checks, as_flag
 from kernax._core.compile import compiled
 from kernax._core.points import Points, as_matrix, count
 from kernax._core.removed import without_removed
+from kernax._core.select import spaced_rows
 from kernax._core.status import nan_unless
 from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
@@ -241,7 +241,7 @@ def _common_part(gram: Gram, samples: TwoSamples) -> jax.Array:
     """What a few values across the samples share. It may be nearly all of each."""
 
     def some_rows(weights: jax.Array) -> jax.Array:
-        places = np.linspace(0, len(weights) - 1, 8).astype(np.int32)
+        places = spaced_rows(weights, 8)
         return jnp.where(weights[places] > 0, places, weights.argmax())
 
     i, j = some_rows(samples.weights_x), count(samples.x) + some_rows(samples.weights_y)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 
 import kernax as kx
 from kernax._core.padding import padded_size
@@ -88,6 +89,17 @@ def test_sizes_are_few_and_waste_little():
     assert np.all(padded <= np.maximum(sizes + 127, sizes * 17 / 16))
     assert len(set(padded)) < 70
     assert [padded_size(n, work=2**30) for n in (1, 3, 100)] == [1, 4, 128]
+
+
+@pytest.mark.parametrize("n", [3, 9, 20])
+def test_padding_does_not_hide_that_a_kernel_is_wide(n):
+    x, y, length = X[:n].astype(float), NEW[:n].astype(float) + 1, 1000.0
+
+    def mean(a, b):
+        return np.expm1(-cdist(a, b, "sqeuclidean") / (2 * length**2)).mean()
+
+    found = kx.stats.mmd(kx.kernels.Gaussian(length), X[:n], NEW[:n] + 1, unbiased=False)
+    assert_allclose(found, mean(x, x) + mean(y, y) - 2 * mean(x, y), rtol=1e-4)
 
 
 def test_a_users_kernel_meets_no_added_row():
