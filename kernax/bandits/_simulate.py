@@ -17,7 +17,6 @@ from kernax._core.arrays import (
     as_key,
     as_real,
     as_size,
-    float_dtype,
     is_traced,
     namespace,
     on_host,
@@ -145,7 +144,7 @@ def simulate(
         policy._rounding is not None,
     )
     if can_interrupt() and mesh is None and namespace(*jax.tree.leaves(parts)) is np:
-        result = jax.device_put(_assemble(*parts))  # The host reads the device's arrays in place.
+        result = jax.tree.map(_as_jax, _assemble(*parts))  # The host reads the arrays in place.
     else:
         result = _assemble_on_device(*parts)
     if paused is not None:
@@ -254,21 +253,25 @@ def _assemble(
             init.history,
             history,
         )
-    zero: Any = np.zeros((), float_dtype())
-    if valid is np.True_:
-        status, steps = np.array([Status.CONVERGED, shared.stop], np.int32)
-        info = Info(status, steps, zero, np.False_)
-    else:
+    if valid is not np.True_:
         curves, pulls, history = jax.tree.map(
             lambda a: a if jnp.issubdtype(a.dtype, jnp.floating) else jnp.where(valid, a, -1),
             nan_unless(valid, (curves, pulls, history)),
         )
-        info = make_info(
-            valid=valid | refused, converged=True, steps=shared.stop, residual=zero, refused=refused
-        )
+    info = _info(valid | refused, refused, shared.stop)
     fields = {"times": shared.times, "pulls": pulls, "info": info, "history": history}
     fields |= {"discounted_reward": None, "cost": None} | curves
     return assemble(Simulation, fields | {"_paused": paused and paused | {"state": state}})
+
+
+@bounded_jit
+def _info(valid: Any, refused: Any, steps: Any) -> Info:
+    zero = jnp.zeros(())
+    return make_info(valid=valid, converged=True, steps=steps, residual=zero, refused=refused)
+
+
+def _as_jax(leaf: Any) -> jax.Array:
+    return leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf)
 
 
 _assemble_on_device = bounded_jit(_assemble, static_argnames="may_refuse")
