@@ -32,7 +32,7 @@ backends: .venv/.test $(DEVICE)
 
 oldest .venv-oldest/.ready: BIN := .venv-oldest/bin
 oldest: .venv-oldest/.ready
-	$(PYTEST) $(or $(ARGS),kernax tests/plot tests/core/test_interrupt.py tests/core/test_programs.py)
+	$(PYTEST) $(or $(ARGS),kernax tests/plot tests/core/transforms/test_interrupt.py tests/core/transforms/test_programs.py)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

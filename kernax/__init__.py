@@ -3,12 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from kernax._core.files.loading import load
+from kernax._core.files.pickling import _unpickle  # noqa: F401
+from kernax._core.files.saving import save
 from kernax._core.folds import folds
-from kernax._core.loading import load
 from kernax._core.parameters import constrain, unconstrain
-from kernax._core.pickling import _unpickle  # noqa: F401
 from kernax._core.record import Record, data, positive, static
-from kernax._core.saving import save
 from kernax._core.standardize import Standardizer, standardize
 from kernax._core.status import Info, NumericalError, Status, check
 from kernax._core.subsets import concatenate, take

@@ -15,7 +15,7 @@ import numpy as np
 import kernax as kx
 from benchmarks.harness import check
 from benchmarks.report import seconds
-from kernax._core.interrupt import run_until_interrupted
+from kernax._core.transforms.interrupt import run_until_interrupted
 
 PACKAGES = [
     package.name
@@ -80,7 +80,9 @@ def programs_of(call):
         return run_until_interrupted(Recorder(program, programs), *args, **kwargs)
 
     with contextlib.ExitStack() as patches:
-        patches.enter_context(mock.patch("kernax._core.compile.run_until_interrupted", record))
+        patches.enter_context(
+            mock.patch("kernax._core.transforms.compile.run_until_interrupted", record)
+        )
         for module in [m for name, m in sys.modules.items() if name.startswith("kernax.")]:
             for name, core in list(vars(module).items()):
                 if isinstance(core, jitted):

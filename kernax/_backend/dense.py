@@ -14,8 +14,8 @@ from jax.lax import dynamic_slice_in_dim, dynamic_update_slice_in_dim
 from jax.scipy.linalg import solve_triangular
 
 from kernax._backend.sizes import sizes
-from kernax._core.blocks import even_size
-from kernax._core.compile import exact_products
+from kernax._core.transforms.blocks import even_size
+from kernax._core.transforms.compile import exact_products
 
 
 def cholesky(matrix: jax.Array) -> jax.Array:

@@ -18,11 +18,11 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.choice import primitive
 from kernax._backend.cpu import small as cpu
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import PyTree
-from kernax._core.batching import batch_any
-from kernax._core.compile import exact_products
-from kernax._core.points import count
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.points import count
 from kernax._core.record import Record, data, static
+from kernax._core.transforms.batching import batch_any
+from kernax._core.transforms.compile import exact_products
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ import jax.extend
 import jax.numpy as jnp
 
 from kernax._backend.sizes import Chunk, sizes
-from kernax._core.arrays import PyTree
-from kernax._core.batching import batch_any
-from kernax._core.blocks import map_blocks
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.transforms.batching import batch_any
+from kernax._core.transforms.blocks import map_blocks
 
 M = TypeVar("M")
 T = TypeVar("T")

@@ -14,14 +14,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import any_traced, float_dtype, holds_exactly, is_tracing
-from kernax._core.compile import standard_modes
-from kernax._core.containers import require_same_order
-from kernax._core.padding import Fill
-from kernax._core.points import split_parts
+from kernax._core.files.record_names import is_ours
+from kernax._core.inputs.arrays import any_traced, float_dtype, holds_exactly, is_tracing
+from kernax._core.inputs.containers import require_same_order
+from kernax._core.inputs.points import split_parts
+from kernax._core.inputs.schema import Schema, change_origin, conform, require_comparable, restore
 from kernax._core.record import Record, assemble, fields_of, marks
-from kernax._core.record_names import is_ours
-from kernax._core.schema import Schema, change_origin, conform, require_comparable, restore
+from kernax._core.transforms.compile import standard_modes
+from kernax._core.transforms.padding import Fill
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_key, as_size, is_traced, on_host
-from kernax._core.compile import compiled
-from kernax._core.mesh import takes_any_axes
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_size, is_traced, on_host
+from kernax._core.inputs.memory import require_room
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.mesh import takes_any_axes
 
 
 @takes_any_axes

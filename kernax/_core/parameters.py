@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, as_real
-from kernax._core.checks import Checks
+from kernax._core.inputs.arrays import PyTree, as_real
+from kernax._core.inputs.checks import Checks
 from kernax._core.record import Record, assemble, marks
 
 # Stands for log 0. It is finite, so that weight decay gives no NaN, and its exponential is 0.

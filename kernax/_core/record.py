@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import as_array, is_traced
-from kernax._core.record_names import register
+from kernax._core.files.record_names import register
+from kernax._core.inputs.arrays import as_array, is_traced
 
 if TYPE_CHECKING:
-    from kernax._core.checks import Checks
+    from kernax._core.inputs.checks import Checks
 
 
 def static(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
@@ -86,7 +86,7 @@ class Record:
         return fields
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from kernax._core.pickling import reduce_record  # It builds on this module.
+        from kernax._core.files.pickling import reduce_record  # It builds on this module.
 
         return reduce_record(self)
 

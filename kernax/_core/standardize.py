@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import (
+from kernax._core.fitted import Fitted, attach, on_model, require_paired_rows, sees_schema
+from kernax._core.inputs.arrays import (
     ArrayLike,
     any_traced,
     as_array,
@@ -18,9 +19,8 @@ from kernax._core.arrays import (
     on_host,
     stays_on_device,
 )
-from kernax._core.checks import Checks
-from kernax._core.fitted import Fitted, attach, on_model, require_paired_rows, sees_schema
-from kernax._core.points import (
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
@@ -30,10 +30,10 @@ from kernax._core.points import (
     require_finite_rows,
     split_parts,
 )
+from kernax._core.inputs.schema import Invariance, describe, order_columns
+from kernax._core.inputs.weights import as_weights
 from kernax._core.record import data
-from kernax._core.schema import Invariance, describe, order_columns
 from kernax._core.status import nan_unless
-from kernax._core.weights import as_weights
 
 # A feature that varies by less than this share of its size holds only float64's rounding.
 _ROUNDING = 4 * np.finfo(np.float64).eps

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import is_traced
+from kernax._core.inputs.arrays import is_traced
 from kernax._core.record import Record, data
 from kernax._core.warn import ConvergenceWarning, warn
 

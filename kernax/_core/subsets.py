@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import (
+from kernax._core.inputs.arrays import (
     ArrayLike,
     any_traced,
     as_array,
@@ -16,9 +16,8 @@ from kernax._core.arrays import (
     is_traced,
     on_host,
 )
-from kernax._core.mesh import takes_any_axes
-from kernax._core.origins import choose_origin, extent_of, is_wide, rounding_error
-from kernax._core.points import (
+from kernax._core.inputs.origins import choose_origin, extent_of, is_wide, rounding_error
+from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
@@ -27,9 +26,10 @@ from kernax._core.points import (
     require_alike,
     split_parts,
 )
+from kernax._core.inputs.schema import Invariance, conform, describe
 from kernax._core.record import Record
-from kernax._core.schema import Invariance, conform, describe
 from kernax._core.status import NumericalError
+from kernax._core.transforms.mesh import takes_any_axes
 
 
 @takes_any_axes

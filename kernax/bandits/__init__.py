@@ -1,39 +1,44 @@
 """Multi-armed bandits: policies, environments, and a compiled simulator that joins them."""
 
-from kernax.bandits._adversaries import Adversary, RewardTable
-from kernax.bandits._bayes_optimal import BayesOptimal
-from kernax.bandits._bayes_ucb import BayesUCB
-from kernax.bandits._bounds import lai_robbins_constant, regret_bound
-from kernax.bandits._budgeted import BiasedRobin, CostUCB, RoundRobin
-from kernax.bandits._contexts import Classification, ExpertAdvice, Linear
-from kernax.bandits._drifting import DiscountedUCB, SlidingWindowUCB
-from kernax.bandits._exponential import Exp3, Exp3IX, Exp4, Hedge
+from kernax.bandits._environments.adversaries import Adversary, RewardTable
+from kernax.bandits._environments.contexts import Classification, ExpertAdvice, Linear
+from kernax.bandits._environments.markov import IndexPolicy, Markov
+from kernax.bandits._environments.stochastic import Bernoulli, Beta, Exponential, Gaussian, Poisson
+from kernax.bandits._environments.wrappers import Budgeted, Delayed, Piecewise
 from kernax.bandits._families import kl_confidence_limits
-from kernax.bandits._fixed_budget import SuccessiveHalving, SuccessiveRejects
-from kernax.bandits._fixed_confidence import (
+from kernax.bandits._identification.fixed_budget import SuccessiveHalving, SuccessiveRejects
+from kernax.bandits._identification.fixed_confidence import (
     MedianElimination,
     SuccessiveElimination,
     UniformSampling,
 )
-from kernax.bandits._gittins import Gittins, bernoulli_gittins_index
-from kernax.bandits._greedy import EpsilonGreedy, ExploreThenCommit, ForcedExploration, Softmax
-from kernax.bandits._identify import Identification, Identifier, identify
+from kernax.bandits._identification.identify import Identification, Identifier, identify
+from kernax.bandits._identification.lucb import LUCB
+from kernax.bandits._identification.track_and_stop import TrackAndStop
 from kernax.bandits._interface import Environment, Feedback, Policy, Problem
-from kernax.bandits._kernel_ucb import KernelUCB
-from kernax.bandits._linear import LinearThompson, LinUCB
-from kernax.bandits._lucb import LUCB
-from kernax.bandits._markov import IndexPolicy, Markov
-from kernax.bandits._mixtures import Exp3P, Exp3S
-from kernax.bandits._planning import gittins_index, optimal_value
-from kernax.bandits._random import random_argmax
-from kernax.bandits._results import History, Simulation, Summary
-from kernax.bandits._simulate import simulate
-from kernax.bandits._stochastic import Bernoulli, Beta, Exponential, Gaussian, Poisson
-from kernax.bandits._thompson import GaussianThompson, Thompson
-from kernax.bandits._track_and_stop import TrackAndStop
-from kernax.bandits._tsallis import TsallisINF
-from kernax.bandits._ucb import IMED, KLUCB, MOSS, UCB1, UCBV
-from kernax.bandits._wrappers import Budgeted, Delayed, Piecewise
+from kernax.bandits._planning.bayes_optimal import BayesOptimal
+from kernax.bandits._planning.gittins import Gittins, bernoulli_gittins_index
+from kernax.bandits._planning.markov import gittins_index, optimal_value
+from kernax.bandits._policies.bayes_ucb import BayesUCB
+from kernax.bandits._policies.budgeted import BiasedRobin, CostUCB, RoundRobin
+from kernax.bandits._policies.drifting import DiscountedUCB, SlidingWindowUCB
+from kernax.bandits._policies.exponential import Exp3, Exp3IX, Exp4, Hedge
+from kernax.bandits._policies.greedy import (
+    EpsilonGreedy,
+    ExploreThenCommit,
+    ForcedExploration,
+    Softmax,
+)
+from kernax.bandits._policies.kernel_ucb import KernelUCB
+from kernax.bandits._policies.linear import LinearThompson, LinUCB
+from kernax.bandits._policies.mixtures import Exp3P, Exp3S
+from kernax.bandits._policies.thompson import GaussianThompson, Thompson
+from kernax.bandits._policies.tsallis import TsallisINF
+from kernax.bandits._policies.ucb import IMED, KLUCB, MOSS, UCB1, UCBV
+from kernax.bandits._random.draws import random_argmax
+from kernax.bandits._regret_bounds import lai_robbins_constant, regret_bound
+from kernax.bandits._simulator.results import History, Simulation, Summary
+from kernax.bandits._simulator.simulate import simulate
 
 __all__ = [
     "IMED",

@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_real, float_dtype, is_traced, on_host
-from kernax._core.checks import Checks
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype, is_traced, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
 from kernax._core.status import TOLERABLE_ERROR, require_accuracy
 
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend import arithmetic
-from kernax._core.arrays import ArrayLike, as_real, float_dtype
-from kernax._core.checks import Checks, require_choice
-from kernax._core.compile import compiled, standard_modes
+from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype
+from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.transforms.compile import compiled, standard_modes
 from kernax.bandits._checks import require_broadcast
 from kernax.bandits._interface import FAMILIES
 

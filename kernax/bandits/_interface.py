@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, PyTree, as_array, as_size
-from kernax._core.checks import require_choice
-from kernax._core.compile import standard_modes
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_array, as_size
+from kernax._core.inputs.checks import require_choice
 from kernax._core.record import Record, data, positive, static
+from kernax._core.transforms.compile import standard_modes
 
 FAMILIES = ("bernoulli", "bounded", "gaussian", "exponential", "poisson")
 CONTEXT_KINDS = ("shared", "per_arm", "advice", "states")

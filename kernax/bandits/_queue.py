@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import PyTree
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.memory import require_room
 
 # A CPU rewrites all of an array of up to 512 elements to change one, so a ring is either short or
 # longer than that. Paused sweeps hold these sizes.

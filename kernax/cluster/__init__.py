@@ -1,18 +1,10 @@
 """k-means, k-medoids and spectral clustering."""
 
-from kernax.cluster._centers import KMeans, assign
-from kernax.cluster._cuts import RecursiveSpectral, laplacian, normalized_cut, recursive_spectral
-from kernax.cluster._embedding import SpectralEmbedding, spectral_embedding
-from kernax.cluster._graph import Graph
-from kernax.cluster._kernel_graphs import landmark_graph, similarity_graph
-from kernax.cluster._kernel_kmeans import KernelKMeans, kernel_kmeans
-from kernax.cluster._kmeans import kmeans, lloyd
-from kernax.cluster._kmedoids import clara, clarans, kmedoids, pam
-from kernax.cluster._medoids import KMedoids
-from kernax.cluster._neighbors import neighbor_graph
-from kernax.cluster._online import macqueen, minibatch_kmeans, update
-from kernax.cluster._scores import adjusted_rand_index, normalized_mutual_information, silhouette
-from kernax.cluster._seeding import (
+from kernax.cluster._kmeans.fit import kmeans, lloyd
+from kernax.cluster._kmeans.kernel_kmeans import KernelKMeans, kernel_kmeans
+from kernax.cluster._kmeans.model import KMeans, assign
+from kernax.cluster._kmeans.online import macqueen, minibatch_kmeans, update
+from kernax.cluster._kmeans.seeding import (
     seed_density,
     seed_first,
     seed_forgy,
@@ -22,7 +14,20 @@ from kernax.cluster._seeding import (
     seed_random_partition,
     seed_subset_furthest_first,
 )
-from kernax.cluster._spectral import Spectral, spectral, suggest_n_clusters
+from kernax.cluster._medoids.fit import clara, clarans, kmedoids, pam
+from kernax.cluster._medoids.model import KMedoids
+from kernax.cluster._scores import adjusted_rand_index, normalized_mutual_information, silhouette
+from kernax.cluster._spectral.cuts import (
+    RecursiveSpectral,
+    laplacian,
+    normalized_cut,
+    recursive_spectral,
+)
+from kernax.cluster._spectral.embedding import SpectralEmbedding, spectral_embedding
+from kernax.cluster._spectral.fit import Spectral, spectral, suggest_n_clusters
+from kernax.cluster._spectral.graph import Graph
+from kernax.cluster._spectral.kernel_graphs import landmark_graph, similarity_graph
+from kernax.cluster._spectral.neighbors import neighbor_graph
 
 __all__ = [
     "Graph",

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_size, float_dtype, is_traced, namespace
-from kernax._core.checks import Checks
-from kernax._core.labels import as_column
-from kernax._core.origins import require_distinct
-from kernax._core.points import (
+from kernax._core.inputs.arrays import ArrayLike, as_size, float_dtype, is_traced, namespace
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.labels import as_column
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.origins import require_distinct
+from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
@@ -18,10 +19,9 @@ from kernax._core.points import (
     require_finite_rows,
     split_parts,
 )
-from kernax._core.room import require_room
+from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import require_accuracy
-from kernax._core.weights import as_weights, clean_rows
-from kernax.kernels._inputs import Sample
+from kernax.kernels._inputs.checks import Sample
 
 
 def check_vectors(checks: Checks, x: Points, weights: ArrayLike | None, name: str = "x") -> Sample:

@@ -13,15 +13,15 @@ from kernax._backend.distances import (
     prepare_vectors,
     squared_distances,
 )
-from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.points import Points, as_matrix, count
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.weights import as_weights
 from kernax._core.record import data, static
-from kernax._core.weights import as_weights
 from kernax.cluster._inputs import check_vectors, require_distances
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of, recentered
-from kernax.kernels._inputs import Sample, check_domain, check_points, check_sample
+from kernax.kernels._inputs.checks import Sample, check_domain, check_points, check_sample
 from kernax.kernels._kernel import Kernel
 
 MetricLike: TypeAlias = str | Kernel | Callable[[Any, Any], jax.Array]

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import as_size
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import as_size
+from kernax._core.inputs.memory import require_room
 
 T = TypeVar("T")
 

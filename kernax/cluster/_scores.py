@@ -8,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend import arithmetic
-from kernax._backend.sums import cluster_counts
-from kernax._core.arrays import ArrayLike, namespace
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
+from kernax._backend.kmeans.sums import cluster_counts
 from kernax._core.fitted import pairs_rows
-from kernax._core.padding import padding_for
-from kernax._core.points import Points, rows_at
+from kernax._core.inputs.arrays import ArrayLike, namespace
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, rows_at
+from kernax._core.inputs.weights import as_weights
 from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy, require_finite_result
-from kernax._core.weights import as_weights
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.padding import padding_for
 from kernax.cluster._inputs import as_codes, check_labels, require_memberships
 from kernax.cluster._metric import TOO_CLOSE, MetricLike, check_metric
-from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.points import recentered
-from kernax.kernels._inputs import Sample
+from kernax.kernels._inputs.checks import Sample
+from kernax.kernels._inputs.entry import takes_points
 
 
 @takes_points()

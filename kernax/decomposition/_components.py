@@ -7,20 +7,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, as_real, is_traced
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, gives_points
-from kernax._core.mesh import takes_mesh
-from kernax._core.padding import Padding, on_new_points, padding_for
-from kernax._core.points import Points, as_matrix, count, finite_rows, require_finite_rows, rows_at
+from kernax._core.inputs.arrays import ArrayLike, as_real, is_traced
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import (
+    Points,
+    as_matrix,
+    count,
+    finite_rows,
+    require_finite_rows,
+    rows_at,
+)
 from kernax._core.record import assemble
 from kernax._core.status import Info, nan_unless, require_finite_result, require_single
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.mesh import takes_mesh
+from kernax._core.transforms.padding import Padding, on_new_points, padding_for
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.decomposition._plane import Plane
 from kernax.decomposition._preimage import Subspace, preimages, require_vectors
 from kernax.kernels._affine import Affine
-from kernax.kernels._inputs import check_points
+from kernax.kernels._inputs.checks import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_eigen_tol

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
-from kernax._core.implicit import implicit_solution
-from kernax.linalg._cg import Operator, conjugate_gradients
+from kernax._core.transforms.implicit import implicit_solution
+from kernax.linalg._conjugate_gradients import Operator, conjugate_gradients
 
 Objective = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """From `(m, d)` points to `(m,)` values and their rounding errors. Each row is its own problem."""

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.batching import batch_any
 from kernax._core.status import TOLERABLE_ERROR
+from kernax._core.transforms.batching import batch_any
 from kernax.decomposition._plane import outside
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.resolution import share_of

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernax._backend.arithmetic import exp, log, tanh
 from kernax._backend.sizes import tile_shape
-from kernax._core.blocks import split_blocks, sum_blocks
+from kernax._core.transforms.blocks import split_blocks, sum_blocks
 
 # A Gaussian kernel is the integral of a product of two bumps. On this grid, in lengthscales, the
 # sum is right to 0.3%, so the bumps are a low-rank factor that costs nothing to find.

@@ -12,15 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, float_dtype
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.implicit import with_derivative_of
-from kernax._core.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.arrays import ArrayLike, float_dtype
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.removed import without_removed
 from kernax._core.record import Record, data
-from kernax._core.removed import without_removed
-from kernax._core.room import require_room
 from kernax._core.status import (
     Info,
     Status,
@@ -30,14 +28,16 @@ from kernax._core.status import (
     report,
     require_single,
 )
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import with_derivative_of
 from kernax.decomposition._components import centered_values
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
-from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import for_differences, usable_points
 from kernax.kernels._gram.resolution import is_tolerable, resolution
-from kernax.kernels._inputs import Sample, check_kernel, check_points, check_sample
+from kernax.kernels._inputs.checks import Sample, check_kernel, check_points, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_n_components, largest_entry_signs, solve_eigenpairs

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.padding import on_new_points
-from kernax._core.points import Points, as_matrix, as_points, count
-from kernax._core.room import require_room
-from kernax._core.sampling import draw
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.weights import as_weights, clean_rows
+from kernax._core.numerics.sampling import draw
 from kernax._core.status import (
     TOLERABLE_ERROR,
     Info,
@@ -25,14 +24,15 @@ from kernax._core.status import (
     report,
     require_single,
 )
-from kernax._core.weights import as_weights, clean_rows
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.padding import on_new_points
 from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._independence import Contrast, turn_pairs
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels._dot_product import Linear
-from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.resolution import ACCURATE
-from kernax.kernels._inputs import check_points
+from kernax.kernels._inputs.checks import check_points
+from kernax.kernels._inputs.entry import takes_points
 from kernax.linalg._columns import subtract_mean
 from kernax.linalg._eigenpairs import as_eigen_tol, largest_entry_signs, solve_eigenpairs
 

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._backend.passes import sums
-from kernax._core.arrays import ArrayLike, is_traced
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.mesh import takes_mesh
-from kernax._core.padding import Padding, padding_for
-from kernax._core.points import Points, count
-from kernax._core.removed import without_removed
+from kernax._core.inputs.arrays import ArrayLike, is_traced
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, count
+from kernax._core.inputs.removed import without_removed
 from kernax._core.status import has_answer, nan_unless, report
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.mesh import takes_mesh
+from kernax._core.transforms.padding import Padding, padding_for
 from kernax.decomposition._components import KernelPCA, linear_pca, trimmed
 from kernax.decomposition._doubts import (
     first_error,
@@ -23,7 +23,6 @@ from kernax.decomposition._doubts import (
     loses_a_feature,
 )
 from kernax.decomposition._sketch import centered_sketch, choose_columns
-from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import constant_part, for_differences, recentered, usable_points
 from kernax.kernels._gram.repeated import SMALL, is_costly, stored_if_small
@@ -36,10 +35,11 @@ from kernax.kernels._gram.resolution import (
     share_of,
     with_error,
 )
-from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._block_iteration import inner
-from kernax.linalg._cg import Operator
+from kernax.linalg._conjugate_gradients import Operator
 from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
 from kernax.rkhs._function import Function

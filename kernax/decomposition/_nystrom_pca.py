@@ -7,20 +7,20 @@ import jax.numpy as jnp
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points, count, rows_at
-from kernax._core.room import require_room
-from kernax._core.sampling import draw
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, count, rows_at
+from kernax._core.numerics.sampling import draw
 from kernax._core.status import Info, Status, has_answer, make_info, nan_unless, report
+from kernax._core.transforms.compile import compiled
 from kernax.decomposition._components import KernelPCA, linear_pca
 from kernax.decomposition._doubts import first_error
-from kernax.kernels._entry import takes_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
 from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
-from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigenpairs import (
     as_eigen_tol,

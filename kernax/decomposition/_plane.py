@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.points import Points, as_matrix
+from kernax._core.inputs.points import Points, as_matrix
 
 
 class Plane(NamedTuple):

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.points import rows_at
-from kernax._core.sampling import hashed_noise, n_levels, pick
+from kernax._core.inputs.points import rows_at
+from kernax._core.numerics.sampling import hashed_noise, n_levels, pick
 from kernax.linalg._block_iteration import Sketch, block_size, orthonormalize
 
 # On 8,000 rows this rank costs about one product with the Gram matrix, and saves two or three.

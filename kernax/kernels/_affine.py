@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.numbers import power_of_two
-from kernax._core.arrays import float_dtype
-from kernax._core.points import Points, as_matrix
+from kernax._core.inputs.arrays import float_dtype
+from kernax._core.inputs.points import Points, as_matrix
 from kernax.kernels._algebra import Scaled, Sum
 from kernax.kernels._dot_product import Constant, Linear, Polynomial
 from kernax.kernels._kernel import Kernel

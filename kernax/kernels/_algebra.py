@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from kernax._backend.arithmetic import exp
 from kernax._backend.distances import Vectors
-from kernax._core.arrays import ArrayLike, PyTree, as_size
-from kernax._core.checks import Checks, require_scalar, require_type
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_size
+from kernax._core.inputs.checks import Checks, require_scalar, require_type
+from kernax._core.inputs.points import Points
 from kernax._core.record import non_negative, static
 from kernax.kernels._dot_product import Constant
 from kernax.kernels._kernel import BlockKernel, Change, Kernel

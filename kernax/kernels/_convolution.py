@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import PyTree, any_traced, as_real, float_dtype, namespace, on_host
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks
-from kernax._core.origins import choose_origin, extent_of, is_wide, measure_from
-from kernax._core.points import (
+from kernax._core.inputs.arrays import PyTree, any_traced, as_real, float_dtype, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.origins import choose_origin, extent_of, is_wide, measure_from
+from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
@@ -26,13 +26,13 @@ from kernax._core.points import (
     where_rows,
 )
 from kernax._core.record import data
-from kernax._core.room import require_room
 from kernax._core.subsets import concatenate
+from kernax._core.transforms.blocks import map_blocks
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._encoded import Encoded, as_list, require_padded_room, round_up
-from kernax.kernels._invariance import invariances
+from kernax.kernels._inputs.invariance import invariances
+from kernax.kernels._inputs.rounding import survives_rounding
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
-from kernax.kernels._rounding import survives_rounding
 from kernax.kernels._strings.encoding import encode_strings
 
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.compile import exact_products
+from kernax._core.inputs.arrays import PyTree, float_dtype
+from kernax._core.transforms.compile import exact_products
 
 Evaluation = Callable[[jax.Array, PyTree], jax.Array]
 

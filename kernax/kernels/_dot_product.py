@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import matmul
-from kernax._core.arrays import as_size, float_dtype
-from kernax._core.checks import Checks, require_scalar
-from kernax._core.points import Points, as_matrix, count
+from kernax._core.inputs.arrays import as_size, float_dtype
+from kernax._core.inputs.checks import Checks, require_scalar
+from kernax._core.inputs.points import Points, as_matrix, count
 from kernax._core.record import data, non_negative, positive, static
 from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
 

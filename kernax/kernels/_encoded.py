@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, namespace
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import PyTree, namespace
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points
 from kernax._core.record import Record, data
-from kernax._core.room import require_room
 from kernax._core.subsets import take
 
 

@@ -10,20 +10,20 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike, PyTree, as_real, float_dtype
-from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points, count
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, float_dtype
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, count
+from kernax._core.inputs.weights import replace_rows
 from kernax._core.record import data
-from kernax._core.room import require_room
 from kernax._core.status import nan_unless, require_finite_result
-from kernax._core.weights import replace_rows
-from kernax.kernels._inputs import check_points, check_sample
+from kernax._core.transforms.blocks import map_blocks, split_blocks, sum_blocks
+from kernax._core.transforms.compile import compiled
+from kernax.kernels._inputs.checks import check_points, check_sample
 from kernax.kernels._kernel import BlockKernel, once_if_same, with_float_points
-from kernax.kernels._matrix_function import inverse_root
 from kernax.kernels._precomputed import as_quantities
 from kernax.linalg._eigenpairs import as_symmetric
+from kernax.linalg._matrix_function import inverse_root
 
 LogDensity = Callable[[PyTree, Any], jax.Array]
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from kernax._backend.arithmetic import tile_times
 from kernax._backend.sizes import tile_area, tile_shape
-from kernax._core.arrays import ArrayLike, PyTree, as_array, float_dtype
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points, count, is_encoded, read_points
+from kernax._core.files.record_names import is_ours
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_array, float_dtype
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, count, is_encoded, read_points
 from kernax._core.record import Record
-from kernax._core.record_names import is_ours
 from kernax._core.status import nan_unless
+from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.compile import compiled
 
 if TYPE_CHECKING:
     from kernax.kernels._stationary import Lowered, Radial
@@ -199,7 +199,7 @@ class BlockKernel(Kernel):
     """A kernel defined by its block computation, of which one pair is the smallest case."""
 
     def __call__(self, a: Any, b: Any) -> jax.Array:
-        from kernax.kernels._entry import as_pair  # It asks the subclasses of this class.
+        from kernax.kernels._inputs.entry import as_pair  # It asks the subclasses of this class.
 
         checks = Checks()
         checks.record("kernel", self)

@@ -9,15 +9,15 @@ import numpy as np
 from kernax._backend.distances import prepare_vectors, squared_distances
 from kernax._backend.numbers import nth_float, power_of_two
 from kernax._backend.sizes import tile_area
-from kernax._core.arrays import ArrayLike, is_traced
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.implicit import with_derivative_of
-from kernax._core.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.arrays import ArrayLike, is_traced
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import nan_unless
-from kernax._core.weights import as_weights, clean_rows
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import with_derivative_of
+from kernax.kernels._inputs.entry import takes_points
 
 # Each pass over the pairs settles this many bits of the median.
 _BITS = 4

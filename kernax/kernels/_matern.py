@@ -11,7 +11,7 @@ import numpy as np
 
 from kernax._backend.arithmetic import exp, safe_sqrt
 from kernax._backend.radial import exp_less
-from kernax._core.checks import Checks
+from kernax._core.inputs.checks import Checks
 from kernax._core.record import static
 from kernax.kernels._stationary import Radial
 

@@ -6,9 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_array, float_dtype, is_traced, namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_array,
+    float_dtype,
+    is_traced,
+    namespace,
+    on_host,
+)
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
 from kernax._core.record import data
 from kernax.kernels._kernel import BlockKernel
 

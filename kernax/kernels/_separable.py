@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import exp
-from kernax._core.arrays import PyTree, as_size, float_dtype, namespace, on_host
-from kernax._core.checks import Checks, require_choice, require_scalar
-from kernax._core.points import Points, as_matrix, count
+from kernax._core.inputs.arrays import PyTree, as_size, float_dtype, namespace, on_host
+from kernax._core.inputs.checks import Checks, require_choice, require_scalar
+from kernax._core.inputs.points import Points, as_matrix, count
 from kernax._core.record import positive, static
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._inputs.per_feature import keep_names, per_feature, require_matching
 from kernax.kernels._kernel import BlockKernel, Kernel
-from kernax.kernels._per_feature import keep_names, per_feature, require_matching
 
 
 class Separable(BlockKernel):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.distances import Vectors, prepare_vectors, squared_distances
-from kernax._core.points import Points, as_matrix
+from kernax._core.inputs.points import Points, as_matrix
 from kernax.kernels._kernel import Kernel, once_if_same
 from kernax.kernels._stationary import Lowered
 

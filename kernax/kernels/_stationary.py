@@ -17,13 +17,13 @@ from kernax._backend.distances import (
     sum_over_features,
 )
 from kernax._backend.radial import exp_less, gaussian_times, radial_times
-from kernax._core.arrays import ArrayLike, as_real
-from kernax._core.checks import Checks, require_choice, require_scalar
-from kernax._core.points import Points, as_matrix, rows_at
+from kernax._core.inputs.arrays import ArrayLike, as_real
+from kernax._core.inputs.checks import Checks, require_choice, require_scalar
+from kernax._core.inputs.points import Points, as_matrix, rows_at
+from kernax._core.numerics.select import spaced_rows
 from kernax._core.record import data, positive, static
-from kernax._core.select import spaced_rows
+from kernax.kernels._inputs.per_feature import keep_names, per_feature, require_matching
 from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, ones_for
-from kernax.kernels._per_feature import keep_names, per_feature, require_matching
 
 # A kernel is wide if its mean value with a typical point exceeds this,
 _WIDE = 0.75

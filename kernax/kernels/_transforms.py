@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, any_traced, is_tracing
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points, as_points, count, finite_rows, require_alike
+from kernax._core.inputs.arrays import PyTree, any_traced, is_tracing
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, as_points, count, finite_rows, require_alike
+from kernax._core.inputs.schema import columns_of
+from kernax._core.inputs.weights import as_weights, clean_rows, replace_rows
 from kernax._core.record import data, static
-from kernax._core.schema import columns_of
 from kernax._core.status import nan_unless
-from kernax._core.weights import as_weights, clean_rows, replace_rows
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import for_differences, lowered, usable_points

@@ -14,9 +14,9 @@ import numpy as np
 from kernax._backend.loops import repeat_until
 from kernax._backend.passes import maxima, sums
 from kernax._backend.sizes import sizes
-from kernax._core.blocks import n_blocks
-from kernax._core.sampling import hashed_noise
-from kernax.linalg._cg import KERNEL_VALUE, Operator
+from kernax._core.numerics.sampling import hashed_noise
+from kernax._core.transforms.blocks import n_blocks
+from kernax.linalg._conjugate_gradients import KERNEL_VALUE, Operator
 from kernax.linalg._ritz_error import Goal, Progress
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.

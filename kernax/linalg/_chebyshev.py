@@ -12,9 +12,9 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
-from kernax._core.sampling import hashed_noise
+from kernax._core.numerics.sampling import hashed_noise
 from kernax.linalg._block_iteration import block_size, inner, orthonormalize
-from kernax.linalg._cg import Operator
+from kernax.linalg._conjugate_gradients import Operator
 from kernax.linalg._ritz_error import span_error
 
 # One filter raises the lowest vector by about e to this power over the highest in the block.

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import ArrayLike, as_real
-from kernax._core.checks import Checks
-from kernax._core.points import as_points, count
-from kernax._core.weights import clean_rows
+from kernax._core.inputs.arrays import ArrayLike, as_real
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import as_points, count
+from kernax._core.inputs.weights import clean_rows
 from kernax.linalg._weighted import by_row
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.compile import exact_products, may_be_differentiated
-from kernax._core.implicit import implicit_solution, with_derivative_of
+from kernax._core.transforms.compile import exact_products, may_be_differentiated
+from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
 from kernax.linalg._block_iteration import inner
-from kernax.linalg._cg import Operator, conjugate_gradients
+from kernax.linalg._conjugate_gradients import Operator, conjugate_gradients
 
 
 def weight_roots(weights: jax.Array) -> jax.Array:

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.passes import maxima
-from kernax._core.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled, may_be_differentiated
+from kernax._core.inputs.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
 from kernax._core.record import Record, data
-from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
+from kernax._core.transforms.compile import compiled, may_be_differentiated
 from kernax.linalg._block_iteration import Sketch, Subspace, leading_subspace, search_entries
-from kernax.linalg._cg import Operator
+from kernax.linalg._conjugate_gradients import Operator
 from kernax.linalg._eigen_derivative import differentiable_pairs
 from kernax.linalg._ritz_error import Goal, rounding_level
 

@@ -11,14 +11,11 @@ from jax.sharding import Mesh
 from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import ArrayLike, as_key, as_real, as_size
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled, exact_products
-from kernax._core.implicit import with_derivative_of
-from kernax._core.mesh import map_shards
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_real, as_size
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.numerics.sampling import hashed_noise, n_levels, pick, uniform
 from kernax._core.record import Record, data
-from kernax._core.room import require_room
-from kernax._core.sampling import hashed_noise, n_levels, pick, uniform
 from kernax._core.status import (
     TOLERABLE_ERROR,
     Info,
@@ -28,7 +25,10 @@ from kernax._core.status import (
     report,
     require_single,
 )
-from kernax.linalg._cg import Operator
+from kernax._core.transforms.compile import compiled, exact_products
+from kernax._core.transforms.implicit import with_derivative_of
+from kernax._core.transforms.mesh import map_shards
+from kernax.linalg._conjugate_gradients import Operator
 from kernax.linalg._eigenpairs import as_symmetric
 
 Columns = Callable[[jax.Array], jax.Array]

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import Chunk
-from kernax._core.progress import close_progress, show_progress
 from kernax._core.record import Record, data, static
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
-from kernax.linalg._cg import Descent, Operator, begin, chunk_for, dot
+from kernax._core.transforms.progress import close_progress, show_progress
+from kernax.linalg._conjugate_gradients import Descent, Operator, begin, chunk_for, dot
 from kernax.linalg._rounding import ACCURACY
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.batching import batch_any
-from kernax._core.sampling import hashed_noise
+from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
-from kernax.linalg._cg import Operator
+from kernax._core.transforms.batching import batch_any
+from kernax.linalg._conjugate_gradients import Operator
 from kernax.linalg._weighted import by_row
 
 ACCURACY = 1e-3

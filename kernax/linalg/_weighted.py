@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.compile import exact_products
-from kernax._core.implicit import implicit_root
-from kernax.linalg._cg import Operator
+from kernax._core.transforms.compile import exact_products
+from kernax._core.transforms.implicit import implicit_root
+from kernax.linalg._conjugate_gradients import Operator
 
 
 class WeightedSystem(NamedTuple):

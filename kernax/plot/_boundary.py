@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernax import svm
-from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.checks import as_flag
-from kernax._core.room import require_room
-from kernax._core.schema import order_columns
+from kernax._core.inputs.arrays import ArrayLike, as_size
+from kernax._core.inputs.checks import as_flag
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.schema import order_columns
 from kernax.plot._canvas import (
     NO_CLASS,
     as_axes,

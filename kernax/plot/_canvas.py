@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernax._core.checks import require_type
+from kernax._core.inputs.checks import require_type
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

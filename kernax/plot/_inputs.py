@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, any_traced, as_array, as_size
-from kernax._core.checks import Checks
+from kernax._core.inputs.arrays import ArrayLike, any_traced, as_array, as_size
+from kernax._core.inputs.checks import Checks
 from kernax._core.record import Record
 from kernax._core.status import Info, Status, has_answer
 

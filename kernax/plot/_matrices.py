@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.checks import as_flag
+from kernax._core.inputs.arrays import ArrayLike, as_size
+from kernax._core.inputs.checks import as_flag
 from kernax.plot._canvas import as_axes, as_label, class_name, colorbar_beside, draw_legend
 from kernax.plot._inputs import as_finite, as_labels, field_or_array
 

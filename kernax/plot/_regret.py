@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy.special import stdtrit
 
-from kernax._core.checks import as_flag, require_choice, require_type
+from kernax._core.inputs.checks import as_flag, require_choice, require_type
 from kernax.bandits import Environment, Simulation, lai_robbins_constant
 from kernax.plot._canvas import as_axes, as_label, draw_legend
 from kernax.plot._inputs import as_finite, require_concrete, require_drawable

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernax._core.arrays import ArrayLike
-from kernax._core.checks import Checks, as_flag
-from kernax._core.containers import column_names
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks, as_flag
+from kernax._core.inputs.containers import column_names
 from kernax.plot._canvas import (
     N_COLORS,
     NO_CLASS,

@@ -1,13 +1,16 @@
 """Least squares, kernel ridge regression, smoothers and Gaussian processes."""
 
-from kernax.regression._gaussian_process import GaussianProcess, gaussian_process
-from kernax.regression._kernel_ridge import kernel_ridge
-from kernax.regression._laplace import GaussianProcessClassifier, gaussian_process_classifier
-from kernax.regression._least_squares import LeastSquares, least_squares
-from kernax.regression._nystrom_ridge import nystrom_ridge
-from kernax.regression._ridge_model import KernelRidge
-from kernax.regression._ridge_path import RidgePath, ridge_path
-from kernax.regression._smoothing import Smoother, local_linear, nadaraya_watson
+from kernax.regression._gaussian_process.classification import (
+    GaussianProcessClassifier,
+    gaussian_process_classifier,
+)
+from kernax.regression._gaussian_process.regression import GaussianProcess, gaussian_process
+from kernax.regression._ridge.fit import kernel_ridge
+from kernax.regression._ridge.least_squares import LeastSquares, least_squares
+from kernax.regression._ridge.model import KernelRidge
+from kernax.regression._ridge.nystrom import nystrom_ridge
+from kernax.regression._ridge.path import RidgePath, ridge_path
+from kernax.regression._smoothing.fit import Smoother, local_linear, nadaraya_watson
 
 __all__ = [
     "GaussianProcess",

@@ -7,8 +7,8 @@ is the limit of an infinite stiffness D, so it gets the largest that rounding al
 import jax
 import jax.numpy as jnp
 
-from kernax._core.compile import may_be_differentiated
-from kernax._core.implicit import implicit_solution
+from kernax._core.transforms.compile import may_be_differentiated
+from kernax._core.transforms.implicit import implicit_solution
 from kernax.kernels._gram.operator import Gram
 from kernax.risk._matrix import as_matrix
 from kernax.risk._problem import Problem, Solution, apply, yielding

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import solve_apart
-from kernax._core.batching import each_member
-from kernax._core.compile import compiled
-from kernax._core.implicit import is_differentiated
-from kernax._core.points import Points, count
-from kernax._core.removed import without_removed
+from kernax._core.inputs.points import Points, count
+from kernax._core.inputs.removed import without_removed
 from kernax._core.status import TOLERABLE_ERROR, has_answer, make_info, nan_unless
+from kernax._core.transforms.batching import each_member
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import is_differentiated
 from kernax.kernels._affine import Affine, as_affine
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
-from kernax.kernels._inputs import Sample
+from kernax.kernels._inputs.checks import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.risk._derivative import differentiable
 from kernax.risk._losses import Softmax, is_named, is_smooth

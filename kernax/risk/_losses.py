@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import exp, logsumexp, softplus
-from kernax._core.arrays import ArrayLike, as_array, as_real, on_host
-from kernax._core.checks import Checks, require_choice, require_scalar
+from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, on_host
+from kernax._core.inputs.checks import Checks, require_choice, require_scalar
 from kernax._core.record import Record, positive
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from kernax._core.own_code import is_built_in
-from kernax._core.points import rows_at
-from kernax._core.summation import mixed_order
+from kernax._core.inputs.points import rows_at
+from kernax._core.numerics.summation import mixed_order
+from kernax._core.transforms.own_code import is_built_in
 from kernax.kernels._gram.operator import Gram
-from kernax.linalg._cg import Operator
+from kernax.linalg._conjugate_gradients import Operator
 
 
 class Matrix(NamedTuple):

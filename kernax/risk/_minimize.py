@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, as_real, float_dtype
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.padding import GRAIN, Padding, padding_for
-from kernax._core.points import Points, point_size
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, point_size
 from kernax._core.status import report
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.padding import GRAIN, Padding, padding_for
 from kernax.kernels._affine import as_affine
-from kernax.kernels._entry import takes_points
-from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
 from kernax.risk._losses import LossLike, Softmax, ZeroOne, as_loss, is_named

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.labels import labels_at
-from kernax._core.padding import on_new_points
-from kernax._core.points import Points
+from kernax._core.inputs.labels import labels_at
+from kernax._core.inputs.points import Points
 from kernax._core.record import data
 from kernax._core.status import Info, require_finite_result, require_single
-from kernax.kernels._inputs import check_points
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.padding import on_new_points
+from kernax.kernels._inputs.checks import check_points
 from kernax.risk._losses import Logistic, Loss, Softmax
 from kernax.rkhs._function import Function, evaluate, is_eager
 

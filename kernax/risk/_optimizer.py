@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import PyTree
+from kernax._core.inputs.arrays import PyTree
 from kernax._core.record import Record
 from kernax.risk._matrix import Matrix
 from kernax.risk._problem import Problem, Solution, no_solution

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.dense import cholesky, solve_lower
-from kernax._core.implicit import implicit_solution
-from kernax._core.sampling import hashed_noise
-from kernax.linalg._cg import conjugate_gradients
+from kernax._core.numerics.sampling import hashed_noise
+from kernax._core.transforms.implicit import implicit_solution
+from kernax.linalg._conjugate_gradients import conjugate_gradients
 from kernax.risk._line_search import line_search
 from kernax.risk._problem import Problem, Solution, apply
 from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled

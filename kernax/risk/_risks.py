@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend import arithmetic
-from kernax._core.arrays import ArrayLike, as_array, as_real, is_traced, namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
 from kernax._core.fitted import pairs_rows
-from kernax._core.implicit import implicit_solution
-from kernax._core.labels import as_column, encode_labels, labels_at
-from kernax._core.levels import level_of, require_resolved
-from kernax._core.names import Names, as_names
+from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, is_traced, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.labels import as_column, encode_labels, labels_at
+from kernax._core.inputs.levels import level_of, require_resolved
+from kernax._core.inputs.names import Names, as_names
+from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import nan_unless
-from kernax._core.weights import as_weights, clean_rows
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import implicit_solution
 from kernax.risk._losses import Loss, LossLike, Softmax, ZeroOne, as_loss, is_named, is_of_residual
 from kernax.risk._rows import Rows, crossing
 from kernax.risk._targets import Targets, as_targets, entries, for_classes, takes_classes

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import (
+from kernax._core.inputs.arrays import (
     ArrayLike,
     as_array,
     as_real,
@@ -14,10 +14,10 @@ from kernax._core.arrays import (
     namespace,
     on_host,
 )
-from kernax._core.checks import Checks
-from kernax._core.labels import encode_labels
-from kernax._core.levels import require_resolved
-from kernax._core.room import require_room
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.labels import encode_labels
+from kernax._core.inputs.levels import require_resolved
+from kernax._core.inputs.memory import require_room
 from kernax.linalg._columns import check_targets
 from kernax.risk._losses import Custom, Logistic, Loss, MarginLoss, Softmax, is_named
 

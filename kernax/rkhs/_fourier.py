@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import as_key, as_size, is_traced, on_host
-from kernax._core.checks import Checks, as_flag
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.origins import is_wide
-from kernax._core.points import (
+from kernax._core.inputs.arrays import as_key, as_size, is_traced, on_host
+from kernax._core.inputs.checks import Checks, as_flag
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.origins import is_wide
+from kernax._core.inputs.points import (
     Points,
     as_matrix,
     as_points,
@@ -22,15 +22,15 @@ from kernax._core.points import (
     rows_at,
     split_parts,
 )
+from kernax._core.numerics.sampling import uniform
 from kernax._core.record import data
-from kernax._core.room import require_room
-from kernax._core.sampling import uniform
 from kernax._core.status import nan_unless, require_finite_result
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._dot_product import Linear
-from kernax.kernels._entry import takes_points
-from kernax.kernels._inputs import check_domain, check_kernel, check_points
+from kernax.kernels._inputs.checks import check_domain, check_kernel, check_points
+from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._inputs.rounding import survives_rounding
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._rounding import survives_rounding
 from kernax.kernels._stationary import Gaussian
 from kernax.rkhs._frequencies import draw_frequencies
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import float_dtype
-from kernax._core.blocks import n_blocks
-from kernax._core.sampling import cauchy, normal, uniform
+from kernax._core.inputs.arrays import float_dtype
+from kernax._core.numerics.sampling import cauchy, normal, uniform
 from kernax._core.status import nan_unless
+from kernax._core.transforms.blocks import n_blocks
 from kernax.kernels import (
     BSpline,
     Circle,

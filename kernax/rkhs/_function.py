@@ -9,22 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, any_traced, as_real, on_host
-from kernax._core.checks import Checks, require_scalar, require_type
-from kernax._core.compile import compiled, exact_products
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
-from kernax._core.mesh import takes_mesh
-from kernax._core.origins import add_origin, exactly, times_origin
-from kernax._core.own_code import is_built_in
-from kernax._core.padding import Fill, on_new_points
-from kernax._core.points import Points, as_points, count, finite_rows, read_points, split_parts
+from kernax._core.inputs.arrays import ArrayLike, any_traced, as_real, on_host
+from kernax._core.inputs.checks import Checks, require_scalar, require_type
+from kernax._core.inputs.origins import add_origin, exactly, times_origin
+from kernax._core.inputs.points import (
+    Points,
+    as_points,
+    count,
+    finite_rows,
+    read_points,
+    split_parts,
+)
+from kernax._core.inputs.schema import describe
 from kernax._core.record import assemble, data
-from kernax._core.schema import describe
 from kernax._core.status import NumericalError, nan_unless, require_finite_result
 from kernax._core.subsets import concatenate
+from kernax._core.transforms.compile import compiled, exact_products
+from kernax._core.transforms.mesh import takes_mesh
+from kernax._core.transforms.own_code import is_built_in
+from kernax._core.transforms.padding import Fill, on_new_points
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._inputs import check_domain, check_kernel, check_points
-from kernax.kernels._invariance import invariances, split_linear
+from kernax.kernels._inputs.checks import check_domain, check_kernel, check_points
+from kernax.kernels._inputs.invariance import invariances, split_linear
 from kernax.kernels._kernel import Kernel
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import safe_sqrt
-from kernax._core.arrays import ArrayLike
-from kernax._core.checks import Checks, require_type
-from kernax._core.compile import compiled
-from kernax._core.points import Points, as_points, count, require_alike
-from kernax._core.removed import without_removed
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks, require_type
+from kernax._core.inputs.points import Points, as_points, count, require_alike
+from kernax._core.inputs.removed import without_removed
 from kernax._core.status import nan_unless, require_finite_result
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._gram.functions import gram_diagonal
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import constant_part, lowered, usable_points
@@ -24,7 +23,8 @@ from kernax.kernels._gram.resolution import (
     resolution,
     share_of,
 )
-from kernax.kernels._inputs import check_domain, check_kernel, check_sample
+from kernax.kernels._inputs.checks import check_domain, check_kernel, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, _unused, in_own_space, is_eager, same_space
 

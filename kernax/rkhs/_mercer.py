@@ -5,19 +5,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import ArrayLike
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.points import Points, as_matrix, count
-from kernax._core.removed import without_removed
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.removed import without_removed
 from kernax._core.status import Info, has_answer, nan_unless, report
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
 from kernax.kernels._gram.repeated import stored_if_small
 from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
-from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._eigen_derivative import weight_roots
 from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs

@@ -8,22 +8,22 @@ import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike, as_key, as_size
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks, require_choice
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.points import Points, as_points, count, is_encoded, rows_at
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
+from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, as_points, count, is_encoded, rows_at
+from kernax._core.numerics.sampling import draw_distinct
 from kernax._core.record import data
-from kernax._core.room import require_room
-from kernax._core.sampling import draw_distinct
 from kernax._core.status import Info, has_answer, make_info, nan_unless, report
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
-from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._matrix_function import inverse_root
+from kernax.linalg._matrix_function import inverse_root
 from kernax.linalg._pivoted_cholesky import solve_pivoted_cholesky
 from kernax.rkhs._function import Function
 

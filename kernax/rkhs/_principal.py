@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.points import Points, as_matrix, count, is_encoded
+from kernax._core.inputs.points import Points, as_matrix, count, is_encoded
 from kernax._core.status import has_answer, make_info, nan_unless
 from kernax.kernels._affine import Affine, as_affine
 from kernax.kernels._kernel import Kernel

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 
 from kernax._backend import arithmetic
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points, as_matrix
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.status import nan_unless
+from kernax._core.transforms.compile import compiled
 from kernax.kernels import BSpline, Gaussian, Laplacian, Matern, RationalQuadratic, Scaled, Sum
-from kernax.kernels._inputs import check_kernel, check_points
+from kernax.kernels._inputs.checks import check_kernel, check_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import inverse_lengthscales
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from kernax._core.compile import compiled
 from kernax._core.fitted import on_model
-from kernax._core.points import Points, count
+from kernax._core.inputs.points import Points, count
 from kernax._core.record import assemble
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._dot_product import ShiftedLinear
 from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._gram.points import diagonal_of, recentered

@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.checks import Checks
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import ArrayLike, as_size
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
 
 FLOATS = (np.float64, np.float32)  # Any other type becomes the first.
 

@@ -11,8 +11,8 @@ from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from kernax import svm
-from kernax._core.arrays import ArrayLike
-from kernax._core.checks import Checks, require_choice
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks, require_choice
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelLike
 from kernax.sklearn._svm import SupportVectorEstimator

@@ -8,8 +8,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from kernax import decomposition
-from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import ArrayLike, as_size
+from kernax._core.inputs.memory import require_room
 from kernax.sklearn._base import dense
 from kernax.sklearn._kernel_ridge import KernelRidge
 from kernax.sklearn._kernels import (

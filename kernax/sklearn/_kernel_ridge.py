@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from kernax._core.arrays import ArrayLike
-from kernax._core.checks import Checks
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks
 from kernax._core.status import report
-from kernax.regression._kernel_ridge import solve_ridge
-from kernax.regression._ridge_problem import rounding_advice
+from kernax.regression._ridge.fit import solve_ridge
+from kernax.regression._ridge.problem import rounding_advice
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelEstimator, KernelLike, design_of, on_pairs
 

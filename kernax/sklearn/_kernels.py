@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.metrics import pairwise_kernels
 from sklearn.metrics.pairwise import chi2_kernel
 
-from kernax._core.checks import Checks
-from kernax._core.room import require_room
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
 from kernax.kernels import Gaussian, Kernel, Laplacian, Linear, Normalized, Polynomial, Precomputed
 from kernax.sklearn._base import FLOATS, Estimator, dense, require_square
 from kernax.sklearn._layout import Layout, layout_of

@@ -10,8 +10,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import check_array, check_random_state
 
 from kernax import cluster
-from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.checks import Checks, require_choice
+from kernax._core.inputs.arrays import ArrayLike, as_size
+from kernax._core.inputs.checks import Checks, require_choice
 from kernax.sklearn._base import Estimator, as_count, as_sample_weight, dense, next_key, one_start
 from kernax.sklearn._layout import layout_of
 

@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_non_negative
 
 from kernax import cluster
-from kernax._core.arrays import ArrayLike, as_size
-from kernax._core.checks import Checks, require_choice
+from kernax._core.inputs.arrays import ArrayLike, as_size
+from kernax._core.inputs.checks import Checks, require_choice
 from kernax.cluster._metric import NAMES
 from kernax.kernels import Kernel
 from kernax.sklearn._base import (

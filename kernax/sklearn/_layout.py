@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from kernax._core.arrays import float_dtype
-from kernax._core.blocks import n_blocks
-from kernax._core.padding import Padding, padded_size
+from kernax._core.inputs.arrays import float_dtype
+from kernax._core.transforms.blocks import n_blocks
+from kernax._core.transforms.padding import Padding, padded_size
 
 # A fit on few rows takes milliseconds, so all that have up to this many features share programs.
 _FEATURES = 32

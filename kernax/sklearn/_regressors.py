@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from kernax import svm
-from kernax._core.arrays import ArrayLike
+from kernax._core.inputs.arrays import ArrayLike
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelLike
 from kernax.sklearn._svm import SupportVectorEstimator

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from kernax._core.arrays import as_size
+from kernax._core.inputs.arrays import as_size
 from kernax.kernels import Linear
 from kernax.sklearn._kernels import ByModel, Design, KernelEstimator, design_of
 from kernax.svm import Model

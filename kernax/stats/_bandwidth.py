@@ -11,9 +11,9 @@ from kernax._backend.arithmetic import exp, log
 from kernax._backend.distances import Vectors, prepare_vectors, squared_distances
 from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_area
-from kernax._core.blocks import map_blocks
-from kernax._core.implicit import implicit_solution
 from kernax._core.status import Info, make_info
+from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.implicit import implicit_solution
 from kernax.linalg._columns import subtract_mean
 from kernax.stats._exponentials import relative_gaussians
 

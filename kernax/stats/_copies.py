@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import is_traced
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points, rows_at
+from kernax._core.inputs.arrays import is_traced
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, rows_at
+from kernax._core.transforms.compile import compiled
 
 # A test takes time quadratic in the observations. Counts may make this many of fewer rows,
 _MOST_COPIES = 2**15

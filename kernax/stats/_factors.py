@@ -13,11 +13,11 @@ import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
-from kernax._core.batching import batch_any
-from kernax._core.blocks import even_size, slice_rows, sum_blocks
-from kernax._core.compile import exact_products
-from kernax._core.points import Points, as_matrix
+from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.status import nan_unless
+from kernax._core.transforms.batching import batch_any
+from kernax._core.transforms.blocks import even_size, slice_rows, sum_blocks
+from kernax._core.transforms.compile import exact_products
 from kernax.kernels._algebra import Scaled
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._gram.operator import Gram

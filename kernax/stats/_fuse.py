@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import expm1, log1p, safe_sqrt
-from kernax._core.arrays import ArrayLike, as_key
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points, as_matrix
+from kernax._core.inputs.arrays import ArrayLike, as_key
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.status import report
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.compile import compiled
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian, Laplacian
 from kernax.stats._inputs import TwoSamples, check_two_samples

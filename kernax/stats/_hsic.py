@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import ArrayLike, as_key
-from kernax._core.checks import Checks, as_flag
-from kernax._core.compile import compiled
-from kernax._core.points import Points, point_size
+from kernax._core.inputs.arrays import ArrayLike, as_key
+from kernax._core.inputs.checks import Checks, as_flag
+from kernax._core.inputs.points import Points, point_size
 from kernax._core.status import nan_unless, report
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.resolution import is_tolerable
 from kernax.kernels._gram.tiling import of_symmetric, sum_over_pairs
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._copies import as_copies

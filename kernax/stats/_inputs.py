@@ -7,23 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, any_traced, float_dtype, is_traced
-from kernax._core.checks import Checks
-from kernax._core.points import (
+from kernax._core.inputs.arrays import ArrayLike, any_traced, float_dtype, is_traced
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
     read_points,
     require_alike,
 )
+from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
-from kernax._core.weights import as_weights, clean_rows
 from kernax.kernels._gram.padding import paddings_for
 from kernax.kernels._gram.resolution import report_rounding
-from kernax.kernels._inputs import check_domain, check_kernel
+from kernax.kernels._inputs.checks import check_domain, check_kernel
+from kernax.kernels._inputs.rounding import survives_rounding
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._rounding import survives_rounding
 
 # Weights that were normalised add up to 1 only to within rounding, and must not pass for more.
 _MARGIN = 1e-3

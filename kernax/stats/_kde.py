@@ -7,14 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import log
-from kernax._core.arrays import ArrayLike, as_key, as_real, as_size, is_traced, namespace, on_host
-from kernax._core.batching import batch_any
-from kernax._core.checks import Checks, require_choice
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, gives_points
-from kernax._core.interrupt import is_outermost
-from kernax._core.padding import Fill, padding_for
-from kernax._core.points import (
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_key,
+    as_real,
+    as_size,
+    is_traced,
+    namespace,
+    on_host,
+)
+from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import (
     Points,
     as_matrix,
     as_points,
@@ -25,17 +30,20 @@ from kernax._core.points import (
     require_finite_rows,
     rows_at,
 )
+from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import as_weights
+from kernax._core.numerics.sampling import FANOUT, draw, normal
 from kernax._core.record import data
-from kernax._core.removed import without_removed
-from kernax._core.room import require_room
-from kernax._core.sampling import FANOUT, draw, normal
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
-from kernax._core.weights import as_weights
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.batching import batch_any
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.interrupt import is_outermost
+from kernax._core.transforms.padding import Fill, padding_for
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.padding import paddings_for
-from kernax.kernels._per_feature import require_matching
-from kernax.kernels._rounding import survives_rounding
+from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._inputs.per_feature import require_matching
+from kernax.kernels._inputs.rounding import survives_rounding
 from kernax.kernels._stationary import Gaussian
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
 from kernax.stats._copies import no_derivative

@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike, as_key, is_traced
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks, as_flag
-from kernax._core.compile import compiled
-from kernax._core.points import Points, as_matrix, count
-from kernax._core.removed import without_removed
-from kernax._core.select import spaced_rows
+from kernax._core.inputs.arrays import ArrayLike, as_key, is_traced
+from kernax._core.inputs.checks import Checks, as_flag
+from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.removed import without_removed
+from kernax._core.numerics.select import spaced_rows
 from kernax._core.status import nan_unless
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import lowered, usable_points
 from kernax.kernels._gram.resolution import ACCURATE, is_tolerable, resolution
 from kernax.kernels._gram.tiling import of_symmetric, sum_over_pairs
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 from kernax.stats._factors import Outcome, features_of, is_linear, mmd_of, or_else

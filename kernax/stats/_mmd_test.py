@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import matmul
-from kernax._core.arrays import ArrayLike, as_key
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import ArrayLike, as_key
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
 from kernax._core.status import report
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import constant_part, recentered
 from kernax.kernels._gram.tiling import sum_over_pairs
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.stats._copies import as_copies
 from kernax.stats._inputs import TwoSamples, check_two_samples

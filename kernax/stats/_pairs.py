@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.distances import are_vectors
-from kernax._core.points import Points
+from kernax._core.inputs.points import Points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import for_differences, usable_points
 from kernax.kernels._gram.resolution import Resolution, resolution

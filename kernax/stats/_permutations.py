@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import as_size
-from kernax._core.blocks import map_blocks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import as_size
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points
 from kernax._core.record import Record
-from kernax._core.room import require_room
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, has_answer, make_info, nan_unless
+from kernax._core.transforms.blocks import map_blocks
 from kernax.kernels._gram.resolution import BLURRED, differs_from, with_error
 
 # Rearrangements are held this many entries at a time, but enough of them to repay a kernel's tile.

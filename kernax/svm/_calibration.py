@@ -10,14 +10,11 @@ from jax.sharding import Mesh
 from kernax._backend.arithmetic import sigmoid
 from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import ArrayLike
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks, require_type
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, on_model
-from kernax._core.implicit import implicit_solution
-from kernax._core.labels import class_totals, encode_labels, labels_at
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks, require_type
+from kernax._core.inputs.labels import class_totals, encode_labels, labels_at
+from kernax._core.inputs.points import Points
 from kernax._core.status import (
     TOLERABLE_ERROR,
     Info,
@@ -27,7 +24,10 @@ from kernax._core.status import (
     report,
     require_single,
 )
-from kernax.kernels._inputs import check_sample
+from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import implicit_solution
+from kernax.kernels._inputs.checks import check_sample
 from kernax.svm._models import Classifier
 from kernax.svm._one_vs_one import as_square, pairs
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, namespace
-from kernax._core.checks import Checks, as_flag, require_choice
-from kernax._core.labels import class_totals, encode_labels, weigh_classes
-from kernax._core.mesh import takes_mesh
-from kernax._core.padding import padding_for
-from kernax._core.points import Points
-from kernax._core.room import require_room
-from kernax.kernels._entry import takes_points
-from kernax.kernels._inputs import Sample, check_sample
+from kernax._core.inputs.arrays import ArrayLike, namespace
+from kernax._core.inputs.checks import Checks, as_flag, require_choice
+from kernax._core.inputs.labels import class_totals, encode_labels, weigh_classes
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points
+from kernax._core.transforms.mesh import takes_mesh
+from kernax._core.transforms.padding import padding_for
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.svm._advice import report_machine
 from kernax.svm._dual.machine import Limits

@@ -8,16 +8,16 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend.passes import maxima_and_sums
-from kernax._core.arrays import ArrayLike, as_real
-from kernax._core.checks import Checks
-from kernax._core.points import Points
-from kernax._core.progress import close_progress
-from kernax._core.removed import without_removed
+from kernax._core.inputs.arrays import ArrayLike, as_real
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
+from kernax._core.inputs.removed import without_removed
 from kernax._core.status import Info, Status, has_answer, nan_unless
+from kernax._core.transforms.progress import close_progress
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.origin import shift_of_origin
 from kernax.kernels._gram.points import recentered, usable_points
-from kernax.kernels._inputs import Sample
+from kernax.kernels._inputs.checks import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 from kernax.rkhs._zero_sum import has_origin

@@ -7,18 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import as_size, is_traced, namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
-from kernax._core.labels import labels_at
-from kernax._core.mesh import sum_over_shards, takes_any_axes, takes_mesh
-from kernax._core.origins import exactly
-from kernax._core.padding import Fill, on_new_points
-from kernax._core.points import Points, as_matrix, count, rows_at
+from kernax._core.inputs.arrays import as_size, is_traced, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.labels import labels_at
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.origins import exactly
+from kernax._core.inputs.points import Points, as_matrix, count, rows_at
+from kernax._core.numerics.select import marked_first
 from kernax._core.record import assemble, data
-from kernax._core.room import require_room
-from kernax._core.select import marked_first
 from kernax._core.status import (
     Info,
     Status,
@@ -27,9 +24,12 @@ from kernax._core.status import (
     require_finite_result,
     require_single,
 )
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.mesh import sum_over_shards, takes_any_axes, takes_mesh
+from kernax._core.transforms.padding import Fill, on_new_points
 from kernax.kernels._dot_product import Linear
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._inputs import check_points
+from kernax.kernels._inputs.checks import check_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, evaluate, is_eager
 from kernax.rkhs._zero_sum import ZeroSum, has_origin

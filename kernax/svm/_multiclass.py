@@ -12,16 +12,16 @@ from kernax._backend.loops import at_once
 from kernax._backend.passes import maxima
 from kernax._backend.sizes import sizes
 from kernax._backend.smo.problem import Problem
-from kernax._core.arrays import float_dtype, is_traced
-from kernax._core.batching import each_member
-from kernax._core.blocks import n_blocks, slice_rows, split_blocks
-from kernax._core.compile import compiled, may_be_differentiated
-from kernax._core.padding import Padding
-from kernax._core.points import count, point_size, rows_at
+from kernax._core.inputs.arrays import float_dtype, is_traced
+from kernax._core.inputs.memory import CACHE_BYTES
+from kernax._core.inputs.points import count, point_size, rows_at
 from kernax._core.record import Record, data, static
-from kernax._core.room import CACHE_BYTES
+from kernax._core.transforms.batching import each_member
+from kernax._core.transforms.blocks import n_blocks, slice_rows, split_blocks
+from kernax._core.transforms.compile import compiled, may_be_differentiated
+from kernax._core.transforms.padding import Padding
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._inputs import Sample
+from kernax.kernels._inputs.checks import Sample
 from kernax.kernels._kernel import Kernel
 from kernax.svm._dual.machine import Limits, Machine, fit_machine
 from kernax.svm._fitting import model_fields, set_up

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._backend.smo.problem import Problem
-from kernax._core.arrays import ArrayLike
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
-from kernax._core.mesh import takes_mesh
-from kernax._core.padding import padding_for
-from kernax._core.points import Points
-from kernax.kernels._entry import takes_points
-from kernax.kernels._inputs import Sample, check_sample
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.mesh import takes_mesh
+from kernax._core.transforms.padding import padding_for
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.svm._advice import report_machine
 from kernax.svm._dual.machine import Limits, fit_machine

@@ -13,10 +13,10 @@ import numpy as np
 
 from kernax._backend.passes import sums
 from kernax._backend.sizes import tile_area, tile_shape
-from kernax._core.arrays import PyTree
-from kernax._core.blocks import n_blocks
-from kernax._core.points import Points, count, rows_at
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.points import Points, count, rows_at
 from kernax._core.status import nan_unless
+from kernax._core.transforms.blocks import n_blocks
 from kernax.kernels._gram.operator import Gram
 from kernax.rkhs._function import Function
 

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import kernax as kx
 from kernax import cluster
-from kernax._core.schema import restore
+from kernax._core.inputs.schema import restore
 from tests.accuracy.problems import SEEDS, N, hold_to_outcomes, relative_error
 
 KEY, K, EPS = jax.random.key(0), 3, np.finfo(np.float32).eps

@@ -8,7 +8,7 @@ import pytest
 from kernax import cluster
 from kernax._backend.loops import repeat_speculatively, repeat_until, solve_apart
 from kernax._backend.sizes import Chunk
-from kernax._core.batching import batch_max
+from kernax._core.transforms.batching import batch_max
 from tests.emulation import using
 
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import kernax as kx
 from kernax import bandits as b
-from kernax._backend.totals import Sum, is_short
+from kernax._backend.bandits.totals import Sum, is_short
 from tests.emulation import using
 from tests.files.write_release_0_1 import SWEEPS
 

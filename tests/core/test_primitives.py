@@ -7,11 +7,11 @@ from scipy.spatial.distance import cdist
 from kernax._backend.cpu.exponential import fast_exp2
 from kernax._backend.distances import prepare_vectors, squared_distances
 from kernax._backend.loops import solve_apart
-from kernax._core import sampling
-from kernax._core.batching import batch_max
-from kernax._core.blocks import map_blocks, split_blocks, sum_blocks
-from kernax._core.implicit import is_differentiated
-from kernax._core.select import marked_first
+from kernax._core.numerics import sampling
+from kernax._core.numerics.select import marked_first
+from kernax._core.transforms.batching import batch_max
+from kernax._core.transforms.blocks import map_blocks, split_blocks, sum_blocks
+from kernax._core.transforms.implicit import is_differentiated
 
 
 @pytest.mark.parametrize(("n", "size"), [(1, 4), (8, 4), (9, 4), (65, 64), (200, 64)])

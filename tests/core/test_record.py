@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import kernax as kx
-from kernax._core.checks import Checks
+from kernax._core.inputs.checks import Checks
 
 
 class Double(kx.Record):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kernax as kx
-from kernax._core.record_names import all_records, is_ours, stored_name
+from kernax._core.files.record_names import all_records, is_ours, stored_name
 from tests.files import write_version2
 from tests.files.write_version1 import FOLDER, KINDS, NEVER_SAVED, G, X, Y, distance
 

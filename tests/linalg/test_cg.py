@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
-from kernax.linalg import _cg, conjugate_gradients
+from kernax.linalg import _conjugate_gradients as _cg
+from kernax.linalg import conjugate_gradients
 
 N = 60
 _rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, QuantileRegressor
 import kernax as kx
 from kernax import risk
 from kernax.kernels import Gaussian, Linear
-from tests.core import test_padding as padding
+from tests.core.transforms import test_padding as padding
 
 N = 40
 rng = np.random.default_rng(0)

@@ -3,7 +3,7 @@
 import pytest
 
 import kernax as kx
-from tests.core.test_padding import KERNEL, NEW, X, Y, hold_to_padding
+from tests.core.transforms.test_padding import KERNEL, NEW, X, Y, hold_to_padding
 
 
 def matrices(x, v, new):

@@ -15,7 +15,7 @@ import kernax as kx
 from kernax._backend.loops import solve_sharing
 from kernax.kernels import Gaussian
 from kernax.svm import _multiclass
-from tests.core.test_padding import hold_to_padding
+from tests.core.transforms.test_padding import hold_to_padding
 from tests.emulation import using
 
 X, NEW = np.random.default_rng(0).normal(size=(2, 60, 3)).astype(np.float32)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.cpu.passes import in_one_loop
-from kernax._core.select import at
+from kernax._core.numerics.select import at
 
 
 def pack(values: jax.Array, indices: jax.Array, n: int) -> jax.Array:

@@ -10,8 +10,8 @@ import numpy as np
 from kernax._backend.arithmetic import tile_times
 from kernax._backend.cpu.exponential import fast_exp2
 from kernax._backend.distances import FEW_FEATURES, Vectors, squared_distances
-from kernax._core.blocks import n_blocks
-from kernax._core.points import count, rows_at
+from kernax._core.inputs.points import count, rows_at
+from kernax._core.transforms.blocks import n_blocks
 
 Profile = Callable[[jax.Array], jax.Array]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 
-from kernax._core.arrays import is_traced
+from kernax._core.inputs.arrays import is_traced
 
 T = TypeVar("T")
 

@@ -18,9 +18,9 @@ from kernax._backend.cpu.routine import as_one_routine
 from kernax._backend.smo.cache import RowCache, Rows
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Block, Iterate, Stop, entries, smo
-from kernax._core.blocks import n_blocks
-from kernax._core.select import at
-from kernax._core.summation import mixed_order
+from kernax._core.numerics.select import at
+from kernax._core.numerics.summation import mixed_order
+from kernax._core.transforms.blocks import n_blocks
 
 # A round cuts its working set's gap to this share of the whole gap. A new round is cheaper than the
 # steps that it saves.

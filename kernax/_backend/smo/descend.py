@@ -8,7 +8,7 @@ from kernax._backend.cpu import working_sets as cpu
 from kernax._backend.smo.cache import RowCache, Rows
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Block, Iterate, Stop, smo
-from kernax._core.summation import mixed_order
+from kernax._core.numerics.summation import mixed_order
 
 
 @primitive(cpu=cpu.descend)

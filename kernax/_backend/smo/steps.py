@@ -12,7 +12,7 @@ from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
 from kernax._backend.smo.choose import choose
 from kernax._backend.smo.problem import Problem
-from kernax._core.select import at
+from kernax._core.numerics.select import at
 
 
 class Block(NamedTuple):

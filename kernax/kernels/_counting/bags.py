@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.blocks import map_blocks, n_blocks
-from kernax._core.points import Points, count
+from kernax._core.inputs.arrays import PyTree, float_dtype
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, count
 from kernax._core.record import Record, data, static
-from kernax._core.room import require_room
+from kernax._core.transforms.blocks import map_blocks, n_blocks
 from kernax.kernels._counting import dictionary
 from kernax.kernels._counting.dictionary import PIECE, Bag, for_pieces, piece_ends, pieces_at
 from kernax.kernels._counting.hashes import Hash, extend

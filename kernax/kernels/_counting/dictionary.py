@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.numbers import running_sum
-from kernax._core.blocks import n_blocks
+from kernax._core.transforms.blocks import n_blocks
 from kernax.kernels._counting.hashes import Hash
 from kernax.kernels._counting.ragged import Run, for_runs, gather
 

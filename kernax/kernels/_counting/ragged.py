@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.blocks import n_blocks
+from kernax._core.transforms.blocks import n_blocks
 
 T = TypeVar("T")
 

@@ -7,23 +7,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.arrays import ArrayLike, as_array, as_real, float_dtype, is_traced, namespace
-from kernax._core.checks import Checks, require_choice
-from kernax._core.compile import compiled
-from kernax._core.interrupt import is_outermost
-from kernax._core.mesh import takes_mesh
-from kernax._core.padding import on_new_points
-from kernax._core.points import Points, as_matrix, count, point_size
-from kernax._core.record_names import is_ours
-from kernax._core.room import CACHE_BYTES, require_room
+from kernax._core.files.record_names import is_ours
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_array,
+    as_real,
+    float_dtype,
+    is_traced,
+    namespace,
+)
+from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.inputs.memory import CACHE_BYTES, require_room
+from kernax._core.inputs.points import Points, as_matrix, count, point_size
+from kernax._core.inputs.weights import as_weights
 from kernax._core.status import nan_unless, require_finite_result
-from kernax._core.weights import as_weights
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.interrupt import is_outermost
+from kernax._core.transforms.mesh import takes_mesh
+from kernax._core.transforms.padding import on_new_points
 from kernax.kernels._gram.matrices import dense, symmetric
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.padding import paddings_for
 from kernax.kernels._gram.points import diagonal_of
-from kernax.kernels._inputs import check_kernel, check_points
+from kernax.kernels._inputs.checks import check_kernel, check_points
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel, is_radial
 from kernax.kernels._precomputed import Precomputed
 from kernax.kernels._stationary import Radial, inverse_lengthscales

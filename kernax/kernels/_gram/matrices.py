@@ -8,9 +8,9 @@ import numpy as np
 
 from kernax._backend.distances import Vectors, lopsided_rows, map_vectors
 from kernax._backend.sizes import tile_area, tile_shape
-from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.blocks import even_size, map_blocks, slice_rows
-from kernax._core.mesh import map_shards
+from kernax._core.inputs.arrays import PyTree, float_dtype
+from kernax._core.transforms.blocks import even_size, map_blocks, slice_rows
+from kernax._core.transforms.mesh import map_shards
 
 if TYPE_CHECKING:
     from kernax.kernels._gram.operator import Gram

@@ -10,14 +10,14 @@ from jax.tree_util import Partial
 
 from kernax._backend.arithmetic import tile_times
 from kernax._backend.distances import Vectors, map_vectors, without_needless_guards
-from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.mesh import gather_rows
-from kernax._core.points import Points, count, point_size
-from kernax._core.room import CACHE_BYTES
+from kernax._core.inputs.arrays import PyTree, float_dtype
+from kernax._core.inputs.memory import CACHE_BYTES
+from kernax._core.inputs.points import Points, count, point_size
+from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels._gram import matrices, products, repeated, tiling
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._kernel import Kernel
-from kernax.linalg._cg import Operator
+from kernax.linalg._conjugate_gradients import Operator
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from kernax._core.points import Points, rows_at
+from kernax._core.inputs.points import Points, rows_at
 from kernax.kernels._dot_product import ShiftedLinear
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._kernel import Kernel

@@ -1,8 +1,8 @@
 """When the two sides of a concrete Gram matrix are padded to a few sizes."""
 
-from kernax._core.arrays import PyTree
-from kernax._core.padding import Padding, padding_for
-from kernax._core.points import Points, count, point_size
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.points import Points, count, point_size
+from kernax._core.transforms.padding import Padding, padding_for
 
 # The most multiply-adds of a padded matrix, with each point counted as at least so long.
 _MOST_WORK, _SHORT_POINT = 2**23, 16

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from kernax._core.mesh import map_shards
-from kernax._core.own_code import is_built_in
-from kernax._core.points import Points, count, rows_at
-from kernax._core.weights import replace_rows
+from kernax._core.inputs.points import Points, count, rows_at
+from kernax._core.inputs.weights import replace_rows
+from kernax._core.transforms.mesh import map_shards
+from kernax._core.transforms.own_code import is_built_in
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Stationary
 

@@ -10,13 +10,13 @@ import numpy as np
 from kernax._backend.arithmetic import matmul
 from kernax._backend.distances import are_vectors, far_columns, without_guards
 from kernax._backend.sizes import sizes, tile_area, tile_shape
-from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.batching import batch_max
-from kernax._core.blocks import even_size, n_blocks, slice_rows, split_blocks
-from kernax._core.mesh import gather_rows, sum_over_shards
-from kernax._core.points import point_size, rows_at, where_rows
-from kernax._core.select import marked_first
-from kernax._core.summation import mixed_order
+from kernax._core.inputs.arrays import PyTree, float_dtype
+from kernax._core.inputs.points import point_size, rows_at, where_rows
+from kernax._core.numerics.select import marked_first
+from kernax._core.numerics.summation import mixed_order
+from kernax._core.transforms.batching import batch_max
+from kernax._core.transforms.blocks import even_size, n_blocks, slice_rows, split_blocks
+from kernax._core.transforms.mesh import gather_rows, sum_over_shards
 
 if TYPE_CHECKING:
     from kernax.kernels._gram.operator import Gram

@@ -15,14 +15,14 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.distances import Vectors, far_columns
 from kernax._backend.numbers import running_sum
 from kernax._backend.sizes import sizes, tile_shape
-from kernax._core.arrays import float_dtype
-from kernax._core.blocks import even_size, n_blocks, split_blocks
-from kernax._core.points import rows_at
-from kernax._core.room import CACHE_BYTES
-from kernax._core.select import at
-from kernax._core.summation import mixed_order
+from kernax._core.inputs.arrays import float_dtype
+from kernax._core.inputs.memory import CACHE_BYTES
+from kernax._core.inputs.points import rows_at
+from kernax._core.numerics.select import at
+from kernax._core.numerics.summation import mixed_order
+from kernax._core.transforms.blocks import even_size, n_blocks, split_blocks
 from kernax.kernels._gram.products import mixed, times_in_order
-from kernax.linalg._cg import Operator
+from kernax.linalg._conjugate_gradients import Operator
 
 if TYPE_CHECKING:
     from kernax.kernels._gram.operator import Gram

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.passes import maxima
-from kernax._core.arrays import is_traced
-from kernax._core.points import Points, rows_at
+from kernax._core.inputs.arrays import is_traced
+from kernax._core.inputs.points import Points, rows_at
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, make_info, require_accuracy
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._gram.operator import Gram

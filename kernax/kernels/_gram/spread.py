@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from kernax._core.points import Points, rows_at
+from kernax._core.inputs.points import Points, rows_at
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.resolution import noise_of
 from kernax.kernels._kernel import Kernel

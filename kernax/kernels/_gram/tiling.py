@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_area, tile_shape
-from kernax._core.arrays import PyTree
-from kernax._core.blocks import map_blocks, n_blocks, split_blocks, sum_blocks
-from kernax._core.compile import exact_products
-from kernax._core.mesh import axes_of, map_shards
-from kernax._core.points import count
-from kernax._core.select import at
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.points import count
+from kernax._core.numerics.select import at
+from kernax._core.transforms.blocks import map_blocks, n_blocks, split_blocks, sum_blocks
+from kernax._core.transforms.compile import exact_products
+from kernax._core.transforms.mesh import axes_of, map_shards
 
 if TYPE_CHECKING:
     from kernax.kernels._gram.operator import Gram

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernax._core.arrays import as_array, is_traced
+from kernax._core.inputs.arrays import as_array, is_traced
 from kernax.kernels._graphs.vertices import is_networkx, listed_vertices, ordered_vertices
 
 

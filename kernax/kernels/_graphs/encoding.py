@@ -6,11 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points
 from kernax._core.record import data, static
-from kernax._core.room import require_room
 from kernax.kernels._counting.hashes import Hash, split, symbol_codes
 from kernax.kernels._encoded import (
     Encoded,

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import exp
-from kernax._core.arrays import ArrayLike, float_dtype, is_traced, on_host
-from kernax._core.checks import Checks, as_flag
-from kernax._core.compile import compiled, exact_products
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import ArrayLike, float_dtype, is_traced, on_host
+from kernax._core.inputs.checks import Checks, as_flag
+from kernax._core.inputs.memory import require_room
 from kernax._core.status import TOLERABLE_ERROR, nan_unless, require_accuracy
+from kernax._core.transforms.compile import compiled, exact_products
 from kernax.kernels._graphs.adjacency import count_vertices, in_vertex_order, read_edges
 from kernax.kernels._graphs.vertices import OnVertices, as_integer_names, is_networkx
-from kernax.kernels._matrix_function import spectrum_of, with_spectrum
 from kernax.kernels._precomputed import Precomputed
 from kernax.linalg._eigenpairs import as_symmetric
+from kernax.linalg._matrix_function import spectrum_of, with_spectrum
 
 # A concrete graph is decomposed again in float64 if this share of the kernel's norm is in doubt.
 _TOLERANCE = 1e-4

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.room import require_room
+from kernax._core.inputs.memory import require_room
 from kernax.kernels._counting.ragged import gather
 from kernax.kernels._graphs.encoding import Graphs
 from kernax.kernels._graphs.unions import Packing, Union

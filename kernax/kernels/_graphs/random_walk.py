@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, any_traced, float_dtype
-from kernax._core.checks import Checks, require_scalar
-from kernax._core.compile import compiled
-from kernax._core.points import Points, count
+from kernax._core.inputs.arrays import PyTree, any_traced, float_dtype
+from kernax._core.inputs.checks import Checks, require_scalar
+from kernax._core.inputs.points import Points, count
 from kernax._core.record import positive
+from kernax._core.transforms.compile import compiled
 from kernax.kernels._decay import smooth_in_decay
 from kernax.kernels._graphs.encoding import GraphKernel, Graphs
 from kernax.kernels._graphs.product_graph import all_pairs, self_pairs

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import float_dtype
-from kernax._core.blocks import n_blocks
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import float_dtype
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
+from kernax._core.transforms.blocks import n_blocks
 from kernax.kernels._counting.bags import CountingKernel, require_bag_room
 from kernax.kernels._counting.dictionary import Bag
 from kernax.kernels._counting.hashes import Hash, extend

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.numbers import running_sum
-from kernax._core.arrays import float_dtype
+from kernax._core.inputs.arrays import float_dtype
 from kernax.kernels._counting.hashes import Hash
 from kernax.kernels._counting.ragged import Run, gather, locate, start_of
 from kernax.kernels._encoded import sizes_of

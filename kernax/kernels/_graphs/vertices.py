@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
 from kernax._core.record import data
 from kernax.kernels._precomputed import Precomputed, _as_indices
 

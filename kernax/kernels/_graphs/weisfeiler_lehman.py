@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.arrays import as_size, float_dtype
-from kernax._core.checks import Checks
+from kernax._core.inputs.arrays import as_size, float_dtype
+from kernax._core.inputs.checks import Checks
 from kernax._core.record import static
 from kernax.kernels._counting.bags import CountingKernel, require_bag_room
 from kernax.kernels._counting.dictionary import Bag

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
 from kernax._core.record import data, static
 from kernax.kernels._counting.hashes import Hash, character_codes, split, symbol_codes
 from kernax.kernels._encoded import (

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import as_size, float_dtype, namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import as_size, float_dtype, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
 from kernax._core.record import static
 from kernax.kernels._counting.bags import CountingKernel, require_bag_room
 from kernax.kernels._counting.dictionary import Bag

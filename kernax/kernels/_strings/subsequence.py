@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_area
-from kernax._core.arrays import PyTree, as_size, float_dtype
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks, require_scalar
-from kernax._core.points import Points, count, rows_at
+from kernax._core.inputs.arrays import PyTree, as_size, float_dtype
+from kernax._core.inputs.checks import Checks, require_scalar
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, count, rows_at
 from kernax._core.record import positive, static
-from kernax._core.room import require_room
+from kernax._core.transforms.blocks import map_blocks
 from kernax.kernels._counting.hashes import Hash
 from kernax.kernels._decay import smooth_in_decay
 from kernax.kernels._encoded import sizes_of

@@ -14,7 +14,7 @@ import numpy as np
 from kernax._backend.passes import maxima, sums
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.problem import Problem
-from kernax._core.summation import mixed_order
+from kernax._core.numerics.summation import mixed_order
 from kernax.kernels._gram.operator import Gram
 from kernax.svm._dual.solver import Solution
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.smo.problem import Problem
-from kernax._core.implicit import implicit_solution, with_derivative_of
-from kernax._core.select import marked_first
+from kernax._core.numerics.select import marked_first
+from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
 from kernax.kernels._gram.operator import Gram
-from kernax.linalg._cg import Operator, conjugate_gradients
+from kernax.linalg._conjugate_gradients import Operator, conjugate_gradients
 
 
 def differentiable(

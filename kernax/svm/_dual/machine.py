@@ -11,10 +11,10 @@ from kernax._backend.loops import solve_sharing
 from kernax._backend.passes import maxima, maxima_and_sums
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.problem import Problem
-from kernax._core.compile import may_be_differentiated
-from kernax._core.implicit import is_differentiated, when_differentiated
 from kernax._core.record import Record, data, static
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
+from kernax._core.transforms.compile import may_be_differentiated
+from kernax._core.transforms.implicit import is_differentiated, when_differentiated
 from kernax.kernels._gram.operator import Gram
 from kernax.svm._dual.audit import audit
 from kernax.svm._dual.derivative import differentiable

@@ -11,8 +11,8 @@ from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.descend import descend
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Iterate, Stop
-from kernax._core.mesh import on_every_device
-from kernax._core.points import rows_at
+from kernax._core.inputs.points import rows_at
+from kernax._core.transforms.mesh import on_every_device
 from kernax.kernels._gram.operator import Gram
 
 _GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio, whose multiples spread evenly.

@@ -17,9 +17,9 @@ from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.descend import sum_of_rows
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Iterate, Stop
-from kernax._core.points import point_size
-from kernax._core.progress import show_progress
-from kernax._core.select import marked_first
+from kernax._core.inputs.points import point_size
+from kernax._core.numerics.select import marked_first
+from kernax._core.transforms.progress import show_progress
 from kernax.kernels._gram.operator import Gram
 from kernax.svm._dual.parts import solve_part, solve_working_set
 

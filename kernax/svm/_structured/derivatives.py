@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from kernax._core.compile import may_be_differentiated
-from kernax._core.implicit import with_derivative_of
-from kernax._core.points import Points
+from kernax._core.inputs.points import Points
+from kernax._core.transforms.compile import may_be_differentiated
+from kernax._core.transforms.implicit import with_derivative_of
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._kernel import Kernel
 from kernax.svm._structured.problem import inner

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.loops import solve_apart
-from kernax._core.arrays import ArrayLike, PyTree, as_key, is_traced
-from kernax._core.checks import Checks, require_choice, require_type
-from kernax._core.compile import compiled
-from kernax._core.points import Points, as_points, count, rows_at
-from kernax._core.progress import close_progress
-from kernax._core.removed import without_removed
-from kernax._core.room import require_room
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_key, is_traced
+from kernax._core.inputs.checks import Checks, require_choice, require_type
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, as_points, count, rows_at
+from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import as_weights
 from kernax._core.status import has_answer, nan_unless, report
-from kernax._core.weights import as_weights
-from kernax.kernels._entry import takes_points
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.progress import close_progress
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.points import usable_points
-from kernax.kernels._inputs import Sample, check_sample
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function
 from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative

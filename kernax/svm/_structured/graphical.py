@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import logsumexp
-from kernax._core.arrays import ArrayLike, as_size, float_dtype, namespace, on_host
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import ArrayLike, as_size, float_dtype, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
+from kernax._core.numerics.select import at
 from kernax._core.record import static
-from kernax._core.select import at
 from kernax.svm._structured.structure import Structure
 
 

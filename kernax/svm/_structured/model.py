@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import ArrayLike, namespace, on_host
-from kernax._core.blocks import map_blocks
-from kernax._core.checks import Checks
-from kernax._core.compile import compiled
 from kernax._core.fitted import Fitted
-from kernax._core.labels import labels_at
-from kernax._core.padding import padding_for
-from kernax._core.points import Points, as_points
+from kernax._core.inputs.arrays import ArrayLike, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.labels import labels_at
+from kernax._core.inputs.points import Points, as_points
 from kernax._core.record import data
 from kernax._core.status import Info
+from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.padding import padding_for
 from kernax.rkhs._function import Function
 from kernax.svm._structured.derivatives import refuse_derivative
 from kernax.svm._structured.sites import flatten_sites, pack, within_lengths

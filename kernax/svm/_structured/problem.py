@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.blocks import map_blocks
-from kernax._core.points import rows_at
+from kernax._core.inputs.arrays import PyTree, float_dtype
+from kernax._core.inputs.points import rows_at
+from kernax._core.numerics.select import at
 from kernax._core.record import Record, data
-from kernax._core.select import at
+from kernax._core.transforms.blocks import map_blocks
 from kernax.kernels._gram.operator import Gram
 from kernax.svm._structured.structure import Form, Structure
 

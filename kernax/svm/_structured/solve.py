@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.progress import show_progress
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
+from kernax._core.transforms.progress import show_progress
 from kernax.svm._structured import entropic, frank_wolfe, planes
 from kernax.svm._structured.problem import Certificate, Dual, Problem, select
 

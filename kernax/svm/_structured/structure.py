@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.arrays import PyTree, float_dtype
-from kernax._core.checks import Checks
-from kernax._core.points import Points
+from kernax._core.inputs.arrays import PyTree, float_dtype
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
+from kernax._core.inputs.weights import clean_rows
 from kernax._core.record import Record, static
-from kernax._core.weights import clean_rows
 
 
 class Structure(Record):

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._core.arrays import PyTree
-from kernax._core.points import rows_at
-from kernax._core.sampling import hashed_noise
-from kernax._core.select import at
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.points import rows_at
+from kernax._core.numerics.sampling import hashed_noise
+from kernax._core.numerics.select import at
 from kernax.svm._structured.problem import Certificate, Parts, Problem, row, violation, with_row
 
 

@@ -1,0 +1,1 @@
+"""The primitives of the simulator: loops over time, and over independent runs."""

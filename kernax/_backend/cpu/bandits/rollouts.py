@@ -1,0 +1,63 @@
+"""The loop over time for a CPU, which tests a condition at no cost."""
+
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from kernax._backend.bandits.layout import from_lanes, to_lanes
+from kernax._backend.bandits.switches import unless_stopped
+from kernax._backend.bandits.totals import PAGE, Total
+from kernax._backend.cpu.bandits.lanes import over_runs
+from kernax._core.inputs.arrays import PyTree
+from kernax._core.inputs.points import count
+
+if TYPE_CHECKING:
+    from kernax._backend.bandits.rollouts import Report, Runs, Schedule, Step
+
+
+class _Loop(NamedTuple):
+    time: jax.Array
+    states: PyTree
+    totals: dict[str, Total]
+    history: PyTree  # (horizon, runs)
+
+
+def rollout(
+    step: "Step", runs: "Runs", inputs: PyTree, schedule: "Schedule", report: "Report | None" = None
+) -> tuple["Runs", dict[str, jax.Array]]:
+    """The innermost loop only steps. It ends at each checkpoint, and at the end of each page."""
+    width, inputs = count(inputs), to_lanes(inputs)
+
+    def one_step(loop: _Loop) -> _Loop:
+        def write(history: jax.Array, row: jax.Array) -> jax.Array:
+            return lax.dynamic_update_index_in_dim(history, row.ravel(), loop.time, 0)
+
+        states, terms, row = over_runs(step, width, loop.time, loop.states, inputs)
+        totals = {name: total.add(terms[name]) for name, total in loop.totals.items()}
+        return _Loop(loop.time + 1, states, totals, jax.tree.map(write, loop.history, row))
+
+    def before(end: jax.Array, loop: _Loop) -> jax.Array:
+        return unless_stopped(schedule.switch, loop.time < end)
+
+    def to_checkpoint(loop: _Loop, time: jax.Array) -> tuple[_Loop, dict[str, jax.Array]]:
+        end = jnp.minimum(time, schedule.stop)
+
+        def one_page(loop: _Loop) -> _Loop:
+            first, last = loop.time, jnp.minimum(end, (loop.time // PAGE + 1) * PAGE)
+            loop = lax.while_loop(partial(before, last), one_step, loop)
+            if report is not None:
+                report(first, last)
+            return loop._replace(totals={n: t.turn_page(last) for n, t in loop.totals.items()})
+
+        loop = lax.while_loop(partial(before, end), one_page, loop)
+        return loop, {name: total.value.ravel() for name, total in loop.totals.items()}
+
+    history = jax.tree.map(jnp.transpose, runs.history)
+    loop = _Loop(jnp.asarray(schedule.start), to_lanes(runs.states), to_lanes(runs.totals), history)
+    loop, readings = lax.scan(to_checkpoint, loop, schedule.times)
+    states, totals = from_lanes((loop.states, loop.totals), width)
+    history, readings = jax.tree.map(jnp.transpose, (loop.history, readings))
+    return runs._replace(states=states, totals=totals, history=history), readings

@@ -1,0 +1,1 @@
+"""A CPU's forms of the primitives of k-means."""

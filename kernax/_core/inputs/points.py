@@ -1,0 +1,187 @@
+"""Sets of points: an array, or a tuple, dict or record of arrays with one leading axis."""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_array,
+    as_real,
+    float_dtype,
+    holds_exactly,
+    is_traced,
+    namespace,
+    on_host,
+    stays_on_device,
+)
+from kernax._core.inputs.checks import Checks, require_exact_integers
+from kernax._core.record import Record
+
+Points: TypeAlias = Any
+"""An array, or a tuple, dict or record of arrays with one leading axis."""
+
+
+def as_points(name: str, value: Points, *, allow_empty: bool = False) -> Points:
+    """Points whose floats have the working type. Integers stay integers: they may be indices."""
+    parts, structure = split_parts(read_points(name, value, allow_empty=allow_empty))
+    return structure.unflatten([_in_working_types(name, part) for part in parts])
+
+
+def read_points(name: str, value: Points, *, allow_empty: bool = True) -> Points:
+    """Points whose parts are arrays, with every digit that they came with."""
+
+    def read(node: Any) -> Points:
+        if type(node) is tuple and node and all(map(_spells_a_row, node)):
+            raise TypeError(
+                f"{name} is a tuple of tuples of numbers, which could be rows or the parts of each "
+                "point. Use a list for rows, or a tuple of lists for parts."
+            )
+        if _is_part(node):
+            return _read_part(name, node)
+        return jax.tree.map(read, node, is_leaf=lambda child: child is not node)
+
+    points = read(value)
+    parts = split_parts(points)[0]
+    sizes = {len(leaf) for leaf in jax.tree.leaves(points)}
+    if len(sizes) != 1:
+        raise ValueError(
+            f"The arrays in {name} must have one number of rows, but have {sorted(sizes)}. "
+            "A tuple holds the parts of each point; use a list or an array for rows."
+        )
+    if sizes == {0} and not allow_empty:
+        raise ValueError(f"{name} must hold at least one point, but is empty.")
+    if all(not isinstance(part, Record) and 0 in part.shape[1:] for part in parts):
+        raise ValueError(f"{name} must have at least one feature, but has shape {parts[0].shape}.")
+    return points
+
+
+def split_parts(points: Points) -> tuple[list[Any], Any]:
+    """The arrays, frames and records within tuples and dicts, and the structure that joins them."""
+    return jax.tree.flatten(points, is_leaf=_is_part)
+
+
+def is_encoded(part: Any) -> bool:
+    """Whether `part` is a set of strings, sets or graphs, whose numbers are hashes and padding."""
+    return hasattr(part, "_concatenate")
+
+
+def count(points: Points) -> int:
+    return len(jax.tree.leaves(points)[0])
+
+
+def point_size(points: Points) -> int:
+    """The numbers in a point's largest part: a measure of what comparing two points costs."""
+    return max(int(np.prod(leaf.shape[1:])) for leaf in jax.tree.leaves(points))
+
+
+def as_matrix(points: Points) -> jax.Array:
+    """The points as `(n, d)` floats, with all of each point's numbers in its row."""
+    for part in jax.tree.leaves(points, is_leaf=is_encoded):
+        if is_encoded(part):
+            raise TypeError(
+                f"The points must be vectors here, but are encoded {type(part).__name__}. "
+                "Use a kernel that is made for them."
+            )
+    rows = [
+        jnp.reshape(leaf, (len(leaf), int(np.prod(leaf.shape[1:])))).astype(float_dtype())
+        for leaf in jax.tree.leaves(points)
+    ]
+    return rows[0] if len(rows) == 1 else jnp.concatenate(rows, axis=1)
+
+
+def rows_at(points: Points, indices: Any) -> Points:
+    """Rows at indices that are known to be in range."""
+    return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="clip"), points)
+
+
+def where_rows(keep: Any, points: Points, other: Points) -> Points:
+    """The rows of `points` where `keep`, and elsewhere those of `other`, which broadcast."""
+
+    def choose(leaf: Any, other: Any) -> Any:
+        xp = namespace(keep, leaf, other)
+        mask = keep.reshape(keep.shape + (1,) * (leaf.ndim - keep.ndim))
+        return xp.where(mask, leaf, xp.broadcast_to(other, leaf.shape))
+
+    return jax.tree.map(choose, points, other)
+
+
+def finite_rows(points: Points) -> Any:
+    """Which points are finite: a mask, or `np.True_` if they are concrete and all are."""
+    finite: Any = np.True_
+    for leaf in jax.tree.leaves(points):
+        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+            continue
+        entries = namespace(leaf).isfinite(leaf if stays_on_device(leaf) else np.asarray(leaf))
+        if is_traced(entries) or not entries.all():
+            finite = on_host(entries.all(axis=tuple(range(1, leaf.ndim)))) & finite
+    return finite
+
+
+def require_finite_rows(checks: Checks, name: str, finite: Any, advice: str = "") -> None:
+    checks.require(
+        finite,
+        lambda: (
+            f"{name} must be finite, but row {np.argmin(finite)} holds NaN or a value too large "
+            f"for {float_dtype()}. Impute or remove it{advice}."
+        ),
+    )
+
+
+def require_alike(name: str, points: Points, other_name: str, other: Points) -> None:
+    """Require one shape of point in both sets. Encoded sets may be padded differently."""
+
+    def layout(tree: Points) -> Any:
+        return jax.tree.map(_point_shape, tree, is_leaf=lambda part: isinstance(part, Record))
+
+    if layout(points) != layout(other):
+        raise ValueError(
+            f"Each point in {name} has shape {layout(points)}, but each in {other_name} has "
+            f"{layout(other)}. The first axis counts the points: write x[None] for a single one."
+        )
+
+
+def _point_shape(part: Any) -> tuple[int, ...] | str:
+    if not isinstance(part, Record):
+        return part.shape[1:] or (1,)  # A scalar is a vector with one feature.
+    if is_encoded(part):
+        return type(part).__name__
+    return f"{type(part).__name__}{list(map(_point_shape, jax.tree.leaves(part, is_encoded)))}"
+
+
+def _spells_a_row(item: Any) -> bool:
+    return type(item) is tuple and all(map(np.isscalar, item))
+
+
+def _is_part(node: Any) -> bool:
+    return not isinstance(node, tuple | dict) or _spells_a_row(node)
+
+
+def _read_part(name: str, value: ArrayLike) -> Any:
+    if isinstance(value, Record):
+        return jax.tree.map(lambda leaf: _read_part(name, leaf), value)
+    array = as_array(name, value)
+    if array.ndim == 0:
+        raise ValueError(
+            f"{name} must have a first axis that counts the points, but is a single number. "
+            "Write [x] for one scalar point."
+        )
+    return array
+
+
+def _in_working_types(name: str, part: Any) -> Any:
+    if isinstance(part, Record):  # Its integers may be codes or hashes, whose type matters.
+        return jax.tree.map(lambda leaf: _keep_integers(name, leaf), part)
+    wide = np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+    if jnp.issubdtype(part.dtype, jnp.integer) and holds_exactly(wide, part):
+        return part if part.dtype == wide else namespace(part).asarray(part, wide)
+    return as_real(name, part)
+
+
+def _keep_integers(name: str, leaf: Any) -> Any:
+    if jnp.issubdtype(leaf.dtype, jnp.floating):
+        return as_real(name, leaf)
+    require_exact_integers(name, leaf)
+    return leaf

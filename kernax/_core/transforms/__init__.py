@@ -1,0 +1,1 @@
+"""How a call is compiled, padded, batched, differentiated, sharded and interrupted."""

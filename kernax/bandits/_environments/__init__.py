@@ -1,0 +1,1 @@
+"""Environments, which pay the rewards."""

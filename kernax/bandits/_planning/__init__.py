@@ -1,0 +1,1 @@
+"""Optimal play under a known model, by dynamic programming."""

@@ -1,0 +1,1 @@
+"""Policies that minimise regret, and what they share."""

@@ -1,0 +1,1 @@
+"""Random draws that are cheap inside a compiled loop."""

@@ -1,0 +1,1 @@
+"""The simulator, which plays a policy against an environment."""

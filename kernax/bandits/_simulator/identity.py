@@ -1,0 +1,86 @@
+"""What a paused sweep knows of its policy and its environment, in a form that a file can hold.
+
+It is a dict. Whatever is static is spelt out in the keys, which pass through `jit` and `vmap`.
+"""
+
+import enum
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.files.fingerprints import PYTHON, fingerprint
+from kernax._core.inputs.arrays import float_dtype, is_traced, namespace, on_host
+from kernax._core.inputs.checks import Checks
+from kernax._core.record import Record, marks
+from kernax.bandits._random.draws import checksum
+
+_LARGEST = 4096  # Of a larger array, such as a data set, only a checksum is kept.
+_ROUNDING = 1e-6  # The same numbers may be computed with other rounding, as under `jit`.
+_DRAWN = "environment(key)"
+_BYTECODE = " in "
+
+Identity = dict[str, Any]
+
+
+def identity_of(policy: Any, shared: Any, instances: Any) -> Identity:
+    environment = ("environment", shared) if instances is None else (_DRAWN, instances)
+    return dict([*_describe("policy", policy), *_describe(*environment)])
+
+
+def require_same(checks: Checks, old: Identity, new: Identity) -> None:
+    def message(label: str) -> str:
+        return (
+            f"init was made with another {label.partition(' ')[0]}. "
+            "Resume it with the arguments that it began with."
+        )
+
+    # Bytecode can be compared only between equal versions of Python.
+    comparable = any(f"{_BYTECODE}{PYTHON} " in label for label in old)
+    for label in sorted(old.keys() ^ new.keys(), key=lambda label: label.split()):
+        checks.require(_BYTECODE in label and not comparable, message(label))
+    for label in old.keys() & new.keys():
+        if new[label] is None:
+            continue
+        a, b = on_host(old[label]), on_host(new[label])
+        checks.require(a.shape == b.shape, message(label))
+        same, xp = a == b, namespace(a, b)
+        if jnp.issubdtype(b.dtype, jnp.floating):
+            sizes = xp.where(xp.isfinite(b), abs(b), 0)
+            scale = sizes.max(initial=0) if label.startswith(_DRAWN) else sizes
+            with np.errstate(invalid="ignore"):
+                same |= (abs(a - b) <= _ROUNDING * scale) | ((a != a) & (b != b))
+        checks.require(same, message(label))
+
+
+def _describe(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Record):
+        yield f"{name} is {type(value).__name__}", None
+        for field in marks(type(value)):
+            if not field.startswith("_"):  # Those follow from the others.
+                yield from _describe(f"{name}.{field}", getattr(value, field))
+    elif value is None or isinstance(value, int | float | str | enum.Enum):
+        yield f"{name} is {value!r}", None
+    elif isinstance(value, np.ndarray | np.generic | jax.Array):
+        yield name, _numbers(value, whole=name.startswith(_DRAWN))
+    elif callable(value) and hasattr(value, "__wrapped__"):
+        for kind, digest in fingerprint(value).items():
+            yield f"{name}{_BYTECODE if kind == PYTHON else ' '}{kind} {digest}", None
+    elif jax.tree_util.all_leaves([value]):
+        yield f"{name} is {type(value).__name__}", None
+    else:
+        for path, child in jax.tree.leaves_with_path(value, lambda node: node is not value):
+            yield from _describe(name + jax.tree_util.keystr(path), child)
+
+
+def _numbers(array: Any, *, whole: bool) -> Any:
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        array = jax.random.key_data(array)
+    array = jax.lax.stop_gradient(array) if is_traced(array) else on_host(array)
+    is_real = jnp.issubdtype(array.dtype, jnp.floating)
+    array = array.astype(float_dtype() if is_real else np.int32)
+    if whole or array.size <= _LARGEST:
+        return array
+    return checksum(array.astype(np.float32 if is_real else np.int32).ravel().view(np.uint32))

@@ -1,0 +1,1 @@
+"""k-means: by Lloyd's iteration, from a stream, and in a kernel's feature space."""

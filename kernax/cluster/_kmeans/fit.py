@@ -1,0 +1,228 @@
+"""k-means by Lloyd's iteration."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
+from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.inputs.points import Points, as_matrix, count, rows_at
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.mesh import axes_of, map_shards, takes_mesh
+from kernax._core.transforms.padding import padding_for
+from kernax.cluster._inputs import (
+    as_n_clusters,
+    check_centers,
+    check_vectors,
+    n_features,
+    require_distances,
+)
+from kernax.cluster._kmeans.lloyd import Solution, Spread, run_lloyd, spread_of
+from kernax.cluster._kmeans.model import (
+    KMeans,
+    inertia_of,
+    model_at,
+    report_clusters,
+    with_derivatives,
+)
+from kernax.cluster._kmeans.samples import rehearse, without_replacement
+from kernax.cluster._kmeans.seeders import SEEDINGS, seeds
+from kernax.cluster._restarts import as_n_init, best_of
+from kernax.kernels._inputs.checks import Sample
+from kernax.kernels._inputs.entry import takes_points
+
+# Up to this many rows, `kmeans` takes the very steps of `lloyd`, whose program is smaller.
+_FEW_ROWS = 2048
+
+
+@takes_points("x", "init")
+@takes_mesh
+def kmeans(
+    key: jax.Array,
+    x: Points,
+    n_clusters: int,
+    *,
+    weights: ArrayLike | None = None,
+    init: str | Points = "kmeans++",
+    n_init: int = 1,
+    sample_size: int | None = None,
+    max_steps: int = 300,
+    tol: ArrayLike = 1e-4,
+    mesh: Mesh | None = None,
+) -> KMeans:
+    """Centres that locally minimise the inertia Σᵢ wᵢ minⱼ ‖xᵢ - cⱼ‖².
+
+    It chooses centres to start from, then runs `lloyd`. From a seeding of over 2,048 rows it takes
+    a shorter path, which ends by the same rule.
+
+    Args:
+        key: a random key.
+        x: the n points.
+        n_clusters: k, at most n.
+        weights: `(n,)` counts.
+        init: `(k, d)` centres, or the name of a seeding: "kmeans++", "first", "forgy",
+            "random_partition", "density", "intelligent", "furthest_first" or
+            "subset_furthest_first". The `seed_` functions describe them.
+        n_init: how many starts to try. The one of least inertia is returned.
+        sample_size: train on this many rows, drawn by weight and by distance from the mean, then
+            label all. `info` describes that training, and derivatives hold the draw constant.
+        max_steps: as in `lloyd`.
+        tol: as in `lloyd`.
+        mesh: as in `lloyd`.
+
+    >>> model = kx.cluster.kmeans(jax.random.key(0), [0, 1, 10, 11], 2)
+    >>> sorted(model.centers.ravel().tolist()), float(model.inertia)
+    ([0.5, 10.5], 1.0)
+    """
+    checks = Checks()
+    sample = check_vectors(checks, x, weights)
+    require_distances(checks, "kmeans", sample)
+    k = as_n_clusters(n_clusters, count(sample.x))
+    seeding, centers = check_init(checks, init, sample.x, k)
+    tol, max_steps = check_limits(checks, tol, max_steps)
+    n_init = as_size("n_init", n_init)
+    n_init = as_n_init(n_init, count(sample.x) + k * n_features(sample.x)) if seeding else 1
+    size = _as_sample_size(sample_size, k, count(sample.x))
+    limits = tol, max_steps, checks.valid
+    model = _fit(as_key(key), sample, centers, *limits, k, seeding, n_init, mesh, size)
+    report_clusters("kmeans", model)
+    return model
+
+
+@takes_points("x", "centers")
+@takes_mesh
+def lloyd(
+    x: Points,
+    centers: Points,
+    *,
+    weights: ArrayLike | None = None,
+    max_steps: int = 300,
+    tol: ArrayLike = 1e-4,
+    mesh: Mesh | None = None,
+) -> KMeans:
+    """k-means from given centres: move each to the mean of its points, reassign, and repeat.
+
+    A step takes O(nkd) time at most, and skips the points that the triangle inequality keeps in
+    their cluster. Memory is O(n + kd) beside the data. The centre of an empty cluster moves to
+    the point furthest from its own. Derivatives hold the final labels constant. See Lloyd, IEEE
+    Transactions on Information Theory 28 (1982).
+
+    Args:
+        x: the n points.
+        centers: the k points to start from.
+        weights: `(n,)` counts.
+        max_steps: the most times to move the centres.
+        tol: stop once a step's Σ ‖shift‖² over the features' mean variance, which is
+            `info.residual`, is at most this. The variance counts for at most k times the least
+            squared distance between two centres. It goes on if the next step would be over ten
+            times that, and it stops once no label changes.
+        mesh: devices to divide the points among.
+
+    >>> kx.cluster.lloyd([0, 2, 10, 14], [0, 1]).centers.ravel()
+    Array([ 1., 12.], dtype=float32)
+    """
+    checks = Checks()
+    sample = check_vectors(checks, x, weights)
+    require_distances(checks, "lloyd", sample)
+    centers = check_centers(checks, "centers", centers, sample.x)
+    k = as_n_clusters(count(centers), count(sample.x), "The number of centers")
+    tol, max_steps = check_limits(checks, tol, max_steps)
+    pad = padding_for(sample.x, sample, centers, tol, max_steps, mesh, work=k * n_features(centers))
+    limits = tol, max_steps, checks.valid
+    model = pad.trim(_fit(None, sample.padded(pad), centers, *limits, k, None, 1, mesh))
+    report_clusters("lloyd", model)
+    return model
+
+
+def check_init(checks: Checks, init: str | Points, x: Points, k: int) -> tuple[str | None, Points]:
+    """The name of a seeding and None, or None and centres."""
+    if isinstance(init, str):
+        require_choice("init", init, SEEDINGS)
+        return init, None
+    centers = check_centers(checks, "init", init, x)
+    if count(centers) != k:
+        raise ValueError(f"init must hold n_clusters = {k} centres, but holds {count(centers)}.")
+    return None, centers
+
+
+def _as_sample_size(sample_size: int | None, k: int, n: int) -> int | None:
+    """None if all rows are to be used."""
+    if sample_size is None:
+        return None
+    if (size := as_size("sample_size", sample_size)) < k:
+        raise ValueError(f"sample_size must be at least n_clusters = {k}, but is {size}.")
+    return size if size < n else None
+
+
+def check_limits(checks: Checks, tol: ArrayLike, max_steps: int) -> tuple[Any, Any]:
+    return checks.scalar("tol", tol, allow_zero=True), checks.step_limit("max_steps", max_steps)
+
+
+def first_centers(
+    key: Any, x: jax.Array, weights: jax.Array, k: int, init: str | Points, spread: Spread
+) -> jax.Array:
+    return seeds(init, key, x, weights, k, spread) if isinstance(init, str) else as_matrix(init)
+
+
+def fit_kmeans(
+    key: Any,
+    sample: Sample,
+    centers: Points,
+    tol: Any,
+    max_steps: Any,
+    valid: Any,
+    k: int,
+    seeding: str | None,
+    n_init: int,
+    mesh: Mesh | None = None,
+    sample_size: int | None = None,
+) -> KMeans:
+    """`kmeans` for the cores of other functions."""
+    training = sample = sample._replace(x=as_matrix(sample.x))
+    spread = _spread(sample if sample_size else jax.lax.stop_gradient(sample), mesh)
+    if sample_size:
+        key, sample_key = jax.random.split(key)
+        rows, weights = without_replacement(sample_key, sample.weights, spread, sample_size)
+        x, distances = rows_at((sample.x, spread.distances), rows)
+        training, spread = Sample(x, weights, np.True_), spread._replace(distances=distances)
+
+    x, weights, spread, tol = jax.lax.stop_gradient((training.x, training.weights, spread, tol))
+    axes, max_steps = axes_of(mesh), jnp.where(valid, max_steps, -1)
+    hasty = seeding is not None and len(x) > _FEW_ROWS
+
+    def iterate(rows: Any, weights: jax.Array, spread: Spread, *start_and_limits: Any) -> Any:
+        x, spread = rows[0], spread._replace(distances=rows[1])
+        found = run_lloyd(
+            x, weights, spread, *start_and_limits, hasty=hasty, relabel=not sample_size, axes=axes
+        )
+        inertia = inertia_of(x, weights, found.centers, found.labels) if n_init > 1 else 0.0
+        return found.labels, (found._replace(labels=None), jax.lax.psum(inertia, axes))
+
+    def solve(key: Any) -> tuple[Solution, Any]:
+        start = first_centers(key, x, weights, k, seeding or centers, spread)
+        if hasty:
+            start = rehearse(key, x, weights, spread, start)
+        shared = spread._replace(distances=None), start, tol, max_steps
+        labels, (found, inertia) = map_shards(
+            mesh, iterate, (x, spread.distances), weights, *shared
+        )
+        return found._replace(labels=labels), inertia
+
+    best, _ = best_of(solve, lambda attempt: attempt[1], key, n_init)
+    best = with_derivatives(training, best, mesh)
+    return model_at(sample, best._replace(labels=None) if sample_size else best, valid, mesh)
+
+
+def _spread(sample: Sample, mesh: Mesh | None) -> Spread:
+    def measure(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, Spread]:
+        spread = spread_of(x, weights, axes_of(mesh))
+        return spread.distances, spread._replace(distances=None)
+
+    distances, spread = map_shards(mesh, measure, sample.x, sample.weights)
+    return spread._replace(distances=distances)
+
+
+_fit = compiled("k", "seeding", "n_init", "mesh", "sample_size")(fit_kmeans)

@@ -1,0 +1,231 @@
+"""k-means in a kernel's feature space."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kernax._core.fitted import Fitted
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, count
+from kernax._core.inputs.removed import without_removed
+from kernax._core.record import data
+from kernax._core.status import Info, has_answer, make_info, nan_unless
+from kernax._core.transforms.batching import batch_any
+from kernax._core.transforms.compile import compiled
+from kernax.cluster._inputs import as_n_clusters, check_labels
+from kernax.cluster._kmeans.model import report_clusters
+from kernax.cluster._kmeans.seeders import greedy_rows
+from kernax.cluster._restarts import best_of
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import for_differences, usable_points
+from kernax.kernels._gram.resolution import (
+    ACCURATE,
+    differs_from,
+    noise_of,
+    resolution,
+    share_of,
+    with_error,
+)
+from kernax.kernels._gram.spread import distances_to_means
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._kernel import Kernel
+from kernax.rkhs._function import Function
+
+# A point moves only if it gains more than this many units in the last place of the kernel's values.
+_ROUNDING = 16
+
+_BLURRED = (
+    "The distances within clusters are lost in the rounding of the kernel's values. Use a narrower "
+    "kernel, standardise the points, lower n_clusters, or enable jax_enable_x64."
+)
+
+
+class KernelKMeans(Fitted):
+    """The result of `kernel_kmeans`."""
+
+    labels: jax.Array = data()
+    """`(n,)`, each row's cluster, or -1 if the row is not finite."""
+    counts: jax.Array
+    """`(k,)`, the total weight of each cluster."""
+    inertia: jax.Array
+    """Σ wᵢ ‖φ(xᵢ) - centre‖²."""
+    function: Function
+    """The k centres."""
+    info: Info
+    """`residual` is the share of the weight that another step would move."""
+    _recentered: Kernel
+    _norms: jax.Array
+
+    def predict(self, x: Points) -> jax.Array:
+        """`(m,)`, the nearest centre of each new point."""
+        return _nearest(self._norms, self.function.replace(kernel=self._recentered)(x))
+
+
+@compiled()
+def _nearest(norms: jax.Array, products: jax.Array) -> jax.Array:
+    scores = norms[None] - 2 * products
+    return jnp.where(jnp.isnan(scores).any(axis=1), -1, jax.lax.argmin(scores, 1, np.int32))
+
+
+class _State(NamedTuple):
+    labels: jax.Array  # (n,)
+    members: jax.Array  # (n, k), the weights by cluster that `sums` describes
+    sums: jax.Array  # (n, k), K @ members
+    inertia: jax.Array
+    steps: jax.Array
+    moved: jax.Array
+
+
+@takes_points(centered=True)
+def kernel_kmeans(
+    key: jax.Array,
+    kernel: Kernel,
+    x: Points,
+    n_clusters: int,
+    *,
+    weights: ArrayLike | None = None,
+    init: ArrayLike | None = None,
+    n_init: int = 1,
+    max_steps: int = 300,
+) -> KernelKMeans:
+    """Lloyd's iteration on the points φ(xᵢ), until no label changes.
+
+    The first step and the final check take n² kernel values each, and any other n for each point
+    that moved. Memory is O(nk). Derivatives hold the final labels constant. See Dhillon, Guan and
+    Kulis, KDD 2004.
+
+    Args:
+        key: a random key, for greedy k-means++ in the feature space.
+        kernel: any kernel.
+        x: the n points.
+        n_clusters: k, at most n.
+        weights: `(n,)` counts.
+        init: `(n,)` labels to start from.
+        n_init: how many starts to try. The one of least inertia is returned.
+        max_steps: the most times to reassign the points.
+
+    >>> model = kx.cluster.kernel_kmeans(jax.random.key(0), kx.kernels.Linear(), [0, 1, 10, 11], 2)
+    >>> float(model.inertia)
+    1.0
+    """
+    checks = Checks()
+    sample = check_sample(checks, kernel, x, weights)
+    k, n_init = as_n_clusters(n_clusters, count(sample.x)), as_size("n_init", n_init)
+    n = count(sample.x)
+    entries = n * (6 * k + (n_init if init is None else 1))
+    require_room(f"Finding {k:,} clusters of {n:,} rows", entries, "Lower n_clusters or n_init.")
+    if init is not None:
+        init, n_init = check_labels(checks, "init", init, sample.weights, k)[0], 1
+    max_steps = checks.step_limit("max_steps", max_steps)
+    model = _fit(as_key(key), kernel, sample, init, max_steps, checks.valid, k, n_init)
+    report_clusters("kernel_kmeans", model, _BLURRED)
+    return model
+
+
+@compiled("k", "n_init")
+def _fit(
+    key: jax.Array,
+    kernel: Kernel,
+    sample: Sample,
+    init: Any,
+    max_steps: Any,
+    valid: Any,
+    k: int,
+    n_init: int,
+) -> KernelKMeans:
+    weights = sample.weights
+    x, usable = usable_points(kernel, sample.x, weights)
+    valid &= jnp.all(usable | (weights == 0))
+    gram = Gram.square(for_differences(kernel, x, weights), x)
+    diagonal, rows = gram.diagonal, resolution(gram, x, weights)
+    sizes = jnp.maximum(rows.noise, noise_of(jax.lax.stop_gradient(diagonal)))
+    noise = _ROUNDING * (sizes + jax.lax.stop_gradient(weights @ sizes / weights.sum()))
+
+    def members_of(labels: jax.Array) -> jax.Array:
+        return jax.nn.one_hot(labels, k, dtype=weights.dtype) * weights[:, None]
+
+    def measure(members: jax.Array, sums: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The centres' squared norms, infinite for an empty cluster, and squared distances."""
+        counts = members.sum(axis=0, keepdims=True)
+        means = sums / jnp.where(counts > 0, counts, 1)
+        norms = jnp.sum(members * means, axis=0, keepdims=True) / jnp.where(counts > 0, counts, 1)
+        norms = jnp.where(counts == 0, jnp.inf, norms)
+        return norms[0], diagonal[:, None] - 2 * means + norms
+
+    def own(distances: jax.Array, labels: jax.Array) -> jax.Array:
+        values = jnp.take_along_axis(distances, labels[:, None], axis=1)[:, 0]
+        return jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
+
+    def iterate(state: _State) -> _State:
+        members = members_of(state.labels)
+        change = gram.times_sparse(members - state.members)
+        norms, distances = measure(members, state.sums + change)
+        gaps = jnp.where(weights > 0, own(distances, state.labels), 0)
+        moving = gaps - distances.min(axis=1) > noise
+        labels = jnp.where(moving, jax.lax.argmin(distances, 1, np.int32), state.labels)
+        # An empty cluster takes the point that is furthest from its centre.
+        furthest, emptiest = jnp.argmax(gaps - noise), jax.lax.argmax(norms, 0, np.int32)
+        refills = (norms[emptiest] == jnp.inf) & (gaps[furthest] > noise[furthest])
+        labels = labels.at[furthest].set(jnp.where(refills, emptiest, labels[furthest]))
+        moved = jnp.any((labels != state.labels) & (weights > 0))
+        return _State(labels, members, state.sums + change, weights @ gaps, state.steps + 1, moved)
+
+    def to_rows(chosen: jax.Array) -> jax.Array:
+        values = gram.take(rows=chosen).matrix()
+        return jnp.maximum(diagonal[chosen][:, None] + diagonal[None] - 2 * values, 0)
+
+    def solve(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+        labels = init
+        if init is None:
+            labels = jax.lax.argmin(to_rows(greedy_rows(key, weights, k, to_rows)), 0, np.int32)
+        zeros = jnp.zeros((len(weights), k), weights.dtype)
+        state = _State(labels, zeros, zeros, zeros[0, 0], jnp.int32(0), jnp.array(True))
+        state = jax.lax.while_loop(
+            lambda s: valid & s.moved & (s.steps < max_steps), iterate, state
+        )
+        return state.inertia, state.labels, state.steps, state.moved
+
+    _, labels, steps, moved = best_of(solve, lambda found: found[0], key, n_init)
+    members = members_of(labels)
+    norms, distances = measure(members, gram.times(members))
+    # Rows of weight 0 shaped no centre, and are labelled as new points are.
+    labels = jnp.where(weights > 0, labels, jax.lax.argmin(distances, 1, np.int32))
+    members = members_of(labels)
+    counts, rounding = members.sum(axis=0), weights @ noise / _ROUNDING
+    shares = members / jnp.where(counts > 0, counts, 1)[None]
+    is_tight = rounding > ACCURATE / 4 * (weights @ own(distances, labels))
+
+    def closely() -> tuple[jax.Array, jax.Array]:
+        """Where the clusters are so tight that those distances are mostly rounding."""
+        close, errors = distances_to_means(gram.kernel, x, shares)
+        differs = differs_from(x, members.argmax(axis=0)[labels])
+        mixed = jnp.any(members * differs[:, None] > 0, axis=0)
+        close = jnp.where((members > 0) & ~mixed[None], 0, close)  # All copies of one row.
+        close = jnp.where(counts[None] > 0, close, jnp.inf)
+        return close, jnp.sum(members * errors, where=mixed[None])
+
+    distances, rounding = jax.lax.cond(batch_any(is_tight), closely, lambda: (distances, rounding))
+    gaps = own(distances, labels)
+    gains = jnp.where(weights > 0, gaps - distances.min(axis=1), 0)
+    # The margin is for the rounding that the running sums gathered.
+    residual = weights @ (gains > 16 * noise) / weights.sum()
+    inertia = jnp.maximum(weights @ gaps, 0)
+    missed = jnp.where(moved, 0, jnp.where(counts.min() > 0, weights @ gains, inertia))
+    info = make_info(
+        valid=valid & jnp.isfinite(inertia),
+        converged=~moved,
+        ill_conditioned=~moved & (residual > 0),
+        steps=steps,
+        residual=residual,
+    )
+    info = with_error(info, share_of(rounding + missed, inertia))
+    valid = has_answer(info)
+    counts, inertia, shares, norms = nan_unless(valid, (counts, inertia, shares, norms))
+    labels = jnp.where(valid & usable & sample.kept, labels, -1)
+    function = Function(kernel, without_removed(x, sample.weights), shares)
+    return KernelKMeans(labels, counts, inertia, function, info, gram.kernel, norms)

@@ -1,0 +1,76 @@
+"""Samples of the rows that stand for all of them in k-means.
+
+Half of a sample's chance goes to the rows that are far from the mean, so that a small, distant
+cluster is not missed. The weights undo that, so any weighted sum is right on average. See Bachem,
+Lucic and Krause, KDD 2018.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from kernax._backend.kmeans.nearest import nearest_labels
+from kernax._backend.kmeans.sums import cluster_sums
+from kernax._core.inputs.points import rows_at
+from kernax._core.numerics.sampling import pick, uniform, uniforms_for
+from kernax.cluster._kmeans.lloyd import Spread, mean_shifts, momentum
+
+# A rehearsal takes this many steps, and costs at most one pass over all rows.
+_STEPS = 16
+# It needs a sample of the first of these many rows for each cluster, and takes up to the second.
+_ROWS = 256, 1024
+# It is not worth compiling where that pass takes fewer multiply-adds than this.
+_LEAST_WORK = 2**24
+
+
+def rehearse(
+    key: jax.Array, x: jax.Array, weights: jax.Array, spread: Spread, centers: jax.Array
+) -> jax.Array:
+    """`centers`, after Lloyd's steps on a sample if that is far smaller than `x`."""
+    (n, d), k = x.shape, len(centers)
+    m = min(n // _STEPS, _ROWS[1] * k)
+    if m < _ROWS[0] * k or n * d * k < _LEAST_WORK:
+        return centers
+    uniforms = uniforms_for(jax.random.fold_in(key, 1), n, m)
+    rows, weights = with_replacement(uniforms, weights, spread)
+    x = rows_at(x, rows)
+
+    def step(i: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        centers, lead = state
+        shifts = mean_shifts(*cluster_sums(x, weights, centers, nearest_labels(x, centers)))
+        lead = jnp.where((i > 0) & (i < _STEPS - 1), momentum(lead, shifts), 0)
+        return centers + shifts + lead, lead
+
+    return jax.lax.fori_loop(0, _STEPS, step, (centers, jnp.zeros_like(centers)))[0]
+
+
+def with_replacement(
+    uniforms: jax.Array, weights: jax.Array, spread: Spread
+) -> tuple[jax.Array, jax.Array]:
+    """A row for each of `pick`'s uniforms, and their weights up to a factor."""
+    boosts = _boosts(weights, spread)
+    rows = pick(uniforms, weights / weights.sum() * boosts)
+    return rows, 1 / rows_at(boosts, rows)
+
+
+def without_replacement(
+    key: jax.Array, weights: jax.Array, spread: Spread, m: int
+) -> tuple[jax.Array, jax.Array]:
+    """`m` of more than `m` rows, and their weights as shares of the whole.
+
+    If at most `m` rows have weight, all are taken as they are. See Duffield, Lund and Thorup,
+    Journal of the ACM 54 (2007).
+    """
+    shares, boosts = weights / weights.sum(), _boosts(weights, spread)
+    priorities = shares * boosts / (1 - uniform(key, weights.shape))
+    # If the compiler sees the slices below, it sorts all rows.
+    priorities, rows = jax.lax.optimization_barrier(jax.lax.top_k(priorities, m + 1))
+    shares, boosts = rows_at((shares, boosts), rows[:m])
+    least = priorities[m] / boosts  # A lighter row stands for others that were left out.
+    return rows[:m], jnp.where(least > shares, least, shares)
+
+
+def _boosts(weights: jax.Array, spread: Spread) -> jax.Array:
+    unit = jnp.where(spread.variance > 0, spread.variance, 1)
+    return 1 + jnp.where(weights > 0, spread.distances, 0) / unit

@@ -1,0 +1,1 @@
+"""k-medoids: PAM, FasterPAM, CLARA and CLARANS."""

@@ -1,0 +1,1 @@
+"""Spectral clustering, and the graphs that it cuts."""

@@ -1,0 +1,1 @@
+"""How a kernel's points and parameters are read and checked."""

@@ -1,0 +1,161 @@
+"""The decorator through which a user's points enter a public function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from kernax._core.fitted import (
+    Fitted,
+    adopt,
+    attach,
+    call_with,
+    parameter_names,
+    require_paired_rows,
+)
+from kernax._core.inputs.arrays import any_traced
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.containers import column_names
+from kernax._core.inputs.origins import may_round
+from kernax._core.inputs.points import Points, as_points, require_alike, split_parts
+from kernax._core.inputs.schema import Invariance, conform, describe, order_columns, restore
+from kernax._core.record import assemble, fields_of
+from kernax._core.transforms.compile import standard_modes
+from kernax.kernels._inputs.invariance import common, invariances
+from kernax.kernels._inputs.rounding import survives_rounding
+from kernax.kernels._kernel import Kernel
+from kernax.kernels._transforms import Centered, Mapped
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MEASURES = ("kernel", "kernels", "metric", "bandwidth")
+
+
+def takes_points(
+    *sets: str,
+    kernel: str | None = None,
+    centered: bool = False,
+    gives_points: bool = False,
+    holder: str | None = None,
+) -> Callable[[F], F]:
+    """Hand a function its points by name and from an origin, and tell its model of both.
+
+    Args:
+        sets: the arguments that hold points of one space, by default "x". Any other argument
+            that has a pandas index must list the first one's rows in the same order.
+        kernel: the argument that compares them, if it has none of the usual names.
+            A function without one must depend on the points' differences alone.
+        centered: whether terms f(a) + f(b) in the kernel leave the answer as it is. An argument
+            `intercept` says so for itself.
+        gives_points: whether the result is a set of points.
+        holder: the field of the result that is the model of these points, if not all of it.
+    """
+    sets = sets or ("x",)
+
+    def decorate(function: F) -> F:
+        names, parameters = parameter_names(function), inspect.signature(function).parameters
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        measure = kernel or next((n for n in _MEASURES if n in names), "")
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            arguments = dict(zip(names, args, strict=False)) | kwargs
+            require_paired_rows(arguments, *sets)
+            given = {name: arguments[name] for name in sets if _is_points(arguments.get(name))}
+            options, schema = defaults | arguments, None
+            changes: dict[str, Any] = {}
+            if not all(map(_is_plain, given.values())) and _can_read(measure, options):
+                given = {n: _as_kernel_has(options.get(measure), n, x) for n, x in given.items()}
+                if hasattr(options.get(measure), "iloc"):
+                    changes[measure] = _in_order_of(given.get("x"), options[measure])
+                # The origin must come from points that have all their digits, and not from centres.
+                first = next(name for name in given if not _is_plain(given[name]))
+                allows = functools.partial(_invariances, options, measure, centered)
+                if first == sets[0] or measure:
+                    weights = arguments.get(f"weights_{first}", arguments.get("weights"))
+                    schema, changes[first] = describe(first, given.pop(first), allows, weights)
+                changes |= {n: conform(schema, n, x) if schema else x for n, x in given.items()}
+            for name, value in arguments.items():
+                if isinstance(value, Fitted):
+                    changes[name] = adopt(value, schema)
+            result = call_with(function, names, args, kwargs, changes)
+            if gives_points:
+                return restore(schema, result, keyed=True)
+            if holder is None:
+                return attach(result, schema)
+            fields = fields_of(result)
+            return assemble(type(result), fields | {holder: attach(fields[holder], schema)})
+
+        return cast(F, standard_modes(call))
+
+    return decorate
+
+
+def _is_points(value: Any) -> bool:
+    return value is not None and not isinstance(value, str | Fitted) and not callable(value)
+
+
+def _is_plain(x: Points) -> bool:
+    """Whether `x` is an array that has no names, and no digits to lose."""
+    return (type(x) is np.ndarray or isinstance(x, jax.Array)) and (
+        x.dtype.kind == "f" and not may_round(x.dtype)
+    )
+
+
+def _can_read(measure: str, options: dict[str, Any]) -> bool:
+    """False for a matrix of distances, and for a wrong kernel, which the function will refuse."""
+    value = options.get(measure)
+    if measure in ("kernel", "kernel_x", "kernel_y"):
+        return isinstance(value, Kernel)
+    return not (isinstance(value, str) and value == "precomputed")
+
+
+def _in_order_of(frame: Any, series: Any) -> Any:
+    """A Series that has a number for each column, such as a bandwidth."""
+    columns = column_names(frame) or ()
+    return series.loc[list(columns)] if set(series.index) == set(columns) else series
+
+
+def _as_kernel_has(kernel: Any, name: str, x: Points) -> Points:
+    """A frame, in the order of one that the kernel holds, or as a dict if its parameters are."""
+    if isinstance(kernel, Centered):
+        x = order_columns(kernel._columns, name, x)
+    if isinstance(kernel, Kernel) and not isinstance(kernel, Mapped):
+        for value in vars(kernel).values():
+            x = _as_kernel_has(value, name, x)
+    elif isinstance(kernel, dict) and set(column_names(x) or [None]) == set(kernel):
+        return {column: x[column] for column in kernel}
+    return x
+
+
+def _invariances(
+    options: dict[str, Any], measure: str, centered: bool, x: Points
+) -> list[Invariance]:
+    value, intercept = options.get(measure), options.get("intercept")
+    centered = bool(intercept) if isinstance(intercept, bool | np.bool_) else centered
+    if isinstance(value, Kernel):
+        return invariances(value, x, centered or measure == "metric")
+    if measure == "kernels" and isinstance(value, list | tuple) and value:
+        return common([invariances(kernel, x, centered) for kernel in value])
+    if measure == "bandwidth" and not isinstance(value, str):
+        return [Invariance(length=np.nan)] * len(split_parts(x)[0])
+    by_differences = value is None or (isinstance(value, str) and value != "cosine")
+    has_slopes = intercept is not None
+    invariance = Invariance(by_differences and (centered or not has_slopes), anchored=has_slopes)
+    return [invariance] * len(split_parts(x)[0])
+
+
+def as_pair(checks: Checks, kernel: Kernel, a: Points, b: Points) -> tuple[Points, Points]:
+    """Two sets of one point, for a call of the kernel itself."""
+    if not any_traced((a, b)):
+        schema, a = describe("a", a, functools.partial(invariances, kernel))
+        b = conform(schema, "b", b) if schema else b
+    x, y = as_points("a", a), as_points("b", b)
+    require_alike("a", x, "b", y)
+    if not any_traced((a, b)):
+        checks.valid &= survives_rounding(kernel, "a", a, x, like=y)
+        checks.valid &= survives_rounding(kernel, "b", b, y, like=x)
+    return x, y

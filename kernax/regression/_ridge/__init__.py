@@ -1,0 +1,1 @@
+"""Least squares and kernel ridge regression."""

@@ -1,0 +1,172 @@
+"""What the ridge regressions share on the way into their solvers."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_array,
+    as_real,
+    float_dtype,
+    is_traced,
+    stays_on_device,
+)
+from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.points import Points
+from kernax._core.transforms.padding import Padding
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
+from kernax.kernels._inputs.checks import Sample, check_sample
+from kernax.kernels._kernel import Kernel
+from kernax.linalg._columns import check_targets, subtract_mean
+from kernax.linalg._conjugate_gradients import Operator
+from kernax.linalg._weighted import by_row
+
+
+class Targets(NamedTuple):
+    """y is `values + origin`. So a large offset does not round its differences away."""
+
+    values: Any
+    origin: Any
+
+    def padded(self, pad: Padding) -> "Targets":
+        return Targets(pad.copies(self.values), self.origin)
+
+
+class Problem(NamedTuple):
+    """The rows of a fit, ready for a solver."""
+
+    x: Points
+    y: jax.Array
+    """Less `level`."""
+    weights: jax.Array
+    level: jax.Array
+    """The weighted mean of the targets if there is an intercept, and otherwise their origin."""
+    valid: Any
+
+    @property
+    def shares(self) -> jax.Array:
+        return self.weights / self.weights.sum()
+
+
+def check_regression(
+    checks: Checks,
+    kernel: Kernel,
+    x: Points,
+    y: ArrayLike,
+    weights: ArrayLike | None,
+    has_level: bool,
+) -> tuple[Sample, Targets]:
+    """Check a kernel, and the weighted points and targets to fit it on."""
+    sample = check_sample(checks, kernel, x, weights)
+    targets, kept = as_targets(checks, y, sample.weights, has_level)
+    return sample._replace(kept=sample.kept & kept), targets
+
+
+def as_targets(checks: Checks, y: ArrayLike, weights: Any, has_level: bool) -> tuple[Targets, Any]:
+    """The targets, and which rows were kept. Their origin is 0 unless the model `has_level`."""
+    y = as_array("y", y)
+    origin = np.zeros(y.shape[1:], float_dtype())
+    rounds = y.dtype.itemsize >= 4 and y.dtype not in (np.float32, float_dtype())
+    if has_level and rounds and not stays_on_device(y) and y.shape[:1] == weights.shape:
+        y, origin = _less_origin(np.asarray(y), weights)
+    y, kept = check_targets(checks, as_real("y", y), weights)
+    return Targets(y, origin), kept
+
+
+def _less_origin(y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The origin is the point of y's range nearest to 0, so that no value grows."""
+    used = y if is_traced(weights) else y[weights > 0]
+    origin = np.clip(y.dtype.type(0), np.fmin.reduce(used), np.fmax.reduce(used))
+    origin = np.where(np.isfinite(as_real("y", origin)), origin, 0)
+    if y.dtype.kind == "u":
+        y = (np.maximum(y, origin) - origin) - (origin - np.minimum(y, origin)).astype(float)
+        return y, as_real("y", origin)
+    return y - origin, as_real("y", origin)
+
+
+def set_up(
+    kernel: Kernel,
+    sample: Sample,
+    targets: Targets,
+    valid: Any,
+    intercept: bool,
+    mesh: Mesh | None = None,
+) -> Problem:
+    x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
+    valid &= jnp.all(usable | (sample.weights == 0))
+    weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
+    if not intercept:
+        return Problem(x, targets.values, weights, jnp.asarray(targets.origin), valid)
+    y, mean, rest = subtract_mean(targets.values, weights)
+    return Problem(x, y, weights, targets.origin + (mean + rest), valid)
+
+
+def balanced(alpha: jax.Array, shares: jax.Array) -> jax.Array:
+    """Coefficients that sum to 0, as an intercept requires."""
+    return alpha - by_row(shares, alpha.sum(axis=0, keepdims=True))
+
+
+def centered(multiply: Operator, shares: jax.Array) -> Operator:
+    """The product with the Gram matrix of the features less their weighted mean.
+
+    Ridge regression on these, without an intercept, finds the coefficients of the fit with one.
+    """
+
+    def product(v: jax.Array) -> jax.Array:
+        values = multiply(balanced(v, shares))
+        return values - jnp.sum(by_row(shares, values), axis=0, keepdims=True)
+
+    return product
+
+
+def dense_matrices(
+    kernel: Kernel, problem: Problem, intercept: bool
+) -> tuple[Kernel, jax.Array, jax.Array]:
+    """The kernel to work with, its Gram matrix, and the matrix to solve with.
+
+    With an intercept, that is the matrix of `centered`, plus a constant that keeps it regular and
+    changes no solution.
+    """
+    working = recentered(kernel, problem.x, problem.weights) if intercept else kernel
+    gram, shares = Gram.square(working, problem.x).matrix(), problem.shares
+    if not intercept:
+        return working, gram, gram
+    means, constant = gram @ shares, jax.lax.stop_gradient(shares @ jnp.diag(gram))
+    return working, gram, gram - means[:, None] - means[None, :] + (shares @ means + constant)
+
+
+def precision_of(kernel: Kernel, x: Points, gram: jax.Array, weights: jax.Array) -> jax.Array:
+    """The relative error of the values in `gram`, which shows on its diagonal.
+
+    It is above ε/2 where distances come from a matrix product, far from its origin.
+    """
+    exact, found = jax.lax.stop_gradient((diagonal_of(kernel, x), jnp.diag(gram)))
+    errors = jnp.where(exact != 0, (found - exact) / exact, 0)
+    typical = jnp.sqrt(jnp.mean(errors**2, where=weights > 0))
+    return jnp.maximum(typical, jnp.finfo(gram.dtype).eps) / 2
+
+
+def rounding_advice(ridge: str, weights: ArrayLike | None, name: str = "weights") -> str:
+    """Why a ridge regression failed, for a function that calls its ridge and weights so."""
+    given = np.ones(1) if weights is None or is_traced(weights) else as_array(name, weights)
+    heavy = f", lower the largest {name}" if np.max(given) > 100 else ""
+    return (
+        f"Most likely {ridge} is too small beside the kernel's values for the precision, and rows "
+        f"repeat or crowd. Raise {ridge}{heavy}, standardise the points, or compute in float64 "
+        "(jax_enable_x64). The kernel must also be positive semidefinite."
+    )
+
+
+def with_offset(
+    problem: Problem, alpha: jax.Array, multiply: Operator, intercept: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The coefficients and the intercept, from the solution for centred features and targets."""
+    if not intercept:
+        return alpha, problem.level
+    alpha = balanced(alpha, problem.shares)
+    return alpha, problem.level - jnp.sum(by_row(problem.shares, multiply(alpha)), axis=0)
