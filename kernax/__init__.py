@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         stats,
         svm,
     )
-    from kernax.kernels._gram.functions import center_gram, gram, gram_diagonal, gram_matvec, is_psd
+    from kernax.kernels._internal import center_gram, gram, gram_diagonal, gram_matvec, is_psd
 
 __version__ = "0.1.0"
 
@@ -74,7 +74,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import a package on first use, so that a program pays only for those it calls."""
     if name in ("center_gram", "gram", "gram_diagonal", "gram_matvec", "is_psd"):
-        globals()[name] = getattr(importlib.import_module("kernax.kernels._gram.functions"), name)
+        globals()[name] = getattr(importlib.import_module("kernax.kernels._internal"), name)
         return globals()[name]
     if name in __all__ or name == "sklearn":
         return importlib.import_module(f"{__name__}.{name}")

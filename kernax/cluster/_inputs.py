@@ -21,7 +21,7 @@ from kernax._core.inputs.points import (
 )
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import require_accuracy
-from kernax.kernels._inputs.checks import Sample
+from kernax.kernels._internal import Sample
 
 
 def check_vectors(checks: Checks, x: Points, weights: ArrayLike | None, name: str = "x") -> Sample:

@@ -19,10 +19,16 @@ from kernax._core.inputs.points import Points, as_matrix, count
 from kernax._core.inputs.weights import as_weights
 from kernax._core.record import data, static
 from kernax.cluster._inputs import check_vectors, require_distances
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of, recentered
-from kernax.kernels._inputs.checks import Sample, check_domain, check_points, check_sample
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    Gram,
+    Sample,
+    check_domain,
+    check_points,
+    check_sample,
+    diagonal_of,
+    recentered,
+)
 
 MetricLike: TypeAlias = str | Kernel | Callable[[Any, Any], jax.Array]
 

@@ -19,9 +19,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import padding_for
 from kernax.cluster._inputs import as_codes, check_labels, require_memberships
 from kernax.cluster._metric import TOO_CLOSE, MetricLike, check_metric
-from kernax.kernels._gram.points import recentered
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._internal import Sample, recentered, takes_points
 
 
 @takes_points()

@@ -26,13 +26,11 @@ from kernax._core.transforms.padding import Padding, on_new_points, padding_for
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.decomposition._plane import Plane
 from kernax.decomposition._preimage import Subspace, preimages, require_vectors
-from kernax.kernels._affine import Affine
-from kernax.kernels._inputs.checks import check_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._columns import subtract_mean
-from kernax.linalg._eigenpairs import as_eigen_tol
-from kernax.rkhs._function import Function, evaluate, is_eager
-from kernax.rkhs._principal import linear_function, principal_axes, shaped_like
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Affine, check_points
+from kernax.linalg._internal import as_eigen_tol, subtract_mean
+from kernax.rkhs import Function
+from kernax.rkhs._internal import evaluate, is_eager, linear_function, principal_axes, shaped_like
 
 
 class KernelPCA(Fitted):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.linalg._conjugate_gradients import Operator, conjugate_gradients
+from kernax.linalg._internal import Operator, solve_conjugate_gradients
 
 Objective = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """From `(m, d)` points to `(m,)` values and their rounding errors. Each row is its own problem."""
@@ -41,7 +41,7 @@ def local_minimum(
     found = solve_apart(lambda: _descend(objective, start, curvature, tol, max_steps))
 
     def solve(hessian: Operator, b: jax.Array) -> jax.Array:
-        x, error = conjugate_gradients(
+        x, error = solve_conjugate_gradients(
             lambda v: hessian(v.T).T,
             b.T,
             tol=jnp.finfo(b.dtype).eps ** 0.7,

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from kernax._core.status import TOLERABLE_ERROR
 from kernax._core.transforms.batching import batch_any
 from kernax.decomposition._plane import outside
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.resolution import share_of
-from kernax.linalg._columns import subtract_mean
-from kernax.linalg._eigenpairs import Eigenpairs
+from kernax.kernels._internal import Gram, share_of
+from kernax.linalg import Eigenpairs
+from kernax.linalg._internal import subtract_mean
 
 # An eigenvalue's likely error, as a share of the level below which it is taken for 0.
 _LIKELY = 1 / 16

@@ -32,16 +32,26 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax.decomposition._components import centered_values
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
-from kernax.kernels._dot_product import Linear
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import for_differences, usable_points
-from kernax.kernels._gram.resolution import is_tolerable, resolution
-from kernax.kernels._inputs.checks import Sample, check_kernel, check_points, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._columns import subtract_mean
-from kernax.linalg._eigenpairs import as_n_components, largest_entry_signs, solve_eigenpairs
-from kernax.rkhs._function import Function
+from kernax.kernels import Kernel, Linear
+from kernax.kernels._internal import (
+    Gram,
+    Sample,
+    check_kernel,
+    check_points,
+    check_sample,
+    for_differences,
+    is_tolerable,
+    resolution,
+    takes_points,
+    usable_points,
+)
+from kernax.linalg._internal import (
+    as_n_components,
+    largest_entry_signs,
+    solve_eigenpairs,
+    subtract_mean,
+)
+from kernax.rkhs import Function
 
 _ROUNDING = (
     "The ridge is too small beside the rounding of the kernels' values. Raise ridge, standardise "

@@ -29,12 +29,14 @@ from kernax._core.transforms.padding import on_new_points
 from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._independence import Contrast, turn_pairs
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
-from kernax.kernels._dot_product import Linear
-from kernax.kernels._gram.resolution import ACCURATE
-from kernax.kernels._inputs.checks import check_points
-from kernax.kernels._inputs.entry import takes_points
-from kernax.linalg._columns import subtract_mean
-from kernax.linalg._eigenpairs import as_eigen_tol, largest_entry_signs, solve_eigenpairs
+from kernax.kernels import Linear
+from kernax.kernels._internal import ACCURATE, check_points, takes_points
+from kernax.linalg._internal import (
+    as_eigen_tol,
+    largest_entry_signs,
+    solve_eigenpairs,
+    subtract_mean,
+)
 
 # The coarse search for the right valley uses at most this many rows.
 _COARSE_ROWS = 2048

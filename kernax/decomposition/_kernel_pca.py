@@ -23,27 +23,38 @@ from kernax.decomposition._doubts import (
     loses_a_feature,
 )
 from kernax.decomposition._sketch import centered_sketch, choose_columns
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import constant_part, for_differences, recentered, usable_points
-from kernax.kernels._gram.repeated import SMALL, is_costly, stored_if_small
-from kernax.kernels._gram.resolution import (
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
     ACCURATE,
     BLURRED,
+    SMALL,
+    Gram,
+    Sample,
+    check_sample,
+    constant_part,
+    for_differences,
+    is_costly,
     is_tolerable,
     noise_of,
+    recentered,
     resolution,
     share_of,
+    stored_if_small,
+    takes_points,
+    usable_points,
     with_error,
 )
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._block_iteration import inner
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._eigen_derivative import weight_roots
-from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, as_start, solve_eigenpairs
-from kernax.rkhs._function import Function
-from kernax.rkhs._principal import affine_form, has_few_features, is_tall
+from kernax.linalg._internal import (
+    Operator,
+    as_eigen_tol,
+    as_n_components,
+    as_start,
+    inner,
+    solve_eigenpairs,
+    weight_roots,
+)
+from kernax.rkhs import Function
+from kernax.rkhs._internal import affine_form, has_few_features, is_tall
 
 # A dense eigendecomposition makes rows costly, so padding never doubles them.
 _ROW_WORK = 2**22

@@ -16,20 +16,22 @@ from kernax._core.status import Info, Status, has_answer, make_info, nan_unless,
 from kernax._core.transforms.compile import compiled
 from kernax.decomposition._components import KernelPCA, linear_pca
 from kernax.decomposition._doubts import first_error
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
-from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._eigenpairs import (
-    as_eigen_tol,
-    largest_entry_signs,
-    solve_eigenpairs,
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    BLURRED,
+    Gram,
+    Sample,
+    check_sample,
+    diagonal_of,
+    recentered,
+    resolution,
+    takes_points,
+    usable_points,
+    with_error,
 )
-from kernax.rkhs._function import Function
-from kernax.rkhs._nystrom import nystrom_features
-from kernax.rkhs._principal import affine_form
+from kernax.linalg._internal import as_eigen_tol, largest_entry_signs, solve_eigenpairs
+from kernax.rkhs import Function, nystrom_features
+from kernax.rkhs._internal import affine_form
 
 # The centres are chosen among this many rows for each.
 _POOL = 16

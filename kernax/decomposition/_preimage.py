@@ -12,14 +12,16 @@ from kernax._core.inputs.points import Points, as_matrix, rows_at
 from kernax._core.transforms.blocks import map_blocks
 from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._plane import outside
-from kernax.kernels._algebra import Scaled
-from kernax.kernels._dot_product import ShiftedLinear
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of
-from kernax.kernels._inputs.checks import check_domain
-from kernax.kernels._kernel import Kernel, pair_function
-from kernax.kernels._stationary import Lowered
-from kernax.rkhs._principal import shaped_like
+from kernax.kernels import Kernel, Scaled
+from kernax.kernels._internal import (
+    Gram,
+    Lowered,
+    ShiftedLinear,
+    check_domain,
+    diagonal_of,
+    pair_function,
+)
+from kernax.rkhs._internal import shaped_like
 
 
 class Subspace(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernax._core.inputs.points import rows_at
 from kernax._core.numerics.sampling import hashed_noise, n_levels, pick
-from kernax.linalg._block_iteration import Sketch, block_size, orthonormalize
+from kernax.linalg._internal import Sketch, block_size, orthonormalize
 
 # On 8,000 rows this rank costs about one product with the Gram matrix, and saves two or three.
 _RANK = 256

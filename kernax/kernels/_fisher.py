@@ -22,8 +22,7 @@ from kernax._core.transforms.compile import compiled
 from kernax.kernels._inputs.checks import check_points, check_sample
 from kernax.kernels._kernel import BlockKernel, once_if_same, with_float_points
 from kernax.kernels._precomputed import as_quantities
-from kernax.linalg._eigenpairs import as_symmetric
-from kernax.linalg._matrix_function import inverse_root
+from kernax.linalg._internal import as_symmetric, inverse_root
 
 LogDensity = Callable[[PyTree, Any], jax.Array]
 

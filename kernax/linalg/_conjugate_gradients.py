@@ -52,7 +52,7 @@ def begin(b: jax.Array, target: jax.Array, step: Any = 0) -> Descent:
     return Descent(zeros, b, zeros, unknown, target, squared > target, jnp.int32(step))
 
 
-def conjugate_gradients(
+def solve_conjugate_gradients(
     operator: Operator,
     b: jax.Array,
     *,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 from kernax.risk._matrix import as_matrix
 from kernax.risk._problem import Problem, Solution, apply, yielding
 from kernax.risk._system import exchange_rates, newton_system, row_sizes, sketch

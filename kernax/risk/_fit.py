@@ -15,11 +15,8 @@ from kernax._core.status import TOLERABLE_ERROR, has_answer, make_info, nan_unle
 from kernax._core.transforms.batching import each_member
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import is_differentiated
-from kernax.kernels._affine import Affine, as_affine
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Affine, Gram, Sample, as_affine, usable_points
 from kernax.risk._derivative import differentiable
 from kernax.risk._losses import Softmax, is_named, is_smooth
 from kernax.risk._matrix import as_matrix
@@ -31,7 +28,7 @@ from kernax.risk._problem import Problem, Solution, over_all
 from kernax.risk._rows import Rows
 from kernax.risk._stopping import NEAR, Goal
 from kernax.risk._targets import Targets, entries
-from kernax.rkhs._function import Function
+from kernax.rkhs import Function
 
 NEWTON_STEPS = 500
 _LEEWAY = 2

@@ -9,8 +9,8 @@ import numpy as np
 from kernax._core.inputs.points import rows_at
 from kernax._core.numerics.summation import mixed_order
 from kernax._core.transforms.own_code import is_built_in
-from kernax.kernels._gram.operator import Gram
-from kernax.linalg._conjugate_gradients import Operator
+from kernax.kernels._internal import Gram
+from kernax.linalg._internal import Operator
 
 
 class Matrix(NamedTuple):

@@ -13,10 +13,8 @@ from kernax._core.inputs.points import Points, point_size
 from kernax._core.status import report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import GRAIN, Padding, padding_for
-from kernax.kernels._affine import as_affine
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Sample, as_affine, check_sample, takes_points
 from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
 from kernax.risk._losses import LossLike, Softmax, ZeroOne, as_loss, is_named
 from kernax.risk._models import Classifier, Model, Regressor

@@ -12,9 +12,10 @@ from kernax._core.record import data
 from kernax._core.status import Info, require_finite_result, require_single
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import on_new_points
-from kernax.kernels._inputs.checks import check_points
+from kernax.kernels._internal import check_points
 from kernax.risk._losses import Logistic, Loss, Softmax
-from kernax.rkhs._function import Function, evaluate, is_eager
+from kernax.rkhs import Function
+from kernax.rkhs._internal import evaluate, is_eager
 
 
 class Model(Fitted):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from kernax._backend.dense import cholesky, solve_lower
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.linalg._conjugate_gradients import conjugate_gradients
+from kernax.linalg._internal import solve_conjugate_gradients
 from kernax.risk._line_search import line_search
 from kernax.risk._problem import Problem, Solution, apply
 from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled
@@ -118,7 +118,9 @@ class Primal(NamedTuple):
             return divide((z.T @ pull + prior @ lift(u)).T.ravel())
 
         # The jitter hides the directions in which classes are well apart. Products do not.
-        u, unsolved = conjugate_gradients(product, divide(b.T.ravel()), tol=1e-3, max_steps=50)
+        u, unsolved = solve_conjugate_gradients(
+            product, divide(b.T.ravel()), tol=1e-3, max_steps=50
+        )
         return _balanced(whiten @ lift(u)), jnp.minimum(unsolved, 0.999)
 
 

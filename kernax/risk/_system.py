@@ -11,8 +11,8 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import repeat_until
 from kernax._core.numerics.sampling import hashed_noise
-from kernax.kernels._gram.operator import Gram
-from kernax.linalg._conjugate_gradients import Descent, Operator, begin, chunk_for, dot
+from kernax.kernels._internal import Gram
+from kernax.linalg._internal import Descent, Operator, begin, chunk_for, dot
 from kernax.risk._matrix import Matrix
 from kernax.risk._problem import apply, over_all
 

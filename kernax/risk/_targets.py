@@ -18,7 +18,7 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import encode_labels
 from kernax._core.inputs.levels import require_resolved
 from kernax._core.inputs.memory import require_room
-from kernax.linalg._columns import check_targets
+from kernax.linalg._internal import check_targets
 from kernax.risk._losses import Custom, Logistic, Loss, MarginLoss, Softmax, is_named
 
 TOO_MANY_CLASSES = 'If y holds quantities, use the loss "squared". Otherwise merge rare classes.'

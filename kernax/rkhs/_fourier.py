@@ -26,12 +26,14 @@ from kernax._core.numerics.sampling import uniform
 from kernax._core.record import data
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._dot_product import Linear
-from kernax.kernels._inputs.checks import check_domain, check_kernel, check_points
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._inputs.rounding import survives_rounding
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._stationary import Gaussian
+from kernax.kernels import Gaussian, Kernel, Linear
+from kernax.kernels._internal import (
+    check_domain,
+    check_kernel,
+    check_points,
+    survives_rounding,
+    takes_points,
+)
 from kernax.rkhs._frequencies import draw_frequencies
 
 

@@ -24,9 +24,7 @@ from kernax.kernels import (
     Scaled,
     Sum,
 )
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of
-from kernax.kernels._stationary import inverse_lengthscales, per_feature
+from kernax.kernels._internal import Gram, diagonal_of, inverse_lengthscales, per_feature
 from kernax.rkhs._spectral_density import smoothness
 
 # A periodic kernel's harmonics are read off its values at this many points.

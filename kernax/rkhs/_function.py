@@ -29,10 +29,15 @@ from kernax._core.transforms.compile import compiled, exact_products
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.own_code import is_built_in
 from kernax._core.transforms.padding import Fill, on_new_points
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._inputs.checks import check_domain, check_kernel, check_points
-from kernax.kernels._inputs.invariance import invariances, split_linear
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    Gram,
+    check_domain,
+    check_kernel,
+    check_points,
+    invariances,
+    split_linear,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 

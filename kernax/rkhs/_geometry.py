@@ -13,19 +13,23 @@ from kernax._core.inputs.points import Points, as_points, count, require_alike
 from kernax._core.inputs.removed import without_removed
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._gram.functions import gram_diagonal
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import constant_part, lowered, usable_points
-from kernax.kernels._gram.resolution import (
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    Gram,
+    check_domain,
+    check_kernel,
+    check_sample,
+    constant_part,
+    gram_diagonal,
     is_tolerable,
+    lowered,
     noise_of,
     report_rounding,
     resolution,
     share_of,
+    takes_points,
+    usable_points,
 )
-from kernax.kernels._inputs.checks import check_domain, check_kernel, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
 from kernax.rkhs._function import Function, _unused, in_own_space, is_eager, same_space
 
 _CANCELS = (

@@ -12,15 +12,19 @@ from kernax._core.inputs.points import Points, as_matrix, count
 from kernax._core.inputs.removed import without_removed
 from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._gram.repeated import stored_if_small
-from kernax.kernels._gram.resolution import BLURRED, resolution, with_error
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._eigen_derivative import weight_roots
-from kernax.linalg._eigenpairs import as_eigen_tol, as_n_components, solve_eigenpairs
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    BLURRED,
+    Gram,
+    Sample,
+    check_sample,
+    resolution,
+    stored_if_small,
+    takes_points,
+    usable_points,
+    with_error,
+)
+from kernax.linalg._internal import as_eigen_tol, as_n_components, solve_eigenpairs, weight_roots
 from kernax.rkhs._function import Function
 from kernax.rkhs._principal import (
     affine_form,

@@ -18,13 +18,9 @@ from kernax._core.record import data
 from kernax._core.status import Info, has_answer, make_info, nan_unless, report
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._matrix_function import inverse_root
-from kernax.linalg._pivoted_cholesky import solve_pivoted_cholesky
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_points
+from kernax.linalg._internal import inverse_root, solve_pivoted_cholesky
 from kernax.rkhs._function import Function
 
 # A feature that is rebuilt no better than this share of its range is lost.

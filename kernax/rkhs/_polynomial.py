@@ -13,8 +13,8 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, count
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._dot_product import Polynomial
-from kernax.kernels._inputs.checks import check_kernel, check_points
+from kernax.kernels import Polynomial
+from kernax.kernels._internal import check_kernel, check_points
 
 
 def polynomial_features(kernel: Polynomial, x: Points) -> jax.Array:

@@ -13,11 +13,10 @@ import numpy as np
 
 from kernax._core.inputs.points import Points, as_matrix, count, is_encoded
 from kernax._core.status import has_answer, make_info, nan_unless
-from kernax.kernels._affine import Affine, as_affine
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._block_iteration import inner
-from kernax.linalg._eigen_derivative import small_eigenpairs
-from kernax.linalg._eigenpairs import Eigenpairs, largest_entry_signs
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Affine, as_affine
+from kernax.linalg import Eigenpairs
+from kernax.linalg._internal import inner, largest_entry_signs, small_eigenpairs
 from kernax.rkhs._function import Function, OnAxes
 
 # A round settles the eigenvalues down to this share of the largest that is left.

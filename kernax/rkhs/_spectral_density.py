@@ -12,10 +12,17 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled
-from kernax.kernels import BSpline, Gaussian, Laplacian, Matern, RationalQuadratic, Scaled, Sum
-from kernax.kernels._inputs.checks import check_kernel, check_points
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._stationary import inverse_lengthscales
+from kernax.kernels import (
+    BSpline,
+    Gaussian,
+    Kernel,
+    Laplacian,
+    Matern,
+    RationalQuadratic,
+    Scaled,
+    Sum,
+)
+from kernax.kernels._internal import check_kernel, check_points, inverse_lengthscales
 
 
 def spectral_density(kernel: Kernel, frequencies: Points) -> jax.Array:

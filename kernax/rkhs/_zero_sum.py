@@ -10,10 +10,8 @@ from kernax._core.fitted import on_model
 from kernax._core.inputs.points import Points, count
 from kernax._core.record import assemble
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._dot_product import ShiftedLinear
-from kernax.kernels._gram.origin import shift_of_origin
-from kernax.kernels._gram.points import diagonal_of, recentered
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import ShiftedLinear, diagonal_of, recentered, shift_of_origin
 from kernax.rkhs._function import DRIFT, Function
 
 # Up to this ratio of k(x, x) about 0 and about the points' mean, the plain sum loses little.

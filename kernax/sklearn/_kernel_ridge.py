@@ -8,8 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.status import report
-from kernax.regression._ridge.fit import solve_ridge
-from kernax.regression._ridge.problem import rounding_advice
+from kernax.regression._internal import rounding_advice, solve_ridge
 from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelEstimator, KernelLike, design_of, on_pairs
 

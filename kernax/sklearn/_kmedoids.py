@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_non_negative
 from kernax import cluster
 from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.checks import Checks, require_choice
-from kernax.cluster._metric import NAMES
+from kernax.cluster._internal import NAMES
 from kernax.kernels import Kernel
 from kernax.sklearn._base import (
     Estimator,

@@ -15,8 +15,8 @@ from kernax import cluster
 from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.checks import require_choice
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.cluster._spectral.embedding import embed_to_cluster
-from kernax.kernels._gram.functions import gram
+from kernax.cluster._internal import embed_to_cluster
+from kernax.kernels._internal import gram
 from kernax.sklearn._base import Estimator, as_count, dense, require_square
 from kernax.sklearn._kernels import Design, KernelLike, design_of, input_types, on_pairs
 from kernax.sklearn._kmeans import KMeans

@@ -14,7 +14,7 @@ from kernax._backend.sizes import tile_area
 from kernax._core.status import Info, make_info
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.linalg._columns import subtract_mean
+from kernax.linalg._internal import subtract_mean
 from kernax.stats._exponentials import relative_gaussians
 
 # Data that vary by less than this many roundings in some direction do not vary in it.

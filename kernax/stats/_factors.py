@@ -18,11 +18,8 @@ from kernax._core.status import nan_unless
 from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.blocks import even_size, slice_rows, sum_blocks
 from kernax._core.transforms.compile import exact_products
-from kernax.kernels._algebra import Scaled
-from kernax.kernels._dot_product import Linear
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.resolution import ACCURATE
-from kernax.kernels._kernel import Kernel, is_radial
+from kernax.kernels import Kernel, Linear, Scaled
+from kernax.kernels._internal import ACCURATE, Gram, is_radial
 from kernax.stats._pairs import FEW_ROWS, pairs_of
 
 Outcome = tuple[jax.Array, Any, Any]

@@ -12,9 +12,8 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.status import report
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._stationary import Gaussian, Laplacian
+from kernax.kernels import Gaussian, Kernel, Laplacian
+from kernax.kernels._internal import takes_points
 from kernax.stats._inputs import TwoSamples, check_two_samples
 from kernax.stats._mmd_test import Shuffled, repeated, shuffled_mmds
 from kernax.stats._permutations import (

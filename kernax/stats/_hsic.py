@@ -11,12 +11,8 @@ from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.points import Points, point_size
 from kernax._core.status import nan_unless, report
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.resolution import is_tolerable
-from kernax.kernels._gram.tiling import of_symmetric, sum_over_pairs
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._stationary import Gaussian
+from kernax.kernels import Gaussian, Kernel
+from kernax.kernels._internal import Gram, is_tolerable, of_symmetric, sum_over_pairs, takes_points
 from kernax.stats._copies import as_copies
 from kernax.stats._factors import Outcome, features_of, hsic_of, or_else
 from kernax.stats._inputs import PairedSample, check_paired_sample, report_statistic, require_total

@@ -19,11 +19,14 @@ from kernax._core.inputs.points import (
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
-from kernax.kernels._gram.padding import paddings_for
-from kernax.kernels._gram.resolution import report_rounding
-from kernax.kernels._inputs.checks import check_domain, check_kernel
-from kernax.kernels._inputs.rounding import survives_rounding
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    check_domain,
+    check_kernel,
+    paddings_for,
+    report_rounding,
+    survives_rounding,
+)
 
 # Weights that were normalised add up to 1 only to within rounding, and must not pass for more.
 _MARGIN = 1e-3

@@ -39,12 +39,14 @@ from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.interrupt import is_outermost
 from kernax._core.transforms.padding import Fill, padding_for
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.padding import paddings_for
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._inputs.per_feature import require_matching
-from kernax.kernels._inputs.rounding import survives_rounding
-from kernax.kernels._stationary import Gaussian
+from kernax.kernels import Gaussian
+from kernax.kernels._internal import (
+    Gram,
+    paddings_for,
+    require_matching,
+    survives_rounding,
+    takes_points,
+)
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
 from kernax.stats._copies import no_derivative
 from kernax.stats._exponentials import relative_gaussians

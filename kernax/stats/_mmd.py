@@ -15,13 +15,19 @@ from kernax._core.numerics.select import spaced_rows
 from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import lowered, usable_points
-from kernax.kernels._gram.resolution import ACCURATE, is_tolerable, resolution
-from kernax.kernels._gram.tiling import of_symmetric, sum_over_pairs
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    ACCURATE,
+    Gram,
+    is_tolerable,
+    lowered,
+    of_symmetric,
+    resolution,
+    sum_over_pairs,
+    takes_points,
+    usable_points,
+)
+from kernax.rkhs import Function
 from kernax.stats._factors import Outcome, features_of, is_linear, mmd_of, or_else
 from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
 from kernax.stats._pairs import FEW_ROWS, Pairs, is_held_whole, off_diagonal, pairs_of, usable

@@ -11,11 +11,8 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
 from kernax._core.status import report
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import constant_part, recentered
-from kernax.kernels._gram.tiling import sum_over_pairs
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram, constant_part, recentered, sum_over_pairs, takes_points
 from kernax.stats._copies import as_copies
 from kernax.stats._inputs import TwoSamples, check_two_samples
 from kernax.stats._pairs import centered, pairs_of

@@ -12,11 +12,16 @@ import numpy as np
 
 from kernax._backend.distances import are_vectors
 from kernax._core.inputs.points import Points
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import for_differences, usable_points
-from kernax.kernels._gram.resolution import Resolution, resolution
-from kernax.kernels._gram.tiling import square_side
-from kernax.kernels._kernel import Kernel, is_radial
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    Gram,
+    Resolution,
+    for_differences,
+    is_radial,
+    resolution,
+    square_side,
+    usable_points,
+)
 
 FEW_ROWS = 256
 """Up to this many, one block of all pairs is fast enough, and compiles soonest."""

@@ -17,7 +17,7 @@ from kernax._core.inputs.points import Points
 from kernax._core.record import Record
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, has_answer, make_info, nan_unless
 from kernax._core.transforms.blocks import map_blocks
-from kernax.kernels._gram.resolution import BLURRED, differs_from, with_error
+from kernax.kernels._internal import BLURRED, differs_from, with_error
 
 # Rearrangements are held this many entries at a time, but enough of them to repay a kernel's tile.
 _ENTRIES, _FEWEST = 2**23, 128

@@ -7,8 +7,7 @@ import numpy as np
 
 from kernax._core.inputs.arrays import float_dtype, on_host
 from kernax._core.status import report
-from kernax.kernels._gram.points import diagonal_of
-from kernax.kernels._inputs.checks import Sample
+from kernax.kernels._internal import Sample, diagonal_of
 
 # Kernel values beyond this come from features that are not scaled.
 _LARGE = 1e3

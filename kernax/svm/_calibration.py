@@ -27,7 +27,7 @@ from kernax._core.status import (
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.kernels._inputs.checks import check_sample
+from kernax.kernels._internal import check_sample
 from kernax.svm._models import Classifier
 from kernax.svm._one_vs_one import as_square, pairs
 

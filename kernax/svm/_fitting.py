@@ -14,13 +14,10 @@ from kernax._core.inputs.points import Points
 from kernax._core.inputs.removed import without_removed
 from kernax._core.status import Info, Status, has_answer, nan_unless
 from kernax._core.transforms.progress import close_progress
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.origin import shift_of_origin
-from kernax.kernels._gram.points import recentered, usable_points
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function
-from kernax.rkhs._zero_sum import has_origin
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram, Sample, recentered, shift_of_origin, usable_points
+from kernax.rkhs import Function
+from kernax.rkhs._internal import has_origin
 from kernax.svm._dual.machine import Limits, Machine
 from kernax.svm._models import Model
 from kernax.svm._one_vs_one import sum_by_pair

@@ -27,12 +27,10 @@ from kernax._core.status import (
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import sum_over_shards, takes_any_axes, takes_mesh
 from kernax._core.transforms.padding import Fill, on_new_points
-from kernax.kernels._dot_product import Linear
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._inputs.checks import check_points
-from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function, evaluate, is_eager
-from kernax.rkhs._zero_sum import ZeroSum, has_origin
+from kernax.kernels import Kernel, Linear
+from kernax.kernels._internal import Gram, check_points
+from kernax.rkhs import Function
+from kernax.rkhs._internal import ZeroSum, evaluate, has_origin, is_eager
 from kernax.svm import _one_vs_one
 
 # Up to this many multiply-adds, each pair of classes takes a whole column of coefficients. That

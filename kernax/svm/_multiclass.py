@@ -20,9 +20,8 @@ from kernax._core.transforms.batching import each_member
 from kernax._core.transforms.blocks import n_blocks, slice_rows, split_blocks
 from kernax._core.transforms.compile import compiled, may_be_differentiated
 from kernax._core.transforms.padding import Padding
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram, Sample
 from kernax.svm._dual.machine import Limits, Machine, fit_machine
 from kernax.svm._fitting import model_fields, set_up
 from kernax.svm._models import Classifier

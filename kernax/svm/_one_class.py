@@ -13,9 +13,8 @@ from kernax._core.inputs.points import Points
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import padding_for
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Sample, check_sample, takes_points
 from kernax.svm._advice import report_machine
 from kernax.svm._dual.machine import Limits, fit_machine
 from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up

@@ -17,8 +17,8 @@ from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import Points, count, rows_at
 from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import n_blocks
-from kernax.kernels._gram.operator import Gram
-from kernax.rkhs._function import Function
+from kernax.kernels._internal import Gram
+from kernax.rkhs import Function
 
 
 def pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:

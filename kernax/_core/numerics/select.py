@@ -23,4 +23,5 @@ def spaced_rows(weights: jax.Array, count: int) -> jax.Array:
     """Evenly spaced rows up to the last of positive weight, so that padding does not move them."""
     last = jnp.max(jnp.where(weights > 0, jnp.arange(len(weights), dtype=np.int32), 0))
     steps = np.arange(count, dtype=np.int32)
-    return steps * (last // (count - 1)) + steps * (last % (count - 1)) // (count - 1)
+    stride, left = jnp.divmod(last, count - 1)  # `last * steps` could overflow.
+    return stride * steps + left * steps // (count - 1)

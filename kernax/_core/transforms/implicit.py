@@ -37,7 +37,7 @@ def when_differentiated(attach: Callable[..., T], found: T, *inputs: PyTree) -> 
 
     @jax.custom_jvp
     def value(*leaves: Any) -> T:
-        found, *inputs = structure.unflatten(leaves)
+        found, *inputs = jax.tree.unflatten(structure, leaves)
         return _guarded(found, inputs)
 
     @exact_products
@@ -45,7 +45,8 @@ def when_differentiated(attach: Callable[..., T], found: T, *inputs: PyTree) -> 
         moving = {i: t for i, t in enumerate(tangents) if type(t) is not SymbolicZero}
 
         def attached(some: dict[int, Any]) -> T:
-            return attach(*structure.unflatten(some.get(i, p) for i, p in enumerate(primals)))
+            leaves = [some.get(i, p) for i, p in enumerate(primals)]
+            return attach(*jax.tree.unflatten(structure, leaves))
 
         return jax.jvp(attached, ({i: primals[i] for i in moving},), (moving,))
 

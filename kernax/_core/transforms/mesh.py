@@ -3,7 +3,7 @@
 A public function with a `mesh` argument is decorated with `takes_mesh`, and hands the mesh to its
 core as a static value. There the compiler shards elementwise work and sums by itself, but it would
 gather all rows for a loop over blocks. Such loops go through `map_shards` or `sum_over_shards`.
-Without a mesh both simply call their function. `kernels/_sharded.py` does this for Gram products.
+Without a mesh both simply call their function.
 """
 
 import contextlib

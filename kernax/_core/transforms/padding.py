@@ -147,7 +147,8 @@ def _per_row(model: Any) -> list[tuple[Fill, Any]]:
     """The fields that `model` names, and those of the models that it holds."""
     if not hasattr(model, "_per_row"):
         return []
-    fills, found = model._per_row, []
+    fills = model._per_row
+    found: list[tuple[Fill, Any]] = []
     for name, value in vars(model).items():
         if value is not None:
             found += [(fills[name], value)] if name in fills else _per_row(value)

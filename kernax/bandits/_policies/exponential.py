@@ -1,4 +1,4 @@
-"""Exponential weights on arms or on experts. The symbols are those of `_randomized`."""
+"""Exponential weights on arms or on experts. The symbols are those of `adversarial`."""
 
 import math
 

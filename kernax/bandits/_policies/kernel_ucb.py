@@ -18,9 +18,7 @@ from kernax.bandits._policies.builtin import Builtin
 from kernax.bandits._policies.linear import as_context, is_per_arm
 from kernax.bandits._random.draws import random_argmax
 from kernax.kernels import Kernel
-from kernax.kernels._affine import as_affine
-from kernax.kernels._algebra import require_kernel
-from kernax.kernels._gram.functions import gram, gram_diagonal
+from kernax.kernels._internal import as_affine, gram, gram_diagonal, require_kernel
 
 # The largest relative rounding of a pivot. The worst score of a run is off by ten times as much.
 _COARSEST = 1.5e-3

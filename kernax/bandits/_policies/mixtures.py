@@ -1,4 +1,4 @@
-"""Exponential weights mixed with uniform play. The symbols are those of `_randomized`."""
+"""Exponential weights mixed with uniform play. The symbols are those of `adversarial`."""
 
 import math
 from dataclasses import field

@@ -1,4 +1,4 @@
-"""Mirror descent with the Tsallis entropy. The symbols are those of `_randomized`."""
+"""Mirror descent with the Tsallis entropy. The symbols are those of `adversarial`."""
 
 import math
 from typing import NamedTuple

@@ -23,7 +23,7 @@ from kernax.bandits._random.draws import fold_in, normal, uniform
 
 # Coefficients c with log(x/a) = Σ cᵢⱼ a⁻ⁱ (z/√a)ʲ, for every shape a ≥ 1. Here x is the gamma
 # quantile at the level of the normal quantile z. The form is that of Temme's uniform expansion,
-# which diverges at small shapes, so they are fitted instead: see tests/bandits/random/test_random.py.
+# which diverges at small shapes, so they are fitted instead: see tests/bandits/random/.
 _QUANTILE_SERIES = (
     (
         0.0, 1.0000014702787752, -0.1666783904684138, 0.027726594917030455, -0.003685327866231383,

@@ -31,8 +31,7 @@ from kernax.cluster._kmeans.model import (
 from kernax.cluster._kmeans.samples import rehearse, without_replacement
 from kernax.cluster._kmeans.seeders import SEEDINGS, seeds
 from kernax.cluster._restarts import as_n_init, best_of
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._internal import Sample, takes_points
 
 # Up to this many rows, `kmeans` takes the very steps of `lloyd`, whose program is smaller.
 _FEW_ROWS = 2048

@@ -20,21 +20,23 @@ from kernax.cluster._inputs import as_n_clusters, check_labels
 from kernax.cluster._kmeans.model import report_clusters
 from kernax.cluster._kmeans.seeders import greedy_rows
 from kernax.cluster._restarts import best_of
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import for_differences, usable_points
-from kernax.kernels._gram.resolution import (
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
     ACCURATE,
+    Gram,
+    Sample,
+    check_sample,
     differs_from,
+    distances_to_means,
+    for_differences,
     noise_of,
     resolution,
     share_of,
+    takes_points,
+    usable_points,
     with_error,
 )
-from kernax.kernels._gram.spread import distances_to_means
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function
+from kernax.rkhs import Function
 
 # A point moves only if it gains more than this many units in the last place of the kernel's values.
 _ROUNDING = 16

@@ -22,8 +22,7 @@ from kernax._core.transforms.padding import Fill, padding_for
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import check_centers, check_new_vectors, n_features, require_distances
 from kernax.cluster._kmeans.lloyd import Solution, mean_shifts
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._internal import Sample, takes_points
 
 
 class KMeans(Fitted):

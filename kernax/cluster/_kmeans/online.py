@@ -41,8 +41,7 @@ from kernax.cluster._kmeans.lloyd import (
     unsolved,
 )
 from kernax.cluster._kmeans.model import KMeans, as_model, inertia_of, report_clusters
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._internal import Sample, takes_points
 
 # Mini-batches that are drawn at once, and before the first check on all of the data.
 _ROUND = 32

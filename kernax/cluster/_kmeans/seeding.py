@@ -25,8 +25,7 @@ from kernax.cluster._kmeans.seeders import (
     intelligent,
     random_partition,
 )
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._internal import Sample, takes_points
 
 # The most anomalous patterns that `seed_intelligent` returns when it chooses their number.
 _MAX_PATTERNS = 4096

@@ -28,7 +28,7 @@ from kernax.cluster._medoids.swaps import (
 )
 from kernax.cluster._metric import MetricLike
 from kernax.cluster._restarts import as_n_init, best_of
-from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._internal import takes_points
 
 
 @takes_points()

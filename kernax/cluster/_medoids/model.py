@@ -27,8 +27,7 @@ from kernax._core.transforms.padding import Fill, padding_for
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._medoids.swaps import Search
 from kernax.cluster._metric import TOO_CLOSE, Metric, MetricLike, check_metric
-from kernax.kernels._gram.points import recentered
-from kernax.kernels._inputs.checks import Sample
+from kernax.kernels._internal import Sample, recentered
 
 
 class KMedoids(Fitted):

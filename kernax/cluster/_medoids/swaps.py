@@ -17,7 +17,7 @@ from kernax._core.inputs.points import Points, rows_at
 from kernax._core.numerics.select import at
 from kernax._core.transforms.blocks import n_blocks
 from kernax.cluster._metric import Metric
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 
 
 class Costs(NamedTuple):

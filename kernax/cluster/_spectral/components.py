@@ -9,7 +9,7 @@ import numpy as np
 from kernax._backend.passes import sums
 from kernax._core.inputs.points import rows_at
 from kernax.cluster._spectral.graph import Graph
-from kernax.linalg._block_iteration import unit_columns
+from kernax.linalg._internal import unit_columns
 
 
 def component_roots(graph: Graph, at_least: int = 0, wanted: Any = True) -> jax.Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernax._backend.passes import maxima, sums
 from kernax.cluster._spectral.graph import Graph
-from kernax.linalg._block_iteration import Subspace, inner
+from kernax.linalg._internal import Subspace, inner
 
 FAINT = 1e-4
 """The eigenvectors cannot resolve a vertex whose squared entries are below this share of 1 / n."""

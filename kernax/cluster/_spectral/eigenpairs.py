@@ -15,12 +15,22 @@ from kernax.cluster._spectral.components import null_vectors
 from kernax.cluster._spectral.eigengap import FAINT, leverage, sharpened, span_doubt, value_noise
 from kernax.cluster._spectral.graph import Graph
 from kernax.cluster._spectral.kernel_graphs import LandmarkGraph
-from kernax.linalg._block_iteration import DENSE_SIZE, Subspace, inner, leading_subspace
-from kernax.linalg._chebyshev import lowest_subspace
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs, weight_roots
-from kernax.linalg._eigenpairs import eigen_info, largest_entry_signs, solve_eigenpairs
-from kernax.linalg._ritz_error import Goal, rounding_level
+from kernax.linalg._internal import (
+    DENSE_SIZE,
+    Goal,
+    Operator,
+    Subspace,
+    differentiable_subspace,
+    eigen_info,
+    inner,
+    largest_entry_signs,
+    leading_subspace,
+    lowest_subspace,
+    rounding_level,
+    small_eigenpairs,
+    solve_eigenpairs,
+    weight_roots,
+)
 
 _MAX_SWEEPS = 300
 

@@ -30,7 +30,7 @@ from kernax.cluster._spectral.eigenpairs import (
 )
 from kernax.cluster._spectral.graph import Graph, as_graph
 from kernax.cluster._spectral.kernel_graphs import LandmarkGraph, SimilarityGraph
-from kernax.linalg._eigenpairs import require_eigenvectors
+from kernax.linalg._internal import require_eigenvectors
 
 
 class SpectralEmbedding(Fitted):

@@ -30,7 +30,7 @@ from kernax.cluster._spectral.embedding import (
 )
 from kernax.cluster._spectral.graph import Graph, as_graph
 from kernax.cluster._spectral.kernel_graphs import LandmarkGraph
-from kernax.kernels._inputs.checks import Sample
+from kernax.kernels._internal import Sample
 
 
 class Spectral(Fitted):

@@ -24,9 +24,8 @@ from kernax._core.record import data
 from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._graphs.adjacency import is_networkx
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._eigenpairs import as_symmetric
+from kernax.kernels._internal import is_networkx
+from kernax.linalg._internal import Operator, as_symmetric
 
 
 class Graph(Fitted):

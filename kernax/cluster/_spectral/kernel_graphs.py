@@ -19,13 +19,17 @@ from kernax._core.transforms.blocks import split_blocks
 from kernax._core.transforms.compile import compiled
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._spectral.graph import Graph, least_degree, least_where
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._gram.repeated import stored_if_small
-from kernax.kernels._inputs.checks import Sample, check_points, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._conjugate_gradients import Operator
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    Gram,
+    Sample,
+    check_points,
+    check_sample,
+    stored_if_small,
+    takes_points,
+    usable_points,
+)
+from kernax.linalg._internal import Operator
 
 
 def _edges(

@@ -18,8 +18,7 @@ from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features, require_distances
 from kernax.cluster._spectral.graph import Graph
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
+from kernax.kernels._internal import Sample, takes_points
 
 # Columns that the search first reduces to their nearest.
 _GROUP = 32

@@ -17,7 +17,7 @@ from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels._gram import matrices, products, repeated, tiling
 from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._kernel import Kernel
-from kernax.linalg._conjugate_gradients import Operator
+from kernax.linalg._internal import Operator
 
 T = TypeVar("T")
 

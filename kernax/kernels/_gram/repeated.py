@@ -22,7 +22,7 @@ from kernax._core.numerics.select import at
 from kernax._core.numerics.summation import mixed_order
 from kernax._core.transforms.blocks import even_size, n_blocks, split_blocks
 from kernax.kernels._gram.products import mixed, times_in_order
-from kernax.linalg._conjugate_gradients import Operator
+from kernax.linalg._internal import Operator
 
 if TYPE_CHECKING:
     from kernax.kernels._gram.operator import Gram

@@ -17,8 +17,7 @@ from kernax._core.transforms.compile import compiled, exact_products
 from kernax.kernels._graphs.adjacency import count_vertices, in_vertex_order, read_edges
 from kernax.kernels._graphs.vertices import OnVertices, as_integer_names, is_networkx
 from kernax.kernels._precomputed import Precomputed
-from kernax.linalg._eigenpairs import as_symmetric
-from kernax.linalg._matrix_function import spectrum_of, with_spectrum
+from kernax.linalg._internal import as_symmetric, spectrum_of, with_spectrum
 
 # A concrete graph is decomposed again in float64 if this share of the kernel's norm is in doubt.
 _TOLERANCE = 1e-4

@@ -18,12 +18,9 @@ from kernax._core.record import data
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Fill, padding_for
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._cholesky import Factorization
-from kernax.linalg._eigenpairs import as_start
-from kernax.linalg._rounding import ACCURACY
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Sample, check_sample, takes_points
+from kernax.linalg._internal import ACCURACY, Factorization, as_start
 from kernax.regression._gaussian_process.laplace import Problem, find_mode
 from kernax.regression._gaussian_process.posterior import (
     Answer,
@@ -34,7 +31,8 @@ from kernax.regression._gaussian_process.posterior import (
     on_points,
 )
 from kernax.regression._ridge.problem import Targets, precision_of, set_up
-from kernax.rkhs._function import Function, evaluate
+from kernax.rkhs import Function
+from kernax.rkhs._internal import evaluate
 
 # Only rounding keeps Newton's method from the mode for this long.
 _MOST_STEPS = 100

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from kernax._backend.arithmetic import sigmoid, softplus
 from kernax._backend.loops import solve_apart
 from kernax._core.transforms.implicit import implicit_root
-from kernax.linalg._cholesky import Factorization, factorize
+from kernax.linalg._internal import Factorization, factorize
 
 # The line search may halve a step this often.
 _HALVINGS = 24

@@ -31,15 +31,18 @@ from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import exact_products
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax._core.transforms.padding import on_new_points, padded
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of, for_differences
-from kernax.kernels._inputs.checks import check_points
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._stationary import levels_of, with_levels
-from kernax.linalg._cholesky import Factorization
-from kernax.linalg._rounding import ACCURACY
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    Gram,
+    check_points,
+    diagonal_of,
+    for_differences,
+    levels_of,
+    with_levels,
+)
+from kernax.linalg._internal import ACCURACY, Factorization
 from kernax.regression._ridge.model import require_room_for_values
-from kernax.rkhs._function import Function
+from kernax.rkhs import Function
 
 # A variance is the prior's less what is explained, which rounds by up to about 5ε of the prior's.
 _ROUNDINGS = 5

@@ -21,13 +21,9 @@ from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import Fill, padding_for
-from kernax.kernels._gram.points import diagonal_of
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._cholesky import factorize
-from kernax.linalg._matrix_function import spectrum_of, with_spectrum
-from kernax.linalg._rounding import outcome, target_sizes
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Sample, diagonal_of, takes_points
+from kernax.linalg._internal import factorize, outcome, spectrum_of, target_sizes, with_spectrum
 from kernax.regression._gaussian_process.posterior import (
     Answer,
     Posterior,
@@ -43,7 +39,8 @@ from kernax.regression._ridge.problem import (
     rounding_advice,
     set_up,
 )
-from kernax.rkhs._function import Function, evaluate
+from kernax.rkhs import Function
+from kernax.rkhs._internal import evaluate
 
 _MEAN_ONLY = {"_weights": None, "_lower": None}  # So that the factor is not padded in vain.
 

@@ -8,9 +8,9 @@ from jax.sharding import Mesh
 
 from kernax._core.inputs.points import Points, where_rows
 from kernax._core.transforms.mesh import gather_rows
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._pivoted_cholesky import search_pivots
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram
+from kernax.linalg._internal import search_pivots
 from kernax.regression._ridge.falkon import Features, Probes
 from kernax.regression._ridge.problem import Problem
 

@@ -19,10 +19,8 @@ from kernax._backend.dense import cholesky, solve_lower
 from kernax._backend.sizes import sizes, tile_shape
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.mesh import gather_rows
-from kernax.kernels._gram.operator import Gram
-from kernax.linalg._conjugate_gradients import KERNEL_VALUE, Operator
-from kernax.linalg._refinement import Limits, Refined, refine
-from kernax.linalg._weighted import by_row
+from kernax.kernels._internal import Gram
+from kernax.linalg._internal import KERNEL_VALUE, Limits, Operator, Refined, by_row, refine
 
 # A factor is found again at most this often, each time in the coordinates of the last.
 _MOST_PASSES = 3

@@ -15,17 +15,9 @@ from kernax._core.status import report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import padding_for
-from kernax.kernels._affine import as_affine
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import recentered
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._cholesky import factorize
-from kernax.linalg._eigenpairs import as_start
-from kernax.linalg._linear_systems import as_limits
-from kernax.linalg._refinement import Limits
-from kernax.linalg._rounding import outcome
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram, Sample, as_affine, recentered, takes_points
+from kernax.linalg._internal import Limits, as_limits, as_start, factorize, outcome
 from kernax.regression._ridge.iterative import default_rank, iterate
 from kernax.regression._ridge.linear_kernel import fit_on_axes
 from kernax.regression._ridge.model import KernelRidge, make_model
@@ -145,7 +137,7 @@ def solve_ridge(
         return pad.trim(_fit_directly(*problem, checks.valid, intercept))
     rank = rank or default_rank(pad.size, 1 if mesh is None else mesh.size)
     require_room(f"A preconditioner of rank {rank:,}", 2 * n * rank, "Lower preconditioner_rank.")
-    options = {"intercept": intercept, "rank": rank, "choose_tol": tol is None}
+    options: dict[str, Any] = {"intercept": intercept, "rank": rank, "choose_tol": tol is None}
     return pad.trim(_fit_iteratively(*problem, pad.zeros(start), limits, mesh, **options))
 
 

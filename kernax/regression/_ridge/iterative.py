@@ -16,12 +16,21 @@ from kernax._core.inputs.arrays import float_dtype
 from kernax._core.inputs.memory import CACHE_BYTES
 from kernax._core.status import Info, nan_unless
 from kernax._core.transforms.mesh import gather_rows
-from kernax.kernels._gram.operator import Gram
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots
-from kernax.linalg._refinement import Limits, Refined, solve
-from kernax.linalg._rounding import ACCURACY, felt, prediction_error, target_sizes
-from kernax.linalg._weighted import WeightedSystem, by_row
+from kernax.kernels._internal import Gram
+from kernax.linalg._internal import (
+    ACCURACY,
+    Limits,
+    Operator,
+    Refined,
+    WeightedSystem,
+    by_row,
+    felt,
+    low_rank_inverse,
+    prediction_error,
+    search_pivots,
+    solve,
+    target_sizes,
+)
 from kernax.regression._ridge.problem import Problem, centered
 
 

@@ -21,11 +21,9 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
 from kernax._core.transforms.mesh import map_shards, takes_mesh
 from kernax._core.transforms.padding import Padding, padding_for
-from kernax.kernels._dot_product import Linear
-from kernax.kernels._inputs.checks import Sample, check_points
-from kernax.kernels._inputs.entry import takes_points
-from kernax.linalg._columns import subtract_mean
-from kernax.linalg._rounding import ACCURACY, outcome
+from kernax.kernels import Linear
+from kernax.kernels._internal import Sample, check_points, takes_points
+from kernax.linalg._internal import ACCURACY, outcome, subtract_mean
 from kernax.regression._ridge.least_norm import LeastNorm, least_norm
 from kernax.regression._ridge.model import require_room_for_values
 from kernax.regression._ridge.problem import Targets, as_targets

@@ -12,14 +12,13 @@ from jax.sharding import Mesh
 from kernax._core.inputs.points import as_matrix
 from kernax._core.status import Status, has_answer, nan_unless
 from kernax._core.transforms.compile import compiled
-from kernax.kernels._affine import as_affine
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._rounding import outcome, target_sizes
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Sample, as_affine
+from kernax.linalg._internal import outcome, target_sizes
 from kernax.regression._ridge.least_squares import fit_linear
 from kernax.regression._ridge.model import KernelRidge
 from kernax.regression._ridge.problem import Targets
-from kernax.rkhs._function import OnAxes
+from kernax.rkhs._internal import OnAxes
 
 
 @compiled("size", "intercept", "dual", "mesh")

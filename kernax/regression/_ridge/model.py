@@ -15,11 +15,10 @@ from kernax._core.status import Info, has_answer, nan_unless, require_finite_res
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import Fill, on_new_points
-from kernax.kernels._gram.origin import shift_of_origin
-from kernax.kernels._inputs.checks import check_points
-from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function, evaluate
-from kernax.rkhs._zero_sum import ZeroSum, has_origin
+from kernax.kernels import Kernel
+from kernax.kernels._internal import check_points, shift_of_origin
+from kernax.rkhs import Function
+from kernax.rkhs._internal import ZeroSum, evaluate, has_origin
 
 
 class KernelRidge(Fitted):

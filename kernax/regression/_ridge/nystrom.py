@@ -18,17 +18,9 @@ from kernax._core.status import TOLERABLE_ERROR, Info, Status, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution
 from kernax._core.transforms.mesh import takes_mesh
-from kernax.kernels._affine import as_affine
-from kernax.kernels._gram.points import diagonal_of
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._conjugate_gradients import Operator, dot
-from kernax.linalg._eigenpairs import as_start
-from kernax.linalg._linear_systems import as_limits
-from kernax.linalg._refinement import Limits
-from kernax.linalg._rounding import outcome
-from kernax.linalg._weighted import by_row
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Sample, as_affine, diagonal_of, takes_points
+from kernax.linalg._internal import Limits, Operator, as_limits, as_start, by_row, dot, outcome
 from kernax.regression._ridge.centers import Basis, basis_of, spread_centers
 from kernax.regression._ridge.falkon import (
     Preconditioner,

@@ -26,12 +26,18 @@ from kernax._core.status import (
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax._core.transforms.padding import Fill, padding_for, padding_of
-from kernax.kernels._inputs.checks import Sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._rounding import ACCURACY, misfit_of, outcome, prediction_error, target_sizes
-from kernax.linalg._weighted import WeightedSystem, by_row
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Sample, takes_points
+from kernax.linalg._internal import (
+    ACCURACY,
+    Operator,
+    WeightedSystem,
+    by_row,
+    misfit_of,
+    outcome,
+    prediction_error,
+    target_sizes,
+)
 from kernax.regression._ridge.model import KernelRidge, make_model
 from kernax.regression._ridge.problem import (
     Targets,

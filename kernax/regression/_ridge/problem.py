@@ -18,13 +18,16 @@ from kernax._core.inputs.arrays import (
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
 from kernax._core.transforms.padding import Padding
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import diagonal_of, recentered, usable_points
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._kernel import Kernel
-from kernax.linalg._columns import check_targets, subtract_mean
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._weighted import by_row
+from kernax.kernels import Kernel
+from kernax.kernels._internal import (
+    Gram,
+    Sample,
+    check_sample,
+    diagonal_of,
+    recentered,
+    usable_points,
+)
+from kernax.linalg._internal import Operator, by_row, check_targets, subtract_mean
 
 
 class Targets(NamedTuple):

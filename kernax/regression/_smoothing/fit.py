@@ -23,11 +23,8 @@ from kernax._core.status import (
 )
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Fill, on_new_points, padding_for
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._inputs.checks import Sample, check_points
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.kernels._precomputed import Precomputed
+from kernax.kernels import Kernel, Precomputed
+from kernax.kernels._internal import Gram, Sample, check_points, takes_points
 from kernax.regression._ridge.model import require_room_for_values
 from kernax.regression._ridge.problem import Targets, check_regression, set_up
 from kernax.regression._smoothing.weights import linear_prediction, local_shares

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import exp, log
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 
 # Only a row of weight 0 can outweigh the best. Its value must stay finite, to count as 0.
 _LARGEST_EXPONENT = 60

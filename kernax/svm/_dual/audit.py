@@ -15,7 +15,7 @@ from kernax._backend.passes import maxima, sums
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.problem import Problem
 from kernax._core.numerics.summation import mixed_order
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 from kernax.svm._dual.solver import Solution
 
 _PROBES = 16

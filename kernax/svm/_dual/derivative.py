@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from kernax._backend.smo.problem import Problem
 from kernax._core.numerics.select import marked_first
 from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
-from kernax.kernels._gram.operator import Gram
-from kernax.linalg._conjugate_gradients import Operator, conjugate_gradients
+from kernax.kernels._internal import Gram
+from kernax.linalg._internal import Operator, solve_conjugate_gradients
 
 
 def differentiable(
@@ -58,7 +58,7 @@ def differentiable(
 
     def solve(_: Operator, b: jax.Array) -> jax.Array:
         fixed, only = constant(gram), marked_first(free)
-        x, error = conjugate_gradients(
+        x, error = solve_conjugate_gradients(
             lambda v: project(fixed.times_sparse(project(v), only)),
             project(project(b)),
             tol=jnp.finfo(b.dtype).eps ** 0.7,

@@ -15,7 +15,7 @@ from kernax._core.record import Record, data, static
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import is_differentiated, when_differentiated
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 from kernax.svm._dual.audit import audit
 from kernax.svm._dual.derivative import differentiable
 from kernax.svm._dual.solver import new_cache, solve

@@ -13,7 +13,7 @@ from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Iterate, Stop
 from kernax._core.inputs.points import rows_at
 from kernax._core.transforms.mesh import on_every_device
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 
 _GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio, whose multiples spread evenly.
 

@@ -20,7 +20,7 @@ from kernax._backend.smo.steps import Iterate, Stop
 from kernax._core.inputs.points import point_size
 from kernax._core.numerics.select import marked_first
 from kernax._core.transforms.progress import show_progress
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 from kernax.svm._dual.parts import solve_part, solve_working_set
 
 # A round that cannot see all variables, or does not yet know its goal, only cuts the gap to a share

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from kernax._core.inputs.points import Points
 from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import with_derivative_of
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._kernel import Kernel
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram
 from kernax.svm._structured.problem import inner
 from kernax.svm._structured.solve import Solution
 

@@ -17,12 +17,9 @@ from kernax._core.inputs.weights import as_weights
 from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.progress import close_progress
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import usable_points
-from kernax.kernels._inputs.checks import Sample, check_sample
-from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._kernel import Kernel
-from kernax.rkhs._function import Function
+from kernax.kernels import Kernel
+from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_points
+from kernax.rkhs import Function
 from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative
 from kernax.svm._structured.graphical import Forest
 from kernax.svm._structured.model import StructuredModel

@@ -16,7 +16,7 @@ from kernax._core.status import Info
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import padding_for
-from kernax.rkhs._function import Function
+from kernax.rkhs import Function
 from kernax.svm._structured.derivatives import refuse_derivative
 from kernax.svm._structured.sites import flatten_sites, pack, within_lengths
 from kernax.svm._structured.structure import Form, Structure

@@ -20,7 +20,7 @@ from kernax._core.inputs.points import rows_at
 from kernax._core.numerics.select import at
 from kernax._core.record import Record, data
 from kernax._core.transforms.blocks import map_blocks
-from kernax.kernels._gram.operator import Gram
+from kernax.kernels._internal import Gram
 from kernax.svm._structured.structure import Form, Structure
 
 T = TypeVar("T")

@@ -1,0 +1,49 @@
+"""What other packages may import from this one, beside its public names."""
+
+from kernax.linalg._block_iteration import (
+    DENSE_SIZE,
+    Sketch,
+    Subspace,
+    block_size,
+    inner,
+    leading_subspace,
+    orthonormalize,
+    unit_columns,
+)
+from kernax.linalg._chebyshev import lowest_subspace
+from kernax.linalg._cholesky import Factorization, factorize
+from kernax.linalg._columns import check_targets, subtract_mean
+from kernax.linalg._conjugate_gradients import (
+    KERNEL_VALUE,
+    Descent,
+    Operator,
+    begin,
+    chunk_for,
+    dot,
+    solve_conjugate_gradients,
+)
+from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs, weight_roots
+from kernax.linalg._eigenpairs import (
+    as_eigen_tol,
+    as_n_components,
+    as_start,
+    as_symmetric,
+    eigen_info,
+    largest_entry_signs,
+    require_eigenvectors,
+    solve_eigenpairs,
+)
+from kernax.linalg._linear_systems import as_limits
+from kernax.linalg._matrix_function import inverse_root, spectrum_of, with_spectrum
+from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots, solve_pivoted_cholesky
+from kernax.linalg._refinement import Limits, Refined, refine, solve
+from kernax.linalg._ritz_error import Goal, rounding_level
+from kernax.linalg._rounding import (
+    ACCURACY,
+    felt,
+    misfit_of,
+    outcome,
+    prediction_error,
+    target_sizes,
+)
+from kernax.linalg._weighted import WeightedSystem, by_row
