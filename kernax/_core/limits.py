@@ -1,0 +1,26 @@
+"""When an iterative solver stops."""
+
+from typing import Any
+
+from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.checks import Checks
+from kernax._core.record import Record, data, static
+
+
+class Limits(Record):
+    """All but `progress` are arrays, so that a new value compiles nothing."""
+
+    tol: Any = data()
+    max_steps: Any = data()
+    valid: Any = data()
+    """Whether the input passed its checks. If not, the solver takes no step."""
+    patient: Any = data(default=True)
+    """Whether all of `max_steps` is to be spent, however slow the progress."""
+    progress: str | None = static(default=None)
+    """The name of the progress bar, if there is one."""
+
+
+def check_limits(checks: Checks, tol: ArrayLike, max_steps: Any, **others: Any) -> Limits:
+    """Call it after every other check, since it records their outcome."""
+    tol, max_steps = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
+    return Limits(tol, max_steps, checks.valid, **others)
