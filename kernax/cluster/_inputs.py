@@ -5,7 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike, as_size, float_dtype, is_traced, namespace
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_size,
+    finite_rows,
+    float_dtype,
+    is_traced,
+    namespace,
+)
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import as_column
 from kernax._core.inputs.memory import require_room
@@ -14,7 +21,6 @@ from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
-    finite_rows,
     read_points,
     require_finite_rows,
     split_parts,

@@ -8,16 +8,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.fitted import Fitted, gives_points
-from kernax._core.inputs.arrays import ArrayLike, as_real, is_traced
+from kernax._core.inputs.arrays import ArrayLike, as_real, finite_rows, is_traced
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import (
-    Points,
-    as_matrix,
-    count,
-    finite_rows,
-    require_finite_rows,
-    rows_at,
-)
+from kernax._core.inputs.points import Points, as_matrix, count, require_finite_rows, rows_at
 from kernax._core.record import assemble
 from kernax._core.status import Info, nan_unless, require_finite_result, require_single
 from kernax._core.transforms.compile import compiled

@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.inputs.arrays import PyTree, any_traced, as_real, float_dtype, namespace, on_host
+from kernax._core.inputs.arrays import (
+    PyTree,
+    any_traced,
+    as_real,
+    finite_rows,
+    float_dtype,
+    namespace,
+    on_host,
+)
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.origins import choose_origin, extent_of, is_wide, measure_from
@@ -17,7 +25,6 @@ from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
-    finite_rows,
     is_encoded,
     read_points,
     require_alike,

@@ -10,7 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from kernax._backend.sizes import tile_shape
-from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, float_dtype
+from kernax._core.inputs.arrays import ArrayLike, PyTree, all_finite, as_real, float_dtype
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count
@@ -159,7 +159,7 @@ def _size(params: PyTree) -> int:
 @compiled()
 def _score(kernel: Fisher, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
     scores = nan_unless(jnp.reshape(sound, (-1, 1)), kernel._scores(x))
-    return scores, jnp.isfinite(scores).all()
+    return scores, all_finite(scores)
 
 
 @compiled()
@@ -174,4 +174,4 @@ def _information(kernel: Fisher, x: Points, weights: jax.Array, valid: Any) -> t
     split = functools.partial(split_blocks, size=size)
     information = sum_blocks(term, (split(x), split(weights / weights.sum(), zeros=True)))
     information = nan_unless(valid, (information + information.T) / 2)
-    return information, jnp.isfinite(information).all()
+    return information, all_finite(information)

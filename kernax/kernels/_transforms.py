@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import PyTree, any_traced, is_tracing
+from kernax._core.inputs.arrays import PyTree, any_traced, finite_rows, is_tracing
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, as_points, count, finite_rows, require_alike
+from kernax._core.inputs.points import Points, as_points, count, require_alike
 from kernax._core.inputs.schema import columns_of
 from kernax._core.inputs.weights import as_weights, clean_rows, replace_rows
 from kernax._core.record import data, static

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.fitted import Fitted
-from kernax._core.inputs.arrays import as_key, as_size, is_traced, on_host
+from kernax._core.inputs.arrays import as_key, as_size, finite_rows, is_traced, on_host
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.origins import is_wide
@@ -17,7 +17,6 @@ from kernax._core.inputs.points import (
     as_matrix,
     as_points,
     count,
-    finite_rows,
     read_points,
     rows_at,
     split_parts,

@@ -10,17 +10,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
-from kernax._core.inputs.arrays import ArrayLike, any_traced, as_real, on_host
+from kernax._core.inputs.arrays import ArrayLike, any_traced, as_real, finite_rows, on_host
 from kernax._core.inputs.checks import Checks, require_scalar, require_type
 from kernax._core.inputs.origins import add_origin, exactly, times_origin
-from kernax._core.inputs.points import (
-    Points,
-    as_points,
-    count,
-    finite_rows,
-    read_points,
-    split_parts,
-)
+from kernax._core.inputs.points import Points, as_points, count, read_points, split_parts
 from kernax._core.inputs.schema import describe
 from kernax._core.record import assemble, data
 from kernax._core.status import NumericalError, nan_unless, require_finite_result

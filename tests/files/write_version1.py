@@ -193,6 +193,7 @@ KINDS = {
 
 # Records that live only within a call, so that no result holds one.
 NEVER_SAVED = {
+    "Limits",
     "_backend.Problem",
     "_backend.Vectors",
     "bandits.InFamily",

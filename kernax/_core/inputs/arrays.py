@@ -4,7 +4,9 @@ Concrete input stays in NumPy until it enters a jitted core. Inside a user's `ji
 would turn a constant into a tracer, and a wrong value could no longer raise.
 """
 
+import functools
 import operator
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -60,6 +62,26 @@ def on_host(value: Any) -> Any:
     if stays_on_device(value) and not value.is_fully_addressable:  # Other hosts hold parts of it.
         value = jax.device_put(value, value.sharding.update(spec=jax.sharding.PartitionSpec()))
     return np.asarray(value)
+
+
+def all_finite(tree: PyTree) -> Any:
+    """Whether no float in `tree` is NaN or infinite: one boolean, traced only if a float is."""
+    return functools.reduce(operator.and_, (mask.all() for mask in _finite_masks(tree)), np.True_)
+
+
+def finite_rows(tree: PyTree) -> Any:
+    """Which rows of `tree` are finite: a mask, or `np.True_` if they are concrete and all are."""
+    finite: Any = np.True_
+    for mask in _finite_masks(tree):
+        if is_traced(mask) or not mask.all():
+            finite = on_host(mask.all(axis=tuple(range(1, mask.ndim)))) & finite
+    return finite
+
+
+def _finite_masks(tree: PyTree) -> Iterator[Any]:
+    for leaf in jax.tree.leaves(tree):
+        if jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
+            yield jnp.isfinite(leaf) if stays_on_device(leaf) else np.isfinite(np.asarray(leaf))
 
 
 def as_array(name: str, value: ArrayLike) -> Any:

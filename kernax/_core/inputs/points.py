@@ -12,10 +12,7 @@ from kernax._core.inputs.arrays import (
     as_real,
     float_dtype,
     holds_exactly,
-    is_traced,
     namespace,
-    on_host,
-    stays_on_device,
 )
 from kernax._core.inputs.checks import Checks, require_exact_integers
 from kernax._core.record import Record
@@ -106,18 +103,6 @@ def where_rows(keep: Any, points: Points, other: Points) -> Points:
         return xp.where(mask, leaf, xp.broadcast_to(other, leaf.shape))
 
     return jax.tree.map(choose, points, other)
-
-
-def finite_rows(points: Points) -> Any:
-    """Which points are finite: a mask, or `np.True_` if they are concrete and all are."""
-    finite: Any = np.True_
-    for leaf in jax.tree.leaves(points):
-        if not jnp.issubdtype(leaf.dtype, jnp.floating):
-            continue
-        entries = namespace(leaf).isfinite(leaf if stays_on_device(leaf) else np.asarray(leaf))
-        if is_traced(entries) or not entries.all():
-            finite = on_host(entries.all(axis=tuple(range(1, leaf.ndim)))) & finite
-    return finite
 
 
 def require_finite_rows(checks: Checks, name: str, finite: Any, advice: str = "") -> None:

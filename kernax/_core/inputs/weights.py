@@ -6,9 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype, namespace, on_host
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_real,
+    finite_rows,
+    float_dtype,
+    namespace,
+    on_host,
+)
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, finite_rows, require_finite_rows, rows_at, where_rows
+from kernax._core.inputs.points import Points, require_finite_rows, rows_at, where_rows
 
 
 def as_weights(checks: Checks, weights: ArrayLike | None, n: int, name: str = "weights") -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from kernax._core.inputs.arrays import float_dtype
 from kernax._core.inputs.points import rows_at
+from kernax._core.numerics.hashing import GOLDEN, mix
 
 FANOUT = 64
 """The children of each node in the tree that `pick` descends."""
@@ -79,8 +80,6 @@ def draw_distinct(key: jax.Array, weights: jax.Array, m: int) -> jax.Array:
 
 def hashed_noise(shape: tuple[int, ...], seed: Any, dtype: Any) -> jax.Array:
     """Hashed numbers in [-1, 1]. No answer depends on them, and they compile in no time."""
-    bits = jnp.arange(int(np.prod(shape)), dtype=np.uint32)
-    bits += (jnp.asarray(seed).astype(np.uint32) + 1) * np.uint32(0x9E3779B9)
-    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
-        bits = (bits ^ (bits >> 16)) * np.uint32(multiplier)
-    return ((bits ^ (bits >> 16)).astype(dtype) / 2.0**31 - 1).reshape(shape)
+    counters = jnp.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
+    bits = mix(counters + (jnp.asarray(seed).astype(np.uint32) + 1) * GOLDEN)
+    return bits.astype(dtype) / 2.0**31 - 1

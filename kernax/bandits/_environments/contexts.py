@@ -11,6 +11,7 @@ from kernax._core.inputs.arrays import (
     ArrayLike,
     PyTree,
     as_array,
+    finite_rows,
     float_dtype,
     is_traced,
     namespace,
@@ -18,14 +19,7 @@ from kernax._core.inputs.arrays import (
 )
 from kernax._core.inputs.checks import Checks, require_scalar
 from kernax._core.inputs.labels import as_column
-from kernax._core.inputs.points import (
-    Points,
-    as_points,
-    count,
-    finite_rows,
-    require_finite_rows,
-    rows_at,
-)
+from kernax._core.inputs.points import Points, as_points, count, require_finite_rows, rows_at
 from kernax._core.record import data, positive
 from kernax._core.status import require_accuracy
 from kernax._core.transforms.compile import exact_products

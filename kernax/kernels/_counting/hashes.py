@@ -29,7 +29,10 @@ class Hash(NamedTuple):
 
 
 def scramble(value: Hash) -> Hash:
-    """A bijection after which every bit depends on every other: four Feistel rounds."""
+    """A bijection after which every bit depends on every other: four Feistel rounds.
+
+    Saved models hold these hashes, so it must never change.
+    """
     high, low = value
     for multiplier in (0x85EBCA6B, 0xC2B2AE35, 0x9E3779B1, 0x7FEB352D):
         mixed = (low ^ (low >> 16)) * np.uint32(multiplier) + np.uint32(multiplier >> 3)

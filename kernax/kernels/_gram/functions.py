@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 from kernax._core.files.record_names import is_ours
 from kernax._core.inputs.arrays import (
     ArrayLike,
+    all_finite,
     as_array,
     as_real,
     float_dtype,
@@ -185,7 +186,7 @@ def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> t
 @compiled()
 def _diagonal(kernel: Kernel, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
     diagonal = nan_unless(sound, diagonal_of(kernel, x))
-    return diagonal, jnp.isfinite(diagonal).all()
+    return diagonal, all_finite(diagonal)
 
 
 @compiled("precision", "mesh", "halve")
@@ -206,7 +207,7 @@ def _matvec(
         matrix = Gram.between(kernel, x, y, mesh)
         product = matrix.multiplier(few=True)(v) if halve else matrix.times(v)
     product = nan_unless(sound.reshape(-1, *(1,) * (v.ndim - 1)), product)
-    return product, jnp.isfinite(product).all()
+    return product, all_finite(product)
 
 
 @compiled()

@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.arrays import ArrayLike, finite_rows
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import (
     Points,
     as_points,
     count,
-    finite_rows,
     read_points,
     require_alike,
     require_finite_rows,

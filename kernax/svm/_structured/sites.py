@@ -5,9 +5,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike, as_array, is_traced, namespace, on_host
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_array,
+    finite_rows,
+    is_traced,
+    namespace,
+    on_host,
+)
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, count, finite_rows, require_finite_rows
+from kernax._core.inputs.points import Points, count, require_finite_rows
 from kernax.svm._structured.graphical import Forest
 from kernax.svm._structured.structure import Form, Structure
 
