@@ -15,7 +15,6 @@ from jax import lax
 from jax.extend.core import subjaxprs
 
 from kernax._backend.bandits.layout import from_lanes, to_lanes
-from kernax._backend.bandits.switches import Switch, ballast, unless_stopped
 from kernax._backend.bandits.totals import Total
 from kernax._backend.choice import primitive
 from kernax._backend.cpu.bandits import lanes
@@ -24,6 +23,7 @@ from kernax._backend.sizes import Chunk, sizes
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import count
 from kernax._core.transforms.batching import batch_any
+from kernax._core.transforms.interrupt import Switch, costly_zero, unless_stopped
 
 # The most operations to unroll, since each takes about 2 ms to compile for a GPU.
 _UNROLLED_OPERATIONS = 8000
@@ -129,7 +129,7 @@ def _repeat(switch: Switch, trips: Any, body: Callable[[Any, _Loop], _Loop], loo
     return lax.while_loop(
         lambda counted: unless_stopped(switch, counted[0] < trips),
         lambda counted: (counted[0] + 1, body(*counted)),
-        (ballast(switch), loop),
+        (costly_zero(switch), loop),
     )[1]
 
 
@@ -203,7 +203,7 @@ def rollout_until(
             report(loop[0], after[1])
         return after
 
-    loop = jnp.int32(ballast(switch)), to_lanes(states)
+    loop = jnp.int32(costly_zero(switch)), to_lanes(states)
     chunk = _unrolling(Chunk() if brief else sizes().rollouts.search, step_all, loop, None)
     loop = lax.while_loop(
         lambda loop: unless_stopped(switch, batch_any(~done(loop[1])) & (loop[0] < limit)),

@@ -33,6 +33,8 @@ _CALLS |= {"jit", "remat2"}
 # The plain back end rewrites no program, so it still works if a new JAX changes their form.
 _IS_PLAIN = os.environ.get("KERNAX_BACKEND") == "plain"
 
+Switch = jax.Array | None  # None in a caller's program, and where the host cannot reach one.
+
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
 
@@ -187,7 +189,9 @@ class _Loops:
             masks = (jax.lax.broadcast_in_dim(going, v.shape, range(going.ndim)) for v in state)
             return [*map(jax.lax.select, masks, after, state)]
 
-        return jax.lax.while_loop(lambda state: _through(switch, test(state).any()), step, start)
+        return jax.lax.while_loop(
+            lambda state: unless_stopped(switch, test(state).any()), step, start
+        )
 
     def _scan(self, eqn: Any, switch: jax.Array, operands: list[Any]) -> list[Any]:
         body, length, reverse = (eqn.params[name] for name in ("jaxpr", "length", "reverse"))
@@ -214,17 +218,30 @@ class _Loops:
         if self._is_long(eqn):
             empty = [jax.lax.empty(v.aval.shape, v.aval.dtype) for v in eqn.outvars[n_carried:]]
             _, end, outputs = jax.lax.while_loop(
-                lambda state: _through(switch, state[0] < length), advance, (0, start, empty)
+                lambda state: unless_stopped(switch, state[0] < length), advance, (0, start, empty)
             )
         else:
             end, outputs = jax.lax.scan(step, start, inputs, length, reverse)
         return [*end, *outputs]
 
 
-def _through(switch: jax.Array, condition: jax.Array) -> jax.Array:
-    """The compiler would read a switch at a fixed place only once, before the loop."""
-    place = condition.astype(np.uint32)
-    return jax.lax.dynamic_index_in_dim(switch, place, keepdims=False)
+def unless_stopped(switch: Switch, condition: jax.Array) -> jax.Array:
+    """`condition`, or false once `switch` has been cleared."""
+    if switch is None:
+        return condition
+    # The compiler would read a switch at a fixed place only once, before the loop.
+    return jax.lax.dynamic_index_in_dim(switch, condition.astype(np.uint32), keepdims=False)
+
+
+def costly_zero(switch: Switch) -> jax.Array | int:
+    """0, found by enough work that a program which needs it is run in the background.
+
+    jaxlib 0.10 runs one of under 1,000 operations, with each loop counted once, in the caller's
+    thread. That thread could not then hear Ctrl-C.
+    """
+    if switch is None:
+        return 0
+    return jnp.bitwise_and(jnp.arange(2048, dtype=np.int32), switch[0].astype(np.int32)).max()
 
 
 def _inner(eqn: Any) -> list[Any]:

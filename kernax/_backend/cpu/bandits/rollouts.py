@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from kernax._backend.bandits.layout import from_lanes, to_lanes
-from kernax._backend.bandits.switches import unless_stopped
 from kernax._backend.bandits.totals import PAGE, Total
 from kernax._backend.cpu.bandits.lanes import over_runs
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import count
+from kernax._core.transforms.interrupt import unless_stopped
 
 if TYPE_CHECKING:
     from kernax._backend.bandits.rollouts import Report, Runs, Schedule, Step

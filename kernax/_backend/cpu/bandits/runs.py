@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.bandits.switches import ballast
 from kernax._backend.cpu.bandits.inline import try_as_routine
 from kernax._backend.sizes import sizes
 from kernax._core.inputs.arrays import PyTree, float_dtype, is_traced
 from kernax._core.transforms.blocks import n_blocks
 from kernax._core.transforms.compile import exact_products
+from kernax._core.transforms.interrupt import costly_zero
 from kernax._core.transforms.programs import bounded_jit
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ _in_blocks = bounded_jit(_blocks, static_argnums=(0, 1, 2))
 )
 def _on_one_core(block: "Block", options: Any, width: int, shared: PyTree, runs: PyTree) -> PyTree:
     results = _blocks(block, options, width, shared, runs, routine=width <= _WIDEST_ROUTINE)
-    return results, ballast(shared.switch)
+    return results, costly_zero(shared.switch)
 
 
 def _run_to_end(program: Any, x64: bool, shared: PyTree, runs: PyTree) -> PyTree:
