@@ -3,11 +3,7 @@
 from kernax.kernels._affine import Affine, as_affine
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._dot_product import ShiftedLinear
-from kernax.kernels._gram.functions import center_gram, gram, gram_diagonal, gram_matvec, is_psd
-from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.origin import shift_of_origin
-from kernax.kernels._gram.padding import paddings_for
-from kernax.kernels._gram.points import (
+from kernax.kernels._gram.diagonal import (
     constant_part,
     diagonal_of,
     for_differences,
@@ -15,6 +11,10 @@ from kernax.kernels._gram.points import (
     recentered,
     usable_points,
 )
+from kernax.kernels._gram.functions import center_gram, gram, gram_diagonal, gram_matvec, is_psd
+from kernax.kernels._gram.mean_distances import distances_to_means
+from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.padding import paddings_for
 from kernax.kernels._gram.repeated import SMALL, is_costly, stored_if_small
 from kernax.kernels._gram.resolution import (
     ACCURATE,
@@ -28,7 +28,7 @@ from kernax.kernels._gram.resolution import (
     share_of,
     with_error,
 )
-from kernax.kernels._gram.spread import distances_to_means
+from kernax.kernels._gram.shifts import shift_of_origin
 from kernax.kernels._gram.tiling import of_symmetric, square_side, sum_over_pairs
 from kernax.kernels._graphs.adjacency import is_networkx
 from kernax.kernels._inputs.checks import (
@@ -41,7 +41,7 @@ from kernax.kernels._inputs.checks import (
 from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._inputs.invariance import invariances, split_linear
 from kernax.kernels._inputs.per_feature import require_matching
-from kernax.kernels._inputs.rounding import survives_rounding
+from kernax.kernels._inputs.rounded_points import survives_rounding
 from kernax.kernels._kernel import is_radial, pair_function
 from kernax.kernels._stationary import (
     Lowered,

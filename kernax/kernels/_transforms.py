@@ -17,8 +17,8 @@ from kernax._core.record import data, static
 from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._gram.diagonal import for_differences, lowered, usable_points
 from kernax.kernels._gram.operator import Gram
-from kernax.kernels._gram.points import for_differences, lowered, usable_points
 from kernax.kernels._gram.resolution import is_tolerable, report_rounding, resolution
 from kernax.kernels._kernel import (
     BlockKernel,

@@ -12,7 +12,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, is_traced, 
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import as_column, encode_labels, labels_at
 from kernax._core.inputs.levels import level_of, require_resolved
-from kernax._core.inputs.names import Names, as_names
+from kernax._core.inputs.string_labels import Names, as_names
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled

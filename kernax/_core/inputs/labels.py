@@ -17,7 +17,7 @@ from kernax._core.inputs.arrays import (
     on_host,
 )
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.names import Names, as_names
+from kernax._core.inputs.string_labels import Names, as_names
 from kernax._core.transforms.compile import compiled
 
 

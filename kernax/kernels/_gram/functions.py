@@ -26,10 +26,10 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.interrupt import is_outermost
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import on_new_points
+from kernax.kernels._gram.diagonal import diagonal_of
 from kernax.kernels._gram.matrices import dense, symmetric
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.padding import paddings_for
-from kernax.kernels._gram.points import diagonal_of
 from kernax.kernels._inputs.checks import check_kernel, check_points
 from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel, is_radial

@@ -15,7 +15,7 @@ from kernax._core.inputs.memory import CACHE_BYTES
 from kernax._core.inputs.points import Points, count, point_size
 from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels._gram import matrices, products, repeated, tiling
-from kernax.kernels._gram.points import diagonal_of
+from kernax.kernels._gram.diagonal import diagonal_of
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._internal import Operator
 

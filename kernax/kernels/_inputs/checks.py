@@ -17,7 +17,7 @@ from kernax._core.inputs.points import (
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.transforms.padding import Padding
 from kernax.kernels._algebra import require_kernel
-from kernax.kernels._inputs.rounding import survives_rounding
+from kernax.kernels._inputs.rounded_points import survives_rounding
 from kernax.kernels._kernel import Kernel
 
 

@@ -25,7 +25,7 @@ from kernax._core.inputs.schema import Invariance, conform, describe, order_colu
 from kernax._core.record import assemble, fields_of
 from kernax._core.transforms.compile import standard_modes
 from kernax.kernels._inputs.invariance import common, invariances
-from kernax.kernels._inputs.rounding import survives_rounding
+from kernax.kernels._inputs.rounded_points import survives_rounding
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._transforms import Centered, Mapped
 
