@@ -11,8 +11,8 @@ from kernax._core.fitted import pairs_rows
 from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, is_traced, namespace, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import as_column, encode_labels, labels_at
-from kernax._core.inputs.levels import level_of, require_resolved
-from kernax._core.inputs.string_labels import Names, as_names
+from kernax._core.inputs.origins import require_resolved, target_origin
+from kernax._core.inputs.string_labels import StringLabels, as_string_labels
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled
@@ -46,7 +46,10 @@ def empirical_risk(
     """
     checks = Checks()
     loss = as_loss(checks, loss)
-    if type(loss) is ZeroOne and (words := as_names("predictions", predictions)) is not None:
+    if (
+        type(loss) is ZeroOne
+        and (words := as_string_labels("predictions", predictions)) is not None
+    ):
         weights = as_weights(checks, weights, len(words))
         errors = _misnamed(checks, y, words, weights, classes)
         return _weighted_mean(errors, weights, checks.valid)
@@ -125,18 +128,18 @@ def _about_level(y: Any, f: Any, weights: Any) -> tuple[Any, Any]:
         return y, f
     pairs = []
     for pair in zip(y.reshape(len(f), -1).T, f.reshape(len(f), -1).T, strict=True):
-        level = level_of(pair[0], weights)
+        level = target_origin(pair[0], weights)
         pairs.append(pair if level is None else tuple(map(level.taken_from, pair)))
     ys, fs = (np.column_stack(columns) for columns in zip(*pairs, strict=True))
     return ys.reshape(y.shape), fs.reshape(f.shape)
 
 
-def _misnamed(checks: Checks, y: ArrayLike, words: Names, weights: Any, classes: Any) -> Any:
+def _misnamed(checks: Checks, y: ArrayLike, words: StringLabels, weights: Any, classes: Any) -> Any:
     """Where predicted strings are wrong."""
-    if (truth := as_names("y", y)) is None:
+    if (truth := as_string_labels("y", y)) is None:
         raise TypeError("y must hold strings, as predictions does, but holds numbers.")
     if classes is not None:
-        encode_labels(checks, truth, weights, classes, names=True)
+        encode_labels(checks, truth, weights, classes, strings=True)
     y, f = (v.replace(places=as_column("y", v.places, len(weights))) for v in (truth, words))
     checks.require(
         ((y.places >= 0) & (f.places >= 0)) | (weights == 0),
@@ -196,7 +199,7 @@ def _as_distribution(
     if isinstance(loss, Softmax) and not is_named(loss):
         raise TypeError(f"The Bayes rule is known for Softmax, but not for its subclass {loss}.")
     labelled = takes_classes(loss) or type(loss) is ZeroOne
-    words = as_names("outcomes", outcomes) if labelled else None
+    words = as_string_labels("outcomes", outcomes) if labelled else None
     outcomes = on_host(as_array("outcomes", outcomes)) if words is None else words
     allowed = [table.shape[-1:]] + ([] if labelled else [table.shape])
     if table.ndim not in (1, 2) or not table.size or outcomes.shape not in allowed:
@@ -215,7 +218,9 @@ def _as_distribution(
         y = as_real("outcomes", outcomes)
         y = namespace(y).broadcast_to(y.reshape(-1, table.shape[1]), table.shape)
         return Targets(loss, clean_rows(checks, "outcomes", y, weights)[0], None), table, weights
-    classes, places = encode_labels(checks, outcomes, np.ones(len(outcomes)), outcomes, names=True)
+    classes, places = encode_labels(
+        checks, outcomes, np.ones(len(outcomes)), outcomes, strings=True
+    )
     table = namespace(table, places).take(table, places.argsort(), axis=1)
     return for_classes(loss, np.arange(len(classes)), classes), table, weights
 

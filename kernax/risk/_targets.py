@@ -16,8 +16,8 @@ from kernax._core.inputs.arrays import (
 )
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import encode_labels
-from kernax._core.inputs.levels import require_resolved
 from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.origins import require_resolved
 from kernax.linalg._internal import check_targets
 from kernax.risk._losses import Custom, Logistic, Loss, MarginLoss, Softmax, is_named
 
@@ -50,7 +50,7 @@ def as_targets(
 ) -> tuple[Targets, Any]:
     """The targets, and which of them are the rows' own rather than stand-ins."""
     if takes_classes(loss, classes):
-        classes, places = encode_labels(checks, y, weights, classes, names=True)
+        classes, places = encode_labels(checks, y, weights, classes, strings=True)
         return for_classes(loss, places, classes), places < len(classes)
     if classes is not None:
         raise ValueError(

@@ -86,7 +86,7 @@ def calibrate(
     checks = Checks()
     checks.require(has_answer(model.info), "model must have an answer, but its fit failed.")
     x, weights, kept = check_sample(checks, model._expansion.kernel, x, weights)
-    classes, labels = encode_labels(checks, y, weights, model.classes, names=True)
+    classes, labels = encode_labels(checks, y, weights, model.classes, strings=True)
     checks.require(
         class_totals(labels, weights, len(classes)) > 0,
         "y must hold every class of the model with positive weight, but lacks one.",

@@ -150,7 +150,7 @@ def _check_labels(
 ) -> tuple[Sample, Labelled, Any]:
     """The sample with its class weights applied, its labels, and the weight of each class."""
     require_choice("multiclass", multiclass, ("one_vs_one", "one_vs_rest"))
-    classes, labels = encode_labels(checks, y, sample.weights, classes, names=True)
+    classes, labels = encode_labels(checks, y, sample.weights, classes, strings=True)
     _require_size(len(labels), len(classes), multiclass)
     weights = weigh_classes(checks, class_weights, classes, labels, sample.weights)
     totals = class_totals(labels, weights, len(classes))

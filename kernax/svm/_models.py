@@ -154,7 +154,7 @@ class Regressor(Model):
     epsilon: jax.Array
     """The half-width of the tube, which `nu_svr` finds."""
     _origin: Any = data(default=None)
-    """The `Level` of targets that needed one. `intercept` includes it, and `_offset` does not."""
+    """The `TargetOrigin`, if one was needed. `intercept` includes it, and `_offset` does not."""
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:

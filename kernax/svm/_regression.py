@@ -12,7 +12,7 @@ from kernax._backend.smo.problem import Problem
 from kernax._core.inputs.arrays import ArrayLike, as_real
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.labels import as_column
-from kernax._core.inputs.levels import Level, level_of, require_resolved
+from kernax._core.inputs.origins import TargetOrigin, require_resolved, target_origin
 from kernax._core.inputs.points import Points
 from kernax._core.inputs.weights import clean_rows
 from kernax._core.status import has_answer, nan_unless
@@ -177,16 +177,16 @@ def _level_and_limits(
 
 def _as_targets(
     checks: Checks, y: ArrayLike, sample: Sample, intercept: bool
-) -> tuple[Sample, Any, Level | None]:
+) -> tuple[Sample, Any, TargetOrigin | None]:
     """The sample, and the targets less the origin that they may need."""
     y = as_column("y", y, len(sample.weights))
-    origin = level_of(y, sample.weights) if intercept else None
+    origin = target_origin(y, sample.weights) if intercept else None
     y = as_real("y", y if origin is None else origin.taken_from(y))
     y, kept = clean_rows(checks, "y", y, sample.weights)
     return sample._replace(kept=sample.kept & kept), y, origin
 
 
-def _at(origin: Level | None, model: Regressor) -> Regressor:
+def _at(origin: TargetOrigin | None, model: Regressor) -> Regressor:
     if origin is None:
         return model
     return model.replace(intercept=origin.added_to(model.intercept), _origin=origin)

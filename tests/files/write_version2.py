@@ -20,9 +20,9 @@ KINDS = {
     "Schema": lambda: kx.rkhs.Function(G, FRAME, Y),
     "kernels.Lowered": lambda: kx.decomposition.kernel_pca(G, X, 2),
     "kernels.OnVertices": lambda: kx.kernels.diffusion(nx.Graph([(1, 2)]), 1.0),
-    "Names": lambda: kx.svm.svc(G, X, np.array(["a", "b", "c"])[Y]),
+    "StringLabels": lambda: kx.svm.svc(G, X, np.array(["a", "b", "c"])[Y]),
     "rkhs.ZeroSum": lambda: kx.svm.svc(kx.kernels.Linear(), X, Y > 0).function,
-    "Level": lambda: kx.svm.svr(G, FRAME, 1.7e9 + Y),
+    "TargetOrigin": lambda: kx.svm.svr(G, FRAME, 1.7e9 + Y),
     "decomposition.Plane": lambda: kx.decomposition.kernel_pca(kx.kernels.Linear(), X, 1),
 }
 

@@ -17,7 +17,7 @@ from kernax._core.inputs.arrays import (
     on_host,
 )
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.string_labels import Names, as_names
+from kernax._core.inputs.string_labels import StringLabels, as_string_labels
 from kernax._core.transforms.compile import compiled
 
 
@@ -31,17 +31,17 @@ def as_column(name: str, y: ArrayLike, n: int) -> Any:
 
 
 def encode_labels(
-    checks: Checks, y: ArrayLike, weights: Any, classes: ArrayLike, *, names: bool = False
+    checks: Checks, y: ArrayLike, weights: Any, classes: ArrayLike, *, strings: bool = False
 ) -> tuple[Any, Any]:
     """The sorted classes, and each row's place among them.
 
     A row of weight 0 may hold anything, and gets the place `len(classes)` if that is no class.
-    A caller that answers with `labels_at` may allow `names`, whose classes are `Names`.
+    A caller that answers with `labels_at` may allow `strings`, whose classes are `StringLabels`.
     """
-    if names and (words := as_names("y", y)) is not None:
-        return _encode_names(checks, words, weights, classes)
+    if strings and (words := as_string_labels("y", y)) is not None:
+        return _encode_strings(checks, words, weights, classes)
     y = as_column("y", y, len(weights))
-    if classes is not None and as_names("classes", classes) is not None:
+    if classes is not None and as_string_labels("classes", classes) is not None:
         raise TypeError("y must hold strings, as the classes are, but holds numbers.")
     classes = _find_classes(y, weights) if classes is None else _given_classes(checks, classes)
     _require_two(classes)
@@ -104,9 +104,9 @@ def labels_at(classes: Any, places: jax.Array) -> Any:
     """What `predict` returns for `places` among the classes, where -1 stands for no answer.
 
     Booleans and strings have no value to spare for that. So a concrete call refuses, and traced
-    ones are floats and `Names`.
+    ones are floats and `StringLabels`.
     """
-    if isinstance(classes, Names):
+    if isinstance(classes, StringLabels):
         labels = classes.replace(places=places)
         return labels if is_traced(places) else np.asarray(labels)
     if classes.dtype == bool and is_traced(places):
@@ -135,12 +135,14 @@ def decode_labels(classes: Any, places: Any, sound: Any) -> Any:
     return xp.where(sound, classes[places], others[xp.argmin(xp.isin(others, classes))])
 
 
-def _encode_names(checks: Checks, y: Names, weights: Any, classes: Any) -> tuple[Names, Any]:
+def _encode_strings(
+    checks: Checks, y: StringLabels, weights: Any, classes: Any
+) -> tuple[StringLabels, Any]:
     y = y.replace(places=as_column("y", y.places, len(weights)))
     if classes is None:
         found = range(len(y.names)) if is_traced(y.places) else _find_classes(y.places, weights)
         names = tuple(y.names[place] for place in found if place >= 0)
-    elif (given := as_names("classes", classes)) is None:
+    elif (given := as_string_labels("classes", classes)) is None:
         raise TypeError("y must hold numbers, as the classes are, but holds strings.")
     elif given.shape != (len(names := given.names),):
         raise ValueError(f"classes must be a list of distinct labels, but is {classes}.")
@@ -155,7 +157,7 @@ def _encode_names(checks: Checks, y: Names, weights: Any, classes: Any) -> tuple
 
     checks.require(known, describe)
     places = namespace(places).where(places >= 0, places, len(names))
-    return Names(names, np.arange(len(names), dtype=np.int32)), places.astype(np.int32)
+    return StringLabels(names, np.arange(len(names), dtype=np.int32)), places.astype(np.int32)
 
 
 def _require_two(classes: Any) -> None:
@@ -206,7 +208,7 @@ def _keep_values(classes: np.ndarray) -> np.ndarray:
 
 
 def _in_class_order(class_weights: Mapping[Any, Any], classes: Any) -> list[Any]:
-    classes = np.array(classes.names) if isinstance(classes, Names) else classes
+    classes = np.array(classes.names) if isinstance(classes, StringLabels) else classes
     if is_traced(classes):
         raise TypeError("class_weights must be an array in sorted order when classes is traced.")
     ordered: list[Any] = [1.0] * len(classes)

@@ -1,7 +1,7 @@
 """Origins, which keep the differences between values that are far from 0, such as timestamps.
 
-An origin is `(2, d)`: two numbers of the working type for each feature, whose sum has twice the
-digits. So it passes through `jit` and files whole.
+An origin is `(2, d)`: two numbers of the working type for each feature or target, whose sum has
+twice the digits. So it passes through `jit` and files whole.
 """
 
 from typing import Any, NamedTuple
@@ -14,16 +14,19 @@ from kernax._core.inputs.arrays import (
     any_traced,
     as_array,
     float_dtype,
+    is_traced,
     namespace,
     on_host,
     stays_on_device,
 )
-from kernax._core.status import TOLERABLE_ERROR, NumericalError
+from kernax._core.status import TOLERABLE_ERROR, NumericalError, nan_unless, require_accuracy
 
 # A feature is moved if rounding it could change it by more than this share of what matters in it.
 _NEGLIGIBLE = 2.0**-12
 _NOISE = 4 * np.finfo(np.float64).eps  # A smaller share of a value is float64's own rounding.
 _SAMPLE = 32
+# Targets are moved if rounding could change them by more than this share of their usual difference.
+_NEGLIGIBLE_IN_TARGETS = 2e-4
 
 
 class Extent(NamedTuple):
@@ -48,13 +51,27 @@ class Extent(NamedTuple):
         """
         length = length if np.size(length) == len(self.spread) else np.min(length)
         with np.errstate(divide="ignore", invalid="ignore"):
-            if np.all(
-                np.isfinite(length)
-            ):  # A method may resolve less than a wide kernel's length.
+            if np.isfinite(length).all():  # Data may be narrower than the kernel's length.
                 scale = length * min(np.max(self.spread / length) or 1, 1) + 0 * self.spread
             else:
                 scale = np.where(np.isnan(length), unknown, self.spread)
         return np.where(scale > 0, scale, np.inf)
+
+
+class TargetOrigin(NamedTuple):
+    """What was subtracted from `(n,)` targets."""
+
+    origin: Any
+    resolved: Any
+    """Whether the working type holds the targets themselves to 1% of their differences."""
+
+    def taken_from(self, y: np.ndarray) -> np.ndarray:
+        return measure_from(self.origin, y)
+
+    def added_to(self, values: jax.Array) -> Any:
+        """In NumPy's float64. Traced values are NaN if their type would lose the differences."""
+        total = add_origin(self.origin, on_host(values))
+        return nan_unless(self.resolved, total) if is_traced(total) else total
 
 
 def is_wide(part: Any) -> bool:
@@ -117,16 +134,35 @@ def choose_origin(extent: Extent, length: Any) -> np.ndarray | None:
     """One for the features that need it, for a kernel of this `length`."""
     size, scale = np.abs(extent.center), extent.scale(length, unknown=extent.spread / 64)
     scale = np.where(scale < np.inf, scale, 1)  # Rows outside the sample may yet differ.
-    with np.errstate(invalid="ignore"):
-        far = (size * np.finfo(float_dtype()).epsneg > _NEGLIGIBLE * scale) & (
-            size > 4 * extent.spread
-        )
-    far &= size < np.finfo(float_dtype()).max
-    if not far.any():
+    limits = np.finfo(float_dtype())
+    far = (size * limits.epsneg > _NEGLIGIBLE * scale) & (size > 4 * extent.spread)
+    far &= size < limits.max
+    return _origin_at(np.where(far, extent.center, 0)) if far.any() else None
+
+
+def target_origin(y: Any, weights: Any) -> TargetOrigin | None:
+    """The median of `(n,)` targets, if the working type would blur their differences."""
+    if stays_on_device(y) or y.dtype.itemsize < 4 or y.dtype in (np.float32, float_dtype()):
         return None
-    center = np.where(far, extent.center, 0)
-    high = center.astype(float_dtype())
-    return np.stack([high, (center - high).astype(float_dtype())])
+    y = np.asarray(y)
+    y = y[np.isfinite(y) if is_traced(weights) else np.isfinite(y) & (weights > 0)]
+    for some in y[:: max(1, len(y) // 128)], y:  # Look at all only if a sample is constant.
+        median = np.sort(some)[len(some) // 2 :][:1]
+        gaps = np.sort(np.where(some > median, some - median, median - some).astype(np.float64))
+        if len(gaps := gaps[gaps > 4 * np.spacing(np.abs(median)) * (y.dtype.kind == "f")]):
+            break
+    else:
+        return None
+    usual, size = gaps[3 * len(gaps) // 4], abs(float(median[0]))
+    if size > float(np.finfo(float_dtype()).max) / 2:  # The check of finiteness reports it.
+        return None
+    error = float(np.spacing(float_dtype().type(size))) / 2 / usual
+    if error <= _NEGLIGIBLE_IN_TARGETS:
+        return None
+    held = y.dtype.kind == "f" or np.spacing(size) / 2 <= TOLERABLE_ERROR * usual
+    cause = f"The targets lie near {size:.3g}, where no float tells them apart. Subtract the least."
+    require_accuracy("kernax", held, cause)
+    return TargetOrigin(_origin_at(median), np.bool_(error <= TOLERABLE_ERROR))
 
 
 def measure_from(origin: Any, part: Any) -> Any:
@@ -139,8 +175,7 @@ def measure_from(origin: Any, part: Any) -> Any:
         top = high.astype(float_dtype())
         high, low = top, (high - top + low).astype(float_dtype())
     origin = jax.lax.stop_gradient(origin)
-    near = jax.lax.optimization_barrier(high - origin[:1])  # Or XLA would add up the origin first.
-    return (near + (low - origin[1:])).reshape(part.shape)
+    return _add_last(high - origin[:1], low - origin[1:]).reshape(part.shape)
 
 
 def add_origin(origin: Any, part: Any) -> Any:
@@ -179,6 +214,32 @@ def require_distinct(name: str, part: Any, weights: Any) -> None:
             f"{float_dtype()} cannot resolve {name}: some of its rows differ only in digits that "
             "it drops, and no one origin lies near them all. Enable jax_enable_x64."
         )
+
+
+def require_resolved(name: str, argument: str, y: Any, weights: Any) -> None:
+    """Refuse `(n,)` or `(n, k)` targets whose differences the working type would lose."""
+    if stays_on_device(y):
+        return
+    for column in np.asarray(y).reshape(len(y), -1).T:
+        if (far := target_origin(column, weights)) is not None:
+            require_accuracy(
+                name,
+                far.resolved,
+                f"{argument} lies near {far.origin[0, 0]:.3g}, where {float_dtype()} cannot tell "
+                "its values apart. Subtract its mean first, or enable jax_enable_x64.",
+            )
+
+
+def _origin_at(center: np.ndarray) -> np.ndarray:
+    """The `(2, d)` origin for a `(d,)` point of any type."""
+    high, low = _halves(center)
+    rounded = center.astype(float_dtype())
+    return np.stack([rounded, (high - rounded + low).astype(float_dtype())])
+
+
+def _add_last(first: jax.Array, second: jax.Array) -> jax.Array:
+    """A sum that XLA cannot regroup. It would add up constant terms first, and round them."""
+    return jax.lax.optimization_barrier(first) + second
 
 
 def _are_merged(rows: np.ndarray) -> bool:

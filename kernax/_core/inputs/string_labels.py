@@ -10,7 +10,7 @@ from kernax._core.inputs.arrays import is_traced, namespace
 from kernax._core.record import Record, data, static
 
 
-class Names(Record):
+class StringLabels(Record):
     """An array of strings, held as their `places` among the sorted `names`. -1 is no answer.
 
     `==` compares it with strings, even in traced code, and `np.asarray` spells it out.
@@ -47,7 +47,7 @@ class Names(Record):
         return part if is_traced(part.places) else np.asarray(part)[()]
 
     def __eq__(self, other: object) -> Any:
-        if (theirs := as_names("The labels", other)) is None:
+        if (theirs := as_string_labels("The labels", other)) is None:
             raise TypeError(f"These labels are strings, and cannot be compared with {other!r:.80}.")
         places = theirs.among(self.names)
         xp = namespace(self.places, places)
@@ -67,9 +67,9 @@ class Names(Record):
         return namespace(self.places).asarray(table)[self.places]
 
 
-def as_names(name: str, value: Any) -> Names | None:
-    """`value` as `Names` if it holds strings. What is missing, such as None, gets the place -1."""
-    if isinstance(value, Names):
+def as_string_labels(name: str, value: Any) -> StringLabels | None:
+    """None unless `value` holds strings. A missing entry, such as NaN, gets the place -1."""
+    if isinstance(value, StringLabels):
         return value
     if isinstance(value, list | tuple):
         if not any(isinstance(leaf, str | bytes) for leaf in jax.tree.leaves(value)):
@@ -88,4 +88,4 @@ def as_names(name: str, value: Any) -> Names | None:
             raise TypeError(f"{name} must hold strings or numbers, but holds both, as {item!r}.")
     index = {word: place for place, word in enumerate(names)}
     places = np.array([index.get(item, -1) for item in items], np.int32)
-    return Names(tuple(names), places.reshape(array.shape))
+    return StringLabels(tuple(names), places.reshape(array.shape))

@@ -102,7 +102,7 @@ def gaussian_process_classifier(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    classes, labels = encode_labels(checks, y, sample.weights, classes, names=True)
+    classes, labels = encode_labels(checks, y, sample.weights, classes, strings=True)
     n, n_latent = len(labels), 1 if len(classes) == 2 else len(classes)
     require_room(
         f"A Gaussian process classifier on {n:,} points",
