@@ -14,8 +14,8 @@ class Limits(Record):
     max_steps: Any = data()
     valid: Any = data()
     """Whether the input passed its checks. If not, the solver takes no step."""
-    patient: Any = data(default=True)
-    """Whether all of `max_steps` is to be spent, however slow the progress."""
+    keep_iterate: Any = data(default=True)
+    """Whether the iterate at `max_steps` is wanted, however far off. If not, it may be refused."""
     progress: str | None = static(default=None)
     """The name of the progress bar, if there is one."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from kernax._backend.loops import solve_apart
 from kernax._core.inputs.points import Points, count
 from kernax._core.inputs.removed import without_removed
+from kernax._core.limits import Limits
 from kernax._core.status import TOLERABLE_ERROR, has_answer, make_info, nan_unless
 from kernax._core.transforms.batching import each_member
 from kernax._core.transforms.compile import compiled
@@ -34,14 +35,6 @@ NEWTON_STEPS = 500
 _LEEWAY = 2
 
 Solver = Callable[[Problem, jax.Array], Solution]
-
-
-class Limits(NamedTuple):
-    tol: Any
-    max_steps: Any
-    valid: Any
-    patient: Any
-    """Whether an iterate is wanted at `max_steps`, however far it is from the solution."""
 
 
 class Verdict(NamedTuple):
@@ -140,7 +133,7 @@ def fit(
         valid=valid & minimizable & jnp.isfinite(solutions.f).all(where=used[None]),
         converged=~failed.any(),
         ill_conditioned=stalled.any(),
-        refused=jnp.any((stalled | (failed & ~limits.patient)) & ~(error <= TOLERABLE_ERROR)),
+        refused=jnp.any((stalled | (failed & ~limits.keep_iterate)) & ~(error <= TOLERABLE_ERROR)),
         steps=solutions.steps.max(),
         residual=solutions.residual.max(),
     )

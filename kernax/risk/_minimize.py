@@ -10,12 +10,13 @@ from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, point_size
+from kernax._core.limits import check_limits
 from kernax._core.status import report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import GRAIN, Padding, padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, as_affine, check_sample, takes_points
-from kernax.risk._fit import NEWTON_STEPS, Limits, Verdict, fit, primal_form
+from kernax.risk._fit import NEWTON_STEPS, Verdict, fit, primal_form
 from kernax.risk._losses import LossLike, Softmax, ZeroOne, as_loss, is_named
 from kernax.risk._models import Classifier, Model, Regressor
 from kernax.risk._optimizer import Optimizer, as_optimizer
@@ -83,13 +84,13 @@ def minimize(
     _require_size(targets)
     sample = sample._replace(kept=sample.kept & kept)
     regularization = checks.scalar("regularization", regularization)
-    optimizer, tol = as_optimizer(optimizer), checks.scalar("tol", tol)
+    optimizer = as_optimizer(optimizer)
     start = _as_start(checks, init, kernel, sample, targets, optimizer)
     # Only rounding keeps Newton's method from a named loss's minimum for all of its default steps.
-    patient = np.bool_(max_steps is not None or optimizer is not None or not is_named(loss))
-    default = NEWTON_STEPS if optimizer is None else 10_000
-    max_steps = checks.step_limit("max_steps", default if max_steps is None else max_steps)
-    limits = Limits(tol, max_steps, checks.valid, patient)
+    keep_iterate = np.bool_(max_steps is not None or optimizer is not None or not is_named(loss))
+    if max_steps is None:
+        max_steps = NEWTON_STEPS if optimizer is None else 10_000
+    limits = check_limits(checks, tol, max_steps, keep_iterate=keep_iterate)
     on_axes = primal_form(kernel, sample.x, targets, optimizer) is not None
     pad = _padding(kernel, sample, targets, regularization, optimizer, start, limits)
     rows = sample.padded(pad), targets._replace(y=pad.copies(targets.y))

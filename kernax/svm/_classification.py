@@ -10,13 +10,13 @@ from kernax._core.inputs.checks import Checks, as_flag, require_choice
 from kernax._core.inputs.labels import class_totals, encode_labels, weigh_classes
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
+from kernax._core.limits import Limits
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, check_sample, takes_points
 from kernax.svm._advice import report_machine
-from kernax.svm._dual.machine import Limits
-from kernax.svm._fitting import as_limits, as_nu, as_start
+from kernax.svm._fitting import Start, as_limits, as_nu, as_start
 from kernax.svm._models import Classifier
 from kernax.svm._multiclass import Formulation, Labelled, fit_classifier, pair_size
 
@@ -136,7 +136,7 @@ def _fit(
     sample: Sample,
     labelled: Labelled,
     formulation: Formulation,
-    start: Any,
+    start: Start,
     limits: Limits,
     mesh: Mesh | None,
 ) -> Classifier:

@@ -12,15 +12,19 @@ from kernax._core.inputs.arrays import ArrayLike, as_real
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
 from kernax._core.inputs.removed import without_removed
+from kernax._core.limits import Limits, check_limits
 from kernax._core.status import Info, Status, has_answer, nan_unless
 from kernax._core.transforms.progress import close_progress
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, recentered, shift_of_origin, usable_points
 from kernax.rkhs import Function
 from kernax.rkhs._internal import has_origin
-from kernax.svm._dual.machine import Limits, Machine
+from kernax.svm._dual.machine import Machine
 from kernax.svm._models import Model
 from kernax.svm._one_vs_one import sum_by_pair
+
+Start = jax.Array | None
+"""The dual coefficients to start from, if there are any."""
 
 
 class Setting(NamedTuple):
@@ -37,11 +41,10 @@ def as_limits(
     checks: Checks, name: str, n: int, tol: ArrayLike, max_steps: int | None, progress: bool
 ) -> Limits:
     """The stopping rules. Call it after every other check, since it records their outcome."""
-    tol = checks.scalar("tol", tol)
-    default = max(10**7, 100 * n)  # LIBSVM's.
     given = np.bool_(max_steps is not None)
-    max_steps = checks.step_limit("max_steps", max_steps if given else default)
-    return Limits(tol, max_steps, checks.valid, given, name if progress else None)
+    max_steps = max_steps if given else max(10**7, 100 * n)  # LIBSVM's default.
+    bar = name if progress else None
+    return check_limits(checks, tol, max_steps, keep_iterate=given, progress=bar)
 
 
 def as_nu(checks: Checks, nu: ArrayLike) -> Any:
@@ -50,8 +53,7 @@ def as_nu(checks: Checks, nu: ArrayLike) -> Any:
     return nu
 
 
-def as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, ...]) -> Any:
-    """The dual coefficients to start from, if there are any."""
+def as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, ...]) -> Start:
     if init is None:
         return None
     start = as_real("init", init.dual_coefficients if isinstance(init, Model) else init)

@@ -1,5 +1,6 @@
 """The binary problems of a classifier: one, one for each class, or one for each pair."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from kernax._backend.smo.problem import Problem
 from kernax._core.inputs.arrays import float_dtype, is_traced
 from kernax._core.inputs.memory import CACHE_BYTES
 from kernax._core.inputs.points import count, point_size, rows_at
+from kernax._core.limits import Limits
 from kernax._core.record import Record, data, static
 from kernax._core.transforms.batching import each_member
 from kernax._core.transforms.blocks import n_blocks, slice_rows, split_blocks
@@ -22,10 +24,13 @@ from kernax._core.transforms.compile import compiled, may_be_differentiated
 from kernax._core.transforms.padding import Padding
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample
-from kernax.svm._dual.machine import Limits, Machine, fit_machine
-from kernax.svm._fitting import model_fields, set_up
+from kernax.svm._dual.machine import Machine, Scale, fit_machine
+from kernax.svm._fitting import Start, model_fields, set_up
 from kernax.svm._models import Classifier
 from kernax.svm._one_vs_one import class_ranges, pairs
+
+BinaryFit = Callable[[Gram, jax.Array, jax.Array, Start], Machine]
+"""From the Gram matrix, the mask of the positive rows, the weights and a start."""
 
 
 class Labelled(Record):
@@ -78,78 +83,84 @@ def fit_classifier(
     sample: Sample,
     labelled: Labelled,
     formulation: Formulation,
-    start: jax.Array | None,
+    start: Start,
     limits: Limits,
     mesh: Mesh | None,
 ) -> Classifier:
-    limits = limits.replace(sums_by_class=labelled.pair_size > 0)
     setting = set_up(kernel, sample, limits, mesh, recenter=formulation.intercept)
-    labels, k = labelled.labels, len(labelled.classes)
+    labels, k, paired = labelled.labels, len(labelled.classes), labelled.pair_size > 0
     weights = jnp.where(labels < k, setting.weights, 0)
     if start is None and formulation.nu is not None:  # It must be made feasible, like any other.
         start = jnp.zeros(labelled.coefficient_shape)
 
-    def start_at(*index: Any) -> jax.Array | None:
-        return None if start is None else start[index]
-
-    def binary(gram: Gram, positive: jax.Array, weights: jax.Array, start: Any) -> Machine:
-        # A class that is absent, as from a fold, loses to every class that is present.
+    def fit(gram: Gram, positive: jax.Array, weights: jax.Array, start: Start) -> Machine:
         has_low, has_high = maxima(~positive & (weights > 0), positive & (weights > 0))
         problem = formulation.problem(positive, weights * (has_low & has_high))
-        if problem.relative:  # Undo the division by the margin.
+        if problem.relative and start is not None:  # Undo the division by the margin.
             start *= 2 * problem.totals[0] / jnp.maximum(jnp.abs(start).sum(), 1e-30)
-        machine = fit_machine(gram, problem, start, setting.limits)
-        verdict = has_high.astype(weights.dtype) - has_low
-        verdict *= 1 if labelled.pair_size else 1e9  # One-vs-rest compares sizes, not signs.
-        return machine._replace(
-            thresholds=jnp.where(has_low & has_high, machine.thresholds.mean(), verdict)
-        )
+        machine = fit_machine(gram, problem, start, setting.limits, Scale(), sums_by_class=paired)
+        # A class that is absent, as from a fold, loses to every class that is present.
+        # One-vs-rest compares sizes, so there it must lose by more than any true decision.
+        constant = (has_high.astype(weights.dtype) - has_low) * (1 if paired else 1e9)
+        intercept = jnp.where(has_low & has_high, machine.thresholds.mean(), constant)
+        return machine._replace(thresholds=intercept)
 
     if k == 2:
-        machine = binary(setting.gram, labels == 1, weights, start)
-    elif not labelled.pair_size:
-
-        def one_class(c: jax.Array) -> Machine:
-            return binary(setting.gram, labels == c, weights, start_at(..., c))
-
-        blocks = _side_by_side(jnp.arange(k), len(labels), setting.gram)
-        machine = _joined(jax.lax.map(partial(each_member, one_class), blocks), k)
-        machine = machine._replace(coefficients=machine.coefficients.T, slacks=machine.slacks.T)
+        machine = fit(setting.gram, labels == 1, weights, start)
     else:
-        order, starts, ends = class_ranges(labels, k)
-        whole = None
-        if _pairs_share(setting.gram, labelled):
-            whole = setting.gram.among(jnp.pad(order, (0, 1))).stored().values
-
-        def one_pair(pair: Any) -> tuple[Machine, Any]:
-            a, b = pair
-            slots, n_a = jnp.arange(labelled.pair_size), ends[a] - starts[a]
-            positive = slots >= n_a
-            places = jnp.where(positive, starts[b] + slots - n_a, starts[a] + slots)
-            used = ~positive | (places < ends[b])
-            rows, opponents = rows_at(order, places), jnp.where(positive, a, b)
-            gram = setting.gram.among(rows)
-            if whole is not None:
-                values = _cut_out(whole, places * used, starts[a], starts[b] - n_a, positive)
-                gram = gram.replace(values=values)
-            machine = binary(gram, positive, weights[rows] * used, start_at(rows, opponents))
-            return machine, (jnp.where(used, rows, len(labels)), opponents)
-
-        def add_pairs(tables: jax.Array, block: Any) -> tuple[jax.Array, Machine]:
-            machines, places = each_member(one_pair, block)
-            entries = jnp.stack([machines.coefficients, machines.slacks], axis=-1)
-            tables = tables.at[places].set(entries, mode="drop")
-            return tables, machines._replace(coefficients=None, slacks=None)
-
-        blocks = _side_by_side(pairs(k), labelled.pair_size, setting.gram)
-        tables, machine = jax.lax.scan(add_pairs, jnp.zeros((len(labels), k, 2)), blocks)
-        machine = _joined(machine, k * (k - 1) // 2)
-        machine = machine._replace(coefficients=tables[..., 0], slacks=tables[..., 1])
-
-    fields = model_fields(
-        setting, machine, machine.thresholds, labels if labelled.pair_size else None
-    )
+        scheme = _one_vs_one if paired else _one_vs_rest
+        machine = scheme(fit, setting.gram, labelled, weights, start)
+    fields = model_fields(setting, machine, machine.thresholds, labels if paired else None)
     return Classifier(**fields, classes=labelled.classes)
+
+
+def _one_vs_rest(
+    fit: BinaryFit, gram: Gram, labelled: Labelled, weights: jax.Array, start: Start
+) -> Machine:
+    def one_class(c: jax.Array) -> Machine:
+        return fit(gram, labelled.labels == c, weights, None if start is None else start[:, c])
+
+    k = len(labelled.classes)
+    blocks = _side_by_side(jnp.arange(k), len(weights), gram)
+    machine = _joined(jax.lax.map(partial(each_member, one_class), blocks), k)
+    return machine._replace(coefficients=machine.coefficients.T, slacks=machine.slacks.T)
+
+
+def _one_vs_one(
+    fit: BinaryFit, gram: Gram, labelled: Labelled, weights: jax.Array, start: Start
+) -> Machine:
+    """Each pair has `pair_size` rows: those of its first class, of its second, and padding."""
+    n, k = labelled.coefficient_shape
+    order, starts, ends = class_ranges(labelled.labels, k)
+    shared = None
+    if _pairs_share(gram, labelled):
+        shared = gram.among(jnp.pad(order, (0, 1))).stored().values
+
+    def one_pair(pair: Any) -> tuple[Machine, tuple[jax.Array, jax.Array]]:
+        a, b = pair
+        slots, n_a = jnp.arange(labelled.pair_size), ends[a] - starts[a]
+        positive = slots >= n_a
+        places = jnp.where(positive, starts[b] + slots - n_a, starts[a] + slots)
+        used = ~positive | (places < ends[b])
+        rows, opponents = rows_at(order, places), jnp.where(positive, a, b)
+        own = gram.among(rows)
+        if shared is not None:
+            values = _cut_out(shared, places * used, starts[a], starts[b] - n_a, positive)
+            own = own.replace(values=values)
+        own_start = None if start is None else start[rows, opponents]
+        machine = fit(own, positive, weights[rows] * used, own_start)
+        return machine, (jnp.where(used, rows, n), opponents)
+
+    def add_pairs(tables: jax.Array, block: Any) -> tuple[jax.Array, Machine]:
+        machines, places = each_member(one_pair, block)
+        entries = jnp.stack([machines.coefficients, machines.slacks], axis=-1)
+        tables = tables.at[places].set(entries, mode="drop")
+        return tables, machines._replace(coefficients=None, slacks=None)
+
+    blocks = _side_by_side(pairs(k), labelled.pair_size, gram)
+    tables, machine = jax.lax.scan(add_pairs, jnp.zeros((n, k, 2)), blocks)
+    machine = _joined(machine, k * (k - 1) // 2)
+    return machine._replace(coefficients=tables[..., 0], slacks=tables[..., 1])
 
 
 def _pairs_share(gram: Gram, labelled: Labelled) -> bool:

@@ -1,23 +1,23 @@
 """The one-class SVM."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend.smo.problem import Problem
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
+from kernax._core.limits import Limits
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, check_sample, takes_points
 from kernax.svm._advice import report_machine
-from kernax.svm._dual.machine import Limits, fit_machine
-from kernax.svm._fitting import as_limits, as_nu, as_start, model_fields, set_up
+from kernax.svm._dual.machine import Scale, fit_machine
+from kernax.svm._fitting import Start, as_limits, as_nu, as_start, model_fields, set_up
 from kernax.svm._models import OneClass
 
 
@@ -57,7 +57,7 @@ def one_class(
 
 @compiled("mesh")
 def _fit(
-    kernel: Kernel, sample: Sample, nu: Any, start: Any, limits: Limits, mesh: Mesh | None
+    kernel: Kernel, sample: Sample, nu: jax.Array, start: Start, limits: Limits, mesh: Mesh | None
 ) -> OneClass:
     setting = set_up(kernel, sample, limits, mesh, recenter=False)
     gram, weights = setting.gram, setting.weights
@@ -66,8 +66,7 @@ def _fit(
     one = jnp.full(2, weights.argmax())
     distances = gram.diagonal + gram.diagonal[one][0] - 2 * gram.take(cols=one).matrix()[:, 0]
     unit = jnp.minimum(nu * weights @ distances / 4, jnp.max(weights * gram.diagonal))
-    unit = jax.lax.stop_gradient(jnp.clip(unit, 0, 1))
-    limits = setting.limits.replace(unit=unit, scales=(0.0, jnp.inf))
+    scale = Scale(jax.lax.stop_gradient(jnp.clip(unit, 0, 1)), most=np.inf)
     problem = Problem(zeros, zeros, weights, (total,))
-    machine = fit_machine(gram, problem, zeros if start is None else start, limits)
+    machine = fit_machine(gram, problem, zeros if start is None else start, setting.limits, scale)
     return OneClass(**model_fields(setting, machine, machine.thresholds[0]))

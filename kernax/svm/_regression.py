@@ -15,6 +15,7 @@ from kernax._core.inputs.labels import as_column
 from kernax._core.inputs.origins import TargetOrigin, require_resolved, target_origin
 from kernax._core.inputs.points import Points
 from kernax._core.inputs.weights import clean_rows
+from kernax._core.limits import Limits
 from kernax._core.status import has_answer, nan_unless
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
@@ -22,8 +23,8 @@ from kernax._core.transforms.padding import padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, check_sample, takes_points
 from kernax.svm._advice import report_machine
-from kernax.svm._dual.machine import Limits, fit_machine
-from kernax.svm._fitting import Setting, as_limits, as_nu, as_start, model_fields, set_up
+from kernax.svm._dual.machine import Scale, fit_machine
+from kernax.svm._fitting import Setting, Start, as_limits, as_nu, as_start, model_fields, set_up
 from kernax.svm._models import Regressor
 
 
@@ -112,17 +113,17 @@ def _fit_svr(
     kernel: Kernel,
     sample: Sample,
     y: jax.Array,
-    start: Any,
-    C: Any,
-    epsilon: Any,
+    start: Start,
+    C: jax.Array,
+    epsilon: jax.Array,
     limits: Limits,
     mesh: Mesh | None,
     intercept: bool,
 ) -> Regressor:
     setting = set_up(kernel, sample, limits, mesh, recenter=intercept)
-    box, (level, limits) = C * setting.weights, _level_and_limits(y, setting, epsilon, intercept)
+    box, (level, scale) = C * setting.weights, _level_and_scale(y, setting, epsilon, intercept)
     problem = Problem(y - level, -box, box, (jnp.zeros(()),) if intercept else (), epsilon=epsilon)
-    machine = fit_machine(setting.gram, problem, start, limits)
+    machine = fit_machine(setting.gram, problem, start, setting.limits, scale)
     fields = model_fields(setting, machine, level + machine.thresholds[0])
     return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), epsilon))
 
@@ -132,21 +133,21 @@ def _fit_nu_svr(
     kernel: Kernel,
     sample: Sample,
     y: jax.Array,
-    start: Any,
-    C: Any,
-    nu: Any,
+    start: Start,
+    C: jax.Array,
+    nu: jax.Array,
     limits: Limits,
     mesh: Mesh | None,
 ) -> Regressor:
     setting = set_up(kernel, sample, limits, mesh, recenter=True)
-    level, limits = _level_and_limits(y, setting, 0, intercept=True)
+    level, scale = _level_and_scale(y, setting, 0, intercept=True)
     # Each row has two variables, α and -α*, and each kind has a fixed sum.
     rows, above = np.tile(np.arange(len(y)), 2), np.arange(2 * len(y)) < len(y)
     box, half = C * setting.weights[rows], C * nu * setting.weights.sum() / 2
     lower, upper = jnp.where(above, 0, -box), jnp.where(above, box, 0)
     problem = Problem((y - level)[rows], lower, upper, (half, -half), above)
     start = jnp.zeros_like(box) if start is None else start[rows]
-    machine = fit_machine(setting.gram.among(rows), problem, start, limits)
+    machine = fit_machine(setting.gram.among(rows), problem, start, setting.limits, scale)
     machine = machine._replace(
         coefficients=machine.coefficients.reshape(2, -1).sum(axis=0),
         slacks=machine.slacks.reshape(2, -1).sum(axis=0),
@@ -156,23 +157,22 @@ def _fit_nu_svr(
     return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), (high - low) / 2))
 
 
-def _level_and_limits(
-    y: jax.Array, setting: Setting, epsilon: Any, intercept: bool
-) -> tuple[Any, Limits]:
-    """A typical target, and limits on the scale of the others. An outlier changes neither.
+def _level_and_scale(
+    y: jax.Array, setting: Setting, epsilon: ArrayLike, intercept: bool
+) -> tuple[ArrayLike, Scale]:
+    """A typical target, and the scale of the others. An outlier changes neither.
 
     The intercept absorbs that level, so that a large one costs no precision.
     """
     y, epsilon, live = jax.lax.stop_gradient((y, epsilon, setting.weights > 0))
-    places = (
-        np.array([0, 0.05, 0.5, 0.95, 1]) * (sums(live.astype(np.int32))[0] - 1) + 0.5
-    ).astype(np.int32)
+    (n_live,) = sums(live.astype(np.int32))
+    places = (np.array([0, 0.05, 0.5, 0.95, 1]) * (n_live - 1) + 0.5).astype(np.int32)
     ranked = jnp.sort(jnp.where(live, y, jnp.inf))[places]
     level = ranked[2] if intercept else 0
     widest, usual = (jnp.abs(ends - level).max() for ends in (ranked, ranked[1:4]))
     widest = jnp.where(widest > 0, widest, 1)
     usual = jnp.clip(jnp.where(usual > 0, usual, widest), epsilon, widest)
-    return level, setting.limits.replace(unit=jnp.minimum(usual, 1), scales=(usual, widest))
+    return level, Scale(jnp.minimum(usual, 1), usual, widest)
 
 
 def _as_targets(

@@ -206,6 +206,5 @@ NEVER_SAVED = {
     "risk.Optimizer",
     "svm.Formulation",
     "svm.Labelled",
-    "svm.Limits",
     "svm.Problem",
 }

@@ -10,22 +10,24 @@ import numpy as np
 
 from kernax._backend.choice import primitive
 from kernax._backend.cpu import packed
+from kernax._core.inputs.arrays import PyTree
+
+Rating = tuple[jax.Array, PyTree, jax.Array | None]
+"""For each variable: its gain, values that are wanted if it wins, and maybe a slope."""
 
 
 @primitive(cpu=packed.choose)
-def choose(rate: Callable[..., Any], *arrays: Any) -> tuple[jax.Array, Any, Any]:
-    """Where the gains peak, the values there, and max |slopes|.
+def choose(rate: Callable[..., Rating], *arrays: PyTree) -> tuple[jax.Array, Any, Any]:
+    """The argmax of the gains of the elementwise `rate(*arrays)`, its values, and max |slopes|.
 
-    `rate(*arrays)` gives the `(n,)` gains, values and slopes, elementwise. The slopes may be None.
     One reduction carries them all, since on a GPU each look-up afterwards would be a launch. A
     CPU's form may take a gain within about n units in the last place of the largest.
     """
 
     def better(a: Any, b: Any) -> Any:
         wins = (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
-        return *jax.tree.map(partial(jnp.where, wins), a[:3], b[:3]), jax.tree.map(
-            jnp.maximum, a[3], b[3]
-        )
+        winner = jax.tree.map(partial(jnp.where, wins), a[:3], b[:3])
+        return *winner, jax.tree.map(jnp.maximum, a[3], b[3])
 
     gains, values, slopes = rate(*arrays)
     values = jax.tree.map(lambda v: jnp.broadcast_to(v, gains.shape), values)

@@ -7,6 +7,7 @@ each group has a threshold b that no variable could gain by crossing: s ∓ ε �
 rise, and s ∓ ε ≥ b for those that can fall. The thresholds are the intercepts.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,9 +21,10 @@ class Problem(Record):
     targets: jax.Array = data()
     lower: jax.Array = data()
     upper: jax.Array = data()
-    totals: tuple[Any, ...] = data()
+    totals: tuple[jax.Array, ...] = data()
     """The sums of β: none, one over all variables, or one over `first` and one over the rest."""
     first: Any = data(default=None)
+    """A mask that divides the variables into two groups, as the ν machines need."""
     epsilon: Any = data(default=None)
     relative: bool = static(default=False)
     """Whether the answer is divided by half the distance between the two thresholds."""
@@ -42,16 +44,22 @@ class Problem(Record):
         return values[0] if self.first is None else jnp.where(self.first, values[0], values[1])
 
     def rising(self, beta: jax.Array, scores: jax.Array, slack: Any = 0) -> jax.Array:
-        """The gain in raising each variable, or -∞ if it is within `slack` of its bound."""
+        """The gain in raising each variable of LIBSVM's I_up, which are not at the top. Else -∞."""
         if self.epsilon is not None:
             scores = scores - jnp.where(beta >= -slack, self.epsilon, -self.epsilon)
         return jnp.where(beta < self.upper - slack, scores, -jnp.inf)
 
     def falling(self, beta: jax.Array, scores: jax.Array, slack: Any = 0) -> jax.Array:
-        """The loss in lowering each variable, or ∞ if it is within `slack` of its bound."""
+        """The loss in lowering each variable of LIBSVM's I_low, not at the bottom. Else ∞."""
         if self.epsilon is not None:
             scores = scores - jnp.where(beta > slack, self.epsilon, -self.epsilon)
         return jnp.where(beta > self.lower + slack, scores, jnp.inf)
+
+    def box(self, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Where a step must stop below and above: at the bound, or at the kink of ε|β|."""
+        if self.epsilon is None:
+            return self.lower, self.upper
+        return jnp.where(beta > 0, 0, self.lower), jnp.where(beta < 0, 0, self.upper)
 
     def extremes(self, rising: jax.Array, falling: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each group's largest gain and smallest loss."""
@@ -110,7 +118,7 @@ class Problem(Record):
         lower, upper = (jnp.where(fixed, beta, bound) for bound in (self.lower, self.upper))
         return self.replace(lower=lower, upper=upper)
 
-    def rows(self, take: Any) -> "Problem":
+    def rows(self, take: Callable[[jax.Array], jax.Array]) -> "Problem":
         """The problem with `take` applied to everything that has one entry a variable."""
         fields = ("targets", "lower", "upper", "first")
         return self.replace(**{name: jax.tree.map(take, getattr(self, name)) for name in fields})

@@ -1,16 +1,19 @@
-"""Sequential minimal optimisation on a working set whose Gram matrix is at hand.
+"""Sequential minimal optimisation: select i, select j, step, update the gradient.
 
-Pairs are chosen by the second-order rule of Fan, Chen and Lin, JMLR 6 (2005).
+The scores t - Kβ are the negative gradient. Pairs are selected by the second-order rule of Fan,
+Chen and Lin, JMLR 6 (2005), as in LIBSVM.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
-from kernax._backend.smo.choose import choose
+from kernax._backend.smo.choose import Rating, choose
 from kernax._backend.smo.problem import Problem
 from kernax._core.numerics.select import at
 
@@ -18,11 +21,11 @@ from kernax._core.numerics.select import at
 class Block(NamedTuple):
     """The Gram matrix of a working set: `matrix`, or its rows and columns `chosen`."""
 
-    matrix: jax.Array
-    diagonal: jax.Array
-    chosen: jax.Array | None = None
+    matrix: Array
+    diagonal: Array
+    chosen: Array | None = None
 
-    def row(self, i: jax.Array) -> jax.Array:
+    def row(self, i: Array) -> Array:
         if self.chosen is None:
             return at(self.matrix, i)
         # Most rows are never asked for, so gathering them all beforehand costs more.
@@ -30,117 +33,106 @@ class Block(NamedTuple):
 
 
 class Iterate(NamedTuple):
-    beta: jax.Array
-    scores: jax.Array
-    steps: jax.Array
+    beta: Array
+    scores: Array
+    steps: Array
 
 
 class Stop(NamedTuple):
     """A solver stops when its gap is within `gap`, or its count of steps has reached `steps`."""
 
-    gap: jax.Array
-    steps: jax.Array
+    gap: Array
+    steps: Array
 
 
 class _State(NamedTuple):
-    beta: jax.Array
-    scores: jax.Array
-    gap: jax.Array  # before the last step, or 0 if rounding left no step to take
-    steps: jax.Array
+    beta: Array
+    scores: Array
+    gap: Array  # before the last step, or 0 if rounding left no step to take
+    steps: Array
 
 
 def smo(problem: Problem, gram: Block, start: Iterate, stop: Stop) -> Iterate:
-    """Move β until `stop`.
-
-    The scores must have their thresholds near 0, so that `choose` can tell them apart.
-    """
-    step = _pair_step if problem.totals else _single_step
+    """Move β until `stop`. The thresholds must be near 0, so that `choose` can rank the scores."""
     end = repeat_until(
         lambda state: ~(state.gap > stop.gap) | (state.steps >= stop.steps),
-        lambda state: step(problem, gram, state),
+        partial(_pair_step if problem.totals else _single_step, problem, gram),
         _State(start.beta, start.scores, jnp.full((), jnp.inf, start.beta.dtype), start.steps),
         sizes().svm.steps,
     )
     return Iterate(end.beta, end.scores, end.steps)
 
 
-def entries(values: jax.Array, indices: jax.Array) -> jax.Array:
-    """`values[indices]` for indices that are known to be in range."""
-    places = jnp.asarray(values).at[indices]
-    return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 @jax.named_scope("smo_step")
 def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:
-    """Raise the variable with the most to gain, and lower the best partner in its group."""
+    """Raise βᵢ and lower βⱼ by the same amount, which keeps their sum."""
     beta, scores = state.beta, state.scores
     variables = problem, beta, scores, gram.diagonal
 
-    def leader(group: Any) -> tuple[jax.Array, ...]:
-        i, values, _ = choose(_rate_leader, *variables, group)
-        return i, gram.row(i), *values
-
-    leaders = [leader(group) for group in problem.groups()]
-    j, (i, length, raised, lowered), gap = choose(_rate_partner, *variables, leaders)
+    # Select i, one in each group: the steepest of the variables that can rise.
+    firsts = [choose(_rate_i, *variables, group)[:2] for group in problem.groups()]
+    candidates = [(i, gram.row(i), *values) for i, values in firsts]
+    # Select j: the variable that lowers the objective most when it falls as its group's i rises.
+    j, (i, length, beta_i, beta_j), gap = choose(_rate_j, *variables, candidates)
+    # Step.
     places = jnp.where(length > 0, jnp.arange(len(beta)), -1)
-    beta = jnp.where(places == i, raised, jnp.where(places == j, lowered, beta))
+    beta = jnp.where(places == i, beta_i, jnp.where(places == j, beta_j, beta))
+    # Update the gradient.
     scores = scores - length * (gram.row(i) - gram.row(j))
     return _State(beta, scores, gap * (length > 0), state.steps + 1)
 
 
-def _rate_leader(problem: Problem, beta: Any, scores: Any, diagonal: Any, group: Any) -> Any:
-    gains = problem.rising(beta, scores)
-    gains = gains if group is True else jnp.where(group, gains, -jnp.inf)
-    return gains, (gains, diagonal, beta, _next_stops(problem, beta)[1]), None
+def _rate_i(problem: Problem, beta: Array, scores: Array, diagonal: Array, group: Any) -> Rating:
+    slopes = problem.rising(beta, scores)
+    slopes = slopes if group is True else jnp.where(group, slopes, -jnp.inf)
+    return slopes, (slopes, diagonal, beta, problem.box(beta)[1]), None
 
 
-def _rate_partner(problem: Problem, beta: Any, scores: Any, diagonal: Any, leaders: Any) -> Any:
-    """By the fall in the objective, if it were to move with its group's leader without bounds."""
-    i, row, top, size, beta_i, ceiling = map(problem.per_row, zip(*leaders, strict=True))
-    slopes, sizes = jnp.maximum(top - problem.falling(beta, scores), 0), size + diagonal
-    curvatures = _positive(sizes - 2 * row, sizes)
-    move = _move(i, slopes / curvatures, beta_i, ceiling, beta, _next_stops(problem, beta)[0])
-    return slopes**2 / curvatures, move, slopes
+def _rate_j(problem: Problem, beta: Array, scores: Array, k_jj: Array, candidates: Any) -> Rating:
+    """Along (i, j) the objective is a parabola, which falls by slope² / 2 curvature at most."""
+    i, k_ij, slope_i, k_ii, beta_i, upper_i = map(problem.per_row, zip(*candidates, strict=True))
+    slope = jnp.maximum(slope_i - problem.falling(beta, scores), 0)
+    curvature = _positive(k_ii + k_jj - 2 * k_ij, k_ii + k_jj)
+    step = _clipped_step(slope / curvature, beta_i, upper_i, beta, problem.box(beta)[0])
+    return slope**2 / curvature, (i, *step), slope
 
 
-def _move(
-    i: Any, length: Any, beta_i: Any, ceiling: Any, beta_j: Any, floor: Any
-) -> tuple[jax.Array, ...]:
-    """i, the step that the bounds allow, and the two variables after it."""
-    room_up, room_down = ceiling - beta_i, beta_j - floor
+def _clipped_step(
+    length: Array, beta_i: Array, upper_i: Array, beta_j: Array, lower_j: Array
+) -> tuple[Array, Array, Array]:
+    """The length that the box allows, and the two variables after that step."""
+    room_i, room_j = upper_i - beta_i, beta_j - lower_j
     # Take a step that the larger variable can represent, or the sum of the two would drift.
     larger = jnp.maximum(jnp.abs(beta_i), jnp.abs(beta_j))
-    length = jnp.minimum((larger + length) - larger, jnp.minimum(room_up, room_down))
+    length = jnp.minimum((larger + length) - larger, jnp.minimum(room_i, room_j))
     # A variable that reaches its bound is set to it, since adding the room might round past it.
-    raised = jnp.where(length >= room_up, ceiling, beta_i + length)
-    return i, length, raised, jnp.where(length >= room_down, floor, beta_j - length)
+    beta_i = jnp.where(length >= room_i, upper_i, beta_i + length)
+    return length, beta_i, jnp.where(length >= room_j, lower_j, beta_j - length)
 
 
 @jax.named_scope("smo_step")
 def _single_step(problem: Problem, gram: Block, state: _State) -> _State:
-    """With no sum to keep, move the one variable with the most to gain."""
+    """Without an intercept there is no sum to keep, so SMO is greedy coordinate descent."""
     beta, scores = state.beta, state.scores
-    i, (old, moved), steepest = choose(_rate_single, problem, beta, scores, gram.diagonal)
-    scores = scores - (moved - old) * gram.row(i)
-    beta = jnp.where(jnp.arange(len(beta)) == i, moved, beta)
-    return _State(beta, scores, 2 * steepest, state.steps + 1)
+    i, (old, new), steepest = choose(_rate_single, problem, beta, scores, gram.diagonal)
+    beta = jnp.where(jnp.arange(len(beta)) == i, new, beta)
+    return _State(beta, scores - (new - old) * gram.row(i), 2 * steepest, state.steps + 1)
 
 
-def _rate_single(problem: Problem, beta: Any, scores: Any, diagonal: Any) -> Any:
+def _rate_single(problem: Problem, beta: Array, scores: Array, diagonal: Array) -> Rating:
     rising, falling = problem.rising(beta, scores), problem.falling(beta, scores)
-    slopes = jnp.maximum(rising, 0) + jnp.minimum(falling, 0)
-    curvatures = _positive(diagonal, diagonal)
-    moved = jnp.clip(beta + slopes / curvatures, *_next_stops(problem, beta))
-    return slopes**2 / curvatures, (beta, moved), slopes
+    slope = jnp.maximum(rising, 0) + jnp.minimum(falling, 0)
+    curvature = _positive(diagonal, diagonal)
+    new = jnp.clip(beta + slope / curvature, *problem.box(beta))
+    return slope**2 / curvature, (beta, new), slope
 
 
-def _next_stops(problem: Problem, beta: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Where each variable must stop below and above: at its bound, or at the kink of ε|β|."""
-    if problem.epsilon is None:
-        return problem.lower, problem.upper
-    return jnp.where(beta > 0, 0, problem.lower), jnp.where(beta < 0, 0, problem.upper)
-
-
-def _positive(curvature: jax.Array, size: jax.Array) -> jax.Array:
-    """Equal points have no curvature, and their step runs to a bound."""
+def _positive(curvature: Array, size: Array) -> Array:
+    """Equal points have no curvature, and their step runs to a bound. This is LIBSVM's τ."""
     return jnp.maximum(curvature, jnp.finfo(size.dtype).eps * jnp.abs(size) + 1e-20)
+
+
+def entries(values: Array, indices: Array) -> Array:
+    """`values[indices]` for indices that are known to be in range."""
+    places = jnp.asarray(values).at[indices]
+    return places.get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -5,7 +5,6 @@ place. One from a fast distance can be a hundred times worse, and most are far s
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +27,8 @@ def audit(
     cache: RowCache,
     problem: Problem,
     found: Solution,
-    tol: Any,
-    scales: Any,
-    *,
+    tol: jax.Array,
+    scales: tuple[jax.Array, jax.Array],
     by_class: bool,
 ) -> tuple[jax.Array, jax.Array]:
     """The likely error of a score, and the size of the decisions, clipped to `scales`.
@@ -46,25 +44,25 @@ def audit(
         exact = exact.replace(values=cache.matrix)  # It may be padded.
 
     def probe() -> tuple[jax.Array, jax.Array]:
-        rows = _telling_rows(gram, problem, beta)
+        rows = _rows_to_probe(gram, problem, beta)
         values = exact.take(cols=rows).matrix()[: len(beta)]
         terms = values * beta[:, None]
         distances = gram.diagonal[:, None] + gram.diagonal[rows][None] - 2 * values
         distances = jnp.where(live[:, None], jnp.abs(distances), 0)
-        peaks, reach = maxima(jnp.maximum(jnp.abs(terms), jnp.finfo(beta.dtype).tiny), distances)
+        peaks, diameter = maxima(jnp.maximum(jnp.abs(terms), jnp.finfo(beta.dtype).tiny), distances)
         # What both sums share: the rounding of each term, and of the score itself.
         squares, sizes = sums((terms / peaks[None]) ** 2, jnp.abs(terms))
         shared = peaks * jnp.sqrt(squares) + jnp.abs(found.scores[rows]) / 2
         shared += sizes / 2 if by_class else 0
         terms = terms[mixed_order(len(beta))] if gram.mesh is None else terms
         errors = jnp.maximum(jnp.abs(fitted[rows] - terms.sum(axis=0)), eps * shared)
-        error, reach = maxima(
-            jnp.where(beta[rows] != 0, errors, 0), jnp.where(live[rows], reach, 0)
+        error, diameter = maxima(
+            jnp.where(beta[rows] != 0, errors, 0), jnp.where(live[rows], diameter, 0)
         )
 
         # Without a least scale, decisions that are 0 by symmetry are measured by their terms.
-        heaviest, differ = maxima(jnp.abs(beta), live & _unlike_the_first(exact, live))
-        terms_size = jnp.where(differ, heaviest * reach, jnp.inf)
+        largest_beta, differ = maxima(jnp.abs(beta), live & _unlike_the_first(exact, live))
+        terms_size = jnp.where(differ, largest_beta * diameter, jnp.inf)
         return error, jnp.maximum(largest, jnp.where(scales[0] > 0, 0, terms_size))
 
     doubtful = _WORST * found.rounding > tol * jnp.clip(largest, *scales)
@@ -72,8 +70,8 @@ def audit(
     return error, jnp.clip(size, *scales)
 
 
-def _telling_rows(gram: Gram, problem: Problem, beta: jax.Array) -> jax.Array:
-    """A support vector from each stretch of rows: a free one, which sets the gap, or a long one."""
+def _rows_to_probe(gram: Gram, problem: Problem, beta: jax.Array) -> jax.Array:
+    """One support vector from each block of rows: a free one if possible, and of large k(x, x)."""
     ranks = jnp.where(problem.free(beta), 16, 1) * jnp.abs(gram.diagonal)
     ranks = jnp.pad(jnp.where(beta != 0, ranks, -1), (0, -len(beta) % _PROBES), constant_values=-1)
     ranks = ranks.reshape(_PROBES, -1)

@@ -1,151 +1,138 @@
-"""The loop around SMO, in memory linear in n. It alone decides when to stop.
+"""The loop around SMO, which measures the gap and alone decides when to stop.
 
-A large problem is solved a part at a time (`parts`), and a part or a smaller problem by
-the back end's `descend`, which moves a pair of variables at a time. The scores that it keeps are
-thrown away: here they come from a product with β's change.
+What a round does depends on the size of the problem: see `whole` and `parts`. Both throw away the
+scores that SMO kept, and give this loop those from one product with the change in β.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.passes import maxima, maxima_and_sums, sums
-from kernax._backend.sizes import sizes
 from kernax._backend.smo.cache import RowCache
-from kernax._backend.smo.descend import sum_of_rows
 from kernax._backend.smo.problem import Problem
 from kernax._backend.smo.steps import Iterate, Stop
-from kernax._core.inputs.points import point_size
-from kernax._core.numerics.select import marked_first
+from kernax._core.limits import Limits
 from kernax._core.transforms.progress import show_progress
-from kernax.kernels._internal import Gram
-from kernax.svm._dual.parts import solve_part, solve_working_set
 
-# A round that cannot see all variables, or does not yet know its goal, only cuts the gap to a share
-# of itself. The fewer the support vectors, the cheaper are the steps beside a new round.
+# The least and the most of the gap that a round of `part_way` leaves.
 _SHARES = 0.01, 0.2
-# A small problem is divided only so that no device of a mesh holds all of its points.
-_SMALL_PART = 256
-# After this share of its steps, a search that seems to need this many times all is given up.
+# After this share of `max_steps`, a search that seems to need this many times more is given up.
 _TRIAL, _HOPELESS = 0.05, 10
-# A matrix of this many multiply-adds takes about 2 ms, so computing only some rows gains little.
-_LITTLE_WORK = 2**27
+
+
+class Goal(NamedTuple):
+    limits: Limits
+    give_up_above: jax.Array
+    """While the gap is above this, a search that would need far more than `max_steps` ends."""
+    score_all: jax.Array | np.bool_
+    """Whether even the variables that cannot move, such as those of weight 0, need their scores."""
 
 
 class Solution(NamedTuple):
     beta: jax.Array
     scores: jax.Array  # t - Kβ
-    gap: Any  # the largest violation
-    rounding: Any  # an estimate of the scores' error
-    thresholds: Any  # halfway across the gap
-    steps: Any
+    gap: jax.Array  # the largest violation
+    rounding: jax.Array  # an estimate of the scores' error
+    thresholds: jax.Array  # halfway across the gap
+    steps: jax.Array
+
+
+class Method(NamedTuple):
+    """A way to solve problems on one Gram matrix K."""
+
+    diagonal: jax.Array
+    times: Callable[[RowCache, jax.Array], jax.Array]
+    """Kβ."""
+    one_round: Callable[[RowCache, Solution, Stop], tuple[RowCache, Iterate]]
 
 
 class _Search(NamedTuple):
     found: Solution
     iterate: Iterate  # one round further
     cache: RowCache
-    peak: Any  # the largest size of the terms that have gone into the scores
-    patience: Any  # the rounds left, counted from when the gap may be nothing but rounding
-    going: Any
+    peak: jax.Array  # the largest size of the terms that have gone into the scores
+    rounds_left: jax.Array  # counted from when the gap may be nothing but rounding
+    going: jax.Array
 
 
-def solve(
-    gram: Gram,
-    cache: RowCache,
-    problem: Problem,
-    start: jax.Array | None,
-    *,
-    tol: Any,
-    max_steps: Any,
-    gross: Any,
-    score_all: Any,
-    progress: str | None,
+def solve_in_rounds(
+    method: Method, cache: RowCache, problem: Problem, start: jax.Array | None, goal: Goal
 ) -> tuple[RowCache, Solution]:
-    """Solve to LIBSVM's criterion `tol`, or as far as rounding and `max_steps` allow.
+    """Solve to LIBSVM's criterion, or as far as rounding and the step limit allow.
 
-    `cache` comes from `new_cache`, or from another problem on the same `gram`. `start` is None if
-    β = 0 is feasible and will do. A variable whose box is a point may be left without its score,
-    unless `score_all`. While the gap is above `gross`, a search that would take far more than
-    `max_steps` is given up early.
+    `start` need not be feasible. It is None if β = 0 is feasible and will do.
     """
-    given, dtype = len(problem.targets), problem.targets.dtype
-    whole, size, zero = _is_whole(gram), len(cache.matrix), np.zeros((), dtype)
-    if whole and size > given:
-        gram, problem, start = _padded(gram, problem, start, size)
-    n, live, eps = len(problem.targets), problem.lower < problem.upper, jnp.finfo(dtype).eps
-    scored = None if whole else marked_first(live | score_all)
-    lengths = jnp.where(live, jnp.abs(gram.diagonal), 0)
-    (longest,) = maxima(jnp.maximum(lengths, jnp.finfo(dtype).tiny))
-    patience, hopeless = np.int32(16 + 8 * n // size), _HOPELESS * (zero + max_steps)
-    nowhere = np.zeros(len(problem.groups()), dtype)
-
-    def terms(beta: jax.Array) -> jax.Array:
-        """Each term of Kβ is rounded by itself, so their errors add in quadrature."""
-        return longest * jnp.sqrt(sums(beta**2 * (lengths / longest))[0])
+    limits, dtype, n = goal.limits, problem.targets.dtype, len(problem.targets)
+    zero, spare_rounds = jnp.zeros((), dtype), jnp.int32(16 + 8 * n // len(cache.matrix))
+    term_size = _term_size(problem, method.diagonal)
 
     def one_round(state: _Search) -> _Search:
-        (beta, scores, steps), cache = state.iterate, state.cache
+        beta, scores, steps = state.iterate
         extremes = problem.extremes(problem.rising(beta, scores), problem.falling(beta, scores))
-        gap, middle = problem.gap_and_midpoints(*extremes)
-        peak = jnp.maximum(state.peak, terms(beta))
-        rounding = eps * (peak + 4 * jnp.abs(middle).max())
-        unit = jnp.clip(problem.unit(middle), 0, 1)
-        goal = jnp.maximum(tol * unit, rounding / 4)
-        if progress:
-            show_progress(progress, steps, gap=gap)
+        gap, thresholds = problem.gap_and_midpoints(*extremes)
+        peak = jnp.maximum(state.peak, term_size(beta))
+        rounding = jnp.finfo(dtype).eps * (peak + 4 * jnp.abs(thresholds).max())
+        found = Solution(beta, scores, gap, rounding, thresholds, steps)
+        if limits.progress:
+            show_progress(limits.progress, steps, gap=gap)
 
-        is_open = (gap > goal) & (steps < max_steps) & (state.patience > 0)
-        stop = Stop(0.9 * goal, jnp.where(is_open, max_steps, steps))
-        if problem.relative or not whole:
-            share = jnp.clip(_SHARES[1] * sums((beta != 0).astype(dtype))[0] / size, *_SHARES)
-            stop = stop._replace(gap=jnp.maximum(stop.gap, share * gap))
-        if whole:
-            centred = state.iterate._replace(scores=scores - problem.per_row(middle))
-            cache, end = solve_working_set(gram, cache, problem, centred, stop)
-            end = end._replace(scores=scores - sum_of_rows(cache.matrix, end.beta - beta))
-        else:
-            cache, end = jax.lax.cond(
-                is_open,
-                lambda: solve_part(gram, cache, problem, state.iterate, stop, scored),
-                lambda: (cache, state.iterate),
-            )
-        moved, needed = _progress(problem, state.iterate, end, middle)
-        tried = (gap > gross * unit) & (steps > _TRIAL * max_steps)
-        going = moved & ~(tried & (needed > hopeless))
-        found = Solution(beta, scores, gap, rounding, middle, end.steps)
-        stalling = (gap < 4 * rounding) | (state.patience < patience)
-        return _Search(found, end, cache, peak, state.patience - stalling, going)
+        unit = jnp.clip(problem.unit(thresholds), 0, 1)
+        aim = jnp.maximum(limits.tol * unit, rounding / 4)
+        is_open = (gap > aim) & (steps < limits.max_steps) & (state.rounds_left > 0)
+        stop = Stop(0.9 * aim, jnp.where(is_open, limits.max_steps, steps))
+        cache, end = method.one_round(state.cache, found, stop)
 
-    def search(beta: jax.Array, scores: jax.Array, steps: Any, cache: RowCache) -> _Search:
-        found = Solution(beta, scores, zero, zero, nowhere, steps)
-        first = _Search(found, Iterate(beta, scores, steps), cache, zero, patience, np.True_)
+        moved, needed = _pace(problem, found, end)
+        hopeless = (steps > _TRIAL * limits.max_steps) & (needed / _HOPELESS > limits.max_steps)
+        going = moved & ~(hopeless & (gap > goal.give_up_above * unit))
+        stalling = (gap < 4 * rounding) | (state.rounds_left < spare_rounds)
+        rounds_left = state.rounds_left - stalling
+        return _Search(found._replace(steps=end.steps), end, cache, peak, rounds_left, going)
+
+    def unmeasured(beta: jax.Array, scores: jax.Array, steps: jax.Array) -> Solution:
+        return Solution(beta, scores, zero, zero, jnp.zeros(len(problem.groups()), dtype), steps)
+
+    def search(cache: RowCache, start: Iterate) -> _Search:
+        first = _Search(unmeasured(*start), start, cache, zero, spare_rounds, jnp.bool(True))
         return jax.lax.while_loop(lambda state: state.going, one_round, first)
 
-    def search_anew(carry: tuple[Solution, RowCache, Any]) -> tuple[Solution, RowCache, Any]:
-        last, cache, _ = carry
+    def restart(cache: RowCache, last: Solution) -> tuple[RowCache, Solution, jax.Array]:
         beta = problem.feasible(last.beta)
-        is_stored = cache.known is None
-        product = sum_of_rows(cache.matrix, beta) if is_stored else gram.times_sparse(beta, scored)
-        end = search(beta, problem.targets - product, last.steps, cache)
-        # If β has shrunk, the scores and the sums carry the larger one's rounding.
-        return end.found, end.cache, end.peak > 2 * terms(end.found.beta)
+        end = search(cache, Iterate(beta, problem.targets - method.times(cache, beta), last.steps))
+        # If β has shrunk, the scores and the sums still carry the larger one's rounding.
+        return end.cache, end.found, end.peak > 2 * term_size(end.found.beta)
 
     if start is None:
-        found, _, cache, *_ = search(jnp.zeros(n, dtype), problem.targets, np.int32(0), cache)
-    else:
-        found = Solution(start, problem.targets, zero, zero, nowhere, np.int32(0))
-        found, cache, _ = jax.lax.while_loop(lambda c: c[2], search_anew, (found, cache, True))
-    return cache, found._replace(beta=found.beta[:given], scores=found.scores[:given])
+        end = search(cache, Iterate(jnp.zeros(n, dtype), problem.targets, jnp.int32(0)))
+        return end.cache, end.found
+    first = cache, unmeasured(start, problem.targets, jnp.int32(0)), jnp.bool(True)
+    return jax.lax.while_loop(lambda carry: carry[2], lambda carry: restart(*carry[:2]), first)[:2]
 
 
-def _progress(
-    problem: Problem, old: Iterate, new: Iterate, thresholds: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def part_way(stop: Stop, now: Solution, cache: RowCache) -> Stop:
+    """`stop`, for a round that should only cut the gap to a share of itself.
+
+    With few support vectors steps are cheap beside a new round, so the share is smaller.
+    """
+    (n_support,) = sums((now.beta != 0).astype(now.beta.dtype))
+    share = jnp.clip(_SHARES[1] * n_support / len(cache.matrix), *_SHARES)
+    return stop._replace(gap=jnp.maximum(stop.gap, share * now.gap))
+
+
+def _term_size(problem: Problem, diagonal: jax.Array) -> Callable[[jax.Array], jax.Array]:
+    """β ↦ a bound on the norm of the terms in an entry of Kβ, whose errors add in quadrature."""
+    diagonal = jnp.where(problem.lower < problem.upper, jnp.abs(diagonal), 0)
+    (largest,) = maxima(jnp.maximum(diagonal, np.finfo(diagonal.dtype).tiny))
+    return lambda beta: largest * jnp.sqrt(sums(beta**2 * (diagonal / largest))[0])
+
+
+def _pace(problem: Problem, old: Solution, new: Iterate) -> tuple[jax.Array, jax.Array]:
     """Whether a round moved β, and the steps that would close the duality gap at its pace."""
-    before, after = (point.scores - problem.per_row(thresholds) for point in (old, new))
+    before, after = (point.scores - problem.per_row(old.thresholds) for point in (old, new))
     rising, falling = problem.rising(old.beta, before), problem.falling(old.beta, before)
     left = jnp.maximum(rising, 0) * (problem.upper - old.beta)
     left += jnp.minimum(falling, 0) * (problem.lower - old.beta)
@@ -156,31 +143,3 @@ def _progress(
     moves = jnp.abs(new.beta - old.beta) > jnp.finfo(left.dtype).eps * jnp.abs(old.beta)
     (moved,), (gap, gain) = maxima_and_sums([moves], [left, gains])
     return moved, gap / jnp.abs(gain) * (new.steps - old.steps)
-
-
-def new_cache(gram: Gram) -> RowCache:
-    """The cache for problems on `gram`, or for one of their parts after another."""
-    n, dtype, limits = len(gram.diagonal), gram.diagonal.dtype, sizes().svm
-    if not _is_whole(gram):
-        return RowCache.empty(limits.part if n > limits.whole else _SMALL_PART, dtype)
-    # With short points, one large product costs less than the half of it that is needed.
-    few = n <= (limits.dense_if_long if gram.has_long_points else limits.dense)
-    size = n if n <= limits.dense_if_long else n + -n % limits.grain
-    if gram.values is not None:
-        return RowCache(jnp.pad(gram.values, (0, size - n)))
-    if not few and (n > limits.dense or n * n * point_size(gram.cols.points) > _LITTLE_WORK):
-        return RowCache.empty(size, dtype)
-    return RowCache((gram if size == n else gram.among(np.arange(size))).unguarded(Gram.matrix))
-
-
-def _is_whole(gram: Gram) -> bool:
-    return gram.mesh is None and len(gram.diagonal) <= sizes().svm.whole
-
-
-def _padded(gram: Gram, problem: Problem, start: Any, size: int) -> tuple[Gram, Problem, Any]:
-    """The problem with variables added that are fixed at 0."""
-
-    def pad(values: jax.Array) -> jax.Array:
-        return jnp.pad(values, (0, size - len(values)))
-
-    return gram.among(np.arange(size)), problem.rows(pad), jax.tree.map(pad, start)

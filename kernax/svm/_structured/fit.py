@@ -1,7 +1,6 @@
 """The structured SVM's entry point."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_points, count, rows_at
 from kernax._core.inputs.removed import without_removed
 from kernax._core.inputs.weights import as_weights
+from kernax._core.limits import Limits, check_limits
 from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.progress import close_progress
@@ -101,15 +101,19 @@ def structured(
         checks, kernel, sites, (present.astype(weights.dtype) * weights[:, None]).ravel()
     )
     regularization = checks.scalar("regularization", regularization)
-    patient = np.bool_(max_steps is not None)
-    max_steps = checks.step_limit("max_steps", max_steps if patient else 10_000)
-    limits = checks.scalar("tol", tol), max_steps, patient, checks.valid
+    limits = check_limits(
+        checks,
+        tol,
+        10_000 if max_steps is None else max_steps,
+        keep_iterate=np.bool_(max_steps is not None),
+        progress="structured" if progress else None,
+    )
+    examples = pack(present), y, weights
     model, consistent = _fit(
-        key, kernel, sample, pack(present), y, structure, form, weights, regularization, limits,
-        solver, bool(progress),
-    )  # fmt: skip
-    if progress:
-        close_progress("structured", model.info.steps)
+        key, kernel, sample, examples, structure, form, regularization, limits, solver
+    )
+    if limits.progress:
+        close_progress(limits.progress, model.info.steps)
     if not is_traced(consistent) and not consistent:
         raise ValueError(
             "structured found bounds that contradict each other. "
@@ -118,7 +122,7 @@ def structured(
         )
 
     def cause() -> str:
-        if model.info.steps >= max_steps:
+        if model.info.steps >= limits.max_steps:
             return _SLOW
         return _NO_GAIN if model.info.refused and model.info.residual <= 1e-5 else _ROUNDING
 
@@ -149,36 +153,31 @@ def _require_size(
     require_room(what, n * each, "Use fewer examples, or a structure with fewer labels.")
 
 
-@compiled("solver", "progress")
+@compiled("solver")
 def _fit(
     key: jax.Array,
     kernel: Kernel,
     sample: Sample,
-    packing: tuple[jax.Array, jax.Array],
-    y: PyTree,
+    examples: tuple[tuple[jax.Array, jax.Array], PyTree, jax.Array],
     structure: Structure,
     form: Form,
-    weights: jax.Array,
     regularization: jax.Array,
-    limits: tuple[Any, ...],
+    limits: Limits,
     solver: str,
-    progress: bool,
 ) -> tuple[StructuredModel, jax.Array]:
-    (order, slots), (tol, max_steps, patient, valid) = packing, limits
+    (order, slots), y, weights = examples
     sites, usable = usable_points(kernel, sample.x, sample.weights)
-    valid &= jnp.all(usable | (sample.weights == 0))
+    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
     sites, shares = rows_at(sites, order), weights / weights.sum()
     # The loss is included for the sake of parameters that a user's function closes over.
     structure, y, own_loss = refuse_derivative((structure, y, jax.vmap(structure.loss)(y, y)))
-    grounded = jnp.all(jnp.abs(own_loss) <= tol / 1000)
+    truth_costs_nothing = jnp.all(jnp.abs(own_loss) <= limits.tol / 1000)
 
     def run() -> Solution:
         gram = Gram.square(kernel, sites).stored()
         problem = Problem(gram, structure, form, y, slots, shares, regularization)
-        sound = valid & grounded
-        return solve(
-            key, problem, SOLVERS[solver], tol, max_steps, sound, patient=patient, progress=progress
-        )
+        sound = valid & truth_costs_nothing
+        return solve(key, problem, SOLVERS[solver], limits.replace(valid=sound))
 
     solution = solve_apart(run)
     value = objective(solution, kernel, sites, shares, regularization)
@@ -190,4 +189,4 @@ def _fit(
     function = Function(kernel, kept, coefficients)
     value = nan_unless(valid, value)
     model = StructuredModel(structure, value, solution.info, function, shared, form)
-    return model, solution.consistent & grounded
+    return model, solution.consistent & truth_costs_nothing

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from kernax._core.limits import Limits
+from kernax._core.numerics.hashing import mix
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax._core.transforms.progress import show_progress
 from kernax.svm._structured import entropic, frank_wolfe, planes
@@ -50,22 +51,10 @@ class _Search(NamedTuple):
     untrained: jax.Array  # the primal objective at w = 0
 
 
-def solve(
-    key: jax.Array,
-    problem: Problem,
-    solver: Solver,
-    tol: Any,
-    max_steps: Any,
-    valid: Any,
-    *,
-    patient: Any = True,
-    progress: bool = False,
-) -> Solution:
-    """Unless `patient`, a search that ends at `max_steps` far from the optimum is refused."""
-
+def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> Solution:
     # The key only orders the examples, for which a hash will do. It compiles far sooner.
-    words = jax.random.key_data(key)
-    seed = words[0] * np.uint32(0x85EBCA6B) + words[-1] * np.uint32(0xC2B2AE35)
+    words, tol = jax.random.key_data(key), limits.tol
+    seed = mix(mix(words[0]) + words[-1])
     certify = jax.jit(problem.certify)  # So that the shapes and the loop share one trace.
 
     def is_open(search: _Search) -> jax.Array:
@@ -75,7 +64,8 @@ def solve(
         return search.best.primal - search.bound > jnp.maximum(aim, search.best.rounding)
 
     def unfinished(search: _Search) -> jax.Array:
-        return valid & search.consistent & is_open(search) & (search.steps < max_steps)
+        allowed = limits.valid & search.consistent & (search.steps < limits.max_steps)
+        return allowed & is_open(search)
 
     def raise_bound(search: _Search, point: Dual, value: jax.Array) -> _Search:
         witness, bound = select(value > search.bound, (point, value), search[3:5])
@@ -100,8 +90,8 @@ def solve(
         )
         consistent = ~(excess > 1000 * (last.rounding + best.rounding))
         steps = search.steps + 1
-        if progress:
-            show_progress("structured", steps, gap=best.primal - search.bound)
+        if limits.progress:
+            show_progress(limits.progress, steps, gap=best.primal - search.bound)
         return search._replace(state=state, point=point, steps=steps, consistent=consistent)
 
     # The first turn certifies the starting point, so the oracle is compiled once and not twice.
@@ -116,11 +106,11 @@ def solve(
     tolerable, rounding = jnp.maximum(tol, TOLERABLE_ERROR * end.untrained), end.best.rounding
     no_gain = (gap <= tol) & (end.untrained - end.best.primal < 10 * rounding)
     info = make_info(
-        valid=valid & end.consistent & jnp.isfinite(gap),
+        valid=limits.valid & end.consistent & jnp.isfinite(gap),
         converged=gap <= tol,
         steps=jnp.maximum(end.steps, 0),
         residual=jnp.maximum(gap, 0),
         ill_conditioned=rounding > tol,
-        refused=(rounding > tolerable) | no_gain | jnp.where(patient, False, gap > tolerable),
+        refused=(rounding > tolerable) | no_gain | (~limits.keep_iterate & (gap > tolerable)),
     )
     return Solution(end.best, end.witness, info, end.consistent)
