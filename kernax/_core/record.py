@@ -85,10 +85,7 @@ class Record:
         """Today's fields, from those in a file of format 1 or in a pickle of release 0.1."""
         return fields
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from kernax._core.files.pickling import reduce_record  # It builds on this module.
-
-        return reduce_record(self)
+    # `files/pickling.py`, which builds on this module, supplies `__reduce__`.
 
     def __copy__(self) -> Self:
         return assemble(type(self), fields_of(self))
@@ -168,17 +165,13 @@ def _convert_fields_after_init(cls: type[Record]) -> None:
                 f"{cls.__name__} sets {min(lost)}, which is no field, and so would be lost under "
                 "jit and in files. Declare it as a field, or make it a property."
             )
-        for field in marks(cls):
-            stored[field] = as_field(
-                cls, field, stored[field] if field in stored else getattr(self, field)
-            )
+        for field, mark in marks(cls).items():
+            name = f"{cls.__name__}.{field}"
+            value = stored[field] if field in stored else getattr(self, field)
+            is_static = mark == "static"
+            stored[field] = _as_static(name, value) if is_static else _as_leaves(name, value, mark)
 
     cls.__init__ = convert  # type: ignore[method-assign, assignment]
-
-
-def as_field(cls: type[Record], field: str, value: Any) -> Any:
-    name, mark = f"{cls.__name__}.{field}", marks(cls)[field]
-    return _as_static(name, value) if mark == "static" else _as_leaves(name, value, mark)
 
 
 def _register_pytree(cls: type[Record]) -> None:

@@ -323,6 +323,7 @@ BIG = 10**6
 HOLLOW = {
     "declares float64": lambda p: forge(p, "0", [npy(np.zeros(BIG)), header((10**12,))]),
     r"declares float64\[-1": lambda p: forge(p, "0", [header((-1, -1)) + bytes(8)]),
+    r"declares float64\[1\]": lambda p: forge(p, "0", [header((1,)) + bytes(8 * BIG)]),
     "declare more bytes": lambda p: with_claimed_size(
         forge(p, "0", [header((BIG,))]), 8 * BIG + 128
     ),

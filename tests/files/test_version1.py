@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kernax as kx
-from kernax._core.files.record_names import all_records, is_ours, stored_name
+from kernax._core.files.record_names import built_in, is_ours, stored_name
 from tests.files import write_version2
 from tests.files.write_version1 import FOLDER, KINDS, NEVER_SAVED, G, X, Y, distance
 
@@ -20,6 +20,17 @@ HOW = "See tests/files/write_version2.py."
 def fixture(name):
     folder = FOLDER if name in KINDS else write_version2.FOLDER
     return kx.load(folder / f"{name}.npz", like=distance)
+
+
+def all_records():
+    """The library's, found without its registry. A doctest's class is not in its module."""
+    for name in kx.__all__:
+        getattr(kx, name)
+    classes = [kx.Record]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    ours = {cls for cls in classes[1:] if is_ours(cls) and cls.__module__ != "kernax.demo"}
+    return {cls for cls in ours if getattr(sys.modules[cls.__module__], cls.__name__, None) is cls}
 
 
 def classes_in(tree):
@@ -48,12 +59,13 @@ def test_a_file_loads_with_todays_fields_and_keeps_every_array(name, tmp_path):
 def test_every_record_of_the_library_has_a_fixture():
     names = {*KINDS, *write_version2.KINDS} - {"plain_values"}
     covered = {cls for name in names for cls in classes_in(fixture(name))}
-    ours = [cls for cls in all_records() if is_ours(cls) and cls.__module__ != "kernax.demo"]
-    # A class from a doctest bears its module's name, but is not in it.
-    ours = [cls for cls in ours if hasattr(sys.modules[cls.__module__], cls.__name__)]
-    concrete = {cls for cls in ours if not any(map(is_ours, cls.__subclasses__()))}
+    concrete = {cls for cls in all_records() if not any(map(is_ours, cls.__subclasses__()))}
     assert set(map(stored_name, concrete - covered)) - NEVER_SAVED == set(), HOW
     assert set(map(stored_name, covered)) & NEVER_SAVED == set()
+
+
+def test_no_two_records_share_a_stored_name():
+    assert [cls for cls in all_records() if built_in(stored_name(cls)) is not cls] == []
 
 
 def test_a_public_record_is_stored_under_its_public_name():
@@ -63,7 +75,7 @@ def test_a_public_record_is_stored_under_its_public_name():
         for prefix, package in packages.items()
         for name in getattr(package, "__all__", ())
     }
-    records = set(all_records()) & {value for value in public.values() if isinstance(value, type)}
+    records = all_records() & {value for value in public.values() if isinstance(value, type)}
     assert len(records) > 100
     assert [cls for cls in records if public.get(stored_name(cls)) is not cls] == []
 

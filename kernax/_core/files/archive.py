@@ -14,6 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.lib.npyio import NpzFile
 
 
 class Damaged(Exception):
@@ -31,13 +32,14 @@ def write_archive(path: str, arrays: Mapping[str, Any]) -> None:
     # A rename would get round the old file's protection.
     if not _is_writable(folder) or (os.path.exists(path) and not _is_writable(path)):
         raise PermissionError(errno.EACCES, "The file or its folder is write-protected", given)
+    # The drafts of one path share a stem, by which a save finds those of one that was killed.
     stem = os.path.join(folder, f".kernax-{zlib.crc32(os.fsencode(os.path.basename(path))):08x}-")
     abandoned, draft = glob.glob(f"{glob.escape(stem)}*.tmp"), f"{stem}{secrets.token_hex(8)}.tmp"
     try:
         with open(draft, "xb") as file:
             if os.path.exists(path):
                 shutil.copymode(path, draft)
-            _write_members(file, arrays)
+            np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
         try:
@@ -48,7 +50,7 @@ def write_archive(path: str, arrays: Mapping[str, Any]) -> None:
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(draft)
-    for leftover in abandoned:  # Of a save that was killed.
+    for leftover in abandoned:
         with contextlib.suppress(OSError):
             os.remove(leftover)
 
@@ -57,38 +59,33 @@ def _is_writable(path: str) -> bool:
     return os.access(path, os.W_OK) and bool(os.stat(path).st_mode & 0o222)  # For root too.
 
 
-def _write_members(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            entry = zipfile.ZipInfo(f"{name}.npy")  # Undated, so equal trees give equal files.
-            entry.create_system = 3
-            with archive.open(entry, "w", force_zip64=array.nbytes > 2**30) as member:
-                npy.write_array(member, np.asarray(array), version=(1, 0), allow_pickle=False)
-
-
 class Archive:
-    """A file whose members, all together, declare no more than it holds."""
+    """`np.load`, with the checks that it lacks.
+
+    NumPy inflates compressed members, and allocates whatever a header declares. And it stops
+    short of the checksum if a damaged header declares too little.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         size = file.seek(0, os.SEEK_END)
         with _reading("its table of contents, which comes last, is missing or broken"):
-            self._zip = zipfile.ZipFile(file)
-        self._entries = {entry.filename: entry for entry in self._zip.infolist()}
-        self._overfull = sum(entry.compress_size for entry in self._zip.infolist()) > size
+            self._npz: Any = NpzFile(file, allow_pickle=False)
+        self._names = set(self._npz.zip.namelist())
+        self._overfull = sum(entry.compress_size for entry in self._npz.zip.infolist()) > size
 
     def __contains__(self, name: str) -> bool:
-        return f"{name}.npy" in self._entries
+        return f"{name}.npy" in self._names
 
-    def inspect(self, name: str) -> np.dtype:
-        """A member's type, once its header is known to describe exactly the bytes that follow."""
+    def check(self, name: str) -> None:
+        """Require that a member's header declares exactly the bytes that follow it."""
         if name not in self:
             raise Damaged(f"the member {name} is missing")
-        entry = self._entries[f"{name}.npy"]
+        entry = self._npz.zip.getinfo(f"{name}.npy")
         if entry.compress_type != zipfile.ZIP_STORED:
             raise Damaged(f"the member {name} is compressed, which kx.save never does")
         if self._overfull or entry.file_size != entry.compress_size:
             raise Damaged("its members declare more bytes than it holds")
-        with _reading(f"the member {name} is broken"), self._zip.open(entry) as member:
+        with _reading(f"the member {name} is broken"), self._npz.zip.open(entry) as member:
             if npy.read_magic(member) != (1, 0):
                 raise ValueError("Only version 1.0 bounds the length of a header.")
             shape, _, dtype = npy.read_array_header_1_0(member)
@@ -97,16 +94,15 @@ class Archive:
             raise Damaged(f"the member {name} has type {dtype}, which is neither numbers nor text")
         if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != held:
             raise Damaged(f"the member {name} declares {dtype}{list(shape)} but holds {held} bytes")
-        return dtype
 
     def read(self, name: str) -> np.ndarray:
-        """A member, whose checksum is verified."""
-        native = self.inspect(name).newbyteorder("=")
-        with _reading(f"the member {name} is broken"), self._zip.open(f"{name}.npy") as member:
-            return npy.read_array(member, allow_pickle=False).astype(native, copy=False)
+        """A member that has passed `check`, in the machine's byte order."""
+        with _reading(f"the member {name} is broken"):
+            array = self._npz[f"{name}.npy"]
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def is_plain(dtype: Any) -> bool:
+def is_plain(dtype: np.dtype) -> bool:
     """Whether `.npy` holds this type as bytes that mean the same to every reader."""
     return dtype.kind in "biufcSU" and dtype.itemsize > 0 and dtype.isbuiltin != 2
 

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 
 from kernax._core.files.archive import Archive, Damaged
 from kernax._core.files.fingerprints import same_fingerprint
-from kernax._core.files.record_names import built_in, imported_records
+from kernax._core.files.record_names import built_in, built_in_tuple, imported_records
 from kernax._core.files.saving import (
     MAX_DEPTH,
     SHORT_FLOATS,
@@ -42,16 +43,7 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None, check_functions: 
         try:
             if file.read(2) != b"PK":
                 raise ValueError("it is empty, or was not written by kx.save.")
-            archive = Archive(file)
-            manifest = _read_manifest(archive)
-            table = _expect(manifest.get("arrays"), list)
-            for number, entry in enumerate(table):
-                _require_type(archive.inspect(str(number)), _expect(entry, dict))
-            # Whatever is wrong with the tree is found before any array is read.
-            reader = functools.partial(_Reader, like, manifest["version"], check_functions)
-            reader(_stand_ins(table), quiet=True).build(manifest["tree"], like)
-            arrays = [_restore(archive.read(str(i)), entry) for i, entry in enumerate(table)]
-            return reader(arrays, quiet=False).build(manifest["tree"], like)
+            return _Reader(Archive(file), like, check_functions).read()
         except Damaged as error:
             raise ValueError(f"{path} is truncated or damaged: {error}.") from error
         except ValueError as error:
@@ -61,6 +53,7 @@ def load(path: str | os.PathLike[str], *, like: PyTree = None, check_functions: 
 def _read_manifest(archive: Archive) -> dict[str, Any]:
     manifest = None
     if "manifest" in archive:
+        archive.check("manifest")
         try:
             manifest = json.loads(archive.read("manifest").tobytes())
         except RecursionError:
@@ -86,45 +79,48 @@ def _expect(value: Any, kind: type) -> Any:
     return value
 
 
-def _require_type(dtype: np.dtype, entry: dict[str, Any]) -> None:
-    if entry.get("kind") not in ("jax", "key", "numpy", "scalar"):
-        raise Damaged("its manifest has an unknown kind of array")
-    dtype = dtype.newbyteorder("=")
-    if entry["kind"] == "jax" and jax.dtypes.canonicalize_dtype(dtype) != dtype:
+def _restore(array: np.ndarray, entry: dict[str, Any]) -> Any:
+    """A member as the kind of array that its `entry` in the manifest names."""
+    if entry.get("kind") == "jax" and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
         raise ValueError(
-            f"it holds {dtype} arrays, which JAX would now cut to 32 bits. "
+            f"it holds {array.dtype} arrays, which JAX would now cut to 32 bits. "
             "Enable jax_enable_x64, as when it was saved."
         )
-
-
-def _stand_ins(table: list[dict[str, Any]]) -> list[Any]:
-    """A NumPy scalar may be a key or lie in a static field, and an array may not."""
-    return [np.float32(0) if entry["kind"] == "scalar" else np.zeros(0) for entry in table]
-
-
-def _restore(array: Any, entry: dict[str, Any]) -> Any:
     try:
-        if "dtype" in entry:
-            array = array.view(SHORT_FLOATS[entry["dtype"]])
-        if entry["kind"] == "key":
-            return jax.random.wrap_key_data(array, impl=_expect(entry["impl"], str))
-        if entry["kind"] == "jax":
-            return jax.device_put(array)
-        return array.reshape(())[()] if entry["kind"] == "scalar" else array
+        array = array.view(SHORT_FLOATS[entry["dtype"]]) if "dtype" in entry else array
+        match entry["kind"]:
+            case "numpy":
+                return array
+            case "jax":
+                return jax.device_put(array)
+            case "scalar":
+                return array.reshape(())[()]
+            case "key":
+                return jax.random.wrap_key_data(array, impl=_expect(entry["impl"], str))
     except (KeyError, TypeError, ValueError) as error:
         raise Damaged("an array is not of the kind that its manifest says") from error
+    raise Damaged("its manifest has an unknown kind of array")
 
 
 class _Reader:
-    def __init__(
-        self, like: PyTree, version: int, check_functions: bool, arrays: list[Any], *, quiet: bool
-    ) -> None:
-        self._arrays, self._like, self._version, self._quiet = arrays, like, version, quiet
-        self._check_functions = check_functions
-        self._supplied: dict[int, Any] = {}
-        self._by_parts = False  # Whether `like` has stood in for a part of the tree.
+    """Builds the tree in one pass over the manifest, and reads each array where it first occurs."""
 
-    def build(self, node: Any, like: Any, place: str = "tree", depth: int = 0) -> Any:
+    def __init__(self, archive: Archive, like: PyTree, check_functions: bool) -> None:
+        self._archive, self._like, self._check_functions = archive, like, check_functions
+        self._manifest = _read_manifest(archive)
+        self._table = [
+            _expect(entry, dict) for entry in _expect(self._manifest.get("arrays"), list)
+        ]
+        self._arrays: dict[int, Any] = {}
+        self._supplied: dict[int, Any] = {}
+        self._by_parts = False  # Whether all of `like` has stood in for a part of the tree.
+
+    def read(self) -> PyTree:
+        for number in range(len(self._table)):
+            self._archive.check(str(number))
+        return self._build(self._manifest["tree"], self._like, "tree", 0)
+
+    def _build(self, node: Any, like: Any, place: str, depth: int) -> Any:
         """The value of `node`, where `like` is what the user's tree holds in its place, if any."""
         if depth > MAX_DEPTH:
             raise Damaged("its manifest is nested too deeply")
@@ -132,8 +128,8 @@ class _Reader:
             return node
         if "record" in _expect(node, dict):
             return self._record(node, like, place, depth)
-        if "array" in node and _expect(node["array"], int) in range(len(self._arrays)):
-            return self._arrays[node["array"]]
+        if "array" in node and _expect(node["array"], int) in range(len(self._table)):
+            return self._array(node["array"])
         if node.get("float") in ("inf", "-inf", "nan"):
             return float(node["float"])
         for kind in (tuple, list):
@@ -154,11 +150,16 @@ class _Reader:
             return self._supply(node, like, place)
         raise Damaged(f"its manifest has an unknown entry at {place}")
 
+    def _array(self, number: int) -> Any:
+        if number not in self._arrays:
+            self._arrays[number] = _restore(self._archive.read(str(number)), self._table[number])
+        return self._arrays[number]
+
     def _each(self, nodes: Any, likes: Any, place: str, depth: int) -> list[Any]:
         if len(_expect(nodes, list)) != len(likes):
             likes = [None] * len(nodes)
         return [
-            self.build(node, like, f"{place}[{i}]", depth + 1)
+            self._build(node, like, f"{place}[{i}]", depth + 1)
             for i, (node, like) in enumerate(zip(nodes, likes, strict=True))
         ]
 
@@ -167,13 +168,13 @@ class _Reader:
         if len(keys) != len(_expect(node["dict"], list)):
             raise Damaged(f"the keys and values of {place} differ in number")
         return {
-            key: self.build(item, like.get(key), f"{place}[{key!r:.40}]", depth + 1)
+            key: self._build(item, like.get(key), f"{place}[{key!r:.40}]", depth + 1)
             for key, item in zip(keys, node["dict"], strict=True)
         }
 
     def _named_tuple(self, node: Any, like: Any, place: str, depth: int) -> Any:
         name, fields = _expect(node["namedtuple"], str), _expect(node.get("fields"), dict)
-        cls = built_in(name, named_tuple=True)
+        cls = built_in_tuple(name)
         if cls is None or set(cls._fields) != set(fields):
             raise ValueError(f"{place} is a {name:.80} of {[*fields]}, which this kernax lacks.")
         children = [fields[field] for field in cls._fields]
@@ -186,11 +187,11 @@ class _Reader:
         values = {}
         for field, child in (fields | static).items():
             guide = getattr(like, field, None) if field in marks(cls) else None
-            value = self.build(child, guide, f"{place}.{field}", depth + 1)
+            value = self._build(child, guide, f"{place}.{field}", depth + 1)
             if is_function(value) and not isinstance(value, _Function):
                 value = _Function(value)
             values[field] = _hashable(value) if field in static else value
-        if self._version == 1 and set(values) != set(marks(cls)):
+        if self._manifest["version"] == 1 and set(values) != set(marks(cls)):
             values = cls._from_version1(values)
         wanted = {field: mark == "static" for field, mark in marks(cls).items()}
         saved = dict.fromkeys(fields, False) | dict.fromkeys(static, True)
@@ -205,9 +206,9 @@ class _Reader:
     def _class(self, node: Any, like: Any, place: str) -> Any:
         name = _expect(node["record"], str)
         if "module" not in node:
-            if built_in(name) is None:
+            if (cls := built_in(name)) is None:
                 raise ValueError(f"{place} is a {name:.80}, which this kernax lacks. Upgrade it.")
-            return built_in(name)
+            return cls
         module, short = _expect(node["module"], str), name.rpartition(".")[2]
         if isinstance(like, Record) and type(like).__name__ == short:
             return type(like)
@@ -220,7 +221,10 @@ class _Reader:
                 "Import it first. If it has moved, pass an example as like=."
             )
         if len(classes) > 1:
-            self._warn(f"Several classes are named {name}. Took the last: like= picks another.")
+            warn(
+                f"Several classes are named {name}. Took the last: like= picks another.",
+                UserWarning,
+            )
         return classes[-1]
 
     def _other_node(self, node: Any, like: Any, place: str, depth: int) -> Any:
@@ -261,7 +265,7 @@ class _Reader:
                 "pass check_functions=False."
             )
 
-    def _choose(self, like: Any, fits: Any) -> Any:
+    def _choose(self, like: Any, fits: Callable[[Any], bool]) -> Any:
         """What `like` holds in this place, or else all of `like`, or None if neither fits."""
         if fits(like):
             return like
@@ -275,10 +279,6 @@ class _Reader:
         if self._by_parts and any(n != number and v == value for n, v in self._supplied.items()):
             raise _needs_like(place, "a second function or object")
         return value
-
-    def _warn(self, message: str) -> None:
-        if not self._quiet:
-            warn(message, UserWarning)
 
 
 def _needs_like(place: str, what: str) -> ValueError:

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from kernax._core.files.record_names import built_in, has_stored_name, stored_name
+from kernax._core.files.record_names import built_in, built_in_tuple, has_stored_name, stored_name
 from kernax._core.files.saving import VERSION
 from kernax._core.inputs.arrays import is_traced, on_host
 from kernax._core.record import Record, _Function, assemble, fields_of, marks
 
 
-def reduce_record(record: Record) -> tuple[Any, ...]:
-    """`Record.__reduce__`. The user's own class is left to the pickler."""
+def _reduce(record: Record) -> tuple[Any, ...]:
+    """The user's own class is left to the pickler."""
     cls = type(record)
     fields = _portable(fields_of(record))
     return _unpickle, (stored_name(cls) if has_stored_name(cls) else cls, fields, VERSION)
@@ -29,7 +29,8 @@ def _unpickle(kind: Any, content: Any, version: int) -> Any:
         fits = jax.dtypes.canonicalize_dtype(content.dtype) == content.dtype
         return jax.device_put(content) if fits else content
     named_tuple = isinstance(content, tuple)
-    cls = built_in(kind, named_tuple=named_tuple) if isinstance(kind, str) else kind
+    find = built_in_tuple if named_tuple else built_in
+    cls = find(kind) if isinstance(kind, str) else kind
     if cls is None:
         raise ValueError(f"This pickle holds a {kind}, which this kernax lacks. Upgrade it.")
     if named_tuple:
@@ -42,6 +43,7 @@ def _unpickle(kind: Any, content: Any, version: int) -> Any:
     return assemble(cls, content)
 
 
+Record.__reduce__ = _reduce  # type: ignore[method-assign, assignment]
 _unpickle.__module__ = "kernax"  # Pickles find it there, wherever this file moves.
 
 
