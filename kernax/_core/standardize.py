@@ -28,7 +28,6 @@ from kernax._core.inputs.points import (
     is_encoded,
     require_alike,
     require_finite_rows,
-    split_parts,
 )
 from kernax._core.inputs.schema import Invariance, describe, order_columns
 from kernax._core.inputs.weights import as_weights
@@ -91,7 +90,7 @@ def standardize(x: Points, *, weights: ArrayLike | None = None) -> Standardizer:
     """
     require_paired_rows({"x": x, "weights": weights}, "x")
     checks = Checks()
-    schema, x = describe("x", x, lambda x: [Invariance()] * len(split_parts(x)[0]), weights)
+    schema, x = describe("x", x, Invariance().for_parts, weights)
     x = _as_features(x, exact=not any_traced((x, weights)))
     if not count(x):
         raise ValueError("x must hold at least one point, but is empty.")

@@ -76,7 +76,7 @@ def concatenate(sets: Sequence[Points]) -> Points:
     sets = list(sets)
     if not sets:
         raise ValueError("sets must hold at least one set of points, but is empty.")
-    schema, _ = describe("sets[0]", sets[0], lambda x: [Invariance(False)] * len(split_parts(x)[0]))
+    schema, _ = describe("sets[0]", sets[0], Invariance(movable=False).for_parts)
     given = [
         read_points(f"sets[{i}]", conform(schema, f"sets[{i}]", points) if schema else points)
         for i, points in enumerate(sets)

@@ -5,6 +5,7 @@ solver found α. The same function on one point along each axis does not.
 """
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +13,8 @@ import jax.numpy as jnp
 
 from kernax._backend.numbers import power_of_two
 from kernax._core.inputs.arrays import float_dtype
-from kernax._core.inputs.points import Points, as_matrix
-from kernax.kernels._algebra import Scaled, Sum
+from kernax._core.inputs.points import Points, as_matrix, split_parts
+from kernax.kernels._algebra import DirectSum, Scaled, Sum
 from kernax.kernels._dot_product import Constant, Linear, Polynomial
 from kernax.kernels._kernel import Kernel
 
@@ -69,7 +70,25 @@ def as_affine(kernel: Kernel, x: Points) -> Affine | None:
     return Affine(*terms, x.shape[1:])
 
 
-def _terms(kernel: Any) -> tuple[Any, Any] | None:
+def split_linear(kernel: Kernel, x: Points) -> tuple[list[Any], Kernel]:
+    """For each part of `x` the s of a term s a·b, or the integer 0, and the rest of the kernel."""
+    if isinstance(kernel, DirectSum):
+        slopes, rests = zip(*map(split_linear, kernel.kernels, x), strict=True)
+        return [s for some in slopes for s in some], DirectSum(*rests)
+    if isinstance(kernel, Sum):
+        (ours, left), (theirs, right) = split_linear(kernel.left, x), split_linear(kernel.right, x)
+        return list(map(operator.add, ours, theirs)), Sum(left, right)
+    if isinstance(kernel, Scaled):
+        inner, rest = split_linear(kernel.kernel, x)
+        scaled = [s if type(s) is int else kernel.factor * s for s in inner]
+        return scaled, kernel.replace(kernel=rest)
+    n_parts = len(split_parts(x)[0])
+    if type(kernel) is Polynomial and kernel.degree == 1:
+        return [kernel.scale] * n_parts, Constant(kernel.offset)
+    return ([1.0] * n_parts, Constant(0)) if type(kernel) is Linear else ([0] * n_parts, kernel)
+
+
+def _terms(kernel: Kernel) -> tuple[Any, Any] | None:
     """s and c, each None if it is absent. A subclass may have another formula."""
     if type(kernel) is Linear:
         return 1.0, None

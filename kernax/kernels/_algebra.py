@@ -12,14 +12,13 @@ from kernax._backend.distances import Vectors
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_size
 from kernax._core.inputs.checks import Checks, require_scalar, require_type
 from kernax._core.inputs.points import Points
+from kernax._core.inputs.schema import Invariance
 from kernax._core.record import non_negative, static
+from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._dot_product import Constant
-from kernax.kernels._kernel import BlockKernel, Change, Kernel
+from kernax.kernels._inputs.invariance import common, invariances
+from kernax.kernels._kernel import Change, Kernel
 from kernax.kernels._shared_distances import prepare_shared, shared_block, shares_distances
-
-
-def as_kernel(value: Kernel | ArrayLike) -> Kernel:
-    return value if isinstance(value, Kernel) else Constant(value)
 
 
 def require_kernel(name: str, value: Any) -> None:
@@ -28,6 +27,8 @@ def require_kernel(name: str, value: Any) -> None:
 
 class Combination(BlockKernel):
     """A function, entry by entry, of the values of other kernels."""
+
+    _is_additive = False  # Whether a term f(a) + f(b) in a part is such a term in the whole.
 
     def _parts(self) -> tuple[Kernel, ...]:
         raise NotImplementedError
@@ -60,7 +61,10 @@ class Combination(BlockKernel):
         shares = zip(self._parts(), self._share(x), strict=True)
         return self._combine(*(part._diagonal(points) for part, points in shares))
 
-    def _radial_parts(self) -> tuple[Any, ...] | None:
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return common([invariances(k, x, centered and self._is_additive) for k in self._parts()])
+
+    def _radial_parts(self) -> tuple[Kernel, ...] | None:
         found: list[Any] = [part._radial_parts() for part in self._parts()]
         return None if any(parts is None for parts in found) else sum(found, ())
 
@@ -93,6 +97,8 @@ class _OfTwo(Combination):
 class Sum(_OfTwo):
     """`left + right`."""
 
+    _is_additive = True
+
     def _combine(self, *values: jax.Array) -> jax.Array:
         return values[0] + values[1]
 
@@ -111,6 +117,8 @@ class Scaled(_OfOne):
     """`factor * kernel`, for a factor of at least 0."""
 
     factor: Any = non_negative()
+
+    _is_additive = True
 
     def _check(self, checks: Checks, name: str) -> None:
         super()._check(checks, name)
@@ -167,6 +175,12 @@ class _OnTuples(Combination):
     def _combine(self, *values: jax.Array) -> jax.Array:
         return functools.reduce(self._operator, values)
 
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        if not isinstance(x, tuple) or len(x) != len(self.kernels):  # `_share` refuses it.
+            return Kernel._invariances(self, x, centered)
+        shares, centered = zip(self.kernels, x, strict=True), centered and self._is_additive
+        return [each for part, points in shares for each in invariances(part, points, centered)]
+
     def _radial_parts(self) -> None:
         return None
 
@@ -203,6 +217,7 @@ class DirectSum(_OnTuples):
     """
 
     _operator = operator.add
+    _is_additive = True
 
     def __init__(self, *kernels: Kernel) -> None:
         vars(self)["kernels"] = kernels
@@ -210,3 +225,16 @@ class DirectSum(_OnTuples):
     def _map_terms(self, change: Change, x: Points, weights: jax.Array) -> Kernel:
         shares = zip(self.kernels, self._share(x), strict=True)
         return DirectSum(*(part._map_terms(change, points, weights) for part, points in shares))
+
+
+def _add(self: Kernel, other: Kernel | ArrayLike) -> Kernel:
+    return Sum(self, other if isinstance(other, Kernel) else Constant(other))
+
+
+def _multiply(self: Kernel, other: Kernel | ArrayLike) -> Kernel:
+    return Product(self, other) if isinstance(other, Kernel) else Scaled(self, other)
+
+
+Kernel.__add__ = _add  # type: ignore[method-assign]
+Kernel.__mul__ = Kernel.__rmul__ = _multiply  # type: ignore[method-assign]
+Kernel.__pow__ = lambda self, exponent: Power(self, exponent)  # type: ignore[method-assign]

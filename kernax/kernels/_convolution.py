@@ -36,10 +36,11 @@ from kernax._core.record import data
 from kernax._core.subsets import concatenate
 from kernax._core.transforms.blocks import map_blocks
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._encoded import Encoded, as_list, require_padded_room, round_up
 from kernax.kernels._inputs.invariance import invariances
 from kernax.kernels._inputs.rounded_points import survives_rounding
-from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, with_float_points
+from kernax.kernels._kernel import Kernel, once_if_same, with_float_points
 from kernax.kernels._strings.encoding import encode_strings
 
 

@@ -1,5 +1,6 @@
 """Kernels that depend on the dot product alone."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,8 +10,11 @@ from kernax._backend.arithmetic import matmul
 from kernax._core.inputs.arrays import as_size, float_dtype
 from kernax._core.inputs.checks import Checks, require_scalar
 from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.schema import Invariance
 from kernax._core.record import data, non_negative, positive, static
-from kernax.kernels._kernel import BlockKernel, Kernel, ones_for
+from kernax.kernels._block_kernel import BlockKernel
+from kernax.kernels._inputs.invariance import stationary
+from kernax.kernels._kernel import Kernel, ones_for
 
 
 class Linear(BlockKernel):
@@ -31,6 +35,9 @@ class Linear(BlockKernel):
 
     def _factors(self, rows: jax.Array, cols: jax.Array) -> tuple[jax.Array, jax.Array]:
         return rows, cols
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return Invariance(movable=centered, anchored=True, by_kernel=True).for_parts(x)
 
     def _recenter(self, x: Points, weights: jax.Array) -> Kernel:
         return ShiftedLinear(jax.lax.stop_gradient(weights / weights.sum() @ as_matrix(x)))
@@ -70,6 +77,9 @@ class Polynomial(BlockKernel):
     def _diagonal(self, x: Points) -> jax.Array:
         return (self.scale * jnp.sum(as_matrix(x) ** 2, axis=1) + self.offset) ** self.degree
 
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return (Linear() if self.degree == 1 else super())._invariances(x, centered)
+
 
 class Constant(BlockKernel):
     """k(a, b) = value, which is at least 0, on points of any kind."""
@@ -87,6 +97,9 @@ class Constant(BlockKernel):
 
     def _diagonal(self, x: Points) -> jax.Array:
         return jnp.full(count(x), self.value, float_dtype())
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return stationary(math.inf, x)
 
     def _radial_parts(self) -> tuple[()]:
         return ()

@@ -19,8 +19,9 @@ from kernax._core.record import data
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.transforms.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.transforms.compile import compiled
+from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._inputs.checks import check_points, check_sample
-from kernax.kernels._kernel import BlockKernel, once_if_same, with_float_points
+from kernax.kernels._kernel import once_if_same, with_float_points
 from kernax.kernels._precomputed import as_quantities
 from kernax.linalg._internal import as_symmetric, inverse_root
 

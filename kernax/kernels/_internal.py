@@ -1,6 +1,6 @@
 """What other packages may import from this one, beside its public names."""
 
-from kernax.kernels._affine import Affine, as_affine
+from kernax.kernels._affine import Affine, as_affine, split_linear
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._dot_product import ShiftedLinear
 from kernax.kernels._gram.diagonal import (
@@ -39,7 +39,7 @@ from kernax.kernels._inputs.checks import (
     check_sample,
 )
 from kernax.kernels._inputs.entry import takes_points
-from kernax.kernels._inputs.invariance import invariances, split_linear
+from kernax.kernels._inputs.invariance import invariances
 from kernax.kernels._inputs.per_feature import require_matching
 from kernax.kernels._inputs.rounded_points import survives_rounding
 from kernax.kernels._kernel import is_radial, pair_function

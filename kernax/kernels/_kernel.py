@@ -10,16 +10,26 @@ import numpy as np
 from kernax._backend.arithmetic import tile_times
 from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.files.record_names import is_ours
-from kernax._core.inputs.arrays import ArrayLike, PyTree, as_array, float_dtype
+from kernax._core.inputs.arrays import ArrayLike, PyTree, float_dtype
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, count, is_encoded, read_points
+from kernax._core.inputs.points import Points, count, is_encoded
+from kernax._core.inputs.schema import Invariance
 from kernax._core.record import Record
-from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import map_blocks
-from kernax._core.transforms.compile import compiled
 
-if TYPE_CHECKING:
-    from kernax.kernels._stationary import Lowered, Radial
+# The methods that restate a kernel's formula. A user's subclass with a new one inherits none.
+_RESTATEMENTS = (
+    "_prepare",
+    "_block",
+    "_block_times",
+    "_log_block",
+    "_diagonal",
+    "_factors",
+    "_radial_parts",
+    "_recenter",
+    "_lower",
+    "_map_terms",
+)
 
 
 class Kernel(Record):
@@ -40,25 +50,13 @@ class Kernel(Record):
     """
 
     __array_ufunc__ = None  # So that `np.float32(2) * kernel` reaches `__rmul__`.
+    _takes_indices = False  # Whether the points are row numbers, which are never made floats.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # A new formula must not inherit the block computation of the old one.
         if "__call__" in vars(cls) and not is_ours(cls):
-            for hook in (
-                "_prepare",
-                "_block",
-                "_block_times",
-                "_diagonal",
-                "_recenter",
-                "_lower",
-                "_map_terms",
-                "_log_block",
-                "_factors",
-                "_radial_parts",
-            ):
-                if hook not in vars(cls):
-                    setattr(cls, hook, getattr(Kernel, hook))
+            for name in set(_RESTATEMENTS) - set(vars(cls)):
+                setattr(cls, name, getattr(Kernel, name))
 
     def __call__(self, a: Any, b: Any) -> jax.Array:
         """The value for one pair of points."""
@@ -94,8 +92,8 @@ class Kernel(Record):
         """Matrices with `_block(rows, cols) = A Bᵀ`, if the kernel has them at no cost."""
         return None
 
-    def _radial_parts(self) -> "tuple[Radial | Lowered, ...] | None":
-        """Those with a lengthscale, if the kernel is a function of the Euclidean distance alone."""
+    def _radial_parts(self) -> "tuple[Kernel, ...] | None":
+        """Its parts that have a lengthscale, if it depends on the Euclidean distance alone."""
         return None
 
     def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
@@ -114,6 +112,10 @@ class Kernel(Record):
         """This sum of kernels, with `change(term, its points, weights)` in the place of each."""
         return change(self, x, weights)
 
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        """How it depends on each part of `x`. By default an origin may not be subtracted."""
+        return Invariance(movable=False, length=np.nan, by_kernel=True).for_parts(x)
+
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         """State what the kernel requires of the points, apart from the rows in `ignored`."""
 
@@ -131,25 +133,15 @@ class Kernel(Record):
 
         return value
 
-    def __add__(self, other: "Kernel | ArrayLike") -> "Kernel":
-        from kernax.kernels._algebra import Sum, as_kernel  # They subclass this class.
+    if TYPE_CHECKING:  # `_algebra` supplies these, since their results subclass this class.
 
-        return Sum(self, as_kernel(other))
-
-    def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
-        from kernax.kernels._algebra import Product, Scaled
-
-        return Product(self, other) if isinstance(other, Kernel) else Scaled(self, other)
-
-    def __pow__(self, exponent: int) -> "Kernel":
-        from kernax.kernels._algebra import Power
-
-        return Power(self, exponent)
+        def __add__(self, other: "Kernel | ArrayLike") -> "Kernel": ...
+        def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel": ...
+        def __rmul__(self, other: ArrayLike) -> "Kernel": ...
+        def __pow__(self, exponent: int) -> "Kernel": ...
 
     def __radd__(self, other: ArrayLike) -> "Kernel":
         return self if type(other) is int and other == 0 else self + other  # `sum` starts at 0.
-
-    __rmul__ = __mul__
 
 
 Change = Callable[[Kernel, Points, jax.Array], Kernel]
@@ -193,41 +185,6 @@ def pair_function(kernel: Kernel, x: Points) -> Callable[[Any, Any], jax.Array]:
 def is_radial(kernel: Kernel) -> bool:
     """Whether its values depend on the Euclidean distance alone."""
     return kernel._radial_parts() is not None
-
-
-class BlockKernel(Kernel):
-    """A kernel defined by its block computation, of which one pair is the smallest case."""
-
-    def __call__(self, a: Any, b: Any) -> jax.Array:
-        from kernax.kernels._inputs.entry import as_pair  # It asks the subclasses of this class.
-
-        checks = Checks()
-        checks.record("kernel", self)
-        x, y = as_pair(checks, self, self._as_set("a", a), self._as_set("b", b))
-        self._check_points(checks, "a", x, np.False_)
-        self._check_points(checks, "b", y, np.False_)
-        return _pair_value(self, x, y, checks.valid)
-
-    def _as_set(self, name: str, point: Any) -> Points:
-        """One point as a set of one."""
-        rows = jax.tree.map(
-            lambda leaf: as_array(name, leaf)[None],
-            point,
-            is_leaf=lambda part: isinstance(part, list),
-        )
-        return read_points(name, rows)
-
-    def _pair(self, x: Points, y: Points) -> jax.Array:
-        """The value between two sets of one point."""
-        # A subclass with a formula of its own gets here by `super()`, and its blocks call it.
-        kernels = (cls for cls in type(self).__mro__ if issubclass(cls, Kernel))
-        cls = next(cls for cls in kernels if cls._block is not Kernel._block)
-        return cls._block(self, *cls._prepare(self, x, y))[0, 0]
-
-
-@compiled()
-def _pair_value(kernel: BlockKernel, x: Points, y: Points, valid: Any) -> jax.Array:
-    return nan_unless(valid, kernel._pair(x, y))
 
 
 def ones_for(x: Points) -> jax.Array:

@@ -17,7 +17,7 @@ from kernax._core.inputs.arrays import (
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
 from kernax._core.record import data
-from kernax.kernels._kernel import BlockKernel
+from kernax.kernels._block_kernel import BlockKernel
 
 
 class Precomputed(BlockKernel):
@@ -32,6 +32,8 @@ class Precomputed(BlockKernel):
     """
 
     matrix: Any = data()
+
+    _takes_indices = True
 
     def __post_init__(self) -> None:
         vars(self)["matrix"] = as_quantities("Precomputed.matrix", self.matrix)

@@ -13,10 +13,13 @@ from kernax._backend.arithmetic import exp
 from kernax._core.inputs.arrays import PyTree, as_size, float_dtype, namespace, on_host
 from kernax._core.inputs.checks import Checks, require_choice, require_scalar
 from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.schema import Invariance
 from kernax._core.record import positive, static
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._block_kernel import BlockKernel
+from kernax.kernels._inputs.invariance import concrete, invariances, stationary
 from kernax.kernels._inputs.per_feature import keep_names, per_feature, require_matching
-from kernax.kernels._kernel import BlockKernel, Kernel
+from kernax.kernels._kernel import Kernel
 
 
 class Separable(BlockKernel):
@@ -87,6 +90,9 @@ class BSpline(Separable):
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         require_matching("lengthscale", self.lengthscale, x)
 
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return stationary(concrete(self.lengthscale), x)
+
     def _scale(self, n_features: int) -> jax.Array:
         peak, limits = sum(_bspline_pieces(self.degree)[0]), np.finfo(float_dtype())
         if peak**n_features < float(limits.tiny / limits.eps):
@@ -128,6 +134,11 @@ class Circle(Separable):
     def _check(self, checks: Checks, name: str) -> None:
         require_scalar(f"{name}.time", self.time)
         require_choice(f"{name}.kind", self.kind, ("heat", "sine"))
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        if self.kind != "heat":
+            return super()._invariances(x, centered)
+        return stationary(np.sqrt(np.minimum(np.abs(concrete(self.time)), 1)), x)
 
     def _factor(self, a: jax.Array, b: jax.Array, scale: jax.Array) -> jax.Array:
         time = jnp.asarray(self.time, a.dtype)
@@ -171,6 +182,9 @@ class ANOVA(BlockKernel):
         features = self._features(x)
         skipped = ignored.repeat(features.shape[1]) if ignored.ndim else ignored
         self.kernel._check_points(checks, f"{name}.flat", features.reshape(-1), skipped)
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return invariances(self.kernel, x)
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         return jax.vmap(self.kernel._prepare, 1, 1)(self._features(x), self._features(y))

@@ -20,10 +20,13 @@ from kernax._backend.radial import exp_less, gaussian_times, radial_times
 from kernax._core.inputs.arrays import ArrayLike, as_real
 from kernax._core.inputs.checks import Checks, require_choice, require_scalar
 from kernax._core.inputs.points import Points, as_matrix, rows_at
+from kernax._core.inputs.schema import Invariance
 from kernax._core.numerics.select import spaced_rows
 from kernax._core.record import data, positive, static
+from kernax.kernels._block_kernel import BlockKernel
+from kernax.kernels._inputs.invariance import concrete, invariances, stationary
 from kernax.kernels._inputs.per_feature import keep_names, per_feature, require_matching
-from kernax.kernels._kernel import BlockKernel, Kernel, once_if_same, ones_for
+from kernax.kernels._kernel import Kernel, once_if_same, ones_for
 
 # A kernel is wide if its mean value with a typical point exceeds this,
 _WIDE = 0.75
@@ -46,6 +49,9 @@ class Stationary(BlockKernel):
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         require_matching("lengthscale", self.lengthscale, x)
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return stationary(concrete(self.lengthscale), x)
 
     def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
         return as_matrix(x), as_matrix(y)
@@ -84,6 +90,9 @@ class Lowered(BlockKernel):
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         self.kernel._check_points(checks, name, x, ignored)
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return invariances(self.kernel, x)
 
     def _pair(self, x: Points, y: Points) -> jax.Array:
         return self.kernel._pair(x, y) - self.level
@@ -289,6 +298,10 @@ class Periodic(Stationary):
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
         super()._check_points(checks, name, x, ignored)
         require_matching("period", self.period, x)
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        share = min(np.min(concrete(self.lengthscale)), 1) / math.tau
+        return stationary(share * concrete(self.period), x)
 
     def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
         return exp(self._exponents(rows, cols))

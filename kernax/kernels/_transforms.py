@@ -11,23 +11,18 @@ import numpy as np
 from kernax._core.inputs.arrays import PyTree, any_traced, finite_rows, is_tracing
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_points, count, require_alike
-from kernax._core.inputs.schema import columns_of
+from kernax._core.inputs.schema import Invariance, columns_of
 from kernax._core.inputs.weights import as_weights, clean_rows, replace_rows
 from kernax._core.record import data, static
 from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._gram.diagonal import for_differences, lowered, usable_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.resolution import is_tolerable, report_rounding, resolution
-from kernax.kernels._kernel import (
-    BlockKernel,
-    Change,
-    Kernel,
-    once_if_same,
-    ones_for,
-    with_float_points,
-)
+from kernax.kernels._inputs.invariance import invariances
+from kernax.kernels._kernel import Change, Kernel, once_if_same, ones_for, with_float_points
 from kernax.kernels._precomputed import as_quantities
 from kernax.kernels._stationary import levels_of, with_levels
 
@@ -61,6 +56,9 @@ class Normalized(BlockKernel):
     def _factors(self, rows: PyTree, cols: PyTree) -> tuple[jax.Array, jax.Array] | None:
         factors = self.kernel._factors(rows[0], cols[0])
         return factors and (factors[0] * rows[1][:, None], factors[1] * cols[1][:, None])
+
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        return invariances(self.kernel, x)
 
     def _inverse_norms(self, x: Points) -> jax.Array:
         squared = self.kernel._diagonal(x)

@@ -108,9 +108,7 @@ class _Reader:
     def __init__(self, archive: Archive, like: PyTree, check_functions: bool) -> None:
         self._archive, self._like, self._check_functions = archive, like, check_functions
         self._manifest = _read_manifest(archive)
-        self._table = [
-            _expect(entry, dict) for entry in _expect(self._manifest.get("arrays"), list)
-        ]
+        self._table = _expect(self._manifest.get("arrays"), list)
         self._arrays: dict[int, Any] = {}
         self._supplied: dict[int, Any] = {}
         self._by_parts = False  # Whether all of `like` has stood in for a part of the tree.
@@ -152,7 +150,8 @@ class _Reader:
 
     def _array(self, number: int) -> Any:
         if number not in self._arrays:
-            self._arrays[number] = _restore(self._archive.read(str(number)), self._table[number])
+            entry = _expect(self._table[number], dict)
+            self._arrays[number] = _restore(self._archive.read(str(number)), entry)
         return self._arrays[number]
 
     def _each(self, nodes: Any, likes: Any, place: str, depth: int) -> list[Any]:

@@ -38,6 +38,11 @@ class Invariance(NamedTuple):
     by_kernel: bool = False
     """Whether the rounding that remains is judged by its effect on a kernel."""
 
+    def for_parts(self, x: Points) -> "list[Invariance]":
+        """The same for each part of `x`. Several parts all get the least length."""
+        n = len(split_parts(x)[0])
+        return [self if n == 1 else self._replace(length=np.min(self.length))] * n
+
 
 class Schema(Record):
     """Each of the tuples has an entry for each part of the points."""

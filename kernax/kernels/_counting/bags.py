@@ -12,12 +12,13 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count
 from kernax._core.record import Record, data, static
 from kernax._core.transforms.blocks import map_blocks, n_blocks
+from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._counting import dictionary
 from kernax.kernels._counting.dictionary import PIECE, Bag, for_pieces, piece_ends, pieces_at
 from kernax.kernels._counting.hashes import Hash, extend
 from kernax.kernels._counting.ragged import Run, gather, locate
 from kernax.kernels._encoded import round_up
-from kernax.kernels._kernel import BlockKernel, once_if_same
+from kernax.kernels._kernel import once_if_same
 
 # Up to this many pairs of entries, in all or within a point, comparing each pair takes less time
 # than a dictionary does, and far less to compile.

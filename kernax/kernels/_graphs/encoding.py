@@ -11,6 +11,7 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
 from kernax._core.record import data, static
+from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._counting.hashes import Hash, split, symbol_codes
 from kernax.kernels._encoded import (
     Encoded,
@@ -29,7 +30,6 @@ from kernax.kernels._graphs.adjacency import (
     read_edges,
     read_vertex_labels,
 )
-from kernax.kernels._kernel import BlockKernel
 
 # Up to this many vertices, their number is a good enough bound on a graph's diameter.
 _SMALL_GRAPH = 128

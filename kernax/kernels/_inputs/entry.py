@@ -16,16 +16,13 @@ from kernax._core.fitted import (
     parameter_names,
     require_paired_rows,
 )
-from kernax._core.inputs.arrays import any_traced
-from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.containers import column_names
 from kernax._core.inputs.origins import may_round
-from kernax._core.inputs.points import Points, as_points, require_alike, split_parts
+from kernax._core.inputs.points import Points
 from kernax._core.inputs.schema import Invariance, conform, describe, order_columns, restore
 from kernax._core.record import assemble, fields_of
 from kernax._core.transforms.compile import standard_modes
 from kernax.kernels._inputs.invariance import common, invariances
-from kernax.kernels._inputs.rounded_points import survives_rounding
 from kernax.kernels._kernel import Kernel
 from kernax.kernels._transforms import Centered, Mapped
 
@@ -141,21 +138,8 @@ def _invariances(
     if measure == "kernels" and isinstance(value, list | tuple) and value:
         return common([invariances(kernel, x, centered) for kernel in value])
     if measure == "bandwidth" and not isinstance(value, str):
-        return [Invariance(length=np.nan)] * len(split_parts(x)[0])
+        return Invariance(length=np.nan).for_parts(x)
     by_differences = value is None or (isinstance(value, str) and value != "cosine")
     has_slopes = intercept is not None
-    invariance = Invariance(by_differences and (centered or not has_slopes), anchored=has_slopes)
-    return [invariance] * len(split_parts(x)[0])
-
-
-def as_pair(checks: Checks, kernel: Kernel, a: Points, b: Points) -> tuple[Points, Points]:
-    """Two sets of one point, for a call of the kernel itself."""
-    if not any_traced((a, b)):
-        schema, a = describe("a", a, functools.partial(invariances, kernel))
-        b = conform(schema, "b", b) if schema else b
-    x, y = as_points("a", a), as_points("b", b)
-    require_alike("a", x, "b", y)
-    if not any_traced((a, b)):
-        checks.valid &= survives_rounding(kernel, "a", a, x, like=y)
-        checks.valid &= survives_rounding(kernel, "b", b, y, like=x)
-    return x, y
+    movable = by_differences and (centered or not has_slopes)
+    return Invariance(movable, anchored=has_slopes).for_parts(x)

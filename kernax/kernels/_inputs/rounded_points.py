@@ -26,7 +26,6 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.warn import PrecisionWarning, warn
 from kernax.kernels._inputs.invariance import invariances
 from kernax.kernels._kernel import Kernel, pair_function
-from kernax.kernels._precomputed import Precomputed
 
 _HARMLESS = 1e-3  # as a share of a kernel's length, or of its largest value
 _ROWS, _STRIDES = 32, 4
@@ -41,7 +40,7 @@ def survives_rounding(
     """
     parts, survives = split_parts(given)[0], np.True_
     rounds = [hasattr(part, "dtype") and part.size and may_round(part.dtype) for part in parts]
-    if not any(rounds) or isinstance(kernel, Precomputed):
+    if not any(rounds) or kernel._takes_indices:
         return survives
     for i, (part, invariance) in enumerate(zip(parts, invariances(kernel, given), strict=True)):
         if rounds[i] and stays_on_device(part):

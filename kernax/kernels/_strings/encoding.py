@@ -8,6 +8,7 @@ import numpy as np
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
 from kernax._core.record import data, static
+from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._counting.hashes import Hash, character_codes, split, symbol_codes
 from kernax.kernels._encoded import (
     Encoded,
@@ -18,7 +19,6 @@ from kernax.kernels._encoded import (
     round_up,
     stack_padded,
 )
-from kernax.kernels._kernel import BlockKernel
 
 # No kernel has a shortcut for a larger alphabet than this.
 _SMALL_ALPHABET = 32
