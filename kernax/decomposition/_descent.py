@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.linalg._internal import Operator, solve_conjugate_gradients
+from kernax.linalg._internal import Operator, solve_tangent
 
 Objective = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """From `(m, d)` points to `(m,)` values and their rounding errors. Each row is its own problem."""
@@ -41,14 +41,12 @@ def local_minimum(
     found = solve_apart(lambda: _descend(objective, start, curvature, tol, max_steps))
 
     def solve(hessian: Operator, b: jax.Array) -> jax.Array:
-        x, error = solve_conjugate_gradients(
+        return solve_tangent(
             lambda v: hessian(v.T).T,
             b.T,
-            tol=jnp.finfo(b.dtype).eps ** 0.7,
             max_steps=4 * b.shape[1] + 16,
             precondition=lambda v: v / curvature.T,
-        )
-        return jnp.where((error < 0.01)[:, None], x.T, jnp.nan)
+        ).T
 
     gradient = jax.grad(lambda point: objective(point)[0].sum())
     return found._replace(point=implicit_solution(gradient, found.point, solve))

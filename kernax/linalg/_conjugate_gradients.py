@@ -88,6 +88,12 @@ def chunk_for(b: jax.Array) -> Chunk:
     return sizes().cg_steps.for_work(len(b) ** 2 * max(KERNEL_VALUE, b.size // len(b)))
 
 
+def column_sizes(b: jax.Array) -> jax.Array:
+    """Each column's max |b|, or 1 for zeros. Divided by it, a column's squares cannot underflow."""
+    size = jnp.abs(b).max(axis=0, keepdims=True)
+    return jnp.where(size > 0, size, 1)
+
+
 def dot(u: jax.Array, v: jax.Array) -> jax.Array:
     """The inner product of each pair of columns, in a shape that broadcasts against them."""
     return jnp.sum(u * v, axis=0, keepdims=True)

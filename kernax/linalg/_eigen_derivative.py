@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from kernax._core.transforms.compile import exact_products, may_be_differentiated
 from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
 from kernax.linalg._block_iteration import inner
-from kernax.linalg._conjugate_gradients import Operator, solve_conjugate_gradients
+from kernax.linalg._conjugate_gradients import Operator
+from kernax.linalg._tangent import solve_tangent
 
 
 def weight_roots(weights: jax.Array) -> jax.Array:
@@ -82,10 +83,9 @@ def differentiable_subspace(
         def improve(x: jax.Array, rows: jax.Array) -> tuple[jax.Array, None]:
             left = outside(b) if faint_rows is None else outside(b) - shifted(x)
             left = outside(rows[:, None] * left)
-            step, error = solve_conjugate_gradients(shifted, left, tol=eps**0.7, max_steps=5000)
+            step = solve_tangent(shifted, left, max_steps=5000)
             floor = 32 * eps * jnp.abs(rows[:, None] * b).max(axis=0)
             negligible = jnp.abs(left).max(axis=0) <= floor
-            step = jnp.where((error < 0.01)[None], step, jnp.nan)
             return x + jnp.where(negligible[None], 0, step), None
 
         # In b the faint rows dwarf the others, or in reverse mode are dwarfed by them. One solve

@@ -11,7 +11,7 @@ from kernax.linalg._block_iteration import (
     unit_columns,
 )
 from kernax.linalg._chebyshev import lowest_subspace
-from kernax.linalg._cholesky import Factorization, factorize
+from kernax.linalg._cholesky import Factorization, factorize, jitter_share, jittered_cholesky
 from kernax.linalg._columns import check_targets, subtract_mean
 from kernax.linalg._conjugate_gradients import (
     KERNEL_VALUE,
@@ -19,6 +19,7 @@ from kernax.linalg._conjugate_gradients import (
     Operator,
     begin,
     chunk_for,
+    column_sizes,
     dot,
     solve_conjugate_gradients,
 )
@@ -36,7 +37,7 @@ from kernax.linalg._eigenpairs import (
 from kernax.linalg._linear_systems import as_limits
 from kernax.linalg._matrix_function import inverse_root, spectrum_of, with_spectrum
 from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots, solve_pivoted_cholesky
-from kernax.linalg._refinement import Limits, Refined, refine, solve
+from kernax.linalg._refinement import Refined, refine, solve
 from kernax.linalg._ritz_error import Goal, rounding_level
 from kernax.linalg._rounding import (
     ACCURACY,
@@ -46,4 +47,5 @@ from kernax.linalg._rounding import (
     prediction_error,
     target_sizes,
 )
+from kernax.linalg._tangent import nan_unless_solved, solve_tangent, tangent_limits
 from kernax.linalg._weighted import WeightedSystem, by_row

@@ -11,6 +11,7 @@ import numpy as np
 from kernax._backend.loops import solve_apart
 from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype
 from kernax._core.inputs.checks import Checks
+from kernax._core.limits import Limits, check_limits
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.record import Record, data
 from kernax._core.status import Info, has_answer, nan_unless, report
@@ -18,8 +19,9 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution
 from kernax.linalg._conjugate_gradients import Operator
 from kernax.linalg._eigenpairs import as_start, as_symmetric
-from kernax.linalg._refinement import Limits, Refined, solve
+from kernax.linalg._refinement import Refined, solve
 from kernax.linalg._rounding import ACCURACY
+from kernax.linalg._tangent import solve_tangent
 
 # A correction is solved to this relative residual, and made at most this often.
 _ROUGH, _CORRECTIONS = 1e-2, 4
@@ -101,10 +103,11 @@ def _solve(
         lambda: _corrected(multiply, precondition, b, start, limits, own_tol)
     )
 
-    def solve_tangent(_: Operator, c: jax.Array) -> jax.Array:
-        return solve(multiply, c, limits.for_derivative(), precondition=precondition).or_nan()
+    def tangent(_: Operator, c: jax.Array) -> jax.Array:
+        max_steps = jnp.maximum(limits.max_steps, 1000)
+        return solve_tangent(multiply, c, max_steps=max_steps, precondition=precondition)
 
-    x = implicit_solution(lambda x: multiply(x) - b, found.x, solve_tangent)
+    x = implicit_solution(lambda x: multiply(x) - b, found.x, tangent)
     info = found.info(limits, error, own_tol)
     return Solution(nan_unless(has_answer(info), x), info)
 
@@ -183,6 +186,5 @@ def as_limits(
 ) -> Limits:
     """The stopping rules. Call it after every other check, since it records their outcome."""
     default = 1e-4 if float_dtype() == np.float32 else 1e-10
-    tol = checks.scalar("tol", default if tol is None else tol)
-    max_steps = checks.step_limit("max_steps", max_steps)
-    return Limits(tol, max_steps, checks.valid, name if progress else None)
+    tol = default if tol is None else tol
+    return check_limits(checks, tol, max_steps, progress=name if progress else None)

@@ -13,26 +13,11 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import Chunk
-from kernax._core.record import Record, data, static
+from kernax._core.limits import Limits
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax._core.transforms.progress import close_progress, show_progress
 from kernax.linalg._conjugate_gradients import Descent, Operator, begin, chunk_for, dot
 from kernax.linalg._rounding import ACCURACY
-
-
-class Limits(Record):
-    """When to stop."""
-
-    tol: Any = data()
-    max_steps: Any = data()
-    valid: Any = data()
-    progress: str | None = static(default=None)
-    """The name of a progress bar."""
-
-    def for_derivative(self) -> "Limits":
-        """A derivative starts from 0, however loosely or warmly the solution was found."""
-        tol = jnp.minimum(self.tol, jnp.finfo(jnp.result_type(self.tol)).eps ** 0.7)
-        return Limits(jax.lax.stop_gradient(tol), jnp.maximum(self.max_steps, 1000), self.valid)
 
 
 class Refined(NamedTuple):
@@ -66,10 +51,6 @@ class Refined(NamedTuple):
             residual=self.error,
         )
 
-    def or_nan(self) -> jax.Array:
-        """x, unless it is too far off to serve in a derivative."""
-        return jnp.where(self.error <= 1e-3, self.x, jnp.nan)
-
 
 def solve(
     operator: Operator,
@@ -78,6 +59,7 @@ def solve(
     *,
     precondition: Operator | None = None,
     start: jax.Array | None = None,
+    enough: Any = None,
 ) -> Refined:
     """Solve Ax = b for a positive semidefinite A, each column of `(n,)` or `(n, k)` b by itself."""
     size = jnp.max(jnp.abs(b), axis=0, keepdims=True)
@@ -90,6 +72,7 @@ def solve(
         limits,
         residual=b if start is None else None,
         precondition=precondition,
+        enough=enough,
     )
     return end._replace(x=end.x * unit, residual=end.residual * unit)
 
@@ -105,15 +88,18 @@ def refine(
     lift: Operator = lambda step: step,
     chunk: Chunk | None = None,
     period: int | None = None,
+    enough: Any = None,
 ) -> Refined:
     """Repeat x += lift(A⁻¹r) for the true residual r, from a `start` where that may be known.
 
     `residual_of(x, whole)` is r if `whole`, and otherwise r without its right-hand side, so that
     at lift(v) it is -Av. Steps and restarts then share one product, which is compiled once.
     With a `period` it restarts at least that often, and undoes the steps since if they did harm.
+    The steps aim at `limits.tol`, but a true residual within `enough` needs no restart.
     """
     tol, max_steps = limits.tol, jnp.where(limits.valid, limits.max_steps, 0)
     squared_size = jnp.where(squared_size > 0, squared_size, 1)
+    enough = tol if enough is None else enough
     # Over a longer fall than this, the recurrence drifts from the truth.
     deepest = jnp.finfo(start.dtype).eps ** 1.4
 
@@ -150,7 +136,8 @@ def refine(
 
     def done(state: tuple[Refined, Descent]) -> jax.Array:
         last = state[0]
-        return (~(last.error > tol) | last.stalled | (last.steps >= max_steps)) & (last.steps >= 0)
+        ended = ~(last.error > enough) | last.stalled | (last.steps >= max_steps)
+        return ended & (last.steps >= 0)
 
     # With a residual of 0 the first turn takes no step, and only finds the true one.
     residual = jnp.zeros_like(start) if residual is None else residual

@@ -14,7 +14,7 @@ from kernax._backend.sizes import tile_area
 from kernax._core.status import Info, make_info
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.linalg._internal import subtract_mean
+from kernax.linalg._internal import jittered_cholesky, subtract_mean
 from kernax.stats._exponentials import relative_gaussians
 
 # Data that vary by less than this many roundings in some direction do not vary in it.
@@ -44,8 +44,7 @@ def mean_and_root(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Arra
 
     # A covariance holds half the digits of nearly collinear data. So whiten them roughly first.
     ranges = jnp.max(jnp.abs(gaps), axis=0, where=(weights > 0)[:, None], initial=0)
-    rough = covariance(gaps / ranges[None, :])
-    rough = ranges[:, None] * jnp.linalg.cholesky(rough + 16 * d * eps * jnp.diag(jnp.diag(rough)))
+    rough = ranges[:, None] * jittered_cholesky(covariance(gaps / ranges[None, :]), 16 * d * eps)
     rough = jax.lax.stop_gradient(rough)
     root = rough @ jnp.linalg.cholesky(covariance(whiten(rough, gaps)))
 

@@ -199,7 +199,6 @@ NEVER_SAVED = {
     "bandits.InFamily",
     "bandits.Noise",
     "kernels.Counts",
-    "linalg.Limits",
     "linalg._Matrix",
     "linalg._Operator",
     "linalg._Operators",

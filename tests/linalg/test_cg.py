@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import kernax as kx
 from kernax.linalg import _conjugate_gradients as _cg
 from kernax.linalg import conjugate_gradients
+from kernax.linalg._tangent import solve_tangent
 
 N = 60
 _rng = np.random.default_rng(0)
@@ -107,3 +108,11 @@ def test_bad_input():
     batch = jax.vmap(lambda c: conjugate_gradients(lambda v: c * v, [2.0]))(jnp.array([2, np.nan]))
     assert batch.info.status.tolist() == [kx.Status.CONVERGED, kx.Status.INVALID_INPUT]
     assert_allclose(batch.value, [[1], [np.nan]])
+
+
+def test_a_tangent_is_nan_in_just_the_columns_that_have_no_solution():
+    values = np.float32([[1], [2], [0]])
+    b = np.float32([[1e-30, 0, 1], [4e-30, 0, 1], [0, 0, 0.005]])
+    x = jax.jit(lambda b: solve_tangent(lambda v: values * v, b, max_steps=20))(b)
+    assert_allclose(x[:, :2], [[1e-30, 0], [2e-30, 0], [0, 0]], rtol=1e-5)
+    assert np.isnan(x[:, 2]).all()

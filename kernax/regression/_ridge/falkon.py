@@ -17,10 +17,19 @@ import numpy as np
 from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_lower
 from kernax._backend.sizes import sizes, tile_shape
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels._internal import Gram
-from kernax.linalg._internal import KERNEL_VALUE, Limits, Operator, Refined, by_row, refine
+from kernax.linalg._internal import (
+    KERNEL_VALUE,
+    Operator,
+    Refined,
+    by_row,
+    jitter_share,
+    jittered_cholesky,
+    refine,
+)
 
 # A factor is found again at most this often, each time in the coordinates of the last.
 _MOST_PASSES = 3
@@ -167,7 +176,7 @@ def least_jitter(gram: jax.Array, used: jax.Array) -> jax.Array:
     """A share of its diagonal that makes `gram` positive definite, with as much again to spare."""
 
     def fails(share: jax.Array) -> jax.Array:
-        lower = cholesky(gram + jnp.diag(share / 2 * jnp.diag(gram)))
+        lower = jittered_cholesky(gram, share / 2)
         return ~jnp.isfinite(lower[-1, -1]) & (share < 1e-2)
 
     first = jnp.finfo(gram.dtype).eps * (4 + jnp.sqrt(used.sum(dtype=gram.dtype)))
@@ -237,9 +246,9 @@ def _sample(
 
 
 def _factor(matrix: jax.Array, penalty: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """That of the sum, with a shift for rounding, and whether it drowns some direction."""
-    shift = jnp.finfo(matrix.dtype).eps * (8 + 4 * len(matrix) ** 0.5) * jnp.diag(matrix)
-    lower = cholesky(matrix + penalty + jnp.diag(shift))
+    """The jittered factor of the sum, and whether the jitter dominates in some direction."""
+    matrix += penalty
+    lower, shift = jittered_cholesky(matrix), jitter_share(matrix) * jnp.diag(matrix)
 
     def power_step(_: Any, v: jax.Array) -> jax.Array:
         v = solve_lower(lower, v / jnp.linalg.norm(v), transposed=True)

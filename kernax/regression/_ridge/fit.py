@@ -11,13 +11,14 @@ from kernax._core.inputs.checks import Checks, as_flag, require_choice
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
 from kernax._core.inputs.removed import without_removed
+from kernax._core.limits import Limits
 from kernax._core.status import report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, as_affine, recentered, takes_points
-from kernax.linalg._internal import Limits, as_limits, as_start, factorize, outcome
+from kernax.linalg._internal import as_limits, as_start, factorize, outcome
 from kernax.regression._ridge.iterative import default_rank, iterate
 from kernax.regression._ridge.linear_kernel import fit_on_axes
 from kernax.regression._ridge.model import KernelRidge, make_model

@@ -14,12 +14,12 @@ import jax.numpy as jnp
 from kernax._backend.loops import solve_apart
 from kernax._core.inputs.arrays import float_dtype
 from kernax._core.inputs.memory import CACHE_BYTES
+from kernax._core.limits import Limits
 from kernax._core.status import Info, nan_unless
 from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels._internal import Gram
 from kernax.linalg._internal import (
     ACCURACY,
-    Limits,
     Operator,
     Refined,
     WeightedSystem,
@@ -29,6 +29,7 @@ from kernax.linalg._internal import (
     prediction_error,
     search_pivots,
     solve,
+    solve_tangent,
     target_sizes,
 )
 from kernax.regression._ridge.problem import Problem, centered
@@ -79,8 +80,8 @@ def iterate(
     alpha, inverse, info = solve_apart(find)
 
     def solve_symmetric(c: jax.Array) -> jax.Array:
-        operator = symmetric(gram.multiplier())
-        return solve(operator, c, limits.for_derivative(), precondition=inverse).or_nan()
+        operator, max_steps = symmetric(gram.multiplier()), jnp.maximum(limits.max_steps, 1000)
+        return solve_tangent(operator, c, max_steps=max_steps, precondition=inverse)
 
     system = WeightedSystem(adjusted(times), diagonal, problem.weights, ridge, solve_symmetric)
     return system.differentiable(problem.y, alpha), times, info

@@ -13,6 +13,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
 from kernax._core.inputs.checks import Checks, as_flag, require_type
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import draw_distinct
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, report
 from kernax._core.transforms.compile import compiled
@@ -20,7 +21,17 @@ from kernax._core.transforms.implicit import implicit_solution
 from kernax._core.transforms.mesh import takes_mesh
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, as_affine, diagonal_of, takes_points
-from kernax.linalg._internal import Limits, Operator, as_limits, as_start, by_row, dot, outcome
+from kernax.linalg._internal import (
+    Operator,
+    as_limits,
+    as_start,
+    by_row,
+    column_sizes,
+    dot,
+    nan_unless_solved,
+    outcome,
+    tangent_limits,
+)
 from kernax.regression._ridge.centers import Basis, basis_of, spread_centers
 from kernax.regression._ridge.falkon import (
     Preconditioner,
@@ -173,11 +184,10 @@ def _fit(
         return by_row(ridges, penalized) - features.descent(beta, y)
 
     def solve_tangent(_: Operator, b: jax.Array) -> jax.Array:
-        size = jnp.abs(factors.whiten(b)).max(axis=0, keepdims=True)
-        b /= jnp.where(size > 0, size, 1)
-        first, none = factors.whiten(b), jnp.zeros_like(y)
-        end = solve(features, factors, limits.for_derivative(), 0 * b, dot(first, first), none, b)
-        return size * end.or_nan()
+        unit, tight = column_sizes(factors.whiten(b)), tangent_limits(b, 1000)
+        first, none = factors.whiten(b / unit), jnp.zeros_like(y)
+        end = solve(features, factors, tight, 0 * b, dot(first, first), none, b / unit)
+        return unit * nan_unless_solved(end.x, end.error)
 
     beta = by_row(features.used, implicit_solution(gradient, beta, solve_tangent))
     return make_model(kernel, kernel, centers, beta[:-1], problem.level + beta[-1], info)
