@@ -1,7 +1,7 @@
 """Derivatives of a solution, from the conditions Kα = z and α + cℓ′(z) = 0.
 
 Their Jacobian in (α, z) is [[K, -I], [-I, -D]]. A row at a kink moves with the kink instead, which
-is the limit of an infinite stiffness D, so it gets the largest that rounding allows.
+is the limit of an infinite curvature D, so it gets the largest that rounding allows.
 """
 
 import jax
@@ -11,8 +11,8 @@ from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import implicit_solution
 from kernax.kernels._internal import Gram
 from kernax.risk._matrix import as_matrix
-from kernax.risk._problem import Problem, Solution, apply, yielding
-from kernax.risk._system import exchange_rates, newton_system, row_sizes, sketch
+from kernax.risk._problem import Problem, Solution, apply, resolvent
+from kernax.risk._system import newton_system, row_scales, sketch
 
 
 def differentiable(
@@ -25,15 +25,16 @@ def differentiable(
     constant, used, costs = jax.lax.stop_gradient, problem.rows.used, problem.costs
     eps = jnp.finfo(costs.dtype).eps
     rows = problem.rows.where_finite(solution.z)
-    tame, z = rows.used, jnp.where(rows.used, solution.z, 0)
+    finite, z = rows.used, jnp.where(rows.used, solution.z, 0)
 
     def objective(alpha: jax.Array, f: jax.Array) -> jax.Array:
-        f = jnp.where(tame, f, 0)
+        f = jnp.where(finite, f, 0)
         return jnp.vdot(alpha, f) / 2 + costs[:, 0] @ rows.values(f)
 
     if not may_be_differentiated():
         return solution.alpha, objective(solution.alpha, solution.f)
-    rigid = 1 / (8 * eps if eps > 1e-10 else 1e3 * eps) / row_sizes(constant(gram), used)
+    diagonal, prox_step = row_scales(constant(gram), used)
+    at_kink = 1 / (8 * eps if eps > 1e-10 else 1e3 * eps) / diagonal
     sides = None
     if not rows.smooth:
         # The loss may round differently here than in the solver, which must not hide a kink.
@@ -45,31 +46,30 @@ def differentiable(
 
     def conditions(pair: jax.Array) -> jax.Array:
         alpha, z = pair
-        z_tame = jnp.where(tame, z, 0)
+        z_finite = jnp.where(finite, z, 0)
         if sides is None:
-            pull = costs * rows.slopes(z_tame)
+            slopes = costs * rows.slopes(z_finite)
         else:
-            pull = jnp.where(sides.kink, rigid, costs) * rows.conditions(z_tame, sides)
-        return jnp.stack([gram.times(alpha) - z, -alpha - pull])
+            slopes = jnp.where(sides.kink, at_kink, costs) * rows.conditions(z_finite, sides)
+        return jnp.stack([gram.times(alpha) - z, -alpha - slopes])
 
     def solve(_: object, b: jax.Array) -> jax.Array:
-        stiffness = constant(costs[:, :, None] * problem.rows.curvatures(z))
+        curvature = constant(costs[:, :, None] * problem.rows.curvatures(z))
         if sides is not None:
-            stiffness = jnp.where(sides.kink[:, :, None], rigid[:, :, None], stiffness)
+            curvature = jnp.where(sides.kink[:, :, None], at_kink[:, :, None], curvature)
         fixed = as_matrix(gram)
-        times, give = fixed.times, exchange_rates(fixed, used)
-        system = newton_system(fixed, stiffness, sketch(fixed, stiffness))
-        yields = yielding(stiffness, give)
+        system = newton_system(fixed, curvature, sketch(fixed, curvature))
+        inverse = resolvent(curvature, prox_step)
         # As in Newton's step, start where each row's own condition already holds.
-        move = apply(yields, apply(stiffness, b[0]) - b[1])
-        reduced = system.reduce(jnp.where(used, give * move - times(move), 0))
+        move = apply(inverse, apply(curvature, b[0]) - b[1])
+        reduced = system.reduce(jnp.where(used, prox_step * move - fixed.times(move), 0))
         x = system.solve(reduced, eps**0.7, 1000)[0]
         alpha = move + system.expand(x)
-        moved = apply(yields, times(alpha) - b[0] - give * (alpha + b[1]))
+        moved = apply(inverse, fixed.times(alpha) - b[0] - prox_step * (alpha + b[1]))
 
         solved = jnp.abs(system.product(x) - reduced).max() <= 0.01 * jnp.abs(reduced).max()
-        bends = jnp.diagonal(stiffness, axis1=1, axis2=2)
-        convex = bends.min() >= -1e-4 * bends.max()
+        diagonals = jnp.diagonal(curvature, axis1=1, axis2=2)
+        convex = diagonals.min() >= -1e-4 * diagonals.max()
         return jnp.where(sound & solved & convex, jnp.stack([alpha, moved]), jnp.nan)
 
     # One array, since JAX cannot transpose a solve for a pair of which one half is constant.

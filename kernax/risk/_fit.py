@@ -12,13 +12,14 @@ from kernax._backend.loops import solve_apart
 from kernax._core.inputs.points import Points, count
 from kernax._core.inputs.removed import without_removed
 from kernax._core.limits import Limits
-from kernax._core.status import TOLERABLE_ERROR, has_answer, make_info, nan_unless
+from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless
 from kernax._core.transforms.batching import each_member
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import is_differentiated
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Affine, Gram, Sample, as_affine, usable_points
 from kernax.risk._derivative import differentiable
+from kernax.risk._lagrangian import solve_lagrangian
 from kernax.risk._losses import Softmax, is_named, is_smooth
 from kernax.risk._matrix import as_matrix
 from kernax.risk._models import Classifier, Model, Regressor
@@ -32,17 +33,16 @@ from kernax.risk._targets import Targets, entries
 from kernax.rkhs import Function
 
 NEWTON_STEPS = 500
-_LEEWAY = 2
 
 Solver = Callable[[Problem, jax.Array], Solution]
 
 
-class Verdict(NamedTuple):
+class LossChecks(NamedTuple):
     """What the fit found of a user's loss. It is invalid unless all hold."""
 
-    finite: Any
-    separate: Any
-    minimizable: Any
+    finite: jax.Array
+    separate: jax.Array | bool
+    minimizable: jax.Array
 
 
 def primal_form(
@@ -67,7 +67,7 @@ def fit(
     start: jax.Array,
     limits: Limits,
     weighted: bool,
-) -> tuple[Model, Verdict]:
+) -> tuple[Model, LossChecks]:
     x, usable = usable_points(kernel, sample.x, sample.weights)
     gram = Gram.square(kernel, x)
     weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
@@ -85,7 +85,7 @@ def fit(
     shape = len(costs), at_zero.shape[1], starts.shape[1] // at_zero.shape[1]
     starts = jnp.where(used, starts, 0) if len(start) == len(costs) else starts
 
-    def problem_of(output: Any) -> Problem:
+    def problem_of(output: jax.Array) -> Problem:
         return Problem(_rows(targets, used, output, shape), costs, shape[2])
 
     if form := primal_form(kernel, x, targets, optimizer):
@@ -102,17 +102,17 @@ def fit(
         attach = partial(differentiable, gram)
         make_solver = partial(_dual_solver, gram, optimizer, goal, differentiated)
 
-    def solve_all() -> Any:
+    def solve_all() -> tuple[Solution, jax.Array]:
         solver = make_solver()
 
-        def solve(output: Any, start: jax.Array) -> tuple[Solution, Any]:
+        def solve(output: jax.Array, start: jax.Array) -> tuple[Solution, jax.Array]:
             problem = problem_of(output)
             found = solver(problem, start)
             return found, _is_convex(targets, problem, found)
 
         return _each_output(solve, starts.reshape(-1, *shape[1:]).swapaxes(0, 1))
 
-    def finish(output: Any, solution: Solution) -> tuple[jax.Array, jax.Array]:
+    def finish(output: jax.Array, solution: Solution) -> tuple[jax.Array, jax.Array]:
         close = solution.converged | ((optimizer is None) & (solution.residual <= NEAR))
         return attach(problem_of(output), solution, close)
 
@@ -122,21 +122,8 @@ def fit(
     alpha = form.coefficients(alpha, points) if form else alpha
     # An optimiser may take a loss that is not convex, unless it has no slope to follow.
     minimizable = jnp.all(convex | ((optimizer is not None) & solutions.beta.any(axis=(1, 2))))
-    error = jnp.maximum(solutions.residual, solutions.rounding)
-    ended = solutions.steps < limits.max_steps
-    # Both figures are noisy where rounding ends the search, so a near miss is no failure.
-    # At a kink, though, a small residual may hide a larger error.
-    near = is_smooth(targets.loss) & ended & (error <= _LEEWAY * limits.tol)
-    failed = ~solutions.converged & ~near
-    stalled = failed & ended
-    info = make_info(
-        valid=valid & minimizable & jnp.isfinite(solutions.f).all(where=used[None]),
-        converged=~failed.any(),
-        ill_conditioned=stalled.any(),
-        refused=jnp.any((stalled | (failed & ~limits.keep_iterate)) & ~(error <= TOLERABLE_ERROR)),
-        steps=solutions.steps.max(),
-        residual=solutions.residual.max(),
-    )
+    valid &= minimizable & jnp.isfinite(solutions.f).all(where=used[None])
+    info = _outcome(solutions, limits.replace(valid=valid), is_smooth(targets.loss))
     coefficients, objective, gap = nan_unless(
         has_answer(info),
         (
@@ -148,7 +135,23 @@ def fit(
     function = Function(kernel, points, coefficients)
     fields = function, targets.loss, objective, jax.lax.stop_gradient(gap), info
     model = Regressor(*fields) if targets.classes is None else Classifier(*fields, targets.classes)
-    return model, Verdict(finite, separate, minimizable)
+    return model, LossChecks(finite, separate, minimizable)
+
+
+def _outcome(solutions: Solution, limits: Limits, smooth: bool) -> Info:
+    error = jnp.maximum(solutions.residual, solutions.rounding)
+    ended = solutions.steps < limits.max_steps
+    # Both figures are noisy where rounding ends the search, so twice `tol` is no failure.
+    # At a kink, though, a small residual may hide a larger error.
+    failed = ~solutions.converged & ~(smooth & ended & (error <= 2 * limits.tol))
+    return make_info(
+        valid=limits.valid,
+        converged=~failed.any(),
+        ill_conditioned=jnp.any(failed & ended),
+        refused=jnp.any(failed & (ended | ~limits.keep_iterate) & ~(error <= TOLERABLE_ERROR)),
+        steps=solutions.steps.max(),
+        residual=solutions.residual.max(),
+    )
 
 
 def _dual_solver(
@@ -158,14 +161,14 @@ def _dual_solver(
     matrix = as_matrix(gram)
 
     def solve(problem: Problem, start: jax.Array) -> Solution:
+        newton = solve_newton if problem.rows.smooth else solve_lagrangian
         if optimizer is None:
             aim = jnp.where(differentiated, goal.aim, goal.tol / 10)
-            return solve_newton(matrix, problem, start, goal._replace(aim=aim))
-        rough = solve_with(optimizer, matrix, problem, start, goal.tol, goal.max_steps)
+            return newton(matrix, problem, start, goal._replace(aim=aim))
+        rough = solve_with(optimizer, matrix, problem, start, goal)
 
         def polish() -> Solution:
-            further = Goal(goal.aim, 1e-3, NEWTON_STEPS)
-            found = solve_newton(matrix, problem, rough.alpha, further)
+            found = newton(matrix, problem, rough.alpha, Goal(goal.aim, 1e-3, NEWTON_STEPS))
             return found._replace(steps=rough.steps)
 
         return jax.lax.cond(differentiated & rough.converged, polish, lambda: rough)
@@ -178,7 +181,7 @@ def _each_output(function: Callable[[Any, Any], Any], batch: Any) -> Any:
     return each_member(lambda both: function(*both), (jnp.arange(count(batch)), batch))
 
 
-def _rows(targets: Targets, used: jax.Array, output: Any, shape: tuple[int, ...]) -> Rows:
+def _rows(targets: Targets, used: jax.Array, output: jax.Array, shape: tuple[int, ...]) -> Rows:
     """The losses of one of the problems, for `shape` = (rows, problems, outputs of each)."""
     (loss, y, _), (_, n_problems, n_outputs) = targets, shape
 
@@ -193,7 +196,7 @@ def _rows(targets: Targets, used: jax.Array, output: Any, shape: tuple[int, ...]
     return Rows(jax.jit(values), used, smooth=is_smooth(loss) or n_outputs > 1)
 
 
-def _is_separate(targets: Targets, used: jax.Array) -> Any:
+def _is_separate(targets: Targets, used: jax.Array) -> jax.Array | bool:
     """Whether a loss with an entry for each output keeps the outputs apart, as far as is seen."""
     loss, y, _ = targets
     if is_named(loss) or y.ndim == 1:
@@ -210,7 +213,7 @@ def _is_separate(targets: Targets, used: jax.Array) -> Any:
     return ~jnp.any(used & (jnp.abs(together - alone) > slack))
 
 
-def _is_convex(targets: Targets, problem: Problem, solution: Solution) -> Any:
+def _is_convex(targets: Targets, problem: Problem, solution: Solution) -> jax.Array:
     """Whether the tangents that certify a solution lie below the loss, as they must."""
     if is_named(targets.loss):
         return jnp.bool(True)

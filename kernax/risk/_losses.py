@@ -102,9 +102,8 @@ class Huber(Loss):
 
     def __call__(self, y: ArrayLike, f: ArrayLike) -> jax.Array:
         r = _residual(y, f)
-        return jnp.where(
-            jnp.abs(r) <= self.delta, r**2 / 2, self.delta * (jnp.abs(r) - self.delta / 2)
-        )
+        linear = self.delta * (jnp.abs(r) - self.delta / 2)
+        return jnp.where(jnp.abs(r) <= self.delta, r**2 / 2, linear)
 
 
 class Pinball(Loss):

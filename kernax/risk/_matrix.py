@@ -1,7 +1,7 @@
 """What the solvers need of the Gram matrix K. None of it has a derivative."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,23 +17,22 @@ class Matrix(NamedTuple):
     diagonal: jax.Array
     times: Operator
     """v ↦ Kv for `(n, k)` v."""
-    rows: Callable[[Any], jax.Array]
+    rows: Callable[[jax.Array | None], jax.Array]
     """The rows at some indices, or all of them for None."""
 
 
 def as_matrix(gram: Gram) -> Matrix:
-    """Cheap values are stored whole if they fit, which takes a far smaller program than half."""
+    """Cheap values are stored whole if they fit, since storing half takes a far larger program."""
     gram, order = jax.lax.stop_gradient(gram), mixed_order(gram.shape[0])
     cheap = is_built_in(gram.kernel) and not gram.has_long_points
     whole = gram.take(cols=order).stored() if cheap else gram
     if whole.values is None:
-        return Matrix(
-            gram.diagonal, _by_columns(gram.multiplier()), lambda i: gram.take(i).matrix()
-        )
+        times = _by_columns(gram.multiplier())
+        return Matrix(gram.diagonal, times, lambda indices: gram.take(indices).matrix())
     places = np.argsort(order)
     every = whole.take(cols=places).matrix()  # Here, so that no loop gathers it again.
 
-    def rows(indices: Any) -> jax.Array:
+    def rows(indices: jax.Array | None) -> jax.Array:
         return every if indices is None else whole.take(indices).take(cols=places).matrix()
 
     return Matrix(gram.diagonal, _by_columns(lambda v: whole.times(rows_at(v, order))), rows)

@@ -16,7 +16,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import GRAIN, Padding, padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, as_affine, check_sample, takes_points
-from kernax.risk._fit import NEWTON_STEPS, Verdict, fit, primal_form
+from kernax.risk._fit import NEWTON_STEPS, LossChecks, fit, primal_form
 from kernax.risk._losses import LossLike, Softmax, ZeroOne, as_loss, is_named
 from kernax.risk._models import Classifier, Model, Regressor
 from kernax.risk._optimizer import Optimizer, as_optimizer
@@ -95,16 +95,13 @@ def minimize(
     pad = _padding(kernel, sample, targets, regularization, optimizer, start, limits)
     rows = sample.padded(pad), targets._replace(y=pad.copies(targets.y))
     start = pad.zeros(start) if len(start) == pad.n else start
-    model, verdict = fit(
+    model, loss_checks = fit(
         kernel, *rows, regularization, optimizer, start, limits, weights is not None
     )
     model = model if on_axes else pad.trim(model)
-    _require(verdict)
-
-    def limit() -> str:
-        return _KINKS if is_joint(targets) else "Raise max_steps or tol."
-
-    report("minimize", model, _ROUNDING if optimizer is None else _STALLED, limit)
+    _require(loss_checks)
+    rounding = _ROUNDING if optimizer is None else _STALLED
+    report("minimize", model, rounding, lambda: _KINKS if is_joint(targets) else _LIMIT)
     return model
 
 
@@ -163,6 +160,7 @@ def _on_rows(kernel: Kernel, sample: Sample, on_axes: jax.Array) -> jax.Array:
     return jnp.linalg.lstsq(jnp.where(weights[:, None] > 0, form.features(x), 0).T, w)[0]
 
 
+_LIMIT = "Raise max_steps or tol."
 _ROUNDING = (
     "Large terms cancel in f. Standardise x and y, raise regularization, or enable jax_enable_x64."
 )
@@ -177,20 +175,20 @@ _KINKS = (
 )
 
 
-def _require(verdict: Verdict) -> None:
-    checks = Checks()  # The status already holds a traced verdict.
+def _require(loss_checks: LossChecks) -> None:
+    checks = Checks()  # The status already holds traced ones.
     checks.require(
-        verdict.finite,
+        loss_checks.finite,
         "loss must be finite at f = 0, but is not. Rescale y if it overflows, or let f be the "
         "logarithm of a quantity that must be positive.",
     )
     checks.require(
-        verdict.separate,
+        loss_checks.separate,
         "loss gives an entry for each output, but an entry depends on other outputs. "
         "Return their sum instead.",
     )
     checks.require(
-        verdict.minimizable,
+        loss_checks.minimizable,
         "loss must be convex in f, but falls below its own tangent. If it has a slope to follow, "
         "pass an optimizer to find a stationary point.",
     )

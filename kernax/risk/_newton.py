@@ -1,9 +1,6 @@
-"""Newton's method, within an augmented Lagrangian if the loss may have kinks.
+"""Newton's method on the coefficients α, for a smooth loss. `_lagrangian` takes the same steps."""
 
-The Lagrangian rounds each kink off over a width that shrinks as its multipliers settle, and has
-the exact solution as its fixed point. See Li, Sun and Toh, SIAM J. Optim. 28 (2018).
-"""
-
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,149 +9,140 @@ import jax.numpy as jnp
 
 from kernax.risk._line_search import line_search
 from kernax.risk._matrix import Matrix
-from kernax.risk._problem import Problem, Response, Solution, apply, norm, over_all, yielding
-from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled
-from kernax.risk._system import (
-    exchange_rates,
-    newton_system,
-    no_sketch,
-    root_of_count,
-    row_sizes,
-    sketch,
-)
+from kernax.risk._problem import LocalModel, Problem, Solution, apply, over_all, resolvent
+from kernax.risk._stopping import Goal, Progress, no_progress, relative, typical_sum
+from kernax.risk._system import newton_system, no_sketch, row_scales, sketch
 
-# Kinks sharpen by this factor at a time. From 0.1 to 0.4 it makes little difference.
-_SHARPENING = 0.25
 # A loss that flattens out makes the first steps too short, so they may be stretched this far.
 _LONGEST = 2
-# A solve of more steps than this repays a new sketch.
+# The share of its residual that a linear solve may leave.
+_INEXACT = 1 / 8
+# A solve of more steps than this repays a new preconditioner.
 _SLOW_SOLVE = 8
-# The share of its residual that a solve may leave. Kinks need more care, as steps may cross them.
-_INEXACT_IF_SMOOTH, _INEXACT = 1 / 8, 1 / 20
+
+
+class Point(NamedTuple):
+    alpha: jax.Array
+    f: jax.Array  # Kα
 
 
 class _State(NamedTuple):
-    alpha: jax.Array
-    f: jax.Array  # Kα, from the products of the last step
-    center: jax.Array  # the Lagrangian's multipliers
-    softness: jax.Array  # its give, in units of k(x, x)
+    point: Point
     factor: jax.Array | None  # the last sketch of K
     stale: jax.Array
     progress: Progress
 
 
 def solve_newton(gram: Matrix, problem: Problem, start: jax.Array, goal: Goal) -> Solution:
-    """The best of the iterates: a z and a β that answer each other, with Kβ near z.
-
-    That β is the exact solution for losses that are each shifted by Kβ - z, and the residual is the
-    largest shift.
-    """
-    used, eps = problem.rows.used, jnp.finfo(start.dtype).eps
-    sizes, give, (_, length) = row_sizes(gram, used), exchange_rates(gram, used), problem.units()
-    respond, smooth = jax.jit(problem.respond), problem.rows.smooth
+    """The best of the iterates."""
+    newton, model_at = Newton.on(gram, problem, goal), jax.jit(problem.local_model)
 
     def iterate(state: _State) -> _State:
-        alpha, f, soft = state.alpha, state.f, state.softness * sizes
-        if smooth:
-            here = respond(f, state.center, soft)
-        else:
-            both = jax.vmap(respond, (None, 0, 0))(
-                f, jnp.stack([state.center, alpha]), jnp.stack([soft, give])
-            )
-            here, exact = (Response(*(part[i] for part in both)) for i in (0, 1))
-            here = _stiffened(here, exact, f, state.center, soft)
-        # Meet each row's linearised loss near (α, f). Newton's step from there cancels nothing.
-        move = apply(yielding(here.stiffness, give), here.beta - alpha)
-        z = f + give * move
-        if smooth:
-            near = image = gram.times(alpha + move)
-            exact = here._replace(z=z, beta=alpha + move)
-            shift = jnp.maximum(jnp.abs(near - z), jnp.abs(f - z))  # The line holds near f alone.
-        else:
-            near, image = jnp.split(gram.times(jnp.hstack([alpha + move, exact.beta])), 2, axis=1)
-            shift = jnp.abs(image - exact.z)
-
-        spread = uncancelled(exact.beta, sizes)
-        errors = [shift, eps * jnp.maximum(spread, jnp.abs(image))]
-        least = jnp.minimum(length, spread / 100)
-        residual, rounding = relative(errors, image, exact.beta, least, used)
-        # Far from the solution the iterate is the better answer.
-        close = goal.is_near(residual)
-        answer = jnp.where(close, exact.beta, alpha), jnp.where(close, image, f)
-        gap = jnp.vdot(answer[0] - exact.beta, answer[1] - image) / 2
-        found = state.progress.best._replace(
-            alpha=answer[0], f=answer[1], z=exact.z, beta=exact.beta, gap=gap, residual=residual
-        )
-        noise = _noise(alpha, f, sizes, used)
-        progress = state.progress.after(found, rounding, noise, goal, smooth)
-        state = state._replace(progress=progress)
+        point, model = state.point, model_at(state.point.f)
+        move, z = newton.project(point, model)
+        near = Point(point.alpha + move, gram.times(point.alpha + move))
+        shift = jnp.maximum(jnp.abs(near.f - z), jnp.abs(point.f - z))  # The model holds near f.
+        state = state._replace(progress=newton.record(state.progress, point, z, near, shift))
 
         def advance() -> _State:
-            # At kinks the stiffness is 0 in most rows, and in other ones at every step.
-            redraw = partial(sketch, gram, here.stiffness)
-            factor = jax.lax.cond(state.stale, redraw, lambda: state.factor) if smooth else redraw()
-            system = newton_system(gram, here.stiffness, factor)
-            b = system.reduce(jnp.where(used, z - near, 0))
-            # Most of b may only undo `move`, so the error must be small beside the rest as well.
-            rest, whole = over_all(total=[system.reduce(give * move) ** 2, b**2])
-            share = jnp.fmin(jnp.sqrt(rest / whole), 1)
-            share *= _INEXACT_IF_SMOOTH if smooth else _INEXACT
-            x, pushed, taken = system.solve(b, jnp.fmax(share, 10 * eps), 200)
-            # `near` is fresh, so that the rounding errors of f do not add up over the steps.
-            direction, whole = move + system.expand(x), near + pushed - f
-            change = jnp.where(used, whole, 0)
-            step, beta = line_search(
-                lambda s: respond(f + s * change, state.center, soft).beta,
-                here,
-                change,
-                jnp.vdot(change, direction),
-                _LONGEST if smooth else 1,
-            )
-            moved = state._replace(alpha=alpha + step * direction, f=f + step * whole)
-            if smooth:
-                return moved._replace(factor=factor, stale=taken > _SLOW_SOLVE)
-            unsolved, gained = (
-                norm(jnp.sqrt(sizes) * (v - moved.alpha)) for v in (beta, state.center)
-            )
-            settled = (step == 1) & (unsolved <= gained / 2)
-            softer = jnp.maximum(_SHARPENING * state.softness, eps**0.6)
-            return moved._replace(
-                center=jnp.where(settled, moved.alpha, state.center),
-                softness=jnp.where(settled, softer, state.softness),
-            )
+            redraw = partial(sketch, gram, model.curvature)
+            factor = jax.lax.cond(state.stale, redraw, lambda: state.factor)
+            direction, cg_steps = newton.direction(point, model, move, near.f, factor, _INEXACT)
+            moved = newton.search(point, model, direction, model_at, _LONGEST)[0]
+            return _State(moved, factor, cg_steps > _SLOW_SOLVE, state.progress)
 
-        return jax.lax.cond(progress.done, lambda: state, advance)
+        return jax.lax.cond(state.progress.done, lambda: state, advance)
 
-    softness = root_of_count(gram, used)
-    blank, progress = no_sketch(start) if smooth else None, no_progress(start, start)
-    first = _State(start, gram.times(start), start, softness, blank, jnp.bool(True), progress)
+    point = Point(start, gram.times(start))
+    first = _State(point, no_sketch(start), jnp.bool(True), no_progress(start, start))
     best = jax.lax.while_loop(lambda state: ~state.progress.done, iterate, first).progress.best
-    if smooth:  # A bound needs the true slopes, not their linearisation.
-        beta = respond(best.f, start, give).beta
-        gap = jnp.vdot(best.alpha - beta, gram.times(best.alpha - beta)) / 2
-        return best._replace(z=best.f, beta=beta, gap=jnp.abs(gap))
-    return best._replace(gap=jnp.abs(best.gap) + problem.misfit(best.f, best.z, best.beta))
+    beta = model_at(best.f).beta  # The duality gap needs the true slopes, not their linearisation.
+    gap = jnp.vdot(best.alpha - beta, gram.times(best.alpha - beta)) / 2
+    return best._replace(z=best.f, beta=beta, gap=jnp.abs(gap))
 
 
-def _stiffened(
-    here: Response, exact: Response, f: jax.Array, center: jax.Array, soft: jax.Array
-) -> Response:
-    """`here`, with the secant to its kink as the stiffness of a row whose α still belongs there.
+class Newton(NamedTuple):
+    """The pieces of a step towards α = β(Kα), where -β are the slopes of the weighted losses."""
 
-    The tangent is flat beside a kink, so the step would overshoot it. This halves the steps.
-    """
-    distance = exact.z - soft * (exact.beta - center) - f
-    secant = jnp.clip((here.beta - exact.beta) / distance, 0, 1 / soft)
-    secant = jnp.where(exact.kink & (distance != 0), secant, 0)
-    return here._replace(stiffness=jnp.maximum(here.stiffness, secant[:, :, None]))
+    gram: Matrix
+    problem: Problem
+    goal: Goal
+    sizes: jax.Array  # see `row_scales`
+    prox_step: jax.Array
+    length: jax.Array  # see `Problem.units`
 
+    @classmethod
+    def on(cls, gram: Matrix, problem: Problem, goal: Goal) -> "Newton":
+        return cls(gram, problem, goal, *row_scales(gram, problem.rows.used), problem.units()[1])
 
-def _noise(alpha: jax.Array, f: jax.Array, sizes: jax.Array, used: jax.Array) -> jax.Array:
-    """The rounding of f = Kα, relative to its largest value. It is NaN if f has overflowed."""
-    limits, values = jnp.finfo(f.dtype), jnp.where(jnp.isfinite(f), jnp.abs(f), jnp.inf)
-    largest, size, square = over_all(
-        largest=[jnp.where(used, sizes, 0), jnp.where(used, values, 0)],
-        total=[(jnp.sqrt(sizes) * alpha) ** 2],
-    )
-    noise = limits.eps * jnp.sqrt(largest) * jnp.sqrt(square) / jnp.maximum(size, limits.tiny)
-    return jnp.where(size < jnp.inf, noise, jnp.nan)
+    def project(self, point: Point, model: LocalModel) -> tuple[jax.Array, jax.Array]:
+        """The move of α, and the z near f, at which each row's linearised condition holds.
+
+        Newton's step from there subtracts no large terms, however large the curvature.
+        """
+        move = apply(resolvent(model.curvature, self.prox_step), model.beta - point.alpha)
+        return move, point.f + self.prox_step * move
+
+    def direction(
+        self,
+        point: Point,
+        model: LocalModel,
+        move: jax.Array,
+        moved_f: jax.Array,
+        factor: jax.Array | None,
+        inexact: float,
+    ) -> tuple[Point, jax.Array]:
+        """Newton's direction, and the steps that it took. `moved_f` is K(α + move)."""
+        system, shift = newton_system(self.gram, model.curvature, factor), self.prox_step * move
+        b = system.reduce(jnp.where(self.problem.rows.used, point.f + shift - moved_f, 0))
+        # Most of b may only undo `move`, so the error must be small beside the rest as well.
+        rest, whole = over_all(total=[system.reduce(shift) ** 2, b**2])
+        tol = jnp.fmin(jnp.sqrt(rest / whole), 1) * inexact
+        x, image, steps = system.solve(b, jnp.fmax(tol, 10 * jnp.finfo(b.dtype).eps), 200)
+        # `moved_f` is a fresh product, so the rounding errors of f do not add up over the steps.
+        return Point(move + system.expand(x), moved_f + image - point.f), steps
+
+    def search(
+        self,
+        point: Point,
+        model: LocalModel,
+        direction: Point,
+        model_at: Callable[[jax.Array], LocalModel],
+        longest: float,
+    ) -> tuple[Point, jax.Array, jax.Array]:
+        """The point that the line search finds, the length of its step, and β there."""
+        change = jnp.where(self.problem.rows.used, direction.f, 0)
+        square = jnp.vdot(change, direction.alpha)
+        step, beta = line_search(
+            lambda s: model_at(point.f + s * change).beta, model, change, square, longest
+        )
+        return Point(point.alpha + step * direction.alpha, point.f + step * direction.f), step, beta
+
+    def record(
+        self, progress: Progress, point: Point, z: jax.Array, answer: Point, shift: jax.Array
+    ) -> Progress:
+        """`progress` with one more iterate, whose residual is the largest relative `shift`.
+
+        `answer.alpha` is a β at z, so it is exact for losses that are each shifted by Kβ - z.
+        """
+        (beta, image), rows = answer, self.problem.rows
+        spread = typical_sum(beta, self.sizes)
+        errors = [shift, jnp.finfo(z.dtype).eps * jnp.maximum(spread, jnp.abs(image))]
+        least = jnp.minimum(self.length, spread / 100)
+        residual, rounding = relative(errors, image, beta, least, rows.used)
+        # Far from the solution the iterate is the better answer.
+        alpha, f = jax.tree.map(partial(jnp.where, self.goal.is_near(residual)), answer, point)
+        gap = jnp.vdot(alpha - beta, f - image) / 2
+        found = progress.best._replace(alpha=alpha, f=f, z=z, beta=beta, gap=gap, residual=residual)
+        return progress.after(found, rounding, self._noise(point), self.goal, rows.smooth)
+
+    def _noise(self, point: Point) -> jax.Array:
+        """The rounding of f = Kα, relative to its largest value. It is NaN if f has overflowed."""
+        (alpha, f), used = point, self.problem.rows.used
+        limits, values = jnp.finfo(f.dtype), jnp.where(jnp.isfinite(f), jnp.abs(f), jnp.inf)
+        largest, size, square = over_all(
+            largest=[jnp.where(used, self.sizes, 0), jnp.where(used, values, 0)],
+            total=[(jnp.sqrt(self.sizes) * alpha) ** 2],
+        )
+        noise = limits.eps * jnp.sqrt(largest) * jnp.sqrt(square) / jnp.maximum(size, limits.tiny)
+        return jnp.where(size < jnp.inf, noise, jnp.nan)

@@ -15,13 +15,13 @@ from kernax._core.transforms.implicit import implicit_solution
 from kernax.linalg._internal import solve_conjugate_gradients
 from kernax.risk._line_search import line_search
 from kernax.risk._problem import Problem, Solution, apply
-from kernax.risk._stopping import Goal, Progress, no_progress, relative, uncancelled
+from kernax.risk._stopping import Goal, Progress, no_progress, relative, typical_sum
 from kernax.risk._system import square_roots, weighted_products
 
 MOST_UNKNOWNS = 1024
 """Beyond this, factorising the Hessian costs more than conjugate gradients on the rows do."""
 
-# A far row's f may sit near its own rounding for many steps, and these steps are cheap.
+# An outlier's f may sit near its own rounding for many steps, and these steps are cheap.
 _PATIENCE = 30
 
 
@@ -42,17 +42,18 @@ class Primal(NamedTuple):
         def iterate(state: tuple[jax.Array, Progress]) -> tuple[jax.Array, Progress]:
             w, progress = state
             f = features @ w
-            here = problem.smooth_response(f)
+            model = problem.local_model(f)
+            beta = model.beta
             # The gradient rounds too. A sample of that error shows how far it could move f.
-            error = eps * jnp.sqrt(features.T**2 @ here.beta**2) * hashed_noise(w.shape, 0, w.dtype)
-            pulls = jnp.stack([features.T @ here.beta - w, error])
-            (direction, blur), unsolved = jax.vmap(partial(self._divide, here.stiffness))(pulls)
+            error = eps * jnp.sqrt(features.T**2 @ beta**2) * hashed_noise(w.shape, 0, w.dtype)
+            solve = jax.vmap(partial(self._solve_hessian, model.curvature))
+            (direction, noise), unsolved = solve(jnp.stack([features.T @ beta - w, error]))
             change = jnp.where(used, features @ direction, 0)
 
-            counts = jnp.abs(here.beta) + eps * slope * problem.costs  # An exact fit has no β.
-            least = jnp.minimum(length, uncancelled(here.beta, sizes) / 100)
-            blur = jnp.abs(features @ blur) + eps * (jnp.abs(features) @ jnp.abs(w))
-            errors = [jnp.abs(change) / (1 - unsolved[0]), blur]
+            counts = jnp.abs(beta) + eps * slope * problem.costs  # An exact fit has no β.
+            least = jnp.minimum(length, typical_sum(beta, sizes) / 100)
+            noise = jnp.abs(features @ noise) + eps * (jnp.abs(features) @ jnp.abs(w))
+            errors = [jnp.abs(change) / (1 - unsolved[0]), noise]
             residual, rounding = relative(errors, f, counts, least, used)
 
             def gap_at(z: jax.Array) -> jax.Array:
@@ -60,16 +61,14 @@ class Primal(NamedTuple):
                 return jnp.sum((w - features.T @ beta) ** 2) / 2 + problem.misfit(f, z, beta)
 
             gap = jnp.fmin(gap_at(f), gap_at(f + change))
-            found = progress.best._replace(
-                alpha=w, f=f, z=f, beta=here.beta, gap=gap, residual=residual
-            )
+            found = progress.best._replace(alpha=w, f=f, z=f, beta=beta, gap=gap, residual=residual)
             progress = progress.after(found, rounding, rounding, goal, smooth=True)
-            own = jnp.vdot(direction, direction)
-            step, _ = line_search(lambda s: beta_at(f + s * change), here, change, own)
-            done = progress.done | jnp.isnan(own)
-            return _balanced(w + step * direction), progress._replace(done=done)
+            square = jnp.vdot(direction, direction)
+            step, _ = line_search(lambda s: beta_at(f + s * change), model, change, square)
+            done = progress.done | jnp.isnan(square)
+            return _centred(w + step * direction), progress._replace(done=done)
 
-        first = _balanced(start), no_progress(start, problem.zeros)
+        first = _centred(start), no_progress(start, problem.zeros)
         return jax.lax.while_loop(lambda state: ~state[1].done, iterate, first)[1].best
 
     def differentiable(
@@ -85,28 +84,28 @@ class Primal(NamedTuple):
             return w + self.features.T @ (costs * rows.slopes(values(w)))
 
         def solve(_: object, b: jax.Array) -> jax.Array:
-            stiffness = problem.smooth_response(solution.f).stiffness
-            fixed, stiffness = jax.lax.stop_gradient((self, stiffness))
-            x, unsolved = fixed._divide(stiffness, b)
+            curvature = problem.local_model(solution.f).curvature
+            fixed, curvature = jax.lax.stop_gradient((self, curvature))
+            x, unsolved = fixed._solve_hessian(curvature, b)
             return jnp.where(sound & (unsolved <= 0.01), x, jnp.nan)
 
         w = implicit_solution(gradient, solution.alpha, solve)
         return w, jnp.vdot(w, w) / 2 + costs[:, 0] @ rows.values(values(w))
 
-    def _divide(self, stiffness: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _solve_hessian(self, curvature: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
         """(I + ΦᵀDΦ)⁻¹b, and the share of b that is left unsolved."""
         (p, k), identity = b.shape, jnp.eye(len(b), dtype=b.dtype)
-        roots = square_roots(stiffness)  # A confident row's block may round to an indefinite one.
-        stiffness = jnp.sum(roots[:, :, None] * roots[:, None], axis=3)
+        roots = square_roots(curvature)  # A confident row's block may round to an indefinite one.
+        curvature = jnp.sum(roots[:, :, None] * roots[:, None], axis=3)
         # QR does not square the condition number. With one output, RᵀR is the whole Hessian.
-        masses = jnp.trace(stiffness, axis1=1, axis2=2)[:, None]
-        upper = jnp.linalg.qr(jnp.vstack([jnp.sqrt(masses) * self.features, identity]), mode="r")
+        traces = jnp.trace(curvature, axis1=1, axis2=2)[:, None]
+        upper = jnp.linalg.qr(jnp.vstack([jnp.sqrt(traces) * self.features, identity]), mode="r")
         whiten = solve_lower(upper.T, identity, transposed=True)
-        b = whiten.T @ _balanced(b)
+        b = whiten.T @ _centred(b)
         if k == 1:
             return whiten @ b, jnp.zeros((), b.dtype)
         z, prior = self.features @ whiten, whiten.T @ whiten
-        hessian = weighted_products(z.T, stiffness) + jnp.kron(jnp.eye(k, dtype=b.dtype), prior)
+        hessian = weighted_products(z.T, curvature) + jnp.kron(jnp.eye(k, dtype=b.dtype), prior)
         jitter = jnp.finfo(b.dtype).eps * (32 + 4 * (p * k) ** 0.5) * jnp.diag(hessian)
         divide = partial(solve_lower, cholesky(hessian + jnp.diag(jitter)))
 
@@ -114,16 +113,16 @@ class Primal(NamedTuple):
             return divide(u, transposed=True).reshape(k, p).T
 
         def product(u: jax.Array) -> jax.Array:
-            pull = apply(roots, apply(roots.swapaxes(1, 2), z @ lift(u)))
-            return divide((z.T @ pull + prior @ lift(u)).T.ravel())
+            weighted = apply(roots, apply(roots.swapaxes(1, 2), z @ lift(u)))
+            return divide((z.T @ weighted + prior @ lift(u)).T.ravel())
 
         # The jitter hides the directions in which classes are well apart. Products do not.
         u, unsolved = solve_conjugate_gradients(
             product, divide(b.T.ravel()), tol=1e-3, max_steps=50
         )
-        return _balanced(whiten @ lift(u)), jnp.minimum(unsolved, 0.999)
+        return _centred(whiten @ lift(u)), jnp.minimum(unsolved, 0.999)
 
 
-def _balanced(w: jax.Array) -> jax.Array:
+def _centred(w: jax.Array) -> jax.Array:
     """Softmax ignores what all scores share, so at the solution that is 0."""
     return w if w.shape[1] == 1 else w - w.mean(axis=1, keepdims=True)

@@ -11,17 +11,17 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.passes import maxima_and_sums, sums
-from kernax.risk._rows import Rows, crossing
+from kernax.risk._rows import Rows, bisect
 
 
-class Response(NamedTuple):
-    """Predictions z, and coefficients β for which -β/c is a slope of the loss there."""
+class LocalModel(NamedTuple):
+    """The weighted losses to second order: at the predictions z their slopes are -β."""
 
     z: jax.Array
     beta: jax.Array
-    stiffness: jax.Array
-    """`(n, k, k)`, the derivative of -β with respect to the f that was answered."""
-    kink: Any
+    curvature: jax.Array
+    """`(n, k, k)`, the derivative of -β with respect to f."""
+    kink: jax.Array | bool
 
 
 class Solution(NamedTuple):
@@ -30,7 +30,7 @@ class Solution(NamedTuple):
     """Kα."""
     z: jax.Array
     beta: jax.Array
-    """With z, the `Response` that certifies α."""
+    """With z, the slopes that certify α, as in a `LocalModel`."""
     gap: jax.Array
     residual: jax.Array
     converged: jax.Array
@@ -62,26 +62,27 @@ class Problem(NamedTuple):
         """Each row's cℓ, `(n, 1)`."""
         return self.costs * jnp.where(self.rows.used, self.rows.values(f)[:, None], 0)
 
-    def smooth_response(self, f: jax.Array) -> Response:
-        stiffness = self.costs[:, :, None] * self.rows.curvatures(f)
-        return Response(f, -self.costs * self.rows.slopes(f), stiffness, False)
+    def local_model(self, f: jax.Array) -> LocalModel:
+        curvature = self.costs[:, :, None] * self.rows.curvatures(f)
+        return LocalModel(f, -self.costs * self.rows.slopes(f), curvature, False)
 
-    def respond(self, f: jax.Array, center: jax.Array, give: jax.Array) -> Response:
-        """The z that minimises cℓ(z) + (z - f + give · center)² / (2 give): the proximal map.
+    def prox(self, f: jax.Array, multipliers: jax.Array, step: jax.Array) -> LocalModel:
+        """The proximal map: the z that minimises cℓ(z) + (z - f + step · multipliers)² / (2 step).
 
-        That minimum is a smooth function of f, with slope -β. A smooth loss stays as it is.
+        That minimum is the Moreau envelope, a smooth function of f with slope -β. A loss that is
+        smooth already stays as it is.
         """
         costs, rows = self.costs, self.rows
         if rows.smooth:
-            return self.smooth_response(f)
-        z = crossing(lambda z: (z - f) + give * (costs * rows.slopes(z) + center), f)
+            return self.local_model(f)
+        z = bisect(lambda z: (z - f) + step * (costs * rows.slopes(z) + multipliers), f)
         z = jnp.where(jnp.abs(z) <= 16 * jnp.finfo(z.dtype).tiny, 0, z)  # So that 0 can be exact.
         sides = rows.sides(z)
         # The quotient rounds badly, but only at a kink is there any room for it to matter.
-        beta = jnp.clip(center + (z - f) / give, -costs * sides.above, -costs * sides.below)
-        bend = costs * jnp.maximum(sides.curvature, 0)
-        stiffness = 1 / (give + jnp.where(sides.kink, 0, 1 / bend))
-        return Response(z, beta, stiffness[:, :, None], sides.kink)
+        beta = jnp.clip(multipliers + (z - f) / step, -costs * sides.above, -costs * sides.below)
+        second = costs * jnp.maximum(sides.curvature, 0)
+        curvature = 1 / (step + jnp.where(sides.kink, 0, 1 / second))
+        return LocalModel(z, beta, curvature[:, :, None], sides.kink)
 
     def misfit(self, f: jax.Array, z: jax.Array, beta: jax.Array) -> jax.Array:
         """The losses' share of the duality gap: their height at f above their tangents at z."""
@@ -89,7 +90,7 @@ class Problem(NamedTuple):
         return jnp.abs(self.losses(f) - self.losses(z) + rise).sum()
 
     def units(self) -> tuple[jax.Array, jax.Array]:
-        """The usual slope of a loss at 0, and the distance in f over which that would spend it."""
+        """The typical slope of a loss at f = 0, and a length: its value there over its slope."""
         value = jnp.abs(self.rows.values(self.zeros))[:, None]
         slope = jnp.abs(self.rows.slopes(self.zeros)).max(axis=1, keepdims=True)
 
@@ -116,8 +117,8 @@ def norm(v: jax.Array) -> jax.Array:
     return jnp.sqrt(jnp.vdot(v, v))
 
 
-def yielding(stiffness: jax.Array, give: Any) -> jax.Array:
-    """The blocks (I + give · D)⁻¹."""
-    k = stiffness.shape[1]
-    blocks = jnp.eye(k, dtype=stiffness.dtype)[None] + give[:, :, None] * stiffness
+def resolvent(curvature: jax.Array, step: jax.Array) -> jax.Array:
+    """The blocks (I + step · D)⁻¹."""
+    k = curvature.shape[1]
+    blocks = jnp.eye(k, dtype=curvature.dtype)[None] + step[:, :, None] * curvature
     return 1 / blocks if k == 1 else jnp.linalg.inv(blocks)

@@ -18,7 +18,7 @@ from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution
 from kernax.risk._losses import Loss, LossLike, Softmax, ZeroOne, as_loss, is_named, is_of_residual
-from kernax.risk._rows import Rows, crossing
+from kernax.risk._rows import Rows, bisect
 from kernax.risk._targets import Targets, as_targets, entries, for_classes, takes_classes
 
 
@@ -181,8 +181,8 @@ def _risk(targets: Targets, f: jax.Array, weights: jax.Array, valid: Any) -> jax
     def losses(f: jax.Array) -> jax.Array:
         return entries(targets.loss, targets.y, f).sum(axis=1)
 
-    tame = (weights > 0) | jnp.isfinite(losses(f))  # An overflow would spoil the gradient.
-    f = jnp.where(tame.reshape(-1, *(1,) * (f.ndim - 1)), f, 0)
+    finite = (weights > 0) | jnp.isfinite(losses(f))  # An overflow would spoil the gradient.
+    f = jnp.where(finite.reshape(-1, *(1,) * (f.ndim - 1)), f, 0)
     return _weighted_mean(losses(f), weights, valid)
 
 
@@ -252,20 +252,20 @@ def _least_expected(loss: Loss, y: jax.Array, table: jax.Array) -> tuple[Any, An
     def expected(f: jax.Array) -> jax.Array:
         f = jnp.broadcast_to(f, y.shape).ravel()
         # An impossible outcome's loss may overflow, and 0 times that would spoil the slope.
-        tame = (table.ravel() > 0) | jnp.isfinite(entries(loss, y.ravel(), f)[:, 0])
-        values = entries(loss, y.ravel(), jnp.where(tame, f, 0))
+        finite = (table.ravel() > 0) | jnp.isfinite(entries(loss, y.ravel(), f)[:, 0])
+        values = entries(loss, y.ravel(), jnp.where(finite, f, 0))
         return jnp.sum(table * values.reshape(y.shape), axis=1)
 
     constant = jax.lax.stop_gradient
     rows = Rows(jax.jit(expected), jnp.ones((len(y), 1), bool), smooth=False)
-    found = constant(crossing(lambda f: constant(rows.slopes(f)), constant(table[:, :1])))
+    found = constant(bisect(lambda f: constant(rows.slopes(f)), constant(table[:, :1])))
     found = jnp.where(jnp.abs(found) <= jnp.finfo(found.dtype).tiny, 0, found)
     sides = constant(rows.sides(found))
-    bend = jnp.where(sides.kink, 1, sides.curvature)
+    curvature = jnp.where(sides.kink, 1, sides.curvature)
     rule = implicit_solution(
         lambda f: rows.conditions(f, sides),
         found,
-        lambda _, b: jnp.where(bend > 0, b / jnp.where(bend > 0, bend, 1), 0),
+        lambda _, b: jnp.where(curvature > 0, b / jnp.where(curvature > 0, curvature, 1), 0),
     )
     convex: Any = True
     if not is_named(loss):

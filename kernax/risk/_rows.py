@@ -17,7 +17,7 @@ class Sides(NamedTuple):
     above: jax.Array
     curvature: jax.Array
     kink: jax.Array
-    reach: jax.Array  # how far from the point
+    radius: jax.Array  # how far from the point
 
 
 class Rows(NamedTuple):
@@ -53,13 +53,14 @@ class Rows(NamedTuple):
     def sides(self, z: jax.Array, slack: Any = 0) -> Sides:
         """The loss a few roundings, plus `slack`, to either side of z."""
         limits = jnp.finfo(z.dtype)
-        reach = 2 * limits.eps * jnp.abs(z) + limits.tiny / limits.eps + slack
-        ends = jnp.stack([z - reach, z + reach])
-        slopes, bends = jax.vmap(lambda f: (self.slopes(f), self.curvatures(f)[:, 0]))(ends)
-        size = jnp.abs(slopes).max(0) + jnp.abs(bends).max(0) * (jnp.abs(z) + self.mean(jnp.abs(z)))
+        radius = 2 * limits.eps * jnp.abs(z) + limits.tiny / limits.eps + slack
+        ends = jnp.stack([z - radius, z + radius])
+        slopes, curvatures = jax.vmap(lambda f: (self.slopes(f), self.curvatures(f)[:, 0]))(ends)
+        span = jnp.abs(z) + self.mean(jnp.abs(z))
+        size = jnp.abs(slopes).max(0) + jnp.abs(curvatures).max(0) * span
         # A smooth slope jumps too, by its rounding.
         kink = slopes[1] - slopes[0] > 1e3 * limits.eps * (size + self.mean(jnp.abs(slopes[0])))
-        return Sides(slopes[0], slopes[1], bends.mean(0), kink, reach)
+        return Sides(slopes[0], slopes[1], curvatures.mean(0), kink, radius)
 
     def conditions(self, z: jax.Array, sides: Sides) -> jax.Array:
         """What an optimum of one output holds fixed: the slope, or else its place at a kink.
@@ -67,16 +68,16 @@ class Rows(NamedTuple):
         The two branches of a kink are equal there, so their difference says how far it has moved.
         """
         jump = jnp.where(sides.kink, sides.above - sides.below, 1)
-        apart = (self.values(z + sides.reach) - self.values(z - sides.reach))[:, None]
+        apart = (self.values(z + sides.radius) - self.values(z - sides.radius))[:, None]
         return jnp.where(sides.kink, apart / jump, self.slopes(z))
 
     def above_tangents(self, z: jax.Array, slopes: jax.Array, span: Any) -> jax.Array:
         """Whether no loss falls below its tangent at z, at some distances up to `span`."""
         here, outputs = self.values(z)[:, None], jnp.arange(z.shape[1], dtype=z.dtype)[None]
 
-        def holds(rung: jax.Array) -> jax.Array:
-            direction = jnp.cos(outputs * rung) * (1 - 2 * (rung % 2))
-            there = z + span * 0.85**rung * direction
+        def holds(i: jax.Array) -> jax.Array:
+            direction = jnp.cos(outputs * i) * (1 - 2 * (i % 2))
+            there = z + span * 0.85**i * direction
             value = self.values(there)[:, None]
             rise = jnp.sum(slopes * (there - z), axis=1, keepdims=True)
             slack = 1e-3 * (jnp.abs(value) + jnp.abs(here) + self.mean(jnp.abs(here)))
@@ -85,7 +86,7 @@ class Rows(NamedTuple):
         return jax.lax.map(holds, jnp.arange(48, dtype=z.dtype)).all()
 
 
-def crossing(increasing: Callable[[jax.Array], jax.Array], like: jax.Array) -> jax.Array:
+def bisect(increasing: Callable[[jax.Array], jax.Array], like: jax.Array) -> jax.Array:
     """Where an elementwise, increasing function passes 0, to the last bit.
 
     It bisects the floats in their order as integers, so it needs no bracket. Where the function is
@@ -105,7 +106,7 @@ def crossing(increasing: Callable[[jax.Array], jax.Array], like: jax.Array) -> j
         beyond = (value > 0) | (~(value < 0) & (middle > 0))
         return jnp.where(beyond, low, middle), jnp.where(beyond, middle, high)
 
-    # Lopsided, so as not to land on 0 or a round number, where a formula's slope may be wrong.
+    # Asymmetric ends avoid 0 and round numbers, where a formula's slope may be wrong.
     sizes = (np.array([3e-4, 0.7]) * limits.max).astype(like.dtype).view(integer)
     ends = jnp.full(like.shape, -sizes[0], integer), jnp.full(like.shape, sizes[1], integer)
     low, high = jax.lax.fori_loop(0, limits.bits, halve, ends)

@@ -1,6 +1,6 @@
 """How near an iterate of Newton's method is to the solution, and when to stop."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +10,16 @@ from kernax.risk._problem import Solution, no_solution, norm, over_all
 NEAR = 0.01
 """The residual within which an iterate is near the solution, whatever `tol` is."""
 
-# After this many steps, an f that is lost in its rounding is the problem's fault, not the start's.
+# If rounding still swamps f after this many steps, a poor start is not the cause, so stop.
 _SETTLED = 100
 
 
 class Goal(NamedTuple):
     """The residual must be within `tol`, and runs on to `aim` as far as rounding lets it."""
 
-    aim: Any
-    tol: Any
-    max_steps: Any
+    aim: jax.Array
+    tol: jax.Array | float
+    max_steps: jax.Array | int
     patience: int = 4
     """Steps without progress, near the level of rounding, after which none is expected."""
 
@@ -56,7 +56,7 @@ def no_progress(alpha: jax.Array, f: jax.Array) -> Progress:
     return Progress(best, jnp.int32(0), jnp.bool(False))
 
 
-def uncancelled(beta: jax.Array, sizes: jax.Array) -> jax.Array:
+def typical_sum(beta: jax.Array, sizes: jax.Array) -> jax.Array:
     """`(n, 1)`: the size of Kβ if its terms had random signs, for K's diagonal `sizes`."""
     return jnp.sqrt(sizes / beta.shape[1]) * norm(jnp.sqrt(sizes) * beta)
 
@@ -65,7 +65,7 @@ def relative(
     errors: list[jax.Array], f: jax.Array, beta: jax.Array, least: jax.Array, used: jax.Array
 ) -> list[jax.Array]:
     """The largest of each of the `errors`, relative to how much f varies, or to `least`."""
-    # Rows count by their coefficients, so that a distant, idle one loosens no other's tolerance.
+    # Rows are weighted by |β|, so that an outlier with β = 0 does not loosen the tolerance.
     counts, f = jnp.abs(beta), jnp.where(used, f, 0)
     count, moment = over_all(total=[counts, counts * f])
     count = jnp.maximum(count, jnp.finfo(f.dtype).tiny)

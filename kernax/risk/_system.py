@@ -1,4 +1,4 @@
-"""The linear algebra of Newton's step, whose matrix is I + DK for the rows' stiffness D."""
+"""The linear algebra of Newton's step, whose matrix is I + DK for the rows' curvature D."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,37 +20,25 @@ from kernax.risk._problem import apply, over_all
 _FEW_UNKNOWNS = 512
 
 
-def row_sizes(gram: Matrix | Gram, used: jax.Array) -> jax.Array:
-    """`(n, 1)`: the diagonal, made positive."""
-    count, trace = _count_and_trace(gram, used)
-    return jnp.maximum(gram.diagonal[:, None], jnp.where(trace > 0, 1e-6 * trace / count, 1))
+def row_scales(gram: Matrix | Gram, used: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`(n, 1)` each: K's diagonal made positive, and the step of a row's proximal map.
 
-
-def root_of_count(gram: Matrix, used: jax.Array) -> jax.Array:
-    return jnp.sqrt(_count_and_trace(gram, used)[0])
-
-
-def _count_and_trace(gram: Matrix | Gram, used: jax.Array) -> list[jax.Array]:
-    diagonal = jnp.where(used, gram.diagonal[:, None], 0)
-    return over_all(total=[used.astype(diagonal.dtype), diagonal])
-
-
-def exchange_rates(gram: Matrix, used: jax.Array) -> jax.Array:
-    """The rate at which a row trades an error in its α for one in its f.
-
-    Rounding errors in the rows' α add up in f as a random walk does, so √n k(x, x) lets neither
-    kind swamp the other.
+    That step weighs an error in α against one in f. Rounding errors in α add up in f as a random
+    walk does, so with √n k(x, x) neither kind swamps the other.
     """
-    return row_sizes(gram, used) * root_of_count(gram, used)
+    diagonal = gram.diagonal[:, None]
+    count, trace = over_all(total=[used.astype(diagonal.dtype), jnp.where(used, diagonal, 0)])
+    sizes = jnp.maximum(diagonal, jnp.where(trace > 0, 1e-6 * trace / count, 1))
+    return sizes, sizes * jnp.sqrt(count)
 
 
-def nystrom_factor(gram: Matrix, masses: jax.Array, rank: int) -> jax.Array:
-    """`(rank, n)` F, with FᵀF near K in the rows that have `masses`."""
+def nystrom_factor(gram: Matrix, importance: jax.Array, rank: int) -> jax.Array:
+    """`(rank, n)` F, with FᵀF near K in the rows of positive `importance`."""
     # The centres change the speed alone, so hashed numbers will do to draw them.
-    races = jnp.abs(hashed_noise(masses.shape, 0, masses.dtype)) + 1e-9
-    centers = jax.lax.top_k(masses / races, rank)[1]
+    draws = jnp.abs(hashed_noise(importance.shape, 0, importance.dtype)) + 1e-9
+    centers = jax.lax.top_k(importance / draws, rank)[1]
     block = gram.rows(centers)
-    block = jnp.where((masses[centers] > 0)[:, None] & (masses > 0)[None, :], block, 0)
+    block = jnp.where((importance[centers] > 0)[:, None] & (importance > 0)[None, :], block, 0)
     square = block[:, centers]
     jitter = (rank + 8) * jnp.finfo(square.dtype).eps * jnp.diag(square)
     lower = _cholesky(square + jnp.diag(jnp.where(jitter > 0, jitter, 1)))
@@ -87,18 +75,18 @@ class System(NamedTuple):
 
         def iterate(state: tuple[Descent, jax.Array]) -> tuple[Descent, jax.Array]:
             descent = state[0].aim(self.precondition)
-            pushed = self.times(self.expand(descent.direction))
-            descent, length = descent.advance(descent.direction + self.reduce(pushed))
-            return descent, state[1] + length[:, None] * pushed
+            image = self.times(self.expand(descent.direction))
+            descent, length = descent.advance(descent.direction + self.reduce(image))
+            return descent, state[1] + length[:, None] * image
 
         first = begin(b / size, tol**2 * dot(b / size, b / size))
-        last, pushed = repeat_until(
+        last, image = repeat_until(
             lambda state: ~state[0].is_running(max_steps),
             iterate,
             (first, jnp.zeros(self.roots.shape[:2], b.dtype)),
             chunk_for(self.roots[:, :, 0]),
         )
-        return size * last.x, size * pushed, last.step
+        return size * last.x, size * image, last.step
 
 
 def no_sketch(like: jax.Array) -> jax.Array | None:
@@ -107,18 +95,18 @@ def no_sketch(like: jax.Array) -> jax.Array | None:
     return None if n * k <= _FEW_UNKNOWNS else jnp.zeros((rank_for(n, k), n), like.dtype)
 
 
-def sketch(gram: Matrix, stiffness: jax.Array) -> jax.Array | None:
-    """A factor of K that suits the stiff rows, unless the system is too small to need one."""
-    n, k, _ = stiffness.shape
+def sketch(gram: Matrix, curvature: jax.Array) -> jax.Array | None:
+    """A low-rank factor of K for the rows of large curvature. A small system needs none."""
+    n, k, _ = curvature.shape
     if n * k <= _FEW_UNKNOWNS:
         return None
-    masses = jnp.maximum(jnp.trace(stiffness, axis1=1, axis2=2), 0) * gram.diagonal
-    return nystrom_factor(gram, masses, rank_for(n, k))
+    importance = jnp.maximum(jnp.trace(curvature, axis1=1, axis2=2), 0) * gram.diagonal
+    return nystrom_factor(gram, importance, rank_for(n, k))
 
 
-def newton_system(gram: Matrix, stiffness: jax.Array, factor: jax.Array | None) -> System:
-    """The system, preconditioned by the `factor` from a `sketch` for this or a like stiffness."""
-    roots = square_roots(stiffness)
+def newton_system(gram: Matrix, curvature: jax.Array, factor: jax.Array | None) -> System:
+    """The system, preconditioned by the `factor` of a `sketch` at a similar curvature."""
+    roots = square_roots(curvature)
     n, k, _ = roots.shape
     squares = jnp.sum(roots**2, axis=1)
     diagonal = squares * gram.diagonal[:, None]

@@ -73,9 +73,7 @@ def for_classes(loss: Loss, places: Any, classes: Any) -> Targets:
         return Targets(loss, xp.minimum(places, k - 1), classes)  # Unused rows lie beyond.
     what = f"A sign for each of {len(places):,} rows and {k:,} classes"
     require_room(what, 4 * len(places) * k, TOO_MANY_CLASSES)
-    members = (
-        places == 1 if k == 2 else places[:, None] == np.arange(k, dtype=places.dtype)[None, :]
-    )
+    members = places == 1 if k == 2 else places[:, None] == np.arange(k, dtype=places.dtype)[None]
     return Targets(loss, xp.where(members, 1, -1).astype(float_dtype()), classes)
 
 
