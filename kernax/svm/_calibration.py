@@ -145,8 +145,8 @@ def _fit_sigmoid(
     values: jax.Array, positive: jax.Array, weights: jax.Array
 ) -> tuple[jax.Array, ...]:
     """The slope and intercept of least cross-entropy, the steps, the residual and the rounding."""
-    ups, downs = weights @ positive, weights @ ~positive
-    targets = jnp.where(positive, (ups + 1) / (ups + 2), 1 / (downs + 2))
+    n_positive, n_negative = weights @ positive, weights @ ~positive
+    targets = jnp.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
     shares = weights / weights.sum()
     # Standardised decisions keep the 2 × 2 Hessian well conditioned.
     mean = jax.lax.stop_gradient(shares @ values)
@@ -172,14 +172,12 @@ def _fit_sigmoid(
         decrement = jnp.sqrt(jnp.abs(slope @ direction))
         return _Newton(state.point + length * direction, decrement, state.steps + 1)
 
-    start = _Newton(
-        jnp.array([0, jnp.log((ups + 1) / (downs + 1))]), jnp.ones_like(ups), jnp.int32(0)
-    )
-    end = solve_apart(
-        lambda: jax.lax.while_loop(
-            lambda s: (s.decrement > _tolerance(values)) & (s.steps < _MAX_STEPS), step, start
-        )
-    )
+    def unfinished(state: _Newton) -> jax.Array:
+        return (state.decrement > _tolerance(values)) & (state.steps < _MAX_STEPS)
+
+    prior = jnp.array([0, jnp.log((n_positive + 1) / (n_negative + 1))])
+    start = _Newton(prior, jnp.ones_like(n_positive), jnp.int32(0))
+    end = solve_apart(lambda: jax.lax.while_loop(unfinished, step, start))
     slope, intercept = implicit_solution(gradient, end.point, solve)
     # The intercept cancels what the decisions share, and their rounding is left in the log-odds.
     error = jnp.finfo(values.dtype).eps * jnp.abs(mean) / spread * jnp.maximum(jnp.abs(slope), 1)
@@ -199,9 +197,8 @@ def _probabilities(calibrated: CalibratedClassifier, decisions: jax.Array) -> ja
     if calibrated.model._labels is None:
         return jax.nn.softmax(jax.nn.log_sigmoid(logits), axis=1)
     k = len(calibrated.classes)
-    return map_blocks(
-        lambda block: _couple(block, k), logits, max(16, 512 * tile_shape()[1] // k**2)
-    )
+    height = max(16, 512 * tile_shape()[1] // k**2)
+    return map_blocks(lambda block: _couple(block, k), logits, height)
 
 
 @compiled()

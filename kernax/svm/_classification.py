@@ -73,9 +73,7 @@ def svc(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     sample, labelled, _ = _check_labels(checks, sample, y, classes, class_weights, multiclass)
-    formulation = Formulation(
-        C=checks.scalar("C", C), nu=None, intercept=as_flag("intercept", intercept)
-    )
+    formulation = Formulation(checks.scalar("C", C), None, as_flag("intercept", intercept))
     start = as_start(checks, init, labelled.coefficient_shape)
     limits = as_limits(checks, "svc", len(sample.weights), tol, max_steps, progress)
     model = _fit(kernel, sample, labelled, formulation, start, limits, mesh)

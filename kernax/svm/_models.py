@@ -243,27 +243,23 @@ def _outputs(
         sound = jnp.isfinite(decisions).all(axis=range(1, decisions.ndim))
         return model._finish(decisions, output), sound
 
-    if model._labels is None:
+    labels = model._labels
+    if labels is not None and max(count(x), 64) * len(labels) * len(model._offset) <= _LITTLE_WORK:
+        table = _one_vs_one.by_pair(expansion.coefficients, labels)
+        expansion, labels = expansion.replace(coefficients=table), None
+    if labels is None:
         values, sound = finish(evaluate(expansion, x, finite, skip_zeros, mesh)[0])
-    elif max(count(x), 64) * len(model._labels) * len(model._offset) <= _LITTLE_WORK:
-        table = _one_vs_one.by_pair(expansion.coefficients, model._labels)
-        expansion = expansion.replace(coefficients=table)
-        values, sound = finish(evaluate(expansion, x, finite, skip_zeros, mesh)[0])
-    elif not count(x) or not count(expansion.points):
-        values, sound = finish(jnp.zeros((count(x), len(model._offset))))
+    elif not count(x):
+        values, sound = finish(jnp.zeros((0, len(model._offset))))
     elif mesh is None:
-        values, sound = _one_vs_one.map_pair_sums(
-            finish, expansion, model._labels, x, finite, skip_zeros
-        )
+        values, sound = _one_vs_one.map_pair_sums(finish, expansion, labels, x, finite, skip_zeros)
     else:
 
         def on_share(rows: Any, cols: Any, table: jax.Array, kernel: Kernel) -> jax.Array:
-            part = Function(kernel, cols[0], table)
-            return _one_vs_one.map_pair_sums(
-                lambda s: s, part, cols[1], rows[0], rows[1], skip_zeros
-            )
+            (x, finite), part = rows, Function(kernel, cols[0], table)
+            return _one_vs_one.map_pair_sums(lambda s: s, part, cols[1], x, finite, skip_zeros)
 
-        rows, cols = (x, jnp.broadcast_to(finite, count(x))), (expansion.points, model._labels)
+        rows, cols = (x, jnp.broadcast_to(finite, count(x))), (expansion.points, labels)
         sums = sum_over_shards(mesh, on_share, rows, cols, expansion.coefficients, expansion.kernel)
         values, sound = finish(sums)
     # A failed member of a batch has said so already, and gives NaN without another word.

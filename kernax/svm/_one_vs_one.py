@@ -77,7 +77,7 @@ def map_pair_sums(
     width = int(np.clip(2 ** np.floor(np.log2(max(1, n / k / 4))), 16, tile_shape()[1] // 4))
     if skip_zeros:
         labels = jnp.where(jnp.any(table != 0, axis=1), labels, k)
-    owners, members, filled, n_tiles = _tiles_by_class(labels, k, width)
+    classes, members, filled, n_tiles = _tiles_by_class(labels, k, width)
     a, b = pairs(k)
 
     def tables_of(tiles: Any) -> jax.Array:
@@ -90,17 +90,15 @@ def map_pair_sums(
         @jax.checkpoint
         def add_tile(i: jax.Array, totals: jax.Array) -> jax.Array:
             term = some.take(cols=members[i]).block_times(table_of(i))
-            term += totals[owners[i]]
-            return jax.lax.dynamic_update_index_in_dim(totals, term, owners[i], 0)
+            term += totals[classes[i]]
+            return jax.lax.dynamic_update_index_in_dim(totals, term, classes[i], 0)
 
         zero = jnp.zeros((k, len(sound), k), table.dtype)
-        totals = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(owners), add_tile, zero)
+        totals = jax.lax.fori_loop(0, n_tiles if skip_zeros else len(classes), add_tile, zero)
         return finish(nan_unless(sound[:, None], (totals[a, :, b] + totals[b, :, a]).T))
 
-    height, sound = (
-        max(16, 2 * tile_area() // max(width, k * k)),
-        jnp.broadcast_to(finite, count(x)),
-    )
+    height = max(16, 2 * tile_area() // max(width, k * k))
+    sound = jnp.broadcast_to(finite, count(x))
     gram = Gram.between(expansion.kernel, x, expansion.points)
     return gram.unguarded(lambda gram: gram.map_rows(band, sound, height=height))
 
@@ -116,7 +114,8 @@ def _tiles_by_class(labels: jax.Array, n_classes: int, width: int) -> tuple[jax.
     order, starts, ends = class_ranges(labels, n_classes)
     needed = n_blocks(ends - starts, width)
     tiles = jnp.arange(len(labels) // width + n_classes)
-    owners = jnp.minimum(jnp.sum(tiles[:, None] >= jnp.cumsum(needed)[None], axis=1), n_classes - 1)
-    offsets = starts[owners] + width * (tiles - (jnp.cumsum(needed) - needed)[owners])
+    tile_ends = jnp.cumsum(needed)
+    classes = jnp.minimum(jnp.sum(tiles[:, None] >= tile_ends[None], axis=1), n_classes - 1)
+    offsets = starts[classes] + width * (tiles - (tile_ends - needed)[classes])
     places = offsets[:, None] + jnp.arange(width)[None]
-    return owners, rows_at(order, places), places < ends[owners][:, None], needed.sum()
+    return classes, rows_at(order, places), places < ends[classes][:, None], needed.sum()

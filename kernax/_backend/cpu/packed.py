@@ -32,7 +32,7 @@ def choose(rate: Callable[..., Any], *arrays: Any) -> tuple[jax.Array, Any, Any]
     gains, _, slopes = rate(*arrays)
     n = len(gains)
     keys = pack(gains, jnp.arange(n), n)
-    # Sizes order like their bits.
+    # Floats that are not negative order like their bits.
     sizes = [] if slopes is None else [jax.lax.bitcast_convert_type(jnp.abs(slopes), keys.dtype)]
     (best, *largest), _ = in_one_loop([keys, *sizes], [])
     place = packed_index(best, n)

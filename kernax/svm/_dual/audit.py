@@ -56,9 +56,8 @@ def audit(
         shared += sizes / 2 if by_class else 0
         terms = terms[mixed_order(len(beta))] if gram.mesh is None else terms
         errors = jnp.maximum(jnp.abs(fitted[rows] - terms.sum(axis=0)), eps * shared)
-        error, diameter = maxima(
-            jnp.where(beta[rows] != 0, errors, 0), jnp.where(live[rows], diameter, 0)
-        )
+        errors, diameter = jnp.where(beta[rows] != 0, errors, 0), jnp.where(live[rows], diameter, 0)
+        error, diameter = maxima(errors, diameter)
 
         # Without a least scale, decisions that are 0 by symmetry are measured by their terms.
         largest_beta, differ = maxima(jnp.abs(beta), live & _unlike_the_first(exact, live))

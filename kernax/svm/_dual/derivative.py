@@ -39,18 +39,18 @@ def differentiable(
         return v - sum(spread(jnp.where(group, v, 0).sum(), group) for group in groups)
 
     # A row of weight 0 is at both bounds, and its score says which it would follow.
-    pull = constant(scores - problem.per_row(problem.thresholds(beta, scores)))
+    excess = constant(scores - problem.per_row(problem.thresholds(beta, scores)))
     empty = problem.lower == problem.upper
-    at_upper = jnp.where(empty, pull > epsilon, beta > problem.upper / 2)
-    at_lower = jnp.where(empty, pull < -epsilon, beta < problem.lower / 2)
-    forced = jnp.where(free, 0, jnp.where(at_upper, problem.upper, at_lower * problem.lower))
+    at_upper = jnp.where(empty, excess > epsilon, beta > problem.upper / 2)
+    at_lower = jnp.where(empty, excess < -epsilon, beta < problem.lower / 2)
+    at_bounds = jnp.where(free, 0, jnp.where(at_upper, problem.upper, at_lower * problem.lower))
     for members, group, total in zip(problem.groups(), groups, problem.totals, strict=False):
         # If none is free, a larger sum frees the variable that is nearest to rising.
-        distances = jnp.abs(jnp.abs(pull) - epsilon) * jnp.where(pull > epsilon, 2, 1)
+        distances = jnp.abs(jnp.abs(excess) - epsilon) * jnp.where(excess > epsilon, 2, 1)
         nearest = jnp.where(members & ~empty, distances, jnp.inf).argmin()
-        carriers = jnp.where(group.any(), group, (jnp.arange(len(beta)) == nearest) & ~empty)
-        forced += spread(total - jnp.where(members, forced, 0).sum(), carriers)
-    start = beta + (forced - constant(forced))
+        movable = jnp.where(group.any(), group, (jnp.arange(len(beta)) == nearest) & ~empty)
+        at_bounds += spread(total - jnp.where(members, at_bounds, 0).sum(), movable)
+    start = beta + (at_bounds - constant(at_bounds))
 
     def stationarity(move: jax.Array) -> jax.Array:
         slopes = epsilon * jnp.sign(beta) - scores_of(start + project(move))

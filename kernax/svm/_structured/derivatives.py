@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from kernax._core.inputs.points import Points
-from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram
@@ -17,15 +16,13 @@ T = TypeVar("T")
 
 
 def objective(
-    solution: Solution, kernel: Kernel, sites: Points, shares: Any, regularization: Any
+    solution: Solution, kernel: Kernel, sites: Points, shares: jax.Array, regularization: jax.Array
 ) -> jax.Array:
     """The primal objective, with the derivative that the envelope theorem gives it.
 
     The shares and λ enter the primal at a fixed w, and the kernel the dual at a fixed point.
     """
-    if not may_be_differentiated():
-        return solution.best.primal
-    best, coefficients = solution.best, solution.witness.coefficients
+    best, coefficients = solution.best, solution.best_dual.coefficients
     norm, fixed = inner(best.point, best.fitted, best.point.shared), jax.lax.stop_gradient
 
     def envelope() -> jax.Array:

@@ -56,7 +56,7 @@ def mirror_descent(
     change = problem.total(direction)
     slope = problem.shares @ jax.vmap(violation)(direction, scores)
     norm = inner(change, problem.gram.times(change.coefficients), change.shared)
-    accept, rates = _judge(slope, problem.regularization * norm, rates)
+    accept, rates = _adapt(slope, problem.regularization * norm, rates)
     parts, potentials = select(accept, (proposal, moved), (parts, potentials))
     return (parts, (potentials, rates)), problem.total(parts), None
 
@@ -66,12 +66,12 @@ def _update(problem: Problem, block: Block, parts: Parts, state: Any) -> tuple[P
     moved = plus(potentials, rate, block.scores)
     proposal = problem.expected_parts(moved, block.truth)
     direction = plus(proposal, -1, parts)
-    accept, rate = _judge(block.slope(direction), block.curvature(direction), rate)
+    accept, rate = _adapt(block.slope(direction), block.curvature(direction), rate)
     parts, potentials = select(accept, (proposal, moved), (parts, potentials))
     return parts, (potentials, rate)
 
 
-def _judge(slope: jax.Array, curvature: jax.Array, rate: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _adapt(slope: jax.Array, curvature: jax.Array, rate: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Accept a step that stops short of the dual's maximum along it, and adapt the rate."""
     # The exact slope is never negative. A step too small to measure must not lower the rate.
     accept = curvature <= jnp.maximum(jnp.abs(slope), jnp.finfo(slope.dtype).eps ** 1.5)

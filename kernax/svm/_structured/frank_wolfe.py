@@ -37,9 +37,9 @@ def _update(problem: Problem, block: Block, parts: Parts, marginals: Any) -> tup
         toward = plus(problem.parts(truth, problem.most_violating(block.scores, truth)), -1, parts)
         return plus(parts, _line_search(block, toward, 1)[0], toward), None
 
-    dust = 16 * jnp.finfo(marginals.dtype).eps  # Mass that rounding left would block the step.
+    floor = 16 * jnp.finfo(marginals.dtype).eps  # Mass that rounding left would block the step.
     scores = problem.form.restore(block.scores.unary, block.scores.shared)
-    outputs = structure._best_and_worst(scores, truth, marginals > dust)
+    outputs = structure._best_and_worst(scores, truth, marginals > floor)
     ends = jax.vmap(partial(problem.parts, truth))(outputs)
     cliques, worst = map(structure._cliques, outputs)
     room = jnp.min(jnp.where(worst > cliques, marginals, 1))

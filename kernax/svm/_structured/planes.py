@@ -25,7 +25,7 @@ class Bundle(NamedTuple):
     mixture: jax.Array
     idle: jax.Array
     """For how many steps each plane has had no part in the mixture."""
-    reach: jax.Array
+    rate: jax.Array
     """λ / (λ + u): how far a trial point goes from the centre towards the mixture."""
 
 
@@ -50,33 +50,33 @@ def proximal_bundle(
     _seed: jax.Array, problem: Problem, bundle: Bundle, last: Certificate, best: Certificate
 ) -> tuple[Bundle, Dual, Dual]:
     bundle, centre = _add(problem, bundle, last.cut), best.point
-    reach = jnp.clip(bundle.reach * jnp.where(last.primal <= best.primal, 1.2, 0.9), 0.02, 1)
-    pull = jax.vmap(inner, (0, None, None))(bundle.planes, best.fitted, centre.shared)
-    linear = bundle.planes.loss - problem.regularization * (1 - reach) * pull
+    rate = jnp.clip(bundle.rate * jnp.where(last.primal <= best.primal, 1.2, 0.9), 0.02, 1)
+    overlaps = jax.vmap(inner, (0, None, None))(bundle.planes, best.fitted, centre.shared)
+    linear = bundle.planes.loss - problem.regularization * (1 - rate) * overlaps
     hessian = problem.regularization * bundle.products
     bound = bundle.mixture @ (bundle.planes.loss - hessian @ bundle.mixture / 2)
-    gap = reach * (best.primal - bound)
-    bundle, point = _solve_master(bundle._replace(reach=reach), reach * hessian, linear, gap)
-    return bundle, plus(centre, reach, plus(point, -1, centre)), point
+    gap = rate * (best.primal - bound)
+    bundle, point = _solve_master(bundle._replace(rate=rate), rate * hessian, linear, gap)
+    return bundle, plus(centre, rate, plus(point, -1, centre)), point
 
 
 def _add(problem: Problem, bundle: Bundle, cut: Dual) -> Bundle:
     """Put `cut` in the place of the least useful plane, whose weight merges into another's."""
-    planes, products, mixture, idle, reach = bundle
+    planes, products, mixture, idle, rate = bundle
     usefulness = mixture - idle
-    free = jnp.argmin(usefulness)
-    heir = jnp.argmin(usefulness.at[free].set(jnp.inf))
-    both = mixture[free] + mixture[heir]
-    share = jnp.where(both > 0, mixture[free] / both, 0)
-    merged = plus(row(planes, heir), share, plus(row(planes, free), -1, row(planes, heir)))
-    merge = jnp.eye(_PLANES, dtype=share.dtype).at[heir, heir].set(1 - share)
-    merge = merge.at[heir, free].set(share)
-    planes = with_row(with_row(planes, heir, merged), free, cut)
+    least = jnp.argmin(usefulness)
+    second = jnp.argmin(usefulness.at[least].set(jnp.inf))
+    both = mixture[least] + mixture[second]
+    share = jnp.where(both > 0, mixture[least] / both, 0)
+    merged = plus(row(planes, second), share, plus(row(planes, least), -1, row(planes, second)))
+    merge = jnp.eye(_PLANES, dtype=share.dtype).at[second, second].set(1 - share)
+    merge = merge.at[second, least].set(share)
+    planes = with_row(with_row(planes, second, merged), least, cut)
     fitted = problem.gram.times(cut.coefficients)
     new = jax.vmap(inner, (0, None, None))(planes, fitted, cut.shared)
-    products = (merge @ products @ merge.T).at[free].set(new).at[:, free].set(new)
-    mixture = mixture.at[heir].set(both).at[free].set(0)
-    return Bundle(planes, products, mixture, idle.at[free].set(0), reach)
+    products = (merge @ products @ merge.T).at[least].set(new).at[:, least].set(new)
+    mixture = mixture.at[second].set(both).at[least].set(0)
+    return Bundle(planes, products, mixture, idle.at[least].set(0), rate)
 
 
 def _solve_master(

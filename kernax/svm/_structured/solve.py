@@ -33,7 +33,7 @@ SOLVERS = {
 class Solution(NamedTuple):
     best: Certificate
     """The point with the lowest primal objective."""
-    witness: Dual
+    best_dual: Dual
     """The point with the highest dual objective."""
     info: Info
     consistent: jax.Array
@@ -44,11 +44,11 @@ class _Search(NamedTuple):
     state: Any
     point: Dual
     best: Certificate
-    witness: Dual
+    best_dual: Dual
     bound: jax.Array
     steps: jax.Array
     consistent: jax.Array
-    untrained: jax.Array  # the primal objective at w = 0
+    at_zero: jax.Array  # the primal objective at w = 0
 
 
 def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> Solution:
@@ -59,7 +59,7 @@ def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> S
 
     def is_open(search: _Search) -> jax.Array:
         # Where the optimum gains little on w = 0, a gap of `tol` would say nothing of w.
-        gain = 1 - search.best.primal / search.untrained
+        gain = 1 - search.best.primal / search.at_zero
         aim = tol * jnp.fmin(jnp.maximum(20 * gain, 1e-3), 1)
         return search.best.primal - search.bound > jnp.maximum(aim, search.best.rounding)
 
@@ -68,15 +68,16 @@ def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> S
         return allowed & is_open(search)
 
     def raise_bound(search: _Search, point: Dual, value: jax.Array) -> _Search:
-        witness, bound = select(value > search.bound, (point, value), search[3:5])
-        return search._replace(witness=witness, bound=bound)
+        old = search.best_dual, search.bound
+        best_dual, bound = select(value > search.bound, (point, value), old)
+        return search._replace(best_dual=best_dual, bound=bound)
 
     def advance(search: _Search) -> _Search:
         last = certify(search.point)
-        # A NaN takes the lead, which ends the loop and marks the result.
+        # A NaN counts as the best, which ends the loop and marks the result.
         best = select(last.primal >= search.best.primal, search.best, last)
-        untrained = jnp.where(search.steps < 0, last.primal, search.untrained)
-        search = raise_bound(search._replace(best=best, untrained=untrained), last.point, last.dual)
+        at_zero = jnp.where(search.steps < 0, last.primal, search.at_zero)
+        search = raise_bound(search._replace(best=best, at_zero=at_zero), last.point, last.dual)
 
         own_seed = seed + search.steps.astype(seed.dtype)
         state, point, other = solver.step(own_seed, problem, search.state, last, best)
@@ -103,8 +104,8 @@ def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> S
     )
     end = jax.lax.while_loop(unfinished, advance, first)
     gap = end.best.primal - end.bound
-    tolerable, rounding = jnp.maximum(tol, TOLERABLE_ERROR * end.untrained), end.best.rounding
-    no_gain = (gap <= tol) & (end.untrained - end.best.primal < 10 * rounding)
+    tolerable, rounding = jnp.maximum(tol, TOLERABLE_ERROR * end.at_zero), end.best.rounding
+    no_gain = (gap <= tol) & (end.at_zero - end.best.primal < 10 * rounding)
     info = make_info(
         valid=limits.valid & end.consistent & jnp.isfinite(gap),
         converged=gap <= tol,
@@ -113,4 +114,4 @@ def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> S
         ill_conditioned=rounding > tol,
         refused=(rounding > tolerable) | no_gain | (~limits.keep_iterate & (gap > tolerable)),
     )
-    return Solution(end.best, end.witness, info, end.consistent)
+    return Solution(end.best, end.best_dual, info, end.consistent)
