@@ -48,7 +48,8 @@ class Labelled(Record):
     def padded(self, pad: Padding) -> "Labelled":
         """The added rows are of no class, so that they join no pair."""
         k = len(self.classes)
-        return self if pad.n == pad.size else self.replace(labels=pad.zeros(self.labels - k) + k)
+        labels = self.labels if pad.n == pad.size else pad.zeros(self.labels - k) + k
+        return Labelled(self.classes, labels, min(self.pair_size, pad.size))
 
 
 class Formulation(Record):
@@ -73,8 +74,8 @@ def pair_size(labels: Any, n_classes: int) -> int:
     if is_traced(labels):
         return len(labels)
     largest = int(np.sort(np.bincount(labels, minlength=n_classes)[:n_classes])[-2:].sum())
-    grain = max(32, 2 ** (largest.bit_length() - 4))
-    return min(len(labels), n_blocks(largest, grain) * grain)
+    grain = 32 if largest <= 256 else max(64, 2 ** (largest.bit_length() - 4))
+    return n_blocks(largest, grain) * grain
 
 
 @compiled("mesh")

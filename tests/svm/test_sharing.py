@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ import kernax as kx
 from kernax._backend.loops import solve_sharing
 from kernax.kernels import Gaussian
 from kernax.svm import _multiclass
+from kernax.svm._dual import machine
 from tests.core.transforms.test_padding import hold_to_padding
 from tests.emulation import using
 
@@ -112,17 +114,40 @@ def test_members_that_hand_on_their_rows_agree_with_libsvm():
     assert_allclose(found[1:].reshape(-1, 9), expected, atol=5e-3)
 
 
-def test_pairs_of_classes_that_share_a_matrix_agree_with_libsvm(monkeypatch):
-    rng, cuts = np.random.default_rng(0), []
+def spy_on(module, name):
+    return mock.patch.object(module, name, wraps=getattr(module, name))
+
+
+def test_pairs_of_classes_that_share_a_matrix_agree_with_libsvm():
+    rng = np.random.default_rng(0)
     y = rng.choice(5, 250, p=[0.35, 0.1, 0.3, 0.2, 0.05])
     x = (0.1 * rng.normal(size=(5, 600))[y] + rng.normal(size=(250, 600))).astype(np.float32)
-    cut_out = _multiclass._cut_out
-    monkeypatch.setattr(_multiclass, "_cut_out", lambda *a: cuts.append(1) or cut_out(*a))
-    with using("cpu"):
+    with using("cpu"), spy_on(_multiclass, "_cut_out") as cut_out:
         found = kx.svm.svc(Gaussian.from_gamma(1e-3), x, y, C=3.0).machine_decisions(x)
     peer = SVC(gamma=1e-3, C=3.0, decision_function_shape="ovo").fit(x, y)
-    assert cuts
+    assert cut_out.called
     assert_allclose(found, -peer.decision_function(x), atol=5e-3)
+
+
+def test_the_derivative_is_traced_only_when_it_is_taken():
+    def objective(C):  # No other test traces this shape.
+        return kx.svm.svc(Gaussian(), X[:13], Y[:13] > 0, C=C).objective
+
+    with spy_on(machine, "differentiable") as derivative:
+        jax.jit(jax.vmap(objective)).trace(GRID[1])
+        assert not derivative.called
+        jax.jit(jax.grad(objective)).trace(GRID[1][0])
+        assert derivative.called
+
+
+def test_three_classes_that_grow_by_a_row_need_two_programs_at_most():
+    x = np.random.default_rng(0).normal(size=(460, 7)).astype(np.float32)
+    y = np.digitize(x[:, 0], [0, 2.2])  # One pair holds nearly all rows.
+    with spy_on(_multiclass, "fit_machine") as traced:
+        models = [kx.svm.svc(Gaussian(2.0), x[:n], y[:n]) for n in range(400, 460)]
+    assert traced.call_count in (1, 2)
+    peer = SVC(gamma=1 / 8, decision_function_shape="ovo").fit(x[:400], y[:400])
+    assert_allclose(models[0].machine_decisions(x), -peer.decision_function(x), atol=5e-3)
 
 
 FITS = {
