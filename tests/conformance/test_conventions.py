@@ -195,8 +195,10 @@ def test_float64_agrees_with_float32(name):
 @every_fit
 def test_every_product_names_its_precision(name):
     with jax.default_matmul_precision(None):  # On a card, the tests' default is the highest.
-        program = jax.jit(lambda v, x: answer(name, v, x)).lower(VALUE, X).as_text()
-    assert [line for line in products(program) if not is_accurate(line)] == []
+        program = jax.jit(lambda v, x: (answer(name, v, x), x[:7] @ x.T)).lower(VALUE, X).as_text()
+    # The one rough product is the test's own, which shows that the search finds them.
+    (rough,) = [line for line in products(program) if not is_accurate(line)]
+    assert f"tensor<7x{N}xf32>" in rough
 
 
 differentiable = pytest.mark.parametrize("name", [n for n, f in FITS.items() if f.differentiable])

@@ -25,9 +25,9 @@ def test_first_and_second_derivatives():
 
 
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
-def test_a_hessian_through_a_loop_is_right_or_nan(outer):
-    second = outer(jax.grad(in_a_loop))(1.0)
-    assert np.isnan(second) or np.isclose(second, SECOND, rtol=1e-6)
+def test_a_hessian_through_a_loop_is_right_from_jax_0_11_and_nan_before(outer):
+    expected = SECOND if jax.__version_info__ >= (0, 11) else np.nan
+    np.testing.assert_allclose(outer(jax.grad(in_a_loop))(1.0), expected, rtol=1e-6)
 
 
 def test_gradient_of_a_batch_whose_value_is_a_constant():
