@@ -14,7 +14,6 @@ def running_sum(lengths: jax.Array) -> jax.Array:
     return jnp.cumsum(lengths, dtype=np.int32)
 
 
-@primitive(cpu=small.nth_float)
 def nth_float(n: jax.Array) -> jax.Array:
     """The floats of the same width as the integers n, counted from 0 up to infinity.
 

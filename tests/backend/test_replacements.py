@@ -45,10 +45,9 @@ def test_the_nth_float_has_the_bits_of_n(bits):
     normal = RNG(0).uniform(1, 2, 99) * 2.0 ** RNG(1).integers(limits.minexp, limits.maxexp, 99)
     values = np.r_[0, limits.tiny, 1, limits.max, np.inf, normal].astype(limits.dtype)
     with jax.enable_x64(bits == 64):
-        for actual in both(numbers.nth_float, values.view(f"int{bits}")):
-            assert_array_equal(actual, values)
-        for actual in both(numbers.power_of_two, np.array([-100, 0, 7], limits.dtype)):
-            assert_array_equal(actual, [2.0**-100, 1, 128])
+        assert_array_equal(jax.jit(numbers.nth_float)(values.view(f"int{bits}")), values)
+        powers = jax.jit(numbers.power_of_two)(np.array([-100, 0, 7], limits.dtype))
+        assert_array_equal(powers, [2.0**-100, 1, 128])
 
 
 def test_running_sums():

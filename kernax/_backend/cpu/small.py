@@ -22,7 +22,3 @@ def running_sum(lengths: jax.Array) -> jax.Array:
     """This loop compiles to one small routine, where `cumsum` takes six, and it runs faster too."""
     lengths = lengths.astype(np.int32)
     return jax.lax.scan(lambda total, n: (total + n, total + n), jnp.int32(0), lengths)[1]
-
-
-def nth_float(n: jax.Array) -> jax.Array:
-    return jax.lax.bitcast_convert_type(n, np.dtype(f"float{8 * n.dtype.itemsize}"))

@@ -21,8 +21,8 @@ from kernax._core.transforms.programs import bounded_jit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# A call on this few rows runs for milliseconds and compiles for a second. jaxlib 0.10 has a
-# second code generator for CPUs, which takes a third off that. The tests' XLA_FLAGS name it too.
+# A call on this few rows runs for milliseconds and compiles for a second. jaxlib 0.10 still has
+# its older code generator for CPUs, which compiles in two thirds of the time.
 _FEW_ROWS = 1024
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jaxlib.__version__.startswith("0.10.") else None
 
