@@ -11,6 +11,7 @@ from kernax._core.fitted import Fitted, gives_points
 from kernax._core.inputs.arrays import ArrayLike, as_real, finite_rows, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, count, require_finite_rows, rows_at
+from kernax._core.limits import Limits
 from kernax._core.record import assemble
 from kernax._core.status import Info, nan_unless, require_finite_result, require_single
 from kernax._core.transforms.compile import compiled
@@ -21,7 +22,7 @@ from kernax.decomposition._plane import Plane
 from kernax.decomposition._preimage import Subspace, preimages, require_vectors
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Affine, check_points
-from kernax.linalg._internal import as_eigen_tol, subtract_mean
+from kernax.linalg._internal import as_limits, subtract_mean
 from kernax.rkhs import Function
 from kernax.rkhs._internal import evaluate, is_eager, linear_function, principal_axes, shaped_like
 
@@ -113,13 +114,13 @@ class KernelPCA(Fitted):
         if coordinates.ndim != 2 or coordinates.shape[1] != k:
             raise ValueError(f"coordinates must have shape (m, {k}), but have {coordinates.shape}.")
         require_finite_rows(Checks(), "coordinates", finite_rows(coordinates))
-        tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
+        limits = as_limits(checks, tol, max_steps)
         if not len(coordinates):
             return rows_at(self.function.points, np.arange(0))
         space, like = self._subspace(coordinates), self.function.points
         if isinstance(space, Plane):
             return on_new_points(_on_plane, space, coordinates, checks.valid, like)
-        points, failed = on_new_points(_invert, space, coordinates, checks.valid, tol, max_steps)
+        points, failed = on_new_points(_invert, space, coordinates, checks.valid, limits)
         if not is_traced(failed) and (failures := np.count_nonzero(np.asarray(failed))):
             warn(
                 f"No pre-image was found for {failures} of {len(coordinates)} rows, which are NaN. "
@@ -198,9 +199,6 @@ def _errors(space: Subspace | Plane, x: Points, finite: Any) -> tuple[jax.Array,
 
 
 @compiled()
-def _invert(
-    space: Subspace, coordinates: jax.Array, valid: Any, tol: Any, max_steps: Any
-) -> tuple[Points, jax.Array]:
-    max_steps = jnp.where(valid, max_steps, 0)
-    points, residuals = preimages(space, coordinates, tol=tol, max_steps=max_steps)
-    return nan_unless(valid, points), ~(residuals <= tol)
+def _invert(space: Subspace, coordinates: jax.Array, valid: Any, limits: Limits) -> tuple[Any, Any]:
+    points, failed = preimages(space, coordinates, limits)
+    return nan_unless(valid, points), failed

@@ -5,12 +5,13 @@ beats a running mean of the earlier values, as in Zhang and Hager's line search 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._backend.loops import solve_apart
+from kernax._core.limits import Limits
 from kernax._core.transforms.implicit import implicit_solution
 from kernax.linalg._internal import Operator, solve_tangent
 
@@ -34,11 +35,11 @@ class _State(NamedTuple):
 
 
 def local_minimum(
-    objective: Objective, start: jax.Array, curvature: jax.Array, *, tol: Any, max_steps: Any
+    objective: Objective, start: jax.Array, curvature: jax.Array, limits: Limits
 ) -> Minimum:
     """Descend from `start`. `curvature` is a positive `(m, d)` guess at the Hessians' diagonals."""
     curvature = jax.lax.stop_gradient(curvature)
-    found = solve_apart(lambda: _descend(objective, start, curvature, tol, max_steps))
+    found = solve_apart(lambda: _descend(objective, start, curvature, limits))
 
     def solve(hessian: Operator, b: jax.Array) -> jax.Array:
         return solve_tangent(
@@ -53,9 +54,9 @@ def local_minimum(
 
 
 def _descend(
-    objective: Objective, start: jax.Array, curvature: jax.Array, tol: Any, max_steps: Any
+    objective: Objective, start: jax.Array, curvature: jax.Array, limits: Limits
 ) -> Minimum:
-    eps = jnp.finfo(start.dtype).eps
+    eps, tol = jnp.finfo(start.dtype).eps, limits.tol
 
     def iterate(state: _State) -> _State:
         trial = state.point - state.length[:, None] * state.gradient / curvature
@@ -83,7 +84,7 @@ def _descend(
         )
 
     def unfinished(state: _State) -> jax.Array:
-        return jnp.any(state.residual > tol) & (state.step < max_steps)
+        return limits.valid & jnp.any(state.residual > tol) & (state.step < limits.max_steps)
 
     unknown = jnp.full(len(start), jnp.inf, start.dtype)
     state = _State(

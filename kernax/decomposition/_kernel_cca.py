@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from kernax._core.fitted import Fitted
-from kernax._core.inputs.arrays import ArrayLike, float_dtype
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, as_points, count
 from kernax._core.inputs.removed import without_removed
+from kernax._core.limits import Limits
 from kernax._core.record import Record, data
 from kernax._core.status import (
     Info,
@@ -46,6 +46,7 @@ from kernax.kernels._internal import (
     usable_points,
 )
 from kernax.linalg._internal import (
+    as_limits,
     as_n_components,
     largest_entry_signs,
     solve_eigenpairs,
@@ -146,16 +147,14 @@ def kernel_cca(
         (kernel_y, check_sample(checks, kernel_y, y, weights, "y")),
     )
     k, ridge = as_n_components(n_components, n), checks.scalar("ridge", ridge, allow_zero=True)
-    if tol is None:
-        tol = 1e-3 if float_dtype() == np.float32 else 1e-8
-    tol, max_steps = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
+    limits = as_limits(checks, tol, max_steps, defaults=(1e-3, 1e-8))
     if not (_is_primal(kernel_x, x) and _is_primal(kernel_y, y)):
         instead = "Pass kx.rkhs.nystrom_features of each view, with Linear kernels."
         require_room(f"kernel_cca on {n:,} rows", 12 * n * n, instead)
     widths = [sum(a.size for a in jax.tree.leaves(v.x)) // n for _, v in views]
     p = sum(width for width in widths if width < n)
     require_room(f"kernel_cca on {p:,} features", 4 * (n + p) * p, "Project onto fewer.")
-    model = _fit(views, k, ridge, tol, max_steps, checks.valid)
+    model = _fit(views, k, ridge, limits)
     report("kernel_cca", model, _ROUNDING)
     return model
 
@@ -171,14 +170,9 @@ class _Basis(NamedTuple):
 
 @compiled("k")
 def _fit(
-    views: tuple[tuple[Kernel, Sample], ...],
-    k: int,
-    ridge: Any,
-    tol: Any,
-    max_steps: Any,
-    valid: Any,
+    views: tuple[tuple[Kernel, Sample], ...], k: int, ridge: jax.Array, limits: Limits
 ) -> KernelCCA:
-    (_, first), (_, second) = views
+    ((_, first), (_, second)), tol, valid = views, limits.tol, limits.valid
     weights = first.weights * (first.kept & second.kept)  # A stand-in has no derivative.
     bases, whiteners, white = [], [], []
     for kernel, sample in views:
@@ -199,9 +193,7 @@ def _fit(
         lambda v: jnp.vstack([cross @ v[p:], cross.T @ v[:p]]),
         p + q,
         found,
-        tol=tol / 10,
-        max_steps=max_steps,
-        valid=valid,
+        limits.replace(tol=tol / 10, valid=valid),
         scale=largest[0] * largest[1],
     )
     correlations = jnp.pad(pairs._resolved_eigenvalues(), (0, k - found))

@@ -14,6 +14,7 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, as_points, count
 from kernax._core.inputs.weights import as_weights, clean_rows
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import draw
 from kernax._core.status import (
     TOLERABLE_ERROR,
@@ -31,12 +32,7 @@ from kernax.decomposition._independence import Contrast, turn_pairs
 from kernax.decomposition._whitening import uncorrelated_basis, whitener
 from kernax.kernels import Linear
 from kernax.kernels._internal import ACCURATE, check_points, takes_points
-from kernax.linalg._internal import (
-    as_eigen_tol,
-    largest_entry_signs,
-    solve_eigenpairs,
-    subtract_mean,
-)
+from kernax.linalg._internal import as_limits, largest_entry_signs, solve_eigenpairs, subtract_mean
 
 # The coarse search for the right valley uses at most this many rows.
 _COARSE_ROWS = 2048
@@ -140,24 +136,16 @@ def kernel_ica(
     require_room(f"Finding {k:,} sources", Contrast.entries(k), "Lower n_components.")
     require_room(f"The covariance of {d:,} features", 2 * d * d, "Project x onto fewer.")
     contrast = Contrast(checks.scalar("lengthscale", lengthscale), checks.scalar("ridge", ridge))
-    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
-    model = _fit(as_key(key), x, weights, k, contrast, tol, max_steps, checks.valid)
+    model = _fit(as_key(key), x, weights, k, contrast, as_limits(checks, tol, max_steps))
     report("kernel_ica", model, lambda: _FLAT if model.info.steps else _SHORT.format(k=k))
     return model
 
 
 @compiled("k")
 def _fit(
-    key: jax.Array,
-    x: Points,
-    weights: jax.Array,
-    k: int,
-    contrast: Contrast,
-    tol: Any,
-    max_steps: Any,
-    valid: Any,
+    key: jax.Array, x: Points, weights: jax.Array, k: int, contrast: Contrast, limits: Limits
 ) -> KernelICA:
-    shares = weights / weights.sum()
+    shares, valid = weights / weights.sum(), limits.valid
     centered, origin, rest = subtract_mean(as_matrix(x), weights)
     whitening, error = _whitening(centered, shares, k, valid)
     full_rank = error <= TOLERABLE_ERROR
@@ -175,9 +163,8 @@ def _fit(
     start, steps, residual = jnp.zeros((1, len(upper[0]))), jnp.int32(0), jnp.zeros(1)
     angles = start
     if k > 1:
-        angles, residual, steps = local_minimum(
-            objective, start, curvature[None], tol=tol, max_steps=jnp.where(sound, max_steps, 0)
-        )
+        search = limits.replace(valid=sound)
+        angles, residual, steps = local_minimum(objective, start, curvature[None], search)
     unmixing = whitening @ turned(angles)
     sources = centered @ unmixing
     mixing = centered.T @ (shares[:, None] * sources)
@@ -186,7 +173,7 @@ def _fit(
     results = (unmixing * signs)[:, order].T, (mixing * signs)[:, order], origin
     info = make_info(
         valid=valid,
-        converged=residual[0] <= tol,
+        converged=residual[0] <= limits.tol,
         ill_conditioned=error > ACCURATE,
         refused=~full_rank | jnp.isnan(residual[0]),
         steps=steps,
@@ -202,9 +189,7 @@ def _whitening(x: jax.Array, shares: jax.Array, k: int, valid: Any) -> tuple[jax
     axes, found = jnp.eye(x.shape[1]), jnp.array(True)
     if k < x.shape[1]:
         covariance, tol = x.T @ (shares[:, None] * x), jnp.finfo(x.dtype).eps ** 0.6
-        pairs = solve_eigenpairs(
-            lambda v: covariance @ v, len(axes), k, tol=tol, max_steps=1000, valid=valid
-        )
+        pairs = solve_eigenpairs(lambda v: covariance @ v, len(axes), k, Limits(tol, 1000, valid))
         axes, found = pairs.scaled(0.0), has_answer(pairs.info) & (pairs.info.residual <= tol)
         x = x @ axes
     basis = uncorrelated_basis(x, shares, 0.0)

@@ -11,6 +11,7 @@ from kernax._core.inputs.arrays import ArrayLike, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, count
 from kernax._core.inputs.removed import without_removed
+from kernax._core.limits import Limits
 from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
@@ -46,7 +47,7 @@ from kernax.kernels._internal import (
 )
 from kernax.linalg._internal import (
     Operator,
-    as_eigen_tol,
+    as_limits,
     as_n_components,
     as_start,
     inner,
@@ -114,17 +115,14 @@ def kernel_pca(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    k = as_n_components(n_components, count(sample.x))
     n = count(sample.x)
-    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
+    k = as_n_components(n_components, n)
     init = as_start(checks, init, (n, k))
-    pad = Padding(n, n)
+    limits, pad = as_limits(checks, tol, max_steps), Padding(n, n)
     if n <= SMALL:  # Beyond that, added rows would cost time at every call.
-        pad = padding_for(sample.x, kernel, sample, tol, init, mesh, work=_ROW_WORK)
+        pad = padding_for(sample.x, kernel, sample, limits.tol, init, mesh, work=_ROW_WORK)
     form = weights is not None, is_tall(sample.x), mesh
-    model, found = _fit(
-        kernel, sample.padded(pad), k, tol, max_steps, pad.zeros(init), checks.valid, *form
-    )
+    model, found = _fit(kernel, sample.padded(pad), k, limits, pad.zeros(init), *form)
     model = trimmed(model, pad)
     if not is_traced(found.function_error) and float(found.function_error) > ACCURATE:
         function = model.function.replace(kernel=model._recentered, coefficients=model._axes)
@@ -142,16 +140,14 @@ def _fit(
     kernel: Kernel,
     sample: Sample,
     k: int,
-    tol: Any,
-    max_steps: Any,
-    init: Any,
-    valid: Any,
+    limits: Limits,
+    init: jax.Array | None,
     weighted: bool,
     tall: bool,
     mesh: Mesh | None,
 ) -> tuple[KernelPCA, _Findings]:
     x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
-    valid &= jnp.all(usable | (sample.weights == 0))
+    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
     kept = usable & sample.kept
     weights = sample.weights * kept  # A stand-in has no derivative.
     affine = affine_form(kernel, x)
@@ -188,9 +184,7 @@ def _fit(
         centered(gram.times),
         count(x),
         k,
-        tol=tol,
-        max_steps=max_steps,
-        valid=valid,
+        limits.replace(valid=valid),
         init=None if init is None else roots * init,
         scale=others @ sizes / jnp.sqrt(count(x)) / 8,
         faint_rows=weights < 1e-6 * weights.max() if weighted else None,

@@ -1,7 +1,5 @@
 """Kernel PCA within the span of a few centres, in two passes over the rows."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -11,6 +9,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count, rows_at
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import draw
 from kernax._core.status import Info, Status, has_answer, make_info, nan_unless, report
 from kernax._core.transforms.compile import compiled
@@ -29,7 +28,7 @@ from kernax.kernels._internal import (
     usable_points,
     with_error,
 )
-from kernax.linalg._internal import as_eigen_tol, largest_entry_signs, solve_eigenpairs
+from kernax.linalg._internal import as_limits, largest_entry_signs, solve_eigenpairs
 from kernax.rkhs import Function, nystrom_features
 from kernax.rkhs._internal import affine_form
 
@@ -85,25 +84,17 @@ def nystrom_pca(
     m = min(m, n)
     require_room(f"Choosing {m:,} centres", (2 * min(_POOL * m, n) + 6 * m) * m, "Lower n_centers.")
     require_room(f"Embedding {n:,} rows in {k:,} components", 2 * n * k, "Lower n_components.")
-    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
-    model = _fit(as_key(key), kernel, sample, k, m, tol, max_steps, checks.valid)
+    model = _fit(as_key(key), kernel, sample, k, m, as_limits(checks, tol, max_steps))
     report("nystrom_pca", model, BLURRED)
     return model
 
 
 @compiled("k", "m", quick=True)
 def _fit(
-    key: jax.Array,
-    kernel: Kernel,
-    sample: Sample,
-    k: int,
-    m: int,
-    tol: Any,
-    max_steps: Any,
-    valid: Any,
+    key: jax.Array, kernel: Kernel, sample: Sample, k: int, m: int, limits: Limits
 ) -> KernelPCA:
     x, usable = usable_points(kernel, sample.x, sample.weights)
-    valid &= jnp.all(usable | (sample.weights == 0))
+    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
     weights = sample.weights * (usable & sample.kept)  # A stand-in has no derivative.
     affine = affine_form(kernel, x)
     if affine is not None and affine.shape[0] <= m:  # The centres would span all the features.
@@ -121,15 +112,9 @@ def _fit(
     first, second = gram.sum_rows(moments, weights, height=2 * tile_shape()[1])
     mean, scatter = rough_mean + first / total, second - jnp.outer(first, first / total)
     trace = weights @ diagonal_of(kernel, x)
-    pairs = solve_eigenpairs(
-        lambda v: scatter @ v,
-        m,
-        k,
-        tol=tol,
-        max_steps=max_steps,
-        valid=valid & jnp.isfinite(search.residual),
-        scale=trace / jnp.sqrt(count(x)) / 8,
-    )
+    limits = limits.replace(valid=valid & jnp.isfinite(search.residual))
+    scale = trace / jnp.sqrt(count(x)) / 8
+    pairs = solve_eigenpairs(lambda v: scatter @ v, m, k, limits, scale=scale)
 
     axes = pairs.scaled(0.0)
     coefficients, offset = features.coefficients @ axes, mean @ axes

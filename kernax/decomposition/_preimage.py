@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from kernax._backend.sizes import tile_area
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, rows_at
+from kernax._core.limits import Limits
 from kernax._core.transforms.blocks import map_blocks
 from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._plane import outside
@@ -67,10 +68,8 @@ def require_vectors(kernel: Kernel, points: Points) -> None:
         ) from error
 
 
-def preimages(
-    space: Subspace, coordinates: jax.Array, *, tol: Any, max_steps: Any
-) -> tuple[Points, jax.Array]:
-    """Points whose features are locally nearest to the `(m, k)` coordinates, and the residuals."""
+def preimages(space: Subspace, coordinates: jax.Array, limits: Limits) -> tuple[Points, jax.Array]:
+    """Points whose features are locally nearest to the `(m, k)` coordinates, and which failed."""
     (kernel, origin), shaped = _about_origin(space.kernel), shaped_like(space.points)
     matrix = as_matrix(space.points) - origin
     points, used = shaped(matrix), space.mean != 0
@@ -97,12 +96,12 @@ def preimages(
         start = jax.lax.stop_gradient(rows_at(matrix, jnp.argmin(gaps, axis=1)))
         curvature = _metric(jax.lax.stop_gradient(kernel), shaped, start) / spread
         curvature = jnp.where((curvature > 0) & (curvature < jnp.inf), curvature, guess)
-        found = local_minimum(half_squared_distance, start, curvature, tol=tol, max_steps=max_steps)
-        return found.point, found.residual
+        found = local_minimum(half_squared_distance, start, curvature, limits)
+        return found.point, ~(found.residual <= limits.tol)
 
     size = max(8, tile_area() // max(matrix.shape))
-    found, residuals = map_blocks(solve, coordinates, size)
-    return shaped(origin + found * jnp.where(residuals <= tol, 1, jnp.nan)[:, None]), residuals
+    found, failed = map_blocks(solve, coordinates, size)
+    return shaped(origin + found * jnp.where(failed, jnp.nan, 1)[:, None]), failed
 
 
 def _about_origin(kernel: Kernel) -> tuple[Kernel, Any]:

@@ -8,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.passes import maxima
-from kernax._core.inputs.arrays import ArrayLike, as_real, as_size, float_dtype, on_host
+from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
+from kernax._core.limits import Limits
 from kernax._core.record import Record, data
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
 from kernax._core.transforms.compile import compiled, may_be_differentiated
 from kernax.linalg._block_iteration import Sketch, Subspace, leading_subspace, search_entries
 from kernax.linalg._conjugate_gradients import Operator
 from kernax.linalg._eigen_derivative import differentiable_pairs
+from kernax.linalg._inputs import _Operand, as_limits, as_start, as_symmetric
 from kernax.linalg._ritz_error import Goal, rounding_level
 
 
@@ -50,10 +52,6 @@ class Eigenpairs(Record):
     def _resolved_eigenvalues(self) -> jax.Array:
         """The eigenvalues, with 0 for those that cannot be told from it."""
         return jnp.where(jnp.abs(self.eigenvalues) <= self._rounding, 0, self.eigenvalues)
-
-
-class _Operator(Record):
-    value: Any = data()
 
 
 def leading_eigenpairs(
@@ -97,9 +95,8 @@ def leading_eigenpairs(
         if size not in (None, n):
             raise ValueError(f"size must be the matrix's {n} or be left out, but is {size}.")
     k = as_n_components(n_components, n)
-    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
     init = as_start(checks, init, (n, k))
-    pairs = _leading(_Operator(operator), n, k, tol, max_steps, init, checks.valid)
+    pairs = _leading(_Operand("operator", operator), n, k, as_limits(checks, tol, max_steps), init)
     report(
         "leading_eigenpairs",
         pairs,
@@ -110,27 +107,17 @@ def leading_eigenpairs(
 
 
 @compiled("n", "k")
-def _leading(
-    operator: _Operator, n: int, k: int, tol: Any, max_steps: Any, init: Any, valid: Any
-) -> Eigenpairs:
-    def apply(v: jax.Array) -> jax.Array:
-        image = operator.value(v) if callable(operator.value) else operator.value @ v
-        if image.shape != v.shape:
-            raise ValueError(f"operator must keep the shape {v.shape}, but gives {image.shape}.")
-        return image.astype(v.dtype)
-
-    return solve_eigenpairs(apply, n, k, tol=tol, max_steps=max_steps, init=init, valid=valid)
+def _leading(operator: _Operand, n: int, k: int, limits: Limits, init: Any) -> Eigenpairs:
+    return solve_eigenpairs(lambda v: operator.times(v), n, k, limits, init=init)
 
 
 def solve_eigenpairs(
     operator: Operator,
     n: int,
     k: int,
+    limits: Limits,
     *,
-    tol: Any,
-    max_steps: Any,
-    valid: Any,
-    init: Any = None,
+    init: jax.Array | None = None,
     scale: Any = 0.0,
     faint_rows: jax.Array | None = None,
     faster: Operator | None = None,
@@ -145,8 +132,8 @@ def solve_eigenpairs(
     `doubt` gives the likely error of the answer, for a caller that needs more than eigenpairs.
     """
     operator, constant = jax.jit(operator), jax.lax.stop_gradient  # One trace for each width.
-    tol, scale, init = constant((tol, scale, init))
-    goal = Goal(k, tol, jnp.where(valid, max_steps, 0), scale)
+    limits, scale, init = constant((limits, scale, init))
+    goal = Goal(k, limits.tol, jnp.where(limits.valid, limits.max_steps, 0), scale)
     found = leading_subspace(lambda v: constant((faster or operator)(v)), n, goal, init, sketch)
     vectors, values, progress = found.vectors[:, :k], found.values[:k], found.progress
     rounding = rounding_level(progress.size, scale)
@@ -163,23 +150,21 @@ def solve_eigenpairs(
 
     # Where the search ended by itself, what is left of its error is a tie within rounding.
     steps = progress.steps
-    error = doubt(found) if doubt else jnp.where(steps < max_steps, 0, progress.error)
-    info = eigen_info(progress.residual, error, steps, tol=tol, max_steps=max_steps, valid=valid)
+    error = doubt(found) if doubt else jnp.where(steps < limits.max_steps, 0, progress.error)
+    info = eigen_info(progress.residual, error, steps, limits)
     return Eigenpairs(*nan_unless(has_answer(info), (values, vectors)), info, coupling, rounding)
 
 
-def eigen_info(
-    residual: Any, error: Any, steps: Any, *, tol: Any, max_steps: Any, valid: Any
-) -> Info:
+def eigen_info(residual: jax.Array, error: jax.Array, steps: jax.Array, limits: Limits) -> Info:
     """The outcome of a search. If it stopped early and yet fails the check, rounding is why.
 
     `error` is that of the eigenvectors' span, by an estimate that runs two or three times high.
     """
-    allowed = jnp.maximum(jnp.sqrt(tol), TOLERABLE_ERROR)
-    converged, early = (residual <= tol) & (error <= allowed), steps < max_steps
+    tol, allowed = limits.tol, jnp.maximum(jnp.sqrt(limits.tol), TOLERABLE_ERROR)
+    converged, early = (residual <= tol) & (error <= allowed), steps < limits.max_steps
     tolerable = (residual <= jnp.maximum(tol, TOLERABLE_ERROR)) & (error <= 3 * allowed)
     return make_info(
-        valid=valid & jnp.isfinite(residual),
+        valid=limits.valid & jnp.isfinite(residual),
         converged=converged,
         ill_conditioned=early & ~converged,
         refused=early & ~tolerable,
@@ -197,19 +182,6 @@ def largest_entry_signs(vectors: jax.Array) -> jax.Array:
     return jnp.where(down > up, -1, 1).astype(vectors.dtype)
 
 
-def as_symmetric(checks: Checks, name: str, matrix: ArrayLike) -> Any:
-    matrix = as_real(name, matrix)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
-        raise ValueError(f"{name} must be a square matrix, but has shape {matrix.shape}.")
-    checks.finite(name, matrix)
-    entries = on_host(matrix)
-    checks.require(
-        abs(entries - entries.T).max() <= 1e-4 * abs(entries).max(),
-        f"{name} must be symmetric, but is not. (A + A.T) / 2 is its symmetric part.",
-    )
-    return matrix
-
-
 def as_n_components(n_components: int, n: int) -> int:
     if as_size("n_components", n_components) > n:
         raise ValueError(f"n_components must be at most the {n} rows, but is {n_components}.")
@@ -220,18 +192,3 @@ def as_n_components(n_components: int, n: int) -> int:
 def require_eigenvectors(name: str, k: int, n: int) -> None:
     what = f"The search for {k:,} eigenvectors of length {n:,}"
     require_room(what, search_entries(n, k), f"Lower {name}, or use fewer rows.")
-
-
-def as_eigen_tol(checks: Checks, tol: ArrayLike | None) -> Any:
-    default = 1e-4 if float_dtype() == np.float32 else 1e-9
-    return checks.scalar("tol", default if tol is None else tol)
-
-
-def as_start(checks: Checks, init: ArrayLike | None, shape: tuple[int, ...]) -> Any:
-    if init is None:
-        return None
-    init = as_real("init", init)
-    if init.shape != shape:
-        raise ValueError(f"init must have shape {shape}, but has shape {init.shape}.")
-    checks.finite("init", init)
-    return init

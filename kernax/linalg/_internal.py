@@ -25,18 +25,16 @@ from kernax.linalg._conjugate_gradients import (
 )
 from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs, weight_roots
 from kernax.linalg._eigenpairs import (
-    as_eigen_tol,
     as_n_components,
-    as_start,
-    as_symmetric,
     eigen_info,
     largest_entry_signs,
     require_eigenvectors,
     solve_eigenpairs,
 )
-from kernax.linalg._linear_systems import as_limits
+from kernax.linalg._inputs import as_limits, as_start, as_symmetric
+from kernax.linalg._linear_systems import as_cg_limits
 from kernax.linalg._matrix_function import inverse_root, spectrum_of, with_spectrum
-from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots, solve_pivoted_cholesky
+from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots
 from kernax.linalg._refinement import Refined, refine, solve
 from kernax.linalg._ritz_error import Goal, rounding_level
 from kernax.linalg._rounding import (

@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from kernax._backend.loops import solve_apart
-from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype
+from kernax._core.inputs.arrays import ArrayLike, as_real
 from kernax._core.inputs.checks import Checks
-from kernax._core.limits import Limits, check_limits
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import hashed_noise
-from kernax._core.record import Record, data
+from kernax._core.record import Record
 from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._eigenpairs import as_start, as_symmetric
+from kernax.linalg._conjugate_gradients import Operator, column_sizes
+from kernax.linalg._inputs import _Operand, as_limits, as_start, as_symmetric
 from kernax.linalg._refinement import Refined, solve
 from kernax.linalg._rounding import ACCURACY
 from kernax.linalg._tangent import solve_tangent
@@ -32,11 +31,6 @@ class Solution(Record):
 
     value: jax.Array
     info: Info
-
-
-class _Operators(Record):
-    operator: Any = data()
-    preconditioner: Any = data()
 
 
 def conjugate_gradients(
@@ -76,14 +70,13 @@ def conjugate_gradients(
     if b.ndim not in (1, 2) or not b.size:
         raise ValueError(f"b must have shape (n,) or (n, k), but has shape {b.shape}.")
     checks.finite("b", b)
-    operators = _Operators(
-        _as_operator(checks, "operator", operator, len(b)),
-        _as_operator(checks, "preconditioner", preconditioner, len(b)),
-    )
+    operator = _as_operand(checks, "operator", operator, len(b))
+    if preconditioner is not None:
+        preconditioner = _as_operand(checks, "preconditioner", preconditioner, len(b))
     start = as_start(checks, init.value if isinstance(init, Solution) else init, b.shape)
     max_steps = 10 * len(b) if max_steps is None else max_steps
-    limits = as_limits(checks, "conjugate_gradients", tol, max_steps, progress)
-    solution = _solve(operators, b, start, limits, tol is not None)
+    limits = as_cg_limits(checks, "conjugate_gradients", tol, max_steps, progress)
+    solution = _solve(operator, preconditioner, b, start, limits, tol is not None)
     rounding = (
         "The operator is too nearly singular for the precision or for tol, or it is not positive "
         "definite. Add a multiple of the identity to it, or enable jax_enable_x64."
@@ -94,11 +87,10 @@ def conjugate_gradients(
 
 @compiled()
 def _solve(
-    operators: _Operators, b: jax.Array, start: Any, limits: Limits, own_tol: Any
+    operator: _Operand, inverse: _Operand | None, b: Any, start: Any, limits: Limits, own_tol: Any
 ) -> Solution:
-    multiply, precondition = _applied("operator", operators.operator), None
-    if operators.preconditioner is not None:
-        precondition = _applied("preconditioner", operators.preconditioner)
+    multiply = jax.jit(lambda v: operator.times(v))  # One trace for all of its uses.
+    precondition = None if inverse is None else jax.jit(lambda v: inverse.times(v))
     found, error = solve_apart(
         lambda: _corrected(multiply, precondition, b, start, limits, own_tol)
     )
@@ -124,8 +116,7 @@ def _corrected(
     multiply: Operator, precondition: Any, b: jax.Array, start: Any, limits: Limits, own_tol: Any
 ) -> tuple[Refined, jax.Array]:
     """The solution and its likely error. Round 0 solves for b, and later ones for the residual."""
-    unit = jnp.abs(b).max(axis=0, keepdims=True)
-    unit, eps = jnp.where(unit > 0, unit, 1), jnp.finfo(b.dtype).eps
+    unit, eps = column_sizes(b), jnp.finfo(b.dtype).eps
     rounding = eps * b * hashed_noise(b.shape, 0, b.dtype)  # No residual shows that of the input.
 
     def relative(part: jax.Array, whole: jax.Array, order: Any) -> jax.Array:
@@ -162,29 +153,16 @@ def _corrected(
     return end.found, jnp.maximum(end.error, end.found.error)
 
 
-def _applied(name: str, operator: Any) -> Operator:
-    def apply(v: jax.Array) -> jax.Array:
-        image = jnp.asarray(operator(v) if callable(operator) else operator @ v)
-        if image.shape != v.shape:
-            raise ValueError(f"{name} must keep the shape {v.shape}, but gives {image.shape}.")
-        return image.astype(v.dtype)
-
-    return jax.jit(apply)  # One trace for all of its uses.
+def _as_operand(checks: Checks, name: str, operator: ArrayLike, n: int) -> _Operand:
+    if not callable(operator):
+        operator = as_symmetric(checks, name, operator)
+        if len(operator) != n:
+            raise ValueError(f"{name} must have the {n} rows of b, but has shape {operator.shape}.")
+    return _Operand(name, operator)
 
 
-def _as_operator(checks: Checks, name: str, operator: Any, n: int) -> Any:
-    if callable(operator) or (operator is None and name == "preconditioner"):
-        return operator
-    matrix = as_symmetric(checks, name, operator)
-    if len(matrix) != n:
-        raise ValueError(f"{name} must have the {n} rows of b, but has shape {matrix.shape}.")
-    return matrix
-
-
-def as_limits(
-    checks: Checks, name: str, tol: ArrayLike | None, max_steps: Any, progress: bool
+def as_cg_limits(
+    checks: Checks, name: str, tol: ArrayLike | None, max_steps: ArrayLike, progress: bool
 ) -> Limits:
-    """The stopping rules. Call it after every other check, since it records their outcome."""
-    default = 1e-4 if float_dtype() == np.float32 else 1e-10
-    tol = default if tol is None else tol
-    return check_limits(checks, tol, max_steps, progress=name if progress else None)
+    """The limits of conjugate gradients within the function `name`."""
+    return as_limits(checks, tol, max_steps, (1e-4, 1e-10), name if progress else None)

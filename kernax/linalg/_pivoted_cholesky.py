@@ -29,7 +29,7 @@ from kernax._core.transforms.compile import compiled, exact_products
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax._core.transforms.mesh import map_shards
 from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._eigenpairs import as_symmetric
+from kernax.linalg._inputs import _Operand, as_symmetric
 
 Columns = Callable[[jax.Array], jax.Array]
 
@@ -58,10 +58,6 @@ class PivotedCholesky(Record):
         checks = Checks()
         ridge = checks.scalar("ridge", ridge, allow_zero=True)
         return low_rank_inverse(self.factor.T, nan_unless(checks.valid, ridge))
-
-
-class _Matrix(Record):
-    value: Any = data()
 
 
 def pivoted_cholesky(
@@ -107,7 +103,8 @@ def pivoted_cholesky(
     n = len(diagonal)
     require_room(f"A {n:,} × {rank:,} factor", 2 * n * int(rank), "Lower rank.")
     tol = checks.scalar("tol", tol, allow_zero=True)
-    result = _factorize(as_key(key), _Matrix(matrix), diagonal, int(rank), tol, checks.valid)
+    operand = _Operand("matrix", matrix)
+    result = _factorize(as_key(key), operand, diagonal, int(rank), tol, checks.valid)
     indefinite = "The matrix is not positive semidefinite, or diagonal is not its diagonal."
     stuck = "Its pivots keep being rejected: check that diagonal is the matrix's, or raise tol."
     report("pivoted_cholesky", result, indefinite, stuck)
@@ -116,7 +113,7 @@ def pivoted_cholesky(
 
 @compiled("rank")
 def _factorize(
-    key: jax.Array, matrix: _Matrix, diagonal: jax.Array, rank: int, tol: Any, valid: Any
+    key: jax.Array, matrix: _Operand, diagonal: jax.Array, rank: int, tol: Any, valid: Any
 ) -> PivotedCholesky:
     def columns(indices: jax.Array) -> jax.Array:
         block = matrix.value(indices) if callable(matrix.value) else matrix.value[:, indices]
@@ -124,13 +121,6 @@ def _factorize(
             raise ValueError(f"matrix must give columns of shape {shape}, but gives {block.shape}.")
         return block.astype(diagonal.dtype)
 
-    return solve_pivoted_cholesky(key, columns, diagonal, rank, tol=tol, valid=valid)
-
-
-def solve_pivoted_cholesky(
-    key: jax.Array, columns: Columns, diagonal: jax.Array, rank: int, *, tol: Any, valid: Any
-) -> PivotedCholesky:
-    """`pivoted_cholesky` for the cores of other functions."""
     factor, pivots, info = solve_apart(
         lambda: search_pivots(key, columns, diagonal, rank, tol, valid)
     )

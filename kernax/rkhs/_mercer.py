@@ -1,7 +1,5 @@
 """The eigensystem of a kernel's integral operator."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -10,6 +8,7 @@ from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, count
 from kernax._core.inputs.removed import without_removed
+from kernax._core.limits import Limits
 from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax.kernels import Kernel
@@ -24,7 +23,7 @@ from kernax.kernels._internal import (
     usable_points,
     with_error,
 )
-from kernax.linalg._internal import as_eigen_tol, as_n_components, solve_eigenpairs, weight_roots
+from kernax.linalg._internal import as_limits, as_n_components, solve_eigenpairs, weight_roots
 from kernax.rkhs._function import Function
 from kernax.rkhs._principal import (
     affine_form,
@@ -84,19 +83,16 @@ def mercer(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     k, mass = as_n_components(n_components, count(sample.x)), checks.scalar("mass", mass)
-    tol, max_steps = as_eigen_tol(checks, tol), checks.step_limit("max_steps", max_steps)
-    system = _fit(kernel, sample, k, mass, tol, max_steps, checks.valid)
+    system = _fit(kernel, sample, k, mass, as_limits(checks, tol, max_steps))
     report("mercer", system, BLURRED)
     return system
 
 
 @compiled("k")
-def _fit(
-    kernel: Kernel, sample: Sample, k: int, mass: Any, tol: Any, max_steps: Any, valid: Any
-) -> Mercer:
+def _fit(kernel: Kernel, sample: Sample, k: int, mass: jax.Array, limits: Limits) -> Mercer:
     x, usable = usable_points(kernel, sample.x, sample.weights)
     measure = sample.weights / sample.weights.sum() * mass
-    valid &= jnp.all(usable | (sample.weights == 0))
+    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
     affine = affine_form(kernel, x)
     if affine is not None and has_few_features(affine, is_tall(x), k):
         pairs = principal_axes(affine.features(as_matrix(x)), measure, k, valid)
@@ -112,9 +108,7 @@ def _fit(
         lambda v: roots * gram.times(roots * v),
         count(x),
         k,
-        tol=tol,
-        max_steps=max_steps,
-        valid=valid,
+        limits.replace(valid=valid),
         faint_rows=measure < 1e-6 * measure.max(),
         faster=lambda v: roots * times(roots * v),
     )

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import matmul
+from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_shape
 from kernax._core.fitted import Fitted
 from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
@@ -20,7 +21,7 @@ from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_points
-from kernax.linalg._internal import inverse_root, solve_pivoted_cholesky
+from kernax.linalg._internal import inverse_root, search_pivots
 from kernax.rkhs._function import Function
 
 # A feature that is rebuilt no better than this share of its range is lost.
@@ -103,7 +104,7 @@ def _fit(
     valid &= jnp.all(usable | (sample.weights == 0))
     shares = jax.lax.stop_gradient(sample.weights / sample.weights.sum())
     gram = Gram.square(kernel, x)
-    diagonal, steps = shares * gram.diagonal, jnp.int32(0)
+    diagonal, steps, indefinite = shares * gram.diagonal, jnp.int32(0), jnp.array(False)
 
     if method == "uniform":
         centers = draw_distinct(key, shares, m)
@@ -114,8 +115,8 @@ def _fit(
             scales = jnp.sqrt(shares)[:, None] * jnp.sqrt(shares[indices])[None, :]
             return scales * gram.take(cols=indices).matrix()
 
-        search = solve_pivoted_cholesky(key, columns, diagonal, m, tol=0, valid=valid)
-        centers, steps = search.pivots, search.info.steps
+        _, centers, search = solve_apart(lambda: search_pivots(key, columns, diagonal, m, 0, valid))
+        steps, indefinite = search.steps, search.refused
 
     used = centers >= 0
     indices = jnp.where(used, centers, jnp.argmax(shares))
@@ -138,7 +139,7 @@ def _fit(
     info = make_info(
         valid=valid,
         converged=True,
-        refused=~sound,
+        refused=~sound | indefinite,
         steps=steps,
         residual=left / jnp.where(trace > 0, trace, 1),
     )

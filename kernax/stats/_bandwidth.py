@@ -1,6 +1,6 @@
 """Bandwidths for a density estimate, from the data."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from kernax._backend.arithmetic import exp, log
 from kernax._backend.distances import Vectors, prepare_vectors, squared_distances
 from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_area
+from kernax._core.limits import Limits
 from kernax._core.status import Info, make_info
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.implicit import implicit_solution
@@ -70,7 +71,7 @@ class _Search(NamedTuple):
 
 
 def leave_one_out_factor(
-    z: jax.Array, weights: jax.Array, tol: Any, max_steps: Any, valid: Any
+    z: jax.Array, weights: jax.Array, limits: Limits
 ) -> tuple[jax.Array, Info]:
     """The isotropic bandwidth for whitened points at which each is likeliest under the others."""
     d, shares, places = z.shape[1], weights / weights.sum(), jnp.arange(len(z))
@@ -98,7 +99,7 @@ def leave_one_out_factor(
     def search() -> tuple[jax.Array, Info]:
         # At any peak d/β is the mean of r², which lies between its limits for β = 0 and β = ∞.
         flat = moments(jnp.array(-np.inf, z.dtype))
-        sound = valid & (flat.nearest > (_ROUNDINGS * jnp.finfo(z.dtype).eps / 10) ** 2)
+        sound = limits.valid & (flat.nearest > (_ROUNDINGS * jnp.finfo(z.dtype).eps / 10) ** 2)
         grid = jnp.linspace(log(d / flat.mean) - 0.1, log(d / flat.nearest) + 0.1, _GRID)
         best = grid[jax.lax.map(lambda at: moments(at).likelihood, grid).argmax()]
 
@@ -116,9 +117,9 @@ def leave_one_out_factor(
         spacing = grid[1] - grid[0]
         start = _Search(best, best - spacing, best + spacing, spacing * jnp.inf, jnp.int32(0))
         end = jax.lax.while_loop(
-            lambda s: sound & (s.change > tol) & (s.steps < max_steps), newton, start
+            lambda s: sound & (s.change > limits.tol) & (s.steps < limits.max_steps), newton, start
         )
-        converged = end.change <= tol
+        converged = end.change <= limits.tol
         return end.at, make_info(
             valid=sound, converged=converged, steps=end.steps, residual=end.change
         )

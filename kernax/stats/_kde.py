@@ -32,6 +32,7 @@ from kernax._core.inputs.points import (
 )
 from kernax._core.inputs.removed import without_removed
 from kernax._core.inputs.weights import as_weights
+from kernax._core.limits import Limits, check_limits
 from kernax._core.numerics.sampling import FANOUT, draw, normal
 from kernax._core.record import data
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
@@ -122,7 +123,7 @@ def kde(
     """
     checks, given = Checks(), read_points("x", x, allow_empty=False)
     x, weights = check_rows(checks, [], "x", given, as_weights(checks, weights, count(given)))
-    limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
+    limits = check_limits(checks, tol, max_steps)
     d = sum(int(np.prod(leaf.shape[1:])) for leaf in jax.tree.leaves(x))
     require_room(f"A bandwidth for {d:,} features", 4 * d * d, "Project x onto fewer.")
     if not isinstance(bandwidth, str):
@@ -141,8 +142,8 @@ def kde(
 
     require_choice("bandwidth", bandwidth, _RULES)
     require_total(checks, "x", weights, 1, f"The bandwidth {bandwidth!r}")
-    pad = padding_for(x, weights, limits)
-    model, regular = _with_rule(pad.copies(x), pad.zeros(weights), bandwidth, *limits, checks.valid)
+    pad, limits = padding_for(x, weights, limits), limits.replace(valid=checks.valid)
+    model, regular = _with_rule(pad.copies(x), pad.zeros(weights), bandwidth, limits)
     model = pad.trim(model)
     if not is_traced(model.info.status) and model.info.status == Status.INVALID_INPUT:
         raise ValueError(
@@ -193,16 +194,17 @@ def _with_bandwidth(x: Points, weights: Any, bandwidth: Any, valid: Any) -> Kern
 
 @compiled("rule")
 def _with_rule(
-    x: Points, weights: jax.Array, rule: str, tol: Any, max_steps: Any, valid: Any
+    x: Points, weights: jax.Array, rule: str, limits: Limits
 ) -> tuple[KernelDensity, jax.Array]:
     matrix = as_matrix(x)
     mean, root, regular = mean_and_root(matrix, weights)
+    valid = limits.valid & regular
     if rule == "leave_one_out":
         z = whiten(root, matrix - mean[None, :])
-        factor, info = leave_one_out_factor(z, weights, tol, max_steps, valid & regular)
+        factor, info = leave_one_out_factor(z, weights, limits.replace(valid=valid))
     else:
         factor = rule_factor(rule, weights.sum(), len(root))
-        info = make_info(valid=valid & regular, converged=True, steps=0, residual=0.0)
+        info = make_info(valid=valid, converged=True, steps=0, residual=0.0)
     bandwidth = nan_unless(info.status != Status.INVALID_INPUT, factor * root)
     return KernelDensity(without_removed(x, weights), weights, bandwidth, info), regular
 

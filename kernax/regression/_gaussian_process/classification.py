@@ -8,19 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.fitted import Fitted
-from kernax._core.inputs.arrays import ArrayLike, float_dtype
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import encode_labels, labels_at
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count
 from kernax._core.inputs.removed import without_removed
+from kernax._core.limits import Limits
 from kernax._core.record import data
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Fill, padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, check_sample, takes_points
-from kernax.linalg._internal import ACCURACY, Factorization, as_start
+from kernax.linalg._internal import ACCURACY, Factorization, as_limits, as_start
 from kernax.regression._gaussian_process.laplace import Problem, find_mode
 from kernax.regression._gaussian_process.posterior import (
     Answer,
@@ -109,14 +110,12 @@ def gaussian_process_classifier(
         (n_latent + 6) * n**2,
         "kx.risk.minimize with the logistic loss, and kx.svm.svc, do not store the matrix.",
     )
-    if tol is None:
-        tol = 1e-3 if float_dtype() == np.float32 else 1e-6
-    limits = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
     init = init.function.coefficients if isinstance(init, GaussianProcessClassifier) else init
     start = as_start(checks, init, (n,) if n_latent == 1 else (n, n_latent))
+    limits = as_limits(checks, tol, max_steps, defaults=(1e-3, 1e-6))
     pad = padding_for(sample.x, kernel, sample, labels, start, dense=True)
     rows = sample.padded(pad), pad.copies(labels)
-    model = pad.trim(_fit(kernel, *rows, classes, pad.zeros(start), *limits, checks.valid))
+    model = pad.trim(_fit(kernel, *rows, classes, pad.zeros(start), limits))
     cause = (
         "Most likely the kernel's values or the weights are too large for the precision. Lower "
         "them, standardise the points, or enable jax_enable_x64. The kernel must be positive "
@@ -132,20 +131,18 @@ def _fit(
     sample: Sample,
     labels: jax.Array,
     classes: jax.Array,
-    start: Any,
-    tol: jax.Array,
-    max_steps: jax.Array,
-    valid: Any,
+    start: jax.Array | None,
+    limits: Limits,
 ) -> GaussianProcessClassifier:
     sample = sample._replace(kept=sample.kept & (labels < len(classes)))
-    x, _, weights, _, valid = set_up(kernel, sample, Targets(labels, 0), valid, intercept=False)
+    x, _, weights, _, valid = set_up(kernel, sample, Targets(labels, 0), limits.valid, False)
     gram = gram_of(kernel, x)
     valid &= jnp.isfinite(gram).all()
     precision = precision_of(kernel, x, gram, weights)
 
     def against_the_rest(label: jax.Array, start: Any) -> tuple[jax.Array, ...]:
         problem = Problem(gram, jnp.where(labels == label, 1, -1).astype(gram.dtype), weights)
-        alpha, system, steps, residual = find_mode(problem, start, tol, valid * max_steps)
+        alpha, system, steps, residual = find_mode(problem, start, limits.replace(valid=valid))
         evidence = problem.objective(alpha) - log_determinant(system) / 2
         rounding = _rounding(system, alpha, weights, evidence, precision)
         return alpha, system.weights, system.lower, evidence, steps, residual, rounding
@@ -155,8 +152,8 @@ def _fit(
     # Not `lax.map`: within a scan, JAX forgets a custom rule after one reverse derivative.
     results = jax.vmap(against_the_rest)(positives, starts)
     alpha, curvatures, lower, evidence, steps, residuals, rounding = results
-    converged = residuals <= tol
-    stalled = ~converged & (steps < max_steps)
+    converged = residuals <= limits.tol
+    stalled = ~converged & (steps < limits.max_steps)
     futile = stalled | (steps >= _MOST_STEPS)
     info = make_info(
         valid=valid,

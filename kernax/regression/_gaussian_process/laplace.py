@@ -3,13 +3,14 @@
 With f = Kα and signs s = ±1 it maximises ψ = Σ wᵢ log σ(sᵢfᵢ) - αᵀKα/2, where α = w s σ(-sf).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import sigmoid, softplus
 from kernax._backend.loops import solve_apart
+from kernax._core.limits import Limits
 from kernax._core.transforms.implicit import implicit_root
 from kernax.linalg._internal import Factorization, factorize
 
@@ -55,9 +56,9 @@ class _Iterate(NamedTuple):
     steps: jax.Array
 
 
-def find_mode(problem: Problem, start: Any, tol: jax.Array, max_steps: jax.Array) -> Mode:
+def find_mode(problem: Problem, start: jax.Array | None, limits: Limits) -> Mode:
     """The mode, from the coefficients `start` if they are given and are better than zeros."""
-    found = solve_apart(lambda: _newton(problem, start, tol, max_steps))
+    found = solve_apart(lambda: _newton(problem, start, limits))
 
     def system_at(alpha: jax.Array) -> Factorization:
         curvatures = problem.curvatures(problem.gram @ alpha)
@@ -72,9 +73,10 @@ def find_mode(problem: Problem, start: Any, tol: jax.Array, max_steps: jax.Array
     return Mode(alpha, system_at(alpha), found.steps, found.residual)
 
 
-def _newton(problem: Problem, start: Any, tol: jax.Array, max_steps: jax.Array) -> _Iterate:
+def _newton(problem: Problem, start: jax.Array | None, limits: Limits) -> _Iterate:
     gram, used = problem.gram, problem.weights > 0
-    zeros = jnp.zeros_like(problem.weights)
+    zeros, tol = jnp.zeros_like(problem.weights), limits.tol
+    max_steps = jnp.where(limits.valid, limits.max_steps, 0)
 
     def advance(state: _Iterate) -> _Iterate:
         alpha = state.alpha + _step_size(problem, state.alpha, state.direction) * state.direction

@@ -18,7 +18,7 @@ from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, as_affine, recentered, takes_points
-from kernax.linalg._internal import as_limits, as_start, factorize, outcome
+from kernax.linalg._internal import as_cg_limits, as_start, factorize, outcome
 from kernax.regression._ridge.iterative import default_rank, iterate
 from kernax.regression._ridge.linear_kernel import fit_on_axes
 from kernax.regression._ridge.model import KernelRidge, make_model
@@ -119,7 +119,7 @@ def solve_ridge(
     rank = None
     if preconditioner_rank is not None:
         rank = min(n, as_size("preconditioner_rank", preconditioner_rank))
-    limits = as_limits(checks, "kernel_ridge", tol, max_steps, progress)
+    limits = as_cg_limits(checks, "kernel_ridge", tol, max_steps, progress)
 
     if solver == "direct" and mesh is not None:
         raise ValueError('mesh needs solver="iterative" or "auto": a factor cannot be divided.')

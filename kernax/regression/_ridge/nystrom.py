@@ -23,7 +23,7 @@ from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, as_affine, diagonal_of, takes_points
 from kernax.linalg._internal import (
     Operator,
-    as_limits,
+    as_cg_limits,
     as_start,
     by_row,
     column_sizes,
@@ -110,7 +110,7 @@ def nystrom_ridge(
     if init is not None:
         require_type("init", init, KernelRidge, "an earlier result")
         start = as_start(checks, init.coefficients, (m, *y.shape[1:])), init.intercept
-    limits = as_limits(checks, "nystrom_ridge", tol, max_steps, progress)
+    limits = as_cg_limits(checks, "nystrom_ridge", tol, max_steps, progress)
     key, form = as_key(key), as_affine(kernel, sample.x)
     if form and (d := form.n_features) <= m:
         require_room(f"Factorising {len(y):,} × {d:,} features", 4 * len(y) * d, "Use fewer rows.")
