@@ -121,7 +121,7 @@ def lowest_pairs(
 
     limits = limits._replace(tol=jnp.maximum(limits.tol, rounding))
     error = constant(error + unsettled)
-    return values, embedding, eigen_info(residual.max(), error, steps, **limits._asdict())
+    return values, embedding, eigen_info(residual.max(), error, steps, limits)
 
 
 def _with_ghosts(
@@ -212,7 +212,7 @@ def through_landmarks(
         noise = 4 * jnp.finfo(small.dtype).eps
         return span_doubt(graph, 1 - found.values, k, found.progress.error, noise, to_cluster)
 
-    pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, **limits._asdict(), doubt=doubt)
+    pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, limits, doubt=doubt)
     inverses = jnp.where(vertices.linked, 1 / vertices.strengths, 0)
     return 1 - pairs.eigenvalues, graph._from_landmarks(inverses, pairs.scaled(-0.5)), pairs.info
 
