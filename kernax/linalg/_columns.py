@@ -9,7 +9,6 @@ from kernax._core.inputs.arrays import ArrayLike, as_real
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import as_points, count
 from kernax._core.inputs.weights import clean_rows
-from kernax.linalg._weighted import by_row
 
 
 def check_targets(checks: Checks, y: ArrayLike, weights: Any) -> tuple[Any, Any]:
@@ -34,3 +33,8 @@ def subtract_mean(values: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax
     origin = jax.lax.stop_gradient(origin)
     rest = jnp.sum(by_row(shares, values - origin), axis=0, keepdims=True)
     return values - origin - rest, origin[0], rest[0]
+
+
+def by_row(factors: jax.Array, v: jax.Array) -> jax.Array:
+    """`(n,)` or `(n, k)` v with each row times its factor."""
+    return factors.reshape(-1, *(1,) * (v.ndim - 1)) * v

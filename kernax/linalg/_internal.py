@@ -11,8 +11,7 @@ from kernax.linalg._block_iteration import (
     unit_columns,
 )
 from kernax.linalg._chebyshev import lowest_subspace
-from kernax.linalg._cholesky import Factorization, factorize, jitter_share, jittered_cholesky
-from kernax.linalg._columns import check_targets, subtract_mean
+from kernax.linalg._columns import by_row, check_targets, subtract_mean
 from kernax.linalg._conjugate_gradients import (
     KERNEL_VALUE,
     Descent,
@@ -32,18 +31,10 @@ from kernax.linalg._eigenpairs import (
     solve_eigenpairs,
 )
 from kernax.linalg._inputs import as_limits, as_start, as_symmetric
+from kernax.linalg._jitter import jitter_share, jittered_cholesky
 from kernax.linalg._linear_systems import as_cg_limits
 from kernax.linalg._matrix_function import inverse_root, spectrum_of, with_spectrum
 from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots
-from kernax.linalg._refinement import Refined, refine, solve
+from kernax.linalg._refinement import ACCURACY, Refined, refine, solve
 from kernax.linalg._ritz_error import Goal, rounding_level
-from kernax.linalg._rounding import (
-    ACCURACY,
-    felt,
-    misfit_of,
-    outcome,
-    prediction_error,
-    target_sizes,
-)
 from kernax.linalg._tangent import nan_unless_solved, solve_tangent, tangent_limits
-from kernax.linalg._weighted import WeightedSystem, by_row

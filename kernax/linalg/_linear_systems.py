@@ -18,8 +18,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution
 from kernax.linalg._conjugate_gradients import Operator, column_sizes
 from kernax.linalg._inputs import _Operand, as_limits, as_start, as_symmetric
-from kernax.linalg._refinement import Refined, solve
-from kernax.linalg._rounding import ACCURACY
+from kernax.linalg._refinement import ACCURACY, Refined, solve
 from kernax.linalg._tangent import solve_tangent
 
 # A correction is solved to this relative residual, and made at most this often.

@@ -17,7 +17,9 @@ from kernax._core.limits import Limits
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax._core.transforms.progress import close_progress, show_progress
 from kernax.linalg._conjugate_gradients import Descent, Operator, begin, chunk_for, dot
-from kernax.linalg._rounding import ACCURACY
+
+ACCURACY = 1e-3
+"""A fit is `ILL_CONDITIONED` if rounding is likely to move its answer by this share."""
 
 
 class Refined(NamedTuple):

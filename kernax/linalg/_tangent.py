@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.limits import Limits
 from kernax.linalg._conjugate_gradients import Operator, column_sizes, dot
-from kernax.linalg._refinement import solve
-from kernax.linalg._rounding import ACCURACY
+from kernax.linalg._refinement import ACCURACY, solve
 
 
 def solve_tangent(

@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
 from kernax.linalg import pivoted_cholesky
+from kernax.linalg._jitter import jittered_cholesky
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(300, 6))
@@ -91,3 +92,11 @@ def test_bad_matrices():
     batch = jax.vmap(lambda matrix: pivoted_cholesky(KEY, matrix, 2))(matrices)
     assert batch.info.converged.tolist() == [True, False, True]
     assert_allclose(batch.factor @ batch.factor.mT, matrices)
+
+
+def test_jitter_factorises_a_singular_matrix_but_no_indefinite_one():
+    factor = jax.jit(jittered_cholesky)
+    v = np.float32([1e-3, 1, 0, 1e3])
+    lower = np.asarray(factor(np.outer(v, v)))
+    assert_allclose(lower @ lower.T, np.outer(v, v) + np.diag(v == 0), rtol=1e-5)
+    assert np.isnan(factor(np.float32(1 - 0.1 * np.eye(4)))[-1, -1])

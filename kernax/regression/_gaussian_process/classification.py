@@ -21,7 +21,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Fill, padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, check_sample, takes_points
-from kernax.linalg._internal import ACCURACY, Factorization, as_limits, as_start
+from kernax.linalg._internal import ACCURACY, as_limits, as_start
 from kernax.regression._gaussian_process.laplace import Problem, find_mode
 from kernax.regression._gaussian_process.posterior import (
     Answer,
@@ -32,6 +32,7 @@ from kernax.regression._gaussian_process.posterior import (
     on_points,
 )
 from kernax.regression._ridge.problem import Targets, precision_of, set_up
+from kernax.regression._system.dense import Factorization
 from kernax.rkhs import Function
 from kernax.rkhs._internal import evaluate
 

@@ -12,7 +12,7 @@ from kernax._backend.arithmetic import sigmoid, softplus
 from kernax._backend.loops import solve_apart
 from kernax._core.limits import Limits
 from kernax._core.transforms.implicit import implicit_root
-from kernax.linalg._internal import Factorization, factorize
+from kernax.regression._system.dense import Factorization, factorize
 
 # The line search may halve a step this often.
 _HALVINGS = 24

@@ -40,8 +40,9 @@ from kernax.kernels._internal import (
     levels_of,
     with_levels,
 )
-from kernax.linalg._internal import ACCURACY, Factorization
+from kernax.linalg._internal import ACCURACY
 from kernax.regression._ridge.model import require_room_for_values
+from kernax.regression._system.dense import Factorization
 from kernax.rkhs import Function
 
 # A variance is the prior's less what is explained, which rounds by up to about 5ε of the prior's.

@@ -23,7 +23,7 @@ from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import Fill, padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, diagonal_of, takes_points
-from kernax.linalg._internal import factorize, outcome, spectrum_of, target_sizes, with_spectrum
+from kernax.linalg._internal import spectrum_of, with_spectrum
 from kernax.regression._gaussian_process.posterior import (
     Answer,
     Posterior,
@@ -39,6 +39,8 @@ from kernax.regression._ridge.problem import (
     rounding_advice,
     set_up,
 )
+from kernax.regression._system.dense import factorize
+from kernax.regression._system.rounding import outcome, target_sizes
 from kernax.rkhs import Function
 from kernax.rkhs._internal import evaluate
 

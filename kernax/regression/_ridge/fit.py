@@ -18,7 +18,7 @@ from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, as_affine, recentered, takes_points
-from kernax.linalg._internal import as_cg_limits, as_start, factorize, outcome
+from kernax.linalg._internal import as_cg_limits, as_start
 from kernax.regression._ridge.iterative import default_rank, iterate
 from kernax.regression._ridge.linear_kernel import fit_on_axes
 from kernax.regression._ridge.model import KernelRidge, make_model
@@ -31,6 +31,8 @@ from kernax.regression._ridge.problem import (
     set_up,
     with_offset,
 )
+from kernax.regression._system.dense import factorize
+from kernax.regression._system.rounding import outcome
 
 # Beyond this many rows the iteration is several times faster, and the factors pass 400 MB.
 _MOST_TO_FACTORIZE = 5000

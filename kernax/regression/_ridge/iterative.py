@@ -22,17 +22,15 @@ from kernax.linalg._internal import (
     ACCURACY,
     Operator,
     Refined,
-    WeightedSystem,
     by_row,
-    felt,
     low_rank_inverse,
-    prediction_error,
     search_pivots,
     solve,
     solve_tangent,
-    target_sizes,
 )
 from kernax.regression._ridge.problem import Problem, centered
+from kernax.regression._system.rounding import felt, prediction_error, target_sizes
+from kernax.regression._system.weighted import WeightedSystem
 
 
 def default_rank(n: int, devices: int) -> int:

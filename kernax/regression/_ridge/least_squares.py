@@ -23,10 +23,11 @@ from kernax._core.transforms.mesh import map_shards, takes_mesh
 from kernax._core.transforms.padding import Padding, padding_for
 from kernax.kernels import Linear
 from kernax.kernels._internal import Sample, check_points, takes_points
-from kernax.linalg._internal import ACCURACY, outcome, subtract_mean
+from kernax.linalg._internal import ACCURACY, subtract_mean
 from kernax.regression._ridge.least_norm import LeastNorm, least_norm
 from kernax.regression._ridge.model import require_room_for_values
 from kernax.regression._ridge.problem import Targets, as_targets
+from kernax.regression._system.rounding import outcome
 
 
 class LeastSquares(Fitted):

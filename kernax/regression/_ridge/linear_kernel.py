@@ -14,10 +14,10 @@ from kernax._core.status import Status, has_answer, nan_unless
 from kernax._core.transforms.compile import compiled
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, as_affine
-from kernax.linalg._internal import outcome, target_sizes
 from kernax.regression._ridge.least_squares import fit_linear
 from kernax.regression._ridge.model import KernelRidge
 from kernax.regression._ridge.problem import Targets
+from kernax.regression._system.rounding import outcome, target_sizes
 from kernax.rkhs._internal import OnAxes
 
 

@@ -29,7 +29,6 @@ from kernax.linalg._internal import (
     column_sizes,
     dot,
     nan_unless_solved,
-    outcome,
     tangent_limits,
 )
 from kernax.regression._ridge.centers import Basis, basis_of, spread_centers
@@ -44,6 +43,7 @@ from kernax.regression._ridge.falkon import (
 from kernax.regression._ridge.linear_kernel import fit_on_axes
 from kernax.regression._ridge.model import KernelRidge, make_model
 from kernax.regression._ridge.problem import Problem, Targets, check_regression, set_up
+from kernax.regression._system.rounding import outcome
 
 
 @takes_points()

@@ -28,16 +28,7 @@ from kernax._core.transforms.implicit import with_derivative_of
 from kernax._core.transforms.padding import Fill, padding_for, padding_of
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, takes_points
-from kernax.linalg._internal import (
-    ACCURACY,
-    Operator,
-    WeightedSystem,
-    by_row,
-    misfit_of,
-    outcome,
-    prediction_error,
-    target_sizes,
-)
+from kernax.linalg._internal import ACCURACY, Operator, by_row
 from kernax.regression._ridge.model import KernelRidge, make_model
 from kernax.regression._ridge.problem import (
     Targets,
@@ -49,6 +40,8 @@ from kernax.regression._ridge.problem import (
     set_up,
     with_offset,
 )
+from kernax.regression._system.rounding import misfit_of, outcome, prediction_error, target_sizes
+from kernax.regression._system.weighted import WeightedSystem
 
 
 class RidgePath(Fitted):

@@ -12,11 +12,7 @@ import jax.numpy as jnp
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax._core.transforms.batching import batch_any
-from kernax.linalg._conjugate_gradients import Operator
-from kernax.linalg._weighted import by_row
-
-ACCURACY = 1e-3
-"""A fit is `ILL_CONDITIONED` if rounding is likely to move its answer by this share."""
+from kernax.linalg._internal import ACCURACY, Operator, by_row
 
 
 def outcome(valid: Any, error: jax.Array, steps: Any = 0) -> Info:

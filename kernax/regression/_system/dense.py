@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.dense import cholesky, solve_factored
-from kernax._core.inputs.arrays import ArrayLike
-from kernax.linalg._rounding import misfit_of, prediction_error
-from kernax.linalg._weighted import WeightedSystem, ridges_for
+from kernax.regression._system.rounding import misfit_of, prediction_error
+from kernax.regression._system.weighted import WeightedSystem, ridges_for
 
 
 class Factorization(NamedTuple):
@@ -64,21 +63,6 @@ class Factorization(NamedTuple):
             condition,
             lambda c: solve_factored(lower, c),
         )
-
-
-def jittered_cholesky(matrix: jax.Array, share: ArrayLike | None = None) -> jax.Array:
-    """The factor of a positive semidefinite matrix, with its diagonal raised by a `share`.
-
-    A row of zeros gets a pivot of 1. The factor is NaN if the matrix is indefinite beyond that.
-    """
-    diagonal = jnp.diag(matrix)
-    jitter = (jitter_share(matrix) if share is None else share) * diagonal
-    return cholesky(matrix + jnp.diag(jnp.where(diagonal == 0, 1, jitter)))
-
-
-def jitter_share(matrix: jax.Array) -> float:
-    """The default share. The rounding errors of an n × n factorisation add up like √n."""
-    return float(jnp.finfo(matrix.dtype).eps) * (32 + 4 * len(matrix) ** 0.5)
 
 
 def factorize(gram: jax.Array, weights: jax.Array, ridge: jax.Array) -> Factorization:

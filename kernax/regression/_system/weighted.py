@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from kernax._core.transforms.compile import exact_products
 from kernax._core.transforms.implicit import implicit_root
-from kernax.linalg._conjugate_gradients import Operator
+from kernax.linalg._internal import Operator, by_row
 
 
 class WeightedSystem(NamedTuple):
@@ -80,8 +80,3 @@ class WeightedSystem(NamedTuple):
 def ridges_for(weights: jax.Array, ridge: jax.Array) -> jax.Array:
     """The ridge of each row. Without one, a row of weight 0 gets 1, so that its α is still 0."""
     return jnp.where((weights == 0) & (ridge == 0), 1, ridge)
-
-
-def by_row(factors: jax.Array, v: jax.Array) -> jax.Array:
-    """`(n,)` or `(n, k)` v with each row times its factor."""
-    return factors.reshape(-1, *(1,) * (v.ndim - 1)) * v

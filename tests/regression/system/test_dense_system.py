@@ -6,8 +6,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 
-from kernax.linalg._cholesky import factorize, jittered_cholesky
-from kernax.linalg._rounding import ACCURACY
+from kernax.linalg._internal import ACCURACY
+from kernax.regression._system.dense import factorize
 
 
 def test_derivatives_of_two_orders_at_zero_tiny_and_large_weights(x64):
@@ -48,11 +48,3 @@ def test_float32_is_right_or_flagged_and_ordinary_ridges_are_not_flagged():
         assert converged or ridge < 1e-2
         flagged += not converged
     assert flagged > 20
-
-
-def test_jitter_factorises_a_singular_matrix_but_no_indefinite_one():
-    factor = jax.jit(jittered_cholesky)
-    v = np.float32([1e-3, 1, 0, 1e3])
-    lower = np.asarray(factor(np.outer(v, v)))
-    assert_allclose(lower @ lower.T, np.outer(v, v) + np.diag(v == 0), rtol=1e-5)
-    assert np.isnan(factor(np.float32(1 - 0.1 * np.eye(4)))[-1, -1])
