@@ -20,7 +20,7 @@ from kernax._backend.cpu import small as cpu
 from kernax._backend.sizes import tile_shape
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import count
-from kernax._core.record import Record, data, static
+from kernax._core.record import Record, data, map_records, records_in, static
 from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.compile import exact_products
 
@@ -207,7 +207,7 @@ def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameter
 
 def map_vectors(function: Callable[[Vectors], Any], tree: T) -> T:
     """`tree` with `function` of each of the `Vectors` within."""
-    return jax.tree.map(lambda v: function(v) if _is_vectors(v) else v, tree, is_leaf=_is_vectors)
+    return map_records(function, tree, Vectors)
 
 
 def far_columns(rows: PyTree, cols: PyTree) -> jax.Array | None:
@@ -220,7 +220,7 @@ def far_columns(rows: PyTree, cols: PyTree) -> jax.Array | None:
         largest, norms = a.norms.max(), b.norms.reshape(len(b.norms), -1).max(axis=1)  # Of a set.
         return ~((jnp.minimum(largest, norms) < _SMALL_NORM) & jnp.isfinite(largest + norms))
 
-    sides = (filter(_may_go_unguarded, jax.tree.leaves(s, _is_vectors)) for s in (rows, cols))
+    sides = (filter(_may_go_unguarded, records_in(s, Vectors)) for s in (rows, cols))
     masks = list(map(is_far, *sides))
     if not masks or count(rows) * count(cols) <= tile_shape()[0] ** 2:  # Not worth compiling twice.
         return None
@@ -244,12 +244,9 @@ def without_needless_guards(loop: Callable[[PyTree, PyTree], T], rows: PyTree, c
 
 
 def are_vectors(tree: PyTree) -> bool:
-    return all(map(_is_vectors, jax.tree.leaves(tree, _is_vectors)))
+    """Whether `tree` holds no arrays but those of `Vectors`."""
+    return not jax.tree.leaves(map_vectors(lambda _: None, tree))
 
 
-def _is_vectors(node: Any) -> bool:
-    return isinstance(node, Vectors)
-
-
-def _may_go_unguarded(node: Any) -> bool:
-    return _is_vectors(node) and node.smooth and node.centered is not None and node.raw is not None
+def _may_go_unguarded(points: Vectors) -> bool:
+    return points.smooth and points.centered is not None and points.raw is not None

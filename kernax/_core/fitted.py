@@ -73,12 +73,9 @@ class Fitted(Record):
         if schema is None and self._precision == precision():
             return super().replace(**changes)
         kernels = vars(self).get("kernel"), (vars(self) | changes).get("kernel")
-        if (
-            len({jax.tree.structure(kernel) for kernel in kernels}) > 1
-            and isinstance(schema, Schema)
-            and schema.moves
-        ):
-            return super().replace(**changes)  # It may depend on where the origin is.
+        is_other_kind = len(set(map(jax.tree.structure, kernels))) > 1
+        if is_other_kind and isinstance(schema, Schema) and schema.moves:
+            return super().replace(**changes)  # The new kernel may not allow an origin.
         for name in changes.keys() & set(self._located) if schema else ():
             changes[name] = conform(dataclasses.replace(schema, coarse=False), name, changes[name])
         return _replace(self, **changes)
@@ -158,10 +155,9 @@ def call_with(
     function: Callable[..., Any], names: list[str], args: Any, kwargs: Any, changes: dict[str, Any]
 ) -> Any:
     """The call with some of its arguments changed."""
-    args = [changes.get(name, value) for name, value in zip(names, args, strict=False)] + [
-        *args[len(names) :]
-    ]
-    return function(*args, **{name: changes.get(name, value) for name, value in kwargs.items()})
+    named = [changes.get(name, value) for name, value in zip(names, args, strict=False)]
+    kwargs = {name: changes.get(name, value) for name, value in kwargs.items()}
+    return function(*named, *args[len(names) :], **kwargs)
 
 
 def require_paired_rows(arguments: dict[str, Any], *sets: str) -> None:
@@ -193,12 +189,8 @@ def _field(name: str, read: Callable[[str, Any], Any]) -> property:
 
 
 def _read_points(name: str, model: Fitted) -> Any:
-    stored = vars(model)[name]
-    return (
-        restore(model._schema, stored, keyed=name == "centers")
-        if name in model._located
-        else stored
-    )
+    schema = model._schema if name in model._located else None  # A subclass may not list it.
+    return restore(schema, vars(model)[name], keyed=name == "centers")
 
 
 def _read_about_zero(name: str, model: Any) -> Any:
@@ -255,9 +247,8 @@ def _in_float64(
 
 
 def _is_cut(model: Fitted) -> bool:
-    fields = (
-        value for name, value in vars(model).items() if marks(type(model)).get(name) != "data"
-    )
+    """Whether JAX has rounded a float64 model's numbers to float32."""
+    fields = (vars(model)[name] for name, mark in marks(type(model)).items() if mark != "data")
     return model._precision == 64 and any(_has_type(value, np.float32) for value in fields)
 
 

@@ -31,7 +31,7 @@ def folds(key: jax.Array, y_or_n: ArrayLike, n_folds: int) -> jax.Array:
         raise ValueError(f"n_folds must be at most the {len(labels)} rows, but is {n_folds}.")
     what = f"{n_folds:,} masks of {len(labels):,} rows"
     require_room(what, len(labels) * (8 + n_folds // 4), "Use fewer folds.")
-    return _deal(key, labels, n_folds)
+    return _stratified_masks(key, labels, n_folds)
 
 
 def _as_labels(y_or_n: ArrayLike) -> Any:
@@ -59,8 +59,8 @@ def _as_labels(y_or_n: ArrayLike) -> Any:
 
 
 @compiled("n_folds")
-def _deal(key: jax.Array, labels: jax.Array, n_folds: int) -> jax.Array:
-    """Shuffle the rows, gather each class, and deal them out like cards."""
+def _stratified_masks(key: jax.Array, labels: jax.Array, n_folds: int) -> jax.Array:
+    """Shuffle the rows, group them by class, and give them to the folds in turn."""
     n = len(labels)
     shuffle = jax.random.permutation(key, n)
     labels = labels[shuffle]

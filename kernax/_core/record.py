@@ -4,17 +4,20 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.files.record_names import register
-from kernax._core.inputs.arrays import as_array, is_traced
+from kernax._core.inputs.arrays import PyTree, as_array, is_traced
 
 if TYPE_CHECKING:
     from kernax._core.inputs.checks import Checks
+
+T = TypeVar("T")
+R = TypeVar("R", bound="Record")
 
 
 def static(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
@@ -104,7 +107,7 @@ class Record:
         return f"{type(self).__name__}({fields})"
 
 
-def marks(cls: Any) -> dict[str, str]:
+def marks(cls: type[Record]) -> dict[str, str]:
     """Each field's mark: "static", "positive", "non_negative", "data" or "parameter"."""
     return cls._field_marks
 
@@ -115,11 +118,26 @@ def fields_of(record: Record) -> dict[str, Any]:
     return {field: stored[field] for field in marks(type(record))}
 
 
-def assemble(cls: Any, fields: dict[str, Any]) -> Any:
+def assemble(cls: type[R], fields: dict[str, Any]) -> R:
     """A record that holds exactly these fields, which `__init__` might convert or refuse."""
     record = object.__new__(cls)
     vars(record).update(fields)
     return record
+
+
+def records_in(tree: PyTree, kind: type[R]) -> list[R]:
+    """The outermost records of this `kind` in `tree`."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def map_records(function: Callable[[R], Any], tree: T, kind: type[R]) -> T:
+    """`tree`, with `function` of each of those records in its place."""
+    return jax.tree.map(
+        lambda node: function(node) if isinstance(node, kind) else node,
+        tree,
+        is_leaf=lambda node: isinstance(node, kind),
+    )
 
 
 @jax.tree_util.register_static
@@ -175,8 +193,8 @@ def _convert_fields_after_init(cls: type[Record]) -> None:
 
 
 def _register_pytree(cls: type[Record]) -> None:
-    # Not `register_dataclass`: it gives equal treedefs to two classes with the same fields, and
-    # jit's cache would then run the wrong one.
+    # Not `register_dataclass`: in jax 0.10 it gives equal treedefs to two classes with the same
+    # fields, and jit's cache would then run the wrong one.
     def flatten(record: Record) -> tuple[list[Any], Hashable]:
         stored = vars(record)
         values = tuple(stored[field] for field in cls._static_fields)

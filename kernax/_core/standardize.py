@@ -12,7 +12,6 @@ from kernax._core.fitted import Fitted, attach, on_model, require_paired_rows, s
 from kernax._core.inputs.arrays import (
     ArrayLike,
     any_traced,
-    as_array,
     as_real,
     finite_rows,
     float_dtype,
@@ -23,9 +22,9 @@ from kernax._core.inputs.arrays import (
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import (
     Points,
-    as_points,
     count,
     is_encoded,
+    read_points,
     require_alike,
     require_finite_rows,
 )
@@ -126,24 +125,13 @@ def _as_features(x: Points, *, exact: bool) -> Points:
 
     Floats that are divided among devices stay there.
     """
-
-    def is_part(node: Any) -> bool:
-        spelled_out = type(node) is tuple and all(map(np.isscalar, node))
-        return spelled_out or isinstance(node, list) or is_encoded(node)
-
-    def as_part(part: Any) -> Any:
-        if is_encoded(part):
-            raise TypeError(
-                f"x must hold features, but holds encoded {type(part).__name__}. "
-                "Standardise the other parts by themselves."
-            )
-        return as_array("x", part)
-
-    x = jax.tree.map(as_part, x, is_leaf=is_part)
-    parts = jax.tree.leaves(x)
+    x = read_points("x", x)
+    parts = jax.tree.leaves(x, is_leaf=is_encoded)
+    if encoded := [part for part in parts if is_encoded(part)]:
+        raise TypeError(
+            f"x must hold features, but holds encoded {type(encoded[0]).__name__}. "
+            "Standardise the other parts by themselves."
+        )
     if not exact or any(stays_on_device(part) and part.dtype == float_dtype() for part in parts):
-        return jax.tree.map(lambda part: as_real("x", part), as_points("x", x, allow_empty=True))
-    # `as_points` would round the values, so it sees the shapes alone.
-    shapes = jax.tree.map(lambda part: np.broadcast_to(float_dtype().type(0), part.shape), x)
-    as_points("x", shapes, allow_empty=True)
+        return jax.tree.map(lambda part: as_real("x", part), x)
     return jax.tree.map(lambda part: np.asarray(on_host(part), np.float64), x)

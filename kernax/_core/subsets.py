@@ -16,7 +16,7 @@ from kernax._core.inputs.arrays import (
     is_traced,
     on_host,
 )
-from kernax._core.inputs.origins import choose_origin, extent_of, is_wide, rounding_error
+from kernax._core.inputs.origins import choose_origin, extent_of, may_lose_digits, rounding_error
 from kernax._core.inputs.points import (
     Points,
     as_points,
@@ -86,7 +86,7 @@ def concatenate(sets: Sequence[Points]) -> Points:
         require_alike(f"sets[{i}]", points, "sets[0]", sets[0])
 
     def of_part(joined: Any, *wholes: Any) -> Any:
-        if not any(map(is_wide, wholes)):
+        if not any(map(may_lose_digits, wholes)):
             return joined
         if not any_traced(wholes):
             rows = [on_host(whole).reshape(len(whole), *joined.shape[1:]) for whole in wholes]
@@ -104,7 +104,7 @@ def concatenate(sets: Sequence[Points]) -> Points:
 
 def _would_blur(part: Any, *, merges: bool = False) -> bool:
     """Whether rounding matters, since a feature lies far from 0; or else nearly `merges` rows."""
-    if not is_wide(part):
+    if not may_lose_digits(part):
         return False
     if part.dtype.kind != "f":
         return not holds_exactly(jax.dtypes.canonicalize_dtype(np.int64), part)

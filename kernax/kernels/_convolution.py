@@ -20,7 +20,7 @@ from kernax._core.inputs.arrays import (
 )
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
-from kernax._core.inputs.origins import choose_origin, extent_of, is_wide, measure_from
+from kernax._core.inputs.origins import choose_origin, extent_of, may_lose_digits, measure_from
 from kernax._core.inputs.points import (
     Points,
     as_points,
@@ -292,7 +292,7 @@ def _read_all(collections: list[Any]) -> list[Points]:
 def _rests(given: Points, items: Points) -> tuple[Any, ...] | None:
     """`given` less `items`, if rounding may have blurred them."""
     wholes, parts = split_parts(given)[0], split_parts(items)[0]
-    if all(not is_wide(whole) or choose_origin(extent_of(whole), 0) is None for whole in wholes):
+    if all(choose_origin(extent_of(w), 0) is None for w in filter(may_lose_digits, wholes)):
         return None
     with np.errstate(invalid="ignore"):
         return tuple(

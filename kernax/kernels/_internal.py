@@ -3,14 +3,7 @@
 from kernax.kernels._affine import Affine, as_affine, split_linear
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._dot_product import ShiftedLinear
-from kernax.kernels._gram.diagonal import (
-    constant_part,
-    diagonal_of,
-    for_differences,
-    lowered,
-    recentered,
-    usable_points,
-)
+from kernax.kernels._gram.diagonal import diagonal_of, usable_points
 from kernax.kernels._gram.functions import center_gram, gram, gram_diagonal, gram_matvec, is_psd
 from kernax.kernels._gram.mean_distances import distances_to_means
 from kernax.kernels._gram.operator import Gram
@@ -28,7 +21,13 @@ from kernax.kernels._gram.resolution import (
     share_of,
     with_error,
 )
-from kernax.kernels._gram.shifts import shift_of_origin
+from kernax.kernels._gram.shifts import (
+    constant_part,
+    for_differences,
+    lowered,
+    recentered,
+    shift_of_origin,
+)
 from kernax.kernels._gram.tiling import of_symmetric, square_side, sum_over_pairs
 from kernax.kernels._graphs.adjacency import is_networkx
 from kernax.kernels._inputs.checks import (

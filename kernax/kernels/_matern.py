@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import exp, safe_sqrt
-from kernax._backend.radial import exp_less
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import static
-from kernax.kernels._stationary import Radial
+from kernax.kernels._stationary import Level, Radial, exp_minus
 
 # Beyond this the closed form's polynomial overflows before its exponential underflows.
 _LARGEST_CLOSED_FORM = 10.5
@@ -42,27 +40,18 @@ class Matern(Radial):
     def _is_smooth(self) -> bool:
         return self.nu >= 1.5
 
-    def _profile(self, squared: jax.Array) -> jax.Array:
+    def _profile(self, squared: jax.Array, level: Level = None) -> jax.Array:
         if self.nu * jnp.finfo(squared.dtype).eps > 1:  # It differs from the limit by under 1/ν.
-            return exp(-0.5 * squared)
+            return exp_minus(-0.5 * squared, level)
         if self.nu == 0.5:
-            return exp(-safe_sqrt(squared))
-        if self.nu % 1 == 0.5 and self.nu <= _LARGEST_CLOSED_FORM:
-            return _half_integer(self.nu, squared)
-        return _gaussian_mixture(self.nu, squared)
-
-    def _profile_less(self, level: Any, squared: jax.Array) -> jax.Array:
-        if self.nu * jnp.finfo(squared.dtype).eps > 1:
-            return exp_less(-0.5 * squared, level)
-        if self.nu == 0.5:
-            return exp_less(-safe_sqrt(squared), level)
+            return exp_minus(-safe_sqrt(squared), level)
         if self.nu % 1 == 0.5 and self.nu <= _LARGEST_CLOSED_FORM:
             return _half_integer(self.nu, squared, level)
         return _gaussian_mixture(self.nu, squared, level)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _half_integer(nu: float, squared: jax.Array, level: Any = None) -> jax.Array:
+def _half_integer(nu: float, squared: jax.Array, level: Level) -> jax.Array:
     s = _argument(nu, squared)
     if level is None:
         return _closed_form(int(nu), s)
@@ -99,7 +88,7 @@ def _taylor(order: int, terms: int) -> list[float]:
     return np.convolve(polynomial, exponential)[:terms].tolist()
 
 
-def _gaussian_mixture(nu: float, squared: jax.Array, level: Any = None) -> jax.Array:
+def _gaussian_mixture(nu: float, squared: jax.Array, level: Level) -> jax.Array:
     """The mean of exp(-r²/2t) over t ~ Gamma(ν, rate ν), less the `level` if there is one.
 
     The quadrature's weights are positive, so the result is itself positive semidefinite.
@@ -107,11 +96,10 @@ def _gaussian_mixture(nu: float, squared: jax.Array, level: Any = None) -> jax.A
     # Rounding can make a squared distance negative, and up to ν = 1 the slope at 0 is infinite.
     zero = squared < 0 if nu > 1 else squared <= 0
     squared = jnp.where(zero, 0, squared)
-    term: Callable[[Any], Any] = exp if level is None else lambda t: exp_less(t, level)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def add(total: jax.Array, node: jax.Array) -> tuple[jax.Array, None]:
-        return total + node[0] * term(-node[1] * squared), None
+        return total + node[0] * exp_minus(-node[1] * squared, level), None
 
     nodes = _quadrature(nu, squared.dtype)
     total = jax.lax.scan(add, jnp.zeros_like(squared), nodes, unroll=8)[0]

@@ -82,8 +82,8 @@ class Precomputed(BlockKernel):
 def as_quantities(name: str, value: ArrayLike) -> Any:
     """An array for a field of data that holds amounts. JAX would cut its large integers short."""
     array = as_array(name, value)
-    is_wide = isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.itemsize > 4
-    return array.astype(float) if is_wide else array
+    is_int64 = isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.itemsize > 4
+    return array.astype(float) if is_int64 else array
 
 
 def _as_indices(name: str, x: Points) -> Any:

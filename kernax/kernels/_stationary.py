@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,27 +11,33 @@ import numpy as np
 
 from kernax._backend.arithmetic import exp, log1p, safe_sqrt, tile_times
 from kernax._backend.distances import (
+    Vectors,
     manhattan_distances,
     prepare_vectors,
     squared_distances,
     sum_over_features,
 )
 from kernax._backend.radial import exp_less, gaussian_times, radial_times
-from kernax._core.inputs.arrays import ArrayLike, as_real
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real
 from kernax._core.inputs.checks import Checks, require_choice, require_scalar
 from kernax._core.inputs.points import Points, as_matrix, rows_at
 from kernax._core.inputs.schema import Invariance
 from kernax._core.numerics.select import spaced_rows
-from kernax._core.record import data, positive, static
+from kernax._core.record import data, map_records, positive, records_in, static
 from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._inputs.invariance import concrete, invariances, stationary
 from kernax.kernels._inputs.per_feature import keep_names, per_feature, require_matching
 from kernax.kernels._kernel import Kernel, once_if_same, ones_for
 
-# A kernel is wide if its mean value with a typical point exceeds this,
-_WIDE = 0.75
-# as judged from this many points.
-_PROBES = 8
+# A kernel is wide if its mean value with a typical point exceeds 0.75, as judged from 8 points.
+_WIDE, _PROBES = 0.75, 8
+
+Level: TypeAlias = jax.Array | None
+"""0 or 1, to be subtracted from a kernel's values with no loss of digits. See `Lowered`."""
+
+
+def exp_minus(t: jax.Array, level: Level) -> jax.Array:
+    return exp(t) if level is None else exp_less(t, level)
 
 
 def inverse_lengthscales(kernel: Any, n_features: int) -> jax.Array:
@@ -53,24 +59,26 @@ class Stationary(BlockKernel):
     def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
         return stationary(concrete(self.lengthscale), x)
 
-    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
+    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[PyTree, PyTree]:
         return as_matrix(x), as_matrix(y)
 
-    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
-        """`_block` less a `level` of 0 or 1, with no loss of digits."""
+    def _block(self, rows: PyTree, cols: PyTree, level: Level = None) -> jax.Array:
         raise NotImplementedError
 
-    def _block_less_times(self, rows: Any, cols: Any, level: Any, v: jax.Array) -> jax.Array:
-        return tile_times(self._block_less(rows, cols, level), v)
+    def _block_times(
+        self, rows: PyTree, cols: PyTree, v: jax.Array, level: Level = None
+    ) -> jax.Array:
+        return tile_times(self._block(rows, cols, level), v)
 
     @jax.jit  # So that the like terms of a sum share one trace.
     def _lower(self, x: Points, weights: jax.Array) -> Kernel:
+        """Subtract 1 if the kernel is wide, which its values among a few rows tell."""
         kernel, x, weights = jax.lax.stop_gradient((self, as_matrix(x), weights))
         shares, heaviest = weights / weights.sum(), weights.argmax()
         spaced = spaced_rows(weights, _PROBES - 1)
         probes = rows_at(x, jnp.append(heaviest, spaced))
         means = jax.vmap(jax.vmap(kernel._pair, (None, 0)), (0, None))(*[probes[:, None]] * 2)
-        # The heaviest point stands for itself, and the others for the rest.
+        # The heaviest row keeps its share of the weight, and the other probes divide the rest.
         others = shares[spaced] * (spaced != heaviest)
         others *= (1 - shares.max()) / jnp.where(others.any(), others.sum(), 1)
         means = means @ jnp.append(shares.max(), others)
@@ -97,14 +105,14 @@ class Lowered(BlockKernel):
     def _pair(self, x: Points, y: Points) -> jax.Array:
         return self.kernel._pair(x, y) - self.level
 
-    def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
+    def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         return self.kernel._prepare(x, y, self.origin)
 
-    def _block(self, rows: Any, cols: Any) -> jax.Array:
-        return self.kernel._block_less(rows, cols, self.level)
+    def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
+        return self.kernel._block(rows, cols, self.level)
 
-    def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
-        return self.kernel._block_less_times(rows, cols, self.level, v)
+    def _block_times(self, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:
+        return self.kernel._block_times(rows, cols, v, self.level)
 
     def _diagonal(self, x: Points) -> jax.Array:
         return self.kernel._diagonal(x) - self.level
@@ -113,27 +121,18 @@ class Lowered(BlockKernel):
         return None if self.kernel._radial_parts() is None else (self,)
 
     def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
-        kernel: Any = self.kernel
-        return kernel._profile_less(self.level, squared * (unit * kernel._scale(1)[0]) ** 2)
+        return cast(Radial, self.kernel)._of_distances(squared, unit, self.level)
 
 
 def levels_of(kernel: Kernel) -> list[jax.Array]:
     """Those of its `Lowered` terms."""
-    return [part.level for part in jax.tree.leaves(kernel, _is_lowered) if _is_lowered(part)]
+    return [part.level for part in records_in(kernel, Lowered)]
 
 
 def with_levels(kernel: Kernel, levels: Iterable[Any]) -> Kernel:
     """The kernel with other levels in its `Lowered` terms."""
     rest = iter(levels)
-    return jax.tree.map(
-        lambda part: part.replace(level=next(rest)) if _is_lowered(part) else part,
-        kernel,
-        is_leaf=_is_lowered,
-    )
-
-
-def _is_lowered(part: Any) -> bool:
-    return isinstance(part, Lowered)
+    return map_records(lambda part: part.replace(level=next(rest)), kernel, Lowered)
 
 
 class Radial(Stationary):
@@ -142,11 +141,8 @@ class Radial(Stationary):
     def _log_profile(self, squared: jax.Array) -> jax.Array:
         raise NotImplementedError
 
-    def _profile(self, squared: jax.Array) -> jax.Array:
-        return exp(self._log_profile(squared))
-
-    def _profile_less(self, level: Any, squared: jax.Array) -> jax.Array:
-        return exp_less(self._log_profile(squared), level)
+    def _profile(self, squared: jax.Array, level: Level = None) -> jax.Array:
+        return exp_minus(self._log_profile(squared), level)
 
     def _is_smooth(self) -> bool:
         """Whether the profile has a bounded slope."""
@@ -159,7 +155,7 @@ class Radial(Stationary):
         gap = _difference(x, y)
         return self._profile(jnp.sum((gap * self._scale(len(gap))) ** 2))
 
-    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
+    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[PyTree, PyTree]:
         (x, y), smooth = once_if_same(as_matrix, x, y), self._is_smooth()
         return prepare_vectors(x, y, self._scale(x.shape[1]), smooth=smooth, origin=origin)
 
@@ -167,21 +163,14 @@ class Radial(Stationary):
         is_one = not isinstance(self.lengthscale, dict) and np.size(self.lengthscale) == 1
         return (self,) if is_one else None
 
-    def _of_distances(self, squared: jax.Array, unit: jax.Array) -> jax.Array:
-        return self._profile(squared * (unit * self._scale(1)[0]) ** 2)
+    def _of_distances(self, squared: jax.Array, unit: jax.Array, level: Level = None) -> jax.Array:
+        return self._profile(squared * (unit * self._scale(1)[0]) ** 2, level)
 
-    def _block(self, rows: Any, cols: Any) -> jax.Array:
-        return self._profile(squared_distances(rows, cols, self._scale(rows.n_features)))
+    def _block(self, rows: Vectors, cols: Vectors, level: Level = None) -> jax.Array:
+        return self._profile(squared_distances(rows, cols, self._scale(rows.n_features)), level)
 
-    def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
-        return radial_times(self._profile, rows, cols, self._scale(rows.n_features), v)
-
-    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
-        squared = squared_distances(rows, cols, self._scale(rows.n_features))
-        return self._profile_less(level, squared)
-
-    def _block_less_times(self, rows: Any, cols: Any, level: Any, v: jax.Array) -> jax.Array:
-        profile = partial(self._profile_less, level)
+    def _block_times(self, rows: Any, cols: Any, v: jax.Array, level: Level = None) -> jax.Array:
+        profile = partial(self._profile, level=level)
         return radial_times(profile, rows, cols, self._scale(rows.n_features), v)
 
     def _diagonal(self, x: Points) -> jax.Array:
@@ -206,10 +195,12 @@ class Gaussian(Radial):
     def _log_profile(self, squared: jax.Array) -> jax.Array:
         return -0.5 * squared
 
-    def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
+    def _block_times(self, rows: Any, cols: Any, v: jax.Array, level: Level = None) -> jax.Array:
+        if level is not None:
+            return super()._block_times(rows, cols, v, level)
         return gaussian_times(rows, cols, self._scale(rows.n_features), v)
 
-    def _log_block(self, rows: Any, cols: Any) -> jax.Array:
+    def _log_block(self, rows: PyTree, cols: PyTree) -> jax.Array:
         return -squared_distances(rows, cols, self._scale(rows.n_features)) / 2
 
 
@@ -240,27 +231,19 @@ class Laplacian(Radial):
         gap = _difference(x, y)
         return exp(-jnp.sum(jnp.sign(gap) * gap * self._scale(len(gap))))
 
-    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[Any, Any]:
+    def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[PyTree, PyTree]:
         if self.metric == "euclidean":
             return super()._prepare(x, y, origin)
         return as_matrix(x), as_matrix(y)
 
-    def _block(self, rows: Any, cols: Any) -> jax.Array:
-        return exp(Laplacian._log_block(self, rows, cols))
+    def _block(self, rows: PyTree, cols: PyTree, level: Level = None) -> jax.Array:
+        return exp_minus(Laplacian._log_block(self, rows, cols), level)
 
-    def _block_times(self, rows: Any, cols: Any, v: jax.Array) -> jax.Array:
-        if self.metric == "euclidean":
-            return super()._block_times(rows, cols, v)
-        return tile_times(self._block(rows, cols), v)
-
-    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
-        return exp_less(self._log_block(rows, cols), level)
-
-    def _block_less_times(self, rows: Any, cols: Any, level: Any, v: jax.Array) -> jax.Array:
+    def _block_times(self, rows: Any, cols: Any, v: jax.Array, level: Level = None) -> jax.Array:
         base = Radial if self.metric == "euclidean" else Stationary
-        return base._block_less_times(self, rows, cols, level, v)
+        return base._block_times(self, rows, cols, v, level)
 
-    def _log_block(self, rows: Any, cols: Any) -> jax.Array:
+    def _log_block(self, rows: PyTree, cols: PyTree) -> jax.Array:
         if self.metric == "euclidean":
             return -safe_sqrt(squared_distances(rows, cols, self._scale(rows.n_features)))
         return -manhattan_distances(rows, cols, self._scale(rows.shape[1]))
@@ -303,20 +286,14 @@ class Periodic(Stationary):
         share = min(np.min(concrete(self.lengthscale)), 1) / math.tau
         return stationary(share * concrete(self.period), x)
 
-    def _block(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
-        return exp(self._exponents(rows, cols))
-
-    def _block_less(self, rows: Any, cols: Any, level: Any) -> jax.Array:
-        return exp_less(self._exponents(rows, cols), level)
-
-    def _exponents(self, rows: jax.Array, cols: jax.Array) -> jax.Array:
+    def _block(self, rows: jax.Array, cols: jax.Array, level: Level = None) -> jax.Array:
         def term(gap: jax.Array, lengthscale: jax.Array, period: jax.Array) -> jax.Array:
             turns = gap / period
             return (jnp.sin(math.pi * (turns - jnp.round(turns))) / lengthscale) ** 2
 
         lengthscale = per_feature("lengthscale", self.lengthscale, rows.shape[1])
         period = per_feature("period", self.period, rows.shape[1])
-        return -2 * sum_over_features(term, rows, cols, lengthscale, period)
+        return exp_minus(-2 * sum_over_features(term, rows, cols, lengthscale, period), level)
 
     def _diagonal(self, x: Points) -> jax.Array:
         return ones_for(x)

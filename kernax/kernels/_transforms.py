@@ -18,9 +18,10 @@ from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._block_kernel import BlockKernel
-from kernax.kernels._gram.diagonal import for_differences, lowered, usable_points
+from kernax.kernels._gram.diagonal import usable_points
 from kernax.kernels._gram.operator import Gram
 from kernax.kernels._gram.resolution import is_tolerable, report_rounding, resolution
+from kernax.kernels._gram.shifts import for_differences, lowered
 from kernax.kernels._inputs.invariance import invariances
 from kernax.kernels._kernel import Change, Kernel, once_if_same, ones_for, with_float_points
 from kernax.kernels._precomputed import as_quantities

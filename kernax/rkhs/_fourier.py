@@ -11,7 +11,7 @@ from kernax._core.fitted import Fitted
 from kernax._core.inputs.arrays import as_key, as_size, finite_rows, is_traced, on_host
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.memory import require_room
-from kernax._core.inputs.origins import is_wide
+from kernax._core.inputs.origins import may_lose_digits
 from kernax._core.inputs.points import (
     Points,
     as_matrix,
@@ -54,7 +54,7 @@ class FourierFeatures(Fitted):
     def __call__(self, x: Points) -> jax.Array:
         given = read_points("x", x)
         x, finite = check_points(Linear(), "x", given, like=self.origin)
-        if any(map(is_wide, split_parts(given)[0])) and not is_traced(self.frequencies):
+        if any(map(may_lose_digits, split_parts(given)[0])) and not is_traced(self.frequencies):
             some = np.abs(on_host(self.frequencies)[:64])  # They tell the kernel's length.
             finite &= survives_rounding(
                 Gaussian(1 / (some.mean(axis=0).max() + 1e-30)), "x", given, x

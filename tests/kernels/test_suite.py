@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import kernax as kx
+from kernax.kernels._internal import invariances
 from tests.kernels.cases import CASES, N
 
 VALUES = np.float32([0.9, 1.2, np.nan])
@@ -112,6 +113,18 @@ def test_sets_encoded_apart_and_padded_differently_agree(name):
     kernel = case.kernel(VALUES[0])
     assert_close(kx.gram(kernel, second, first), matrix[3:, :3])
     assert_close(kx.gram(kernel, kx.concatenate([first, second])), matrix)
+
+
+def test_a_kernel_that_allows_an_origin_does_not_notice_one():
+    moved = set()
+    for name, case in CASES.items():
+        if getattr(case.points, "dtype", None) != np.float32:
+            continue
+        if invariances(case.kernel(1.0), case.points)[0].movable:
+            shifted = case.expected(float(VALUES[0]), widened(case.points) + 0.37)
+            assert_close(shifted, expected(name, VALUES[0]))
+            moved.add(type(case.kernel(1.0)).__name__)
+    assert moved >= {"Gaussian", "Matern", "Periodic", "BSpline", "Circle"}
 
 
 def test_every_public_kernel_is_in_the_suite():

@@ -114,25 +114,23 @@ def labels_at(classes: Any, places: jax.Array) -> Any:
     elif classes.dtype == bool and (on_host(places) < 0).any():
         raise ValueError("The fit failed, so it predicts no labels. kx.check(model) says how.")
     if is_traced(places) or is_traced(classes) or places.committed:
-        return _decode(classes, places)
-    classes, found = np.asarray(classes), np.asarray(places)  # NumPy has nothing to compile.
-    return jax.device_put(decode_labels(classes, found, found >= 0))
+        return _compiled_classes_at(classes, places)
+    return jax.device_put(_classes_at(np.asarray(classes), np.asarray(places)))  # Compiles nothing.
 
 
-@compiled()
-def _decode(classes: jax.Array, places: jax.Array) -> jax.Array:
-    return decode_labels(classes, places, places >= 0)
-
-
-def decode_labels(classes: Any, places: Any, sound: Any) -> Any:
-    """The classes at `places`, and where not `sound` a value that is no class."""
+def _classes_at(classes: Any, places: Any) -> Any:
+    """The classes at `places`, and for -1 a value that is no class."""
+    known = places >= 0
     if classes.dtype == bool:
-        return classes[places] & sound
+        return classes[places] & known
     xp = namespace(classes, places)
     if jnp.issubdtype(classes.dtype, jnp.floating):
-        return xp.where(sound, classes[places], classes.dtype.type(np.nan))
+        return xp.where(known, classes[places], classes.dtype.type(np.nan))
     others = xp.concatenate([classes[:1] - 1, classes + 1])
-    return xp.where(sound, classes[places], others[xp.argmin(xp.isin(others, classes))])
+    return xp.where(known, classes[places], others[xp.argmin(xp.isin(others, classes))])
+
+
+_compiled_classes_at = compiled()(_classes_at)
 
 
 def _encode_strings(
@@ -169,7 +167,7 @@ def _require_two(classes: Any) -> None:
 
 
 def _or_unused(known: Any, weights: Any) -> Any:
-    # Concrete labels that are all sound need not wait for traced weights.
+    # Concrete labels that are all known need not wait for traced weights.
     return known if not is_traced(known) and known.all() else known | (weights == 0)
 
 

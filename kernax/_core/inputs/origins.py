@@ -74,7 +74,7 @@ class TargetOrigin(NamedTuple):
         return nan_unless(self.resolved, total) if is_traced(total) else total
 
 
-def is_wide(part: Any) -> bool:
+def may_lose_digits(part: Any) -> bool:
     """Whether `part` is an array on the host that may have more digits than the working type."""
     if not isinstance(part, np.ndarray | jax.Array) or stays_on_device(part) or not part.size:
         return False
@@ -83,11 +83,9 @@ def is_wide(part: Any) -> bool:
 
 def may_round(dtype: Any) -> bool:
     width = float_dtype().itemsize
-    return (
-        dtype.itemsize > width
-        if dtype.kind == "f"
-        else dtype.kind in "iu" and dtype.itemsize >= width
-    )
+    if dtype.kind == "f":
+        return dtype.itemsize > width
+    return dtype.kind in "iu" and dtype.itemsize >= width
 
 
 def used_rows(weights: Any, n: int) -> np.ndarray | None:
@@ -200,7 +198,7 @@ def exactly(values: Any) -> Any:
 
 def require_distinct(name: str, part: Any, weights: Any) -> None:
     """Refuse groups of rows that lie so far apart that rounding merges the rows within them."""
-    if not is_wide(part):
+    if not may_lose_digits(part):
         return
     part, used = on_host(part).reshape(len(part), -1), used_rows(weights, len(part))
     extent = extent_of(part, used)

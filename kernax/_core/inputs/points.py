@@ -94,6 +94,16 @@ def rows_at(points: Points, indices: Any) -> Points:
     return jax.tree.map(lambda leaf: jnp.take(leaf, indices, axis=0, mode="clip"), points)
 
 
+def row_at(points: Points, index: Any) -> Points:
+    """The set of that one point, which leaves sharded points on their devices.
+
+    XLA (jaxlib 0.10) makes a slice of a gather of one row, and copies all shards to each device
+    for it. So this gathers the row twice.
+    """
+    pair = rows_at(points, jax.lax.optimization_barrier(jnp.full(2, index)))
+    return jax.tree.map(lambda leaf: leaf[:1], pair)
+
+
 def where_rows(keep: Any, points: Points, other: Points) -> Points:
     """The rows of `points` where `keep`, and elsewhere those of `other`, which broadcast."""
 

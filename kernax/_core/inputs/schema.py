@@ -15,7 +15,7 @@ from kernax._core.inputs.origins import (
     add_origin,
     choose_origin,
     extent_of,
-    is_wide,
+    may_lose_digits,
     may_round,
     measure_from,
     rounding_error,
@@ -57,6 +57,7 @@ class Schema(Record):
     coarse: bool = static()
     """Whether the working type blurs points that lie around the origin."""
     anchored: bool = static()
+    """As in `Invariance`."""
 
     @property
     def moves(self) -> bool:
@@ -73,9 +74,9 @@ def describe(
     is_flat = type(x) is dict and len(x) == len(parts) and all(type(key) is str for key in x)
     keys = tuple(sorted(x)) if is_flat and not any(isinstance(p, Record) for p in parts) else None
     origins, coarse, anchored = [None] * len(parts), False, False
-    if any(is_wide(part) or _is_traced_integer(part) for part in parts):
+    if any(may_lose_digits(part) or _is_traced_integer(part) for part in parts):
         for i, (part, invariance) in enumerate(zip(parts, invariances(x), strict=True)):
-            if invariance.movable and is_wide(part):
+            if invariance.movable and may_lose_digits(part):
                 origins[i], blurs = _find_origin(part, invariance.length, weights)
                 coarse |= blurs
                 anchored |= invariance.anchored and origins[i] is not None
@@ -107,11 +108,8 @@ def conform(schema: Schema, name: str, x: Points) -> Points:
     def measure(origin: Any, part: Any) -> Any:
         if math.prod(part.shape[1:]) != origin.shape[-1]:
             return part
-        if (
-            schema.coarse
-            and part.dtype.kind not in "iu"
-            and part.dtype.itemsize <= origin.dtype.itemsize
-        ):
+        is_rounded = part.dtype.kind not in "iu" and part.dtype.itemsize <= origin.dtype.itemsize
+        if schema.coarse and is_rounded:
             raise NumericalError(
                 f"{name} is {part.dtype}, which cannot resolve points as far from 0 as those that "
                 "it is compared with. Pass a NumPy array of float64 or integers, and close over "

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.inputs.arrays import (
@@ -15,7 +14,7 @@ from kernax._core.inputs.arrays import (
     on_host,
 )
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, require_finite_rows, rows_at, where_rows
+from kernax._core.inputs.points import Points, require_finite_rows, row_at, where_rows
 
 
 def as_weights(checks: Checks, weights: ArrayLike | None, n: int, name: str = "weights") -> Any:
@@ -56,9 +55,6 @@ def replace_rows(kept: Any, points: Points, weights: Any = None) -> Points:
     chosen = (kept if weights is None else weights).argmax()
 
     def stand_in(leaf: Any) -> Any:
-        if namespace(leaf, chosen) is np:
-            return np.asarray(leaf)[chosen]
-        # Two copies: one would become a slice, for which all shards of `leaf` are gathered.
-        return rows_at(leaf, jax.lax.optimization_barrier(jnp.full(2, chosen)))[0]
+        return np.asarray(leaf)[chosen] if namespace(leaf, chosen) is np else row_at(leaf, chosen)
 
     return where_rows(kept, points, jax.tree.map(stand_in, points))

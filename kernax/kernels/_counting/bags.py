@@ -25,12 +25,12 @@ from kernax.kernels._kernel import once_if_same
 _FEW_PAIRS, _FEW_PAIRS_WITHIN = 2**20, 2**14
 # A matrix product gets through this many features in the time that one listed entry takes.
 _DENSE_ADVANTAGE = 32
-# The widest dense rows to hold in case they suffice, and when they are known to.
-_DENSE_IN_CASE, _DENSE_FOR_SURE = 2048, 4096
+# The most features to count in dense rows, if their number is unknown while tracing, or known.
+_DENSE_IF_UNKNOWN, _DENSE_IF_KNOWN = 2048, 4096
 _DENSE_STEP = 128
-# The sparse product spreads out this many columns at a time, with at most this many pieces.
+# The sparse product scatters this many columns at a time, with at most this many pieces.
 _COLUMNS, _PIECES = 64, 8192
-# Each spread costs a pass over the rows, so it has room for this many of the longest columns.
+# Each scatter costs a pass over the rows, so it has room for this many of the longest columns.
 _WHOLE_COLUMNS = 4
 
 
@@ -112,19 +112,19 @@ def _as_counts(bag: Bag, numbers: jax.Array, n_features: jax.Array, source: Bag)
     (n, width), none = bag.counts.shape, source.counts.size
     numbers, counts = numbers.reshape(n, width), _weighted_counts(bag)
     most = min(none, source.n_kinds or none)
-    sure = most <= _DENSE_FOR_SURE
-    n_dense = most if sure else min(_DENSE_IN_CASE, _DENSE_ADVANTAGE * source.counts.shape[1])
+    sure = most <= _DENSE_IF_KNOWN
+    n_dense = most if sure else min(_DENSE_IF_UNKNOWN, _DENSE_ADVANTAGE * source.counts.shape[1])
     n_dense = round_up(n_dense, _DENSE_STEP if n_dense > _DENSE_STEP else 8)
     fits = n_features <= n_dense
     what = f"Counting {n_dense:,} features in each of {n:,} points"
     require_room(what, n * n_dense, "Use fewer points at a time.")
 
-    def spread(run: Run, dense: jax.Array) -> jax.Array:
+    def scatter(run: Run, dense: jax.Array) -> jax.Array:
         features = pieces_at(numbers, run, none)
         features = jnp.where(features < none, features, n_dense)
         return dense.at[run.row[:, None], features].add(pieces_at(counts, run, 0), mode="drop")
 
-    dense = for_pieces(bag.sizes * fits, width, spread, jnp.zeros((n, n_dense), counts.dtype))
+    dense = for_pieces(bag.sizes * fits, width, scatter, jnp.zeros((n, n_dense), counts.dtype))
     listed = (None, None, None) if sure else (numbers, counts, bag.sizes)
     return Counts(dense, jnp.full(n, n_features * fits), *listed, n_numbers=none)  # type: ignore[misc]
 
@@ -148,7 +148,7 @@ class _Sweep(NamedTuple):
 
 
 def _sparse_product(rows: Counts, cols: Counts) -> jax.Array:
-    """Spread a few columns into a table, then add up its lines at each row's features.
+    """Scatter a few columns into a table, then add up its lines at each row's features.
 
     It costs one vector addition for each entry of the rows and each few columns.
     """

@@ -23,7 +23,7 @@ class Bag(NamedTuple):
     keys: Hash  # (n, width), where the width is a multiple of `PIECE`
     counts: jax.Array  # (n, width), and 0 where there is no feature
     sizes: jax.Array  # (n,), beyond which a row's counts are all 0
-    weights: Any = None  # (width,), the worth of a match at each place, if not 1
+    weights: Any = None  # (width,), the weight of a match at each place, if not 1
     n_kinds: int | None = None  # a bound on the number of distinct features, if one is known
 
 

@@ -180,7 +180,7 @@ def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> t
         # It is finite on finite points, unless its lengthscale has no inverse. That spares a pass.
         scales = inverse_lengthscales(kernel, as_matrix(x).shape[1])
         return matrix, jnp.all((scales > 0) & (scales < jnp.inf))
-    return matrix, jnp.isfinite(jnp.sum(matrix * 2.0**-40))
+    return matrix, jnp.isfinite(jnp.sum(matrix * 2.0**-40))  # Scaled, so that it cannot overflow.
 
 
 @compiled()
@@ -237,7 +237,7 @@ def _is_psd(matrix: jax.Array, tol: jax.Array, valid: Any) -> jax.Array:
 def _is_symmetric(node: Any) -> bool:
     """Whether only rounding can tell a kernel's k(a, b) from k(b, a).
 
-    A user's formula or table may be asymmetric in earnest, and `is_psd` must get to see that.
+    A user's formula or table may really be asymmetric, and `is_psd` must get to see that.
     """
     if not isinstance(node, Kernel):
         return not isinstance(node, tuple) or all(map(_is_symmetric, node))
@@ -246,7 +246,7 @@ def _is_symmetric(node: Any) -> bool:
 
 
 def _pays_to_halve(kernel: Kernel, x: Points) -> bool:
-    """Whether one product is faster from half of the tiles. Of a smaller matrix they are kept."""
+    """Whether one product is faster from half of the tiles. A smaller matrix would store them."""
     too_large = count(x) ** 2 * float_dtype().itemsize > 2 * CACHE_BYTES
     return too_large and point_size(x) >= _LONG_POINT and is_radial(kernel)
 

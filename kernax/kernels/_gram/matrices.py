@@ -23,10 +23,10 @@ def dense(gram: "Gram") -> jax.Array:
     """The `(m, n)` values."""
     if gram.mesh is not None:
 
-        def on_share(rows: PyTree, _: None, rest: "Gram") -> tuple[jax.Array, None]:
+        def on_shard(rows: PyTree, _: None, rest: "Gram") -> tuple[jax.Array, None]:
             return dense(rest.on(rows, rest.cols)), None
 
-        return map_shards(gram.mesh, on_share, gram.rows, None, gram.on(None, gram.cols))[0]
+        return map_shards(gram.mesh, on_shard, gram.rows, None, gram.on(None, gram.cols))[0]
     points = gram.rows.points
     if gram.diagonal is not None and _pays_to_mirror(gram):
         return _mirrored(gram)

@@ -10,11 +10,13 @@ from jax.tree_util import Partial
 
 from kernax._backend.arithmetic import tile_times
 from kernax._backend.distances import Vectors, map_vectors, without_needless_guards
+from kernax._backend.sizes import tile_area
 from kernax._core.inputs.arrays import PyTree, float_dtype
 from kernax._core.inputs.memory import CACHE_BYTES
 from kernax._core.inputs.points import Points, count, point_size
-from kernax._core.transforms.mesh import gather_rows
-from kernax.kernels._gram import matrices, products, repeated, tiling
+from kernax._core.transforms.blocks import map_blocks, split_blocks, sum_blocks
+from kernax._core.transforms.mesh import axes_of, gather_rows, map_shards
+from kernax.kernels._gram import matrices, products, repeated
 from kernax.kernels._gram.diagonal import diagonal_of
 from kernax.kernels._kernel import Kernel
 from kernax.linalg._internal import Operator
@@ -26,7 +28,7 @@ class Side(NamedTuple):
     """The rows or the columns. Every array in it has an entry for each of them."""
 
     points: PyTree  # as the kernel has prepared them
-    tags: tuple[PyTree, ...] = ()  # for each of the matrix's edits
+    tags: tuple[PyTree, ...] = ()  # an argument for each function in `Gram.edits`
 
 
 @jax.tree_util.register_dataclass
@@ -125,7 +127,7 @@ class Gram:
         return map_vectors(lambda v: v.replace(smooth=False), self)
 
     def unguarded(self, function: Callable[["Gram"], T]) -> T:
-        """`function(self)`, compiled again without checks of distances for when none can cancel."""
+        """`function(self)`, with no guard against cancellation if no distance can need one."""
         if self.values is not None:
             return function(self)
         return without_needless_guards(
@@ -186,12 +188,30 @@ class Gram:
 
     def map_rows(self, function: Callable[..., T], *per_row: PyTree, height: Any = None) -> T:
         """`function(band, *per_row)` for bands of the rows, joined. A band fills about a tile."""
-        return tiling.map_rows(self, function, per_row, height)
+        height = height or max(16, tile_area() // self.shape[1])
+        return map_blocks(
+            lambda some: function(self.on(some[0], self.cols), *some[1]),
+            (self.rows, per_row),
+            height,
+        )
 
     def sum_rows(self, term: Callable[..., T], weights: PyTree, *shared: Any, height: int) -> T:
         """The sum of `term(band, weights, *shared)` over bands. Padding has zeros for `weights`."""
-        return tiling.sum_rows(self, term, weights, shared, height)
+
+        def on_shard(rows: Side, weights: PyTree, rest: Gram, shared: PyTree) -> tuple[None, T]:
+            blocks = split_blocks(rows, height), split_blocks(weights, height, zeros=True)
+            total = sum_blocks(lambda b: term(rest.on(b[0], rest.cols), b[1], *shared), blocks)
+            return None, jax.lax.psum(total, axes_of(self.mesh))
+
+        rest = self.on(None, self.cols)
+        return map_shards(self.mesh, on_shard, self.rows, weights, rest, shared)[1]
 
     def sum_columns(self, term: Callable[..., T], weights: PyTree, tile: tuple[int, int]) -> T:
         """For each row, the sum of `term(tile, weights)` over tiles. Padding has zeros likewise."""
-        return tiling.sum_columns(self, term, weights, tile)
+        height, width = tile
+        blocks = split_blocks(self.cols, width), split_blocks(weights, width, zeros=True)
+
+        def band(rows: Side) -> T:
+            return sum_blocks(lambda block: term(self.on(rows, block[0]), block[1]), blocks)
+
+        return map_blocks(band, self.rows, height)

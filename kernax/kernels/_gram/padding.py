@@ -13,10 +13,10 @@ _MOST_ENTRIES = 2**24
 def paddings_for(
     x: Points, y: Points, *others: PyTree, product: bool = False
 ) -> tuple[Padding, Padding]:
-    """Those of its rows and columns. A larger matrix has none, since it would be slower.
+    """Those of its rows and columns. A large matrix gets none, since padding would slow it.
 
-    It is copied to be trimmed, and in a set that meets itself the distances between a row and its
-    copies come from differences. A `product` between two sets is spared both.
+    Trimming copies the matrix, and the distances between a row and its own copies take the slow
+    path through differences. Neither applies to a `product` between two different sets.
     """
     rows, cols = padding_for(x, y, others), padding_for(y, x, others)
     most = _MOST_ENTRIES if product else _MOST_WORK // max(_SHORT_POINT, point_size(x))

@@ -37,8 +37,8 @@ def times(gram: "Gram", v: jax.Array) -> jax.Array:
     return times_in_order(gram, in_order(v))
 
 
-def _is_slight(gram: "Gram") -> bool:
-    """Whether all of the matrix costs too little for a program that skips some to pay."""
+def _is_small(gram: "Gram") -> bool:
+    """Whether the whole matrix is so cheap that skipping parts would not repay its compilation."""
     entries, points = gram.shape[0] * gram.shape[1], gram.cols.points
     small = entries <= _FEW_ENTRIES and entries * point_size(points) <= _LITTLE_WORK
     return small and are_vectors(points) and gram.mesh is None
@@ -58,25 +58,26 @@ def times_in_order(gram: "Gram", v: jax.Array) -> jax.Array:
         return matmul(gram.values, v)
     if factors := gram.factors():
         return matmul(factors[0], matmul(factors[1].T, v))
-    if _is_slight(gram) and m * n <= _FEW_ENTRIES // 4:
+    if _is_small(gram) and m * n <= _FEW_ENTRIES // 4:
         return matmul(jax.checkpoint(type(gram).block)(gram), v)
-    height, width = 4 * height, width // 2  # Tall tiles pack their columns less often.
-    area = height * width  # A tile keeps it when one side is short.
+    height, width = 4 * height, width // 2  # A product copies its columns once for each tile.
+    area = height * width  # If one side is short, the other grows to keep this area.
     tile = max(height, area // n), max(width, area // m)
     return gram.unguarded(lambda gram: gram.sum_columns(type(gram).block_times, v, tile))
 
 
 def times_sparse(gram: "Gram", v: jax.Array, only: Any) -> jax.Array:
+    """Put the columns whose v is not 0 first, and loop over as many tiles as those fill."""
     (m, n), v = gram.shape, v.astype(float_dtype())
-    if gram.factors() or _is_slight(gram):
+    if gram.factors() or _is_small(gram):
         return times(gram, v)
     if gram.mesh is not None:
         marks = only and jnp.zeros(m, bool).at[only[0]].set(jnp.arange(m) < only[1])
 
-        def on_share(part: "Gram", v: jax.Array, marks: Any) -> jax.Array:
+        def on_shard(part: "Gram", v: jax.Array, marks: Any) -> jax.Array:
             return times_sparse(part, v, only and marked_first(marks))
 
-        return _over_shards(gram, on_share, v, marks)
+        return _over_shards(gram, on_shard, v, marks)
     # Narrow, short tiles waste little on a few columns and rows, but long points need more reuse.
     narrow = only is not None and not gram.has_long_points
     width = even_size(n, sizes().narrow if narrow else max(256, sizes().narrow))
@@ -88,6 +89,7 @@ def times_sparse(gram: "Gram", v: jax.Array, only: Any) -> jax.Array:
     v = split_blocks(where_rows(is_used, rows_at(v, order), 0), width, zeros=True)
     order = split_blocks(jnp.where(is_used, order, order[0]), width)
     n_tiles = n_blocks(batch_max(n_used), width)
+    # The first tiles hold no far column in any member of a batch, and so need no guards.
     n_plain = n_tiles - batch_max(jnp.where(n_near < n_used, n_tiles - n_near // width, 0))
 
     def band(some: "Gram") -> jax.Array:
@@ -134,15 +136,14 @@ def _over_shards(
 ) -> jax.Array:
     """`product(gram, v, marks)`, where each device meets the columns with its own rows."""
 
-    def on_share(rows: PyTree, cols: PyTree, v: jax.Array, rest: "Gram") -> jax.Array:
+    def on_shard(rows: PyTree, cols: PyTree, v: jax.Array, rest: "Gram") -> jax.Array:
         return product(rest.on(rows[0], cols), v, rows[1])
 
     cols, rest = gram.cols, gram.on(None, None)
-    if (
-        gram.mesh is not None and marks is None and len(v) > _SHORT_SUM
-    ):  # Else a device's share may be all of one class.
+    if gram.mesh is not None and marks is None and len(v) > _SHORT_SUM:
+        # Deal the columns out in mixed order, or a device might hold all of one class.
         order, size = mixed_order(len(v)), n_blocks(len(v), gram.mesh.size)
-        # Each device mixes its share itself, and mixing twice would partly sort it again.
+        # Within a shard they stay sorted: its device mixes them, and mixing twice partly undoes it.
         shares = [np.sort(order[start : start + size]) for start in range(0, len(v), size)]
         cols, v = gather_rows(gram.mesh, (cols, v), np.concatenate(shares))
-    return sum_over_shards(gram.mesh, on_share, (gram.rows, marks), cols, v, rest)
+    return sum_over_shards(gram.mesh, on_shard, (gram.rows, marks), cols, v, rest)

@@ -1,7 +1,7 @@
 """Repeated products with the Gram matrix of one set of points, from half of its entries.
 
-A tile above the diagonal also serves as its mirror image. That halves the kernel values, and the
-fresh memory for keeping them, which can cost more than they do.
+A tile T above the diagonal also serves as its mirror image, which halves both the kernel values
+and the memory that keeps them. Tᵀv is computed as (vᵀT)ᵀ, since a CPU is slow to read by columns.
 """
 
 from collections.abc import Callable
@@ -54,50 +54,61 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
     n_bands, size = n_blocks(n, size), even_size(n, size)
     order, positions = _far_last(far_columns(gram.rows, gram.cols), n, n_bands * size)
     gram = gram.on(*rows_at((gram.rows, gram.cols), order))
-    places: Any = np.array(np.triu_indices(n_bands), np.int32).T
-
-    def tiles_of(gram: "Gram") -> Callable[[jax.Array], jax.Array]:
-        rows, cols = split_blocks((gram.rows, gram.cols), size)
-
-        def compute(place: jax.Array) -> jax.Array:
-            tile = gram.on(rows_at(rows, place[0]), rows_at(cols, place[1]))
-            return tile.unguarded(lambda tile: tile.block() - level)
-
-        return compute
-
-    fits = len(places) * size**2 * float_dtype().itemsize <= CACHE_BYTES
+    upper = _upper_triangle(n_bands)
+    fits = len(upper) * size**2 * float_dtype().itemsize <= CACHE_BYTES
     keep = fits and not (few and _is_cheap(gram))
-    kept = jax.lax.map(tiles_of(gram), places) if keep else None
+    stored = jax.lax.map(_tile_function(gram, size, level), upper) if keep else None
 
     def times(v: jax.Array) -> jax.Array:
         real = (jnp.arange(len(order)) < n)[:, None]
-        parts = jnp.where(real, rows_at(v.reshape(n, -1), order), 0).reshape(n_bands, size, -1)
-        # The mirror images take v on their left, since a CPU is slow to read a tile by columns.
-        lying = parts.swapaxes(1, 2)
-
-        def tile_by_tile(gram: "Gram") -> Any:
-            compute = tiles_of(gram)
-
-            def add(sums: Any, place: jax.Array) -> tuple[Any, None]:
-                (i, j), tile = place, compute(place)
-                own = matmul(tile, at(parts, j))
-                mirrored = matmul(jnp.where(i == j, 0, at(lying, i)), tile)
-                return (_add_at(sums[0], i, own), _add_at(sums[1], j, mirrored)), None
-
-            return jax.lax.scan(add, (jnp.zeros_like(parts), jnp.zeros_like(lying)), places)[0]
-
-        if kept is not None:  # A loop would copy each tile out first.
-            (i, j), bands = places.T, np.eye(n_bands, dtype=v.dtype)
-            own = jnp.tensordot(bands[:, i], matmul(kept, rows_at(parts, j)), 1)
-            mirrored = jnp.tensordot(bands[:, j] * (i != j), matmul(rows_at(lying, i), kept), 1)
-        elif sizes().host_waits:  # One test for all the tiles spares it a wait at each.
-            own, mirrored = gram.unguarded(tile_by_tile)
+        bands = jnp.where(real, rows_at(v.reshape(n, -1), order), 0).reshape(n_bands, size, -1)
+        if stored is not None:
+            product = _times_stored(stored, bands)
+        elif sizes().host_waits:  # One check for cancellation, since each makes the host wait.
+            product = gram.unguarded(lambda gram: _times_computed(gram, level, bands))
         else:
-            own, mirrored = tile_by_tile(gram)
-        total = (own + mirrored.swapaxes(1, 2)).reshape(-1, *v.shape[1:])
-        return rows_at(total, positions)
+            product = _times_computed(gram, level, bands)
+        return rows_at(product.reshape(-1, *v.shape[1:]), positions)
 
     return times
+
+
+def _upper_triangle(n_bands: int) -> np.ndarray:
+    """The places (i, j) of the tiles with i ≤ j."""
+    return np.array(np.triu_indices(n_bands), np.int32).T
+
+
+def _tile_function(gram: "Gram", size: int, level: Any) -> Callable[[jax.Array], jax.Array]:
+    rows, cols = split_blocks((gram.rows, gram.cols), size)
+
+    def tile_at(place: jax.Array) -> jax.Array:
+        tile = gram.on(rows_at(rows, place[0]), rows_at(cols, place[1]))
+        return tile.unguarded(lambda tile: tile.block() - level)
+
+    return tile_at
+
+
+def _times_stored(tiles: jax.Array, v: jax.Array) -> jax.Array:
+    """Kv for `(bands, size, k)` v, as batched products. A loop would copy each tile out first."""
+    (i, j), one_hot = _upper_triangle(len(v)).T, np.eye(len(v), dtype=v.dtype)
+    own = jnp.tensordot(one_hot[:, i], matmul(tiles, rows_at(v, j)), 1)
+    mirrored = jnp.tensordot(one_hot[:, j] * (i != j), matmul(rows_at(v.mT, i), tiles), 1)
+    return own + mirrored.mT
+
+
+def _times_computed(gram: "Gram", level: Any, v: jax.Array) -> jax.Array:
+    """The same, from one tile at a time."""
+    tile_at, transposed = _tile_function(gram, v.shape[1], level), v.mT
+
+    def add(sums: Any, place: jax.Array) -> tuple[Any, None]:
+        (own, mirrored), (i, j), tile = sums, place, tile_at(place)
+        own = _add_at(own, i, matmul(tile, at(v, j)))
+        mirrored = _add_at(mirrored, j, matmul(jnp.where(i == j, 0, at(transposed, i)), tile))
+        return (own, mirrored), None
+
+    zeros = jnp.zeros_like(v), jnp.zeros_like(transposed)
+    own, mirrored = jax.lax.scan(add, zeros, _upper_triangle(len(v)))[0]
+    return own + mirrored.mT
 
 
 def _far_last(far: jax.Array | None, n: int, length: int) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from kernax._backend.passes import maxima
 from kernax._core.inputs.arrays import is_traced
-from kernax._core.inputs.points import Points, rows_at
+from kernax._core.inputs.points import Points, row_at, rows_at
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, make_info, require_accuracy
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.kernels._gram.operator import Gram
@@ -58,11 +58,7 @@ def noise_of(values: jax.Array) -> jax.Array:
 
 def differs_from(x: Points, others: jax.Array) -> jax.Array:
     """Which rows differ from those at the `(n,)` or `(1,)` indices."""
-    if len(others) == 1:  # One row would become a slice, for which all shards are gathered.
-        pair = rows_at(x, jax.lax.optimization_barrier(jnp.tile(others, 2)))
-        theirs = jax.tree.map(lambda leaf: leaf[:1], pair)
-    else:
-        theirs = rows_at(x, others)
+    theirs = row_at(x, others[0]) if len(others) == 1 else rows_at(x, others)
     pairs = zip(jax.tree.leaves(x), jax.tree.leaves(theirs), strict=True)
     parts = [(a != b).any(axis=range(1, a.ndim)) for a, b in pairs]
     return jnp.stack(parts).any(axis=0)

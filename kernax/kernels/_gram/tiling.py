@@ -1,58 +1,25 @@
-"""Loops over the bands and the tiles of a Gram matrix. Each has a reverse mode."""
+"""Sums over all pairs of points, and their derivatives, from half of a symmetric matrix."""
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.sizes import tile_area, tile_shape
+from kernax._backend.sizes import tile_shape
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import count
 from kernax._core.numerics.select import at
-from kernax._core.transforms.blocks import map_blocks, n_blocks, split_blocks, sum_blocks
+from kernax._core.transforms.blocks import n_blocks, split_blocks, sum_blocks
 from kernax._core.transforms.compile import exact_products
-from kernax._core.transforms.mesh import axes_of, map_shards
-
-if TYPE_CHECKING:
-    from kernax.kernels._gram.operator import Gram
+from kernax.kernels._gram.operator import Gram
 
 T = TypeVar("T")
 
 
-def map_rows(gram: "Gram", function: Callable[..., T], per_row: PyTree, height: int | None) -> T:
-    height = height or max(16, tile_area() // gram.shape[1])
-
-    def band(some: PyTree) -> T:
-        return function(gram.on(some[0], gram.cols), *some[1])
-
-    return map_blocks(band, (gram.rows, per_row), height)
-
-
-def sum_rows(
-    gram: "Gram", term: Callable[..., T], weights: PyTree, shared: PyTree, height: int
-) -> T:
-    def on_share(rows: PyTree, weights: PyTree, rest: "Gram", shared: PyTree) -> tuple[None, T]:
-        blocks = split_blocks(rows, height), split_blocks(weights, height, zeros=True)
-        total = sum_blocks(lambda b: term(rest.on(b[0], rest.cols), b[1], *shared), blocks)
-        return None, jax.lax.psum(total, axes_of(gram.mesh))
-
-    return map_shards(gram.mesh, on_share, gram.rows, weights, gram.on(None, gram.cols), shared)[1]
-
-
-def sum_columns(gram: "Gram", term: Callable[..., T], weights: PyTree, tile: tuple[int, int]) -> T:
-    height, width = tile
-    blocks = split_blocks(gram.cols, width), split_blocks(weights, width, zeros=True)
-
-    def band(some: PyTree) -> T:
-        return sum_blocks(lambda block: term(gram.on(some, block[0]), block[1]), blocks)
-
-    return map_blocks(band, gram.rows, height)
-
-
-def sum_over_pairs(term: Callable[..., Any], grams: tuple["Gram", ...], values: PyTree) -> Any:
+def sum_over_pairs(term: Callable[..., Any], grams: tuple[Gram, ...], values: PyTree) -> Any:
     """The sum of `term(*tiles, values[I], values[J])` over all tiles I × J of square matrices.
 
     The term must be symmetric in I and J, since only half of the tiles are computed, and must be 0
@@ -70,8 +37,8 @@ def sum_over_pairs(term: Callable[..., Any], grams: tuple["Gram", ...], values: 
         return of_tile(rows, cols, values, values)
     rows, cols = split_blocks(rows, size), split_blocks(cols, size)
     blocks = split_blocks(values, size, zeros=True)
-    # Round a circle, each block meets the half that follow it. A triangle would need loops of
-    # varying length, which have no reverse mode.
+    # Block i is paired with the next half of the blocks, modulo their number. The upper triangle
+    # would need loops of varying length, which have no reverse mode.
     n_bands = count(blocks)
     offsets = np.arange(n_bands // 2 + 1, dtype=np.int32)
 
@@ -90,7 +57,7 @@ def sum_over_pairs(term: Callable[..., Any], grams: tuple["Gram", ...], values: 
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def of_symmetric(function: Callable[..., T], grams: tuple["Gram", ...], rest: PyTree) -> T:
+def of_symmetric(function: Callable[..., T], grams: tuple[Gram, ...], rest: PyTree) -> T:
     """`function(*grams, rest)`, which must not change if each matrix of `Vectors` is transposed.
 
     The columns' points then add as much to its derivative as the rows', which saves a product.
@@ -101,13 +68,13 @@ def of_symmetric(function: Callable[..., T], grams: tuple["Gram", ...], rest: Py
 @of_symmetric.defjvp
 @exact_products
 def _from_rows_alone(function: Callable[..., T], primals: Any, tangents: Any) -> tuple[T, T]:
-    def with_columns(gram: "Gram", points: PyTree) -> "Gram":
+    def with_columns(gram: Gram, points: PyTree) -> Gram:
         return gram.replace(cols=gram.cols._replace(points=points))
 
-    def of_rows(grams: list["Gram"], rest: PyTree) -> T:
+    def of_rows(grams: list[Gram], rest: PyTree) -> T:
         return function(*map(with_columns, grams, (gram.cols.points for gram in primals[0])), rest)
 
-    def doubled(gram: "Gram") -> "Gram":
+    def doubled(gram: Gram) -> Gram:
         points = jax.tree.map(lambda t: t if t.dtype == jax.float0 else 2 * t, gram.rows.points)
         return with_columns(gram.replace(rows=gram.rows._replace(points=points)), None)
 
@@ -117,4 +84,4 @@ def _from_rows_alone(function: Callable[..., T], primals: Any, tangents: Any) ->
 
 def square_side(n: int) -> int:
     """The rows of a tile in `sum_over_pairs`. A pass that uses it too shares compiled routines."""
-    return n_blocks(n, n_blocks(n, tile_shape()[0]) | 1)  # With an odd number, none meet twice.
+    return n_blocks(n, n_blocks(n, tile_shape()[0]) | 1)  # An odd number repeats no pair.

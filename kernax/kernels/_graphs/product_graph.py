@@ -17,7 +17,7 @@ from kernax.kernels._graphs.encoding import Graphs
 from kernax.kernels._graphs.unions import Packing, Union
 from kernax.kernels._graphs.walk_counts import MARGIN
 
-# A series that keeps the margin needs a few hundred at most.
+# A series that converges by `MARGIN` takes a few hundred steps at most.
 _MAX_STEPS = 2000
 
 
@@ -90,16 +90,16 @@ def _sum_walks(decay: jax.Array, a: Union, b: Union, only: Any = True) -> jax.Ar
     def totals(values: jax.Array) -> jax.Array:
         return b.totals(a.totals(values).T).T
 
-    def spread(values: jax.Array) -> jax.Array:
+    def per_vertex(values: jax.Array) -> jax.Array:
         return gather(gather(values.T, b.vertices.row).T, a.vertices.row)
 
     def normalized(vector: jax.Array, squared: jax.Array) -> jax.Array:
-        return vector * spread(jnp.where(squared > 0, jax.lax.rsqrt(squared), 0))
+        return vector * per_vertex(jnp.where(squared > 0, jax.lax.rsqrt(squared), 0))
 
     def iterate(s: _Lanczos) -> _Lanczos:
-        image = jnp.where(matched, _multiply(a, b, s.vector), 0) - spread(s.beta) * s.previous
+        image = jnp.where(matched, _multiply(a, b, s.vector), 0) - per_vertex(s.beta) * s.previous
         alpha = totals(image * s.vector)
-        image -= spread(alpha) * s.vector
+        image -= per_vertex(alpha) * s.vector
         squared = totals(image**2)
         pivot = 1 - decay * alpha - (decay * s.beta) ** 2 / s.pivot
         value = s.value + s.residual / pivot * jnp.where(pivot >= MARGIN, 1, jnp.nan)

@@ -19,7 +19,7 @@ from kernax._core.fitted import (
 from kernax._core.inputs.containers import column_names
 from kernax._core.inputs.origins import may_round
 from kernax._core.inputs.points import Points
-from kernax._core.inputs.schema import Invariance, conform, describe, order_columns, restore
+from kernax._core.inputs.schema import Invariance, Schema, conform, describe, order_columns, restore
 from kernax._core.record import assemble, fields_of
 from kernax._core.transforms.compile import standard_modes
 from kernax.kernels._inputs.invariance import common, invariances
@@ -28,6 +28,7 @@ from kernax.kernels._transforms import Centered, Mapped
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The arguments that say how a function compares its points.
 _MEASURES = ("kernel", "kernels", "metric", "bandwidth")
 
 
@@ -54,27 +55,14 @@ def takes_points(
 
     def decorate(function: F) -> F:
         names, parameters = parameter_names(function), inspect.signature(function).parameters
-        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
         measure = kernel or next((n for n in _MEASURES if n in names), "")
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             arguments = dict(zip(names, args, strict=False)) | kwargs
             require_paired_rows(arguments, *sets)
-            given = {name: arguments[name] for name in sets if _is_points(arguments.get(name))}
-            options, schema = defaults | arguments, None
-            changes: dict[str, Any] = {}
-            if not all(map(_is_plain, given.values())) and _can_read(measure, options):
-                given = {n: _as_kernel_has(options.get(measure), n, x) for n, x in given.items()}
-                if hasattr(options.get(measure), "iloc"):
-                    changes[measure] = _in_order_of(given.get("x"), options[measure])
-                # The origin must come from points that have all their digits, and not from centres.
-                first = next(name for name in given if not _is_plain(given[name]))
-                allows = functools.partial(_invariances, options, measure, centered)
-                if first == sets[0] or measure:
-                    weights = arguments.get(f"weights_{first}", arguments.get("weights"))
-                    schema, changes[first] = describe(first, given.pop(first), allows, weights)
-                changes |= {n: conform(schema, n, x) if schema else x for n, x in given.items()}
+            schema, changes = _read_sets(defaults | arguments, sets, measure, centered)
             for name, value in arguments.items():
                 if isinstance(value, Fitted):
                     changes[name] = adopt(value, schema)
@@ -91,6 +79,26 @@ def takes_points(
     return decorate
 
 
+def _read_sets(
+    arguments: dict[str, Any], sets: tuple[str, ...], measure: str, centered: bool
+) -> tuple[Schema | None, dict[str, Any]]:
+    """The schema of a call's points, and the arguments as that schema has them."""
+    given = {name: arguments[name] for name in sets if _is_points(arguments.get(name))}
+    if all(map(_is_plain, given.values())) or not _has_points(measure, arguments):
+        return None, {}
+    kernel, schema, changes = arguments.get(measure), None, {}
+    given = {name: _match_columns(kernel, name, x) for name, x in given.items()}
+    if hasattr(kernel, "iloc"):
+        changes[measure] = _in_order_of(given.get("x"), kernel)
+    # The origin must come from points that have all their digits, and not from centres.
+    first = next(name for name in given if not _is_plain(given[name]))
+    if first == sets[0] or measure:
+        weights = arguments.get(f"weights_{first}", arguments.get("weights"))
+        how = functools.partial(_invariances_of_call, arguments, measure, centered)
+        schema, changes[first] = describe(first, given.pop(first), how, weights)
+    return schema, changes | {n: conform(schema, n, x) if schema else x for n, x in given.items()}
+
+
 def _is_points(value: Any) -> bool:
     return value is not None and not isinstance(value, str | Fitted) and not callable(value)
 
@@ -102,7 +110,7 @@ def _is_plain(x: Points) -> bool:
     )
 
 
-def _can_read(measure: str, options: dict[str, Any]) -> bool:
+def _has_points(measure: str, options: dict[str, Any]) -> bool:
     """False for a matrix of distances, and for a wrong kernel, which the function will refuse."""
     value = options.get(measure)
     if measure in ("kernel", "kernel_x", "kernel_y"):
@@ -116,19 +124,19 @@ def _in_order_of(frame: Any, series: Any) -> Any:
     return series.loc[list(columns)] if set(series.index) == set(columns) else series
 
 
-def _as_kernel_has(kernel: Any, name: str, x: Points) -> Points:
+def _match_columns(kernel: Any, name: str, x: Points) -> Points:
     """A frame, in the order of one that the kernel holds, or as a dict if its parameters are."""
     if isinstance(kernel, Centered):
         x = order_columns(kernel._columns, name, x)
     if isinstance(kernel, Kernel) and not isinstance(kernel, Mapped):
         for value in vars(kernel).values():
-            x = _as_kernel_has(value, name, x)
+            x = _match_columns(value, name, x)
     elif isinstance(kernel, dict) and set(column_names(x) or [None]) == set(kernel):
         return {column: x[column] for column in kernel}
     return x
 
 
-def _invariances(
+def _invariances_of_call(
     options: dict[str, Any], measure: str, centered: bool, x: Points
 ) -> list[Invariance]:
     value, intercept = options.get(measure), options.get("intercept")

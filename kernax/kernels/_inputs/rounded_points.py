@@ -1,7 +1,7 @@
 """Whether rounding the points to the working type changes what a kernel makes of them.
 
-A cheap comparison with the kernel's length clears nearly all data. The rest is put to the kernel
-itself, on a few hundred pairs, since it may notice nothing: far points have the value 0 either way.
+A cheap comparison with the kernel's length clears nearly all data. Otherwise the kernel is tried
+on a few hundred pairs, since it may be unaffected: distant points give 0, rounded or not.
 """
 
 from typing import Any
@@ -13,8 +13,8 @@ import numpy as np
 from kernax._core.inputs.arrays import any_traced, float_dtype, is_traced, on_host, stays_on_device
 from kernax._core.inputs.origins import (
     extent_of,
-    is_wide,
     largest_rounding,
+    may_lose_digits,
     may_round,
     rounding_error,
     used_rows,
@@ -44,18 +44,18 @@ def survives_rounding(
         return survives
     for i, (part, invariance) in enumerate(zip(parts, invariances(kernel, given), strict=True)):
         if rounds[i] and stays_on_device(part):
-            survives &= _judge(name, _change_on_device(part, invariance, weights))
-        if not is_wide(part):
+            survives &= _refuse_or_warn(name, _change_on_device(part, invariance, weights))
+        if not may_lose_digits(part):
             continue
         part, used = on_host(part).reshape(len(part), -1), used_rows(weights, len(part))
-        doubts = _doubts(part, used, invariance, are_new=like is not None)
-        if np.fmax.reduce(doubts) > _HARMLESS:
-            pairs = _pairs(i, part, int(np.nanargmax(doubts)), used, invariance, x, like)
-            survives &= _judge(name, _largest_change(kernel, *pairs))
+        errors = _errors(part, used, invariance, are_new=like is not None)
+        if np.fmax.reduce(errors) > _HARMLESS:
+            pairs = _trial_pairs(i, part, int(np.nanargmax(errors)), used, invariance, x, like)
+            survives &= _refuse_or_warn(name, _largest_change(kernel, *pairs))
     return survives
 
 
-def _judge(name: str, change: Any) -> Any:
+def _refuse_or_warn(name: str, change: Any) -> Any:
     if is_traced(change):
         return ~(change > TOLERABLE_ERROR)
     message = (
@@ -71,7 +71,7 @@ def _judge(name: str, change: Any) -> Any:
 
 
 def _change_on_device(part: jax.Array, invariance: Invariance, weights: Any) -> jax.Array:
-    """Integers there can have no origin, and with a kernel of unknown length they may be ids."""
+    """For traced or sharded integers, which get no origin. With no known length they may be ids."""
     length = np.min(invariance.length)
     errors = rounding_error(part).max(axis=tuple(range(1, part.ndim)))
     errors = errors if weights is None else jnp.where(weights > 0, errors, 0)
@@ -84,13 +84,13 @@ def _may_be_ids(values: np.ndarray, invariance: Invariance) -> Any:
     return unknown & np.all((values == np.round(values)) | (values != values), axis=0)
 
 
-def _doubts(part: np.ndarray, used: Any, invariance: Invariance, are_new: bool) -> np.ndarray:
+def _errors(part: np.ndarray, used: Any, invariance: Invariance, are_new: bool) -> np.ndarray:
     """Each feature's largest rounding error, as a share of the differences that may matter."""
     extent, unknown = extent_of(part, used), np.isnan(invariance.length).any()
-    if are_new and not unknown:  # They say nothing of the data's spread.
+    if are_new and not unknown:  # New points say nothing of the fitted ones' spread.
         extent = extent._replace(spread=0 * extent.spread)
     scale = extent.scale(invariance.length, unknown=extent.spacing)
-    if unknown:  # With neither a length nor a spread, try units.
+    if unknown:  # With neither a length nor a spread, assume that 1 matters.
         scale = np.where(scale < np.inf, scale, 1)
     bound = largest_rounding(part)
     if bound <= _HARMLESS * scale.min() and (bound < 1 or not unknown):
@@ -100,10 +100,10 @@ def _doubts(part: np.ndarray, used: Any, invariance: Invariance, are_new: bool) 
     return errors / np.where(_may_be_ids(rows, invariance), np.minimum(scale, 1), scale)
 
 
-def _pairs(
+def _trial_pairs(
     i: int, part: Any, feature: int, used: Any, invariance: Invariance, x: Points, like: Points
 ) -> tuple[Points, Points, Points, np.ndarray]:
-    """Some rows, the same one rounding step on, partners for them, and their errors in steps.
+    """Some rows, those rows moved to the next float, partners for them, and their errors in ulps.
 
     The rows lie all along the `feature` of part `i`, or round worst in it. Their partners lie at
     distances from the least to the largest.
@@ -132,9 +132,9 @@ def _pairs(
 
     rounded, errors = part[rows].astype(float_dtype()), rounding_error(part[rows])
     steps = np.abs(np.spacing(rounded))
-    nudged = rounded - np.sign(rounded) * np.where(errors > 0, steps, 0)
+    moved = rounded - np.sign(rounded) * np.where(errors > 0, steps, 0)
     shares = (errors / steps).max(axis=1).astype(float_dtype())
-    return with_part(rounded), with_part(nudged), _rows(others, partners), shares
+    return with_part(rounded), with_part(moved), _rows(others, partners), shares
 
 
 def _rows(x: Points, rows: np.ndarray) -> Points:
@@ -142,10 +142,10 @@ def _rows(x: Points, rows: np.ndarray) -> Points:
 
 
 @compiled()
-def _largest_change(kernel: Kernel, a: Points, nudged: Points, b: Points, shares: Any) -> jax.Array:
+def _largest_change(kernel: Kernel, a: Points, moved: Points, b: Points, shares: Any) -> jax.Array:
     """That of any value, as a share of the largest value."""
-    kernel, a, nudged, b = jax.lax.stop_gradient((kernel, a, nudged, b))
+    kernel, a, moved, b = jax.lax.stop_gradient((kernel, a, moved, b))
     pair = jax.vmap(pair_function(kernel, a))
     values = pair(a, b)
     size = jnp.nanmax(jnp.maximum(jnp.abs(values), jnp.abs(pair(a, a))))
-    return jnp.nanmax(shares * jnp.abs(pair(nudged, b) - values)) / size
+    return jnp.nanmax(shares * jnp.abs(pair(moved, b) - values)) / size

@@ -85,26 +85,26 @@ class Mismatch(StringKernel, CountingKernel):
         for t in range(min(self.length, 2 * self.mismatches) + 1):
             n_patterns += math.comb(self.length, t)
             require_bag_room(len(x), n_patterns * longest, "Allow fewer mismatches.")
-        worth, places = self._worth_of_blanks(), range(self.length)
-        blanks = [b for t in range(len(worth)) for b in itertools.combinations(places, t)]
-        bag = _gapped_substrings(x, np.array([[i not in b for i in places] for b in blanks]))
-        weights = jnp.array([float(worth[len(b)]) for b in blanks], float_dtype())
-        return bag._replace(weights=jnp.tile(weights, bag.counts.shape[1] // len(blanks)))
+        by_count, places = self._wildcard_weights(), range(self.length)
+        wildcards = [b for t in range(len(by_count)) for b in itertools.combinations(places, t)]
+        bag = _gapped_substrings(x, np.array([[i not in b for i in places] for b in wildcards]))
+        weights = jnp.array([float(by_count[len(b)]) for b in wildcards], float_dtype())
+        return bag._replace(weights=jnp.tile(weights, bag.counts.shape[1] // len(wildcards)))
 
-    def _worth_of_blanks(self) -> list[int]:
-        """The worth of a match between two substrings with the same t places blanked, for each t.
+    def _wildcard_weights(self) -> list[int]:
+        """For each t, the weight of a match between substrings with the same t wildcards.
 
         Substrings d apart match under C(length - d, t - d) such patterns, and together those
-        must be worth the number of strings near both.
+        must add up to the number of strings near both.
         """
         most = min(self.length, 2 * self.mismatches)
-        worth = [0] * (most + 1)
+        by_count = [0] * (most + 1)
         for d in range(most, -1, -1):
-            counted = sum(w * math.comb(self.length - d, i) for i, w in enumerate(worth[d:]))
-            worth[d] = self._near_both(d) - counted
-        return worth
+            counted = sum(w * math.comb(self.length - d, i) for i, w in enumerate(by_count[d:]))
+            by_count[d] = self._common_neighbors(d) - counted
+        return by_count
 
-    def _near_both(self, d: int) -> int:
+    def _common_neighbors(self, d: int) -> int:
         """How many strings are within `mismatches` of each of two that differ in d places."""
         size, limit = self.alphabet_size, self.mismatches
         # A string leaves both at `apart` places where they agree. Where they differ, it leaves

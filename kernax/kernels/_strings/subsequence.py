@@ -151,10 +151,8 @@ class _Cell(NamedTuple):
 
 def _align(length: int, decay: jax.Array, a: Strings, b: Strings) -> jax.Array:
     """The dynamic program, on all the pairs that the leading axes of a and b broadcast to."""
-    shape, longest = (
-        jnp.broadcast_shapes(a._lengths.shape, b._lengths.shape),
-        b._symbols.low.shape[-1],
-    )
+    shape = jnp.broadcast_shapes(a._lengths.shape, b._lengths.shape)
+    longest = b._symbols.low.shape[-1]
     length = min(length, longest + 1)  # There is none that is longer than the strings.
     what = f"Aligning strings of {longest:,} symbols"
     require_room(what, 2 * longest * length * math.prod(shape), "Lower length, or split them.")
@@ -172,7 +170,7 @@ def _align(length: int, decay: jax.Array, a: Strings, b: Strings) -> jax.Array:
             table = jax.lax.dynamic_update_index_in_dim(last.table, decay * above + ending, j, 0)
             return _Cell(table, above, ending, last.total + extended[-1])
 
-        # Were the old table updated in place, the compiler would copy it at every step.
+        # Were the old table updated in place, jaxlib 0.10 would copy it at every step.
         start = _Cell(jnp.zeros_like(state[0]), levels, levels, zero)
         end = jax.lax.fori_loop(np.int32(0), sizes_of(b._lengths).max(), cell, start)
         return end.table, state[1] + end.total

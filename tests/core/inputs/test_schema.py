@@ -105,7 +105,7 @@ def test_an_offset_and_the_order_of_new_columns_change_nothing(name):
     expected = np.asarray(METHODS[name](X, NEW))
     found = METHODS[name](frame(X + OFFSET), frame(NEW + OFFSET, ("width", "height")))
     found = np.asarray(found) - (OFFSET if name.endswith(".") else 0)
-    assert_allclose(found, expected, rtol=0, atol=3e-3 * np.abs(expected).max())
+    assert_allclose(found, expected, rtol=0, atol=3e-3 * np.abs(expected).max(), equal_nan=False)
 
 
 def test_julian_dates_give_the_likelihood_of_a_periodic_process():
