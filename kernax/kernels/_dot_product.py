@@ -78,7 +78,7 @@ class Polynomial(BlockKernel):
         return (self.scale * jnp.sum(as_matrix(x) ** 2, axis=1) + self.offset) ** self.degree
 
     def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
-        return (Linear() if self.degree == 1 else super())._invariances(x, centered)
+        return (Linear() if self.degree == 1 else Kernel())._invariances(x, centered)
 
 
 class Constant(BlockKernel):

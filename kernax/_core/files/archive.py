@@ -10,7 +10,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -69,9 +69,10 @@ class Archive:
     def __init__(self, file: IO[bytes]) -> None:
         size = file.seek(0, os.SEEK_END)
         with _reading("its table of contents, which comes last, is missing or broken"):
-            self._npz: Any = NpzFile(file, allow_pickle=False)
-        self._names = set(self._npz.zip.namelist())
-        self._overfull = sum(entry.compress_size for entry in self._npz.zip.infolist()) > size
+            self._npz = NpzFile(file, allow_pickle=False)
+        self._zip = cast(zipfile.ZipFile, self._npz.zip)
+        self._names = set(self._zip.namelist())
+        self._overfull = sum(entry.compress_size for entry in self._zip.infolist()) > size
 
     def __contains__(self, name: str) -> bool:
         return f"{name}.npy" in self._names
@@ -80,12 +81,12 @@ class Archive:
         """Require that a member's header declares exactly the bytes that follow it."""
         if name not in self:
             raise Damaged(f"the member {name} is missing")
-        entry = self._npz.zip.getinfo(f"{name}.npy")
+        entry = self._zip.getinfo(f"{name}.npy")
         if entry.compress_type != zipfile.ZIP_STORED:
             raise Damaged(f"the member {name} is compressed, which kx.save never does")
         if self._overfull or entry.file_size != entry.compress_size:
             raise Damaged("its members declare more bytes than it holds")
-        with _reading(f"the member {name} is broken"), self._npz.zip.open(entry) as member:
+        with _reading(f"the member {name} is broken"), self._zip.open(entry) as member:
             if npy.read_magic(member) != (1, 0):
                 raise ValueError("Only version 1.0 bounds the length of a header.")
             shape, _, dtype = npy.read_array_header_1_0(member)

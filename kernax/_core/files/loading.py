@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from kernax._core.files.archive import Archive, Damaged
 from kernax._core.files.fingerprints import same_fingerprint
@@ -79,7 +78,7 @@ def _expect(value: Any, kind: type) -> Any:
     return value
 
 
-def _restore(array: np.ndarray, entry: dict[str, Any]) -> Any:
+def _restore(array: Any, entry: dict[str, Any]) -> Any:
     """A member as the kind of array that its `entry` in the manifest names."""
     if entry.get("kind") == "jax" and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
         raise ValueError(

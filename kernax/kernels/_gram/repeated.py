@@ -100,7 +100,7 @@ def _times_computed(gram: "Gram", level: Any, v: jax.Array) -> jax.Array:
     """The same, from one tile at a time."""
     tile_at, transposed = _tile_function(gram, v.shape[1], level), v.mT
 
-    def add(sums: Any, place: jax.Array) -> tuple[Any, None]:
+    def add(sums: Any, place: Any) -> tuple[Any, None]:
         (own, mirrored), (i, j), tile = sums, place, tile_at(place)
         own = _add_at(own, i, matmul(tile, at(v, j)))
         mirrored = _add_at(mirrored, j, matmul(jnp.where(i == j, 0, at(transposed, i)), tile))
