@@ -13,6 +13,7 @@ the arguments alone, so a call gives the same bits whatever came before it.
 """
 
 import enum
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -110,7 +111,11 @@ def padding_for(x: Points, *others: PyTree, dense: bool = False, work: int = 0) 
     may be costly: for encoded points, and for a user's code. A `dense` fit keeps an n × n array.
     """
     n, width = count(x), point_size(x)
-    size = padded_size(n, work or GRAIN * max(1, width))
+    # A row of targets or of coefficients may be far wider than a point, and so may one of results.
+    shapes = [leaf.shape for leaf in jax.tree.leaves(others) if getattr(leaf, "shape", ())]
+    widest = max((math.prod(shape[1:]) for shape in shapes), default=1)
+    size = padded_size(n, max(work or GRAIN * width, widest, 1))
+    width = max([width, *(math.prod(shape[1:]) for shape in shapes if shape[0] == n)])
     if n in (0, size) or size * (max(size, width) if dense else width) > _MOST_COPIED:
         return Padding(n, n)
     plain = not any(isinstance(part, Record) for part in split_parts(x)[0]) and is_built_in(others)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import kernax as kx
-from kernax._core.transforms.padding import padded_size
+from kernax._core.transforms.padding import Padding, padded_size
 
 KERNEL = kx.kernels.Gaussian(1.5)
 X, NEW = np.random.default_rng(0).normal(size=(2, 60, 3)).astype(np.float32)
@@ -116,3 +116,18 @@ def test_results_stay_on_the_device_of_their_points():
     device = jax.devices("cpu")[1]
     x = jax.device_put(X[:9], device)
     assert kx.rkhs.Function(KERNEL, X[:9], Y[:9])(x).devices() == {device}
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda x, y: kx.gram_matvec(KERNEL, x[:3], x, y),
+        lambda x, y: kx.rkhs.Function(KERNEL, x, y)(x[:3]),
+        lambda x, y: kx.regression.least_squares(x, y, ridge=1.0).predict(x[:3]),
+    ],
+)
+def test_a_few_rows_of_many_outputs_are_not_padded_to_many(job, monkeypatch):
+    sizes, extend = [], Padding.extend
+    monkeypatch.setattr(Padding, "extend", lambda p, *a: sizes.append(p.size) or extend(p, *a))
+    assert job(X[:5], np.ones((5, 300_000), np.float32)).shape == (3, 300_000)
+    assert max(sizes) == 8
