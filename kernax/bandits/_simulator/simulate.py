@@ -31,10 +31,10 @@ from kernax._core.transforms.programs import bounded_jit
 from kernax._core.transforms.progress import close_progress
 from kernax.bandits._interface import Policy, Problem, on_device
 from kernax.bandits._simulator.failure import advising_static, explain
-from kernax.bandits._simulator.identity import identity_of, require_same
+from kernax.bandits._simulator.loop import Options, Shared, begin, brief, play_block
+from kernax.bandits._simulator.pausing import identity_of, require_same
 from kernax.bandits._simulator.results import History, Simulation
 from kernax.bandits._simulator.setup import LAST_STEP, EnvironmentLike, set_up, takes_any_mode
-from kernax.bandits._simulator.timeline import Options, Shared, begin, brief, play_block
 
 _LESS = "Lower n_runs or checkpoints, leave out record=True, or split the runs with first_run=."
 _FEW = 2**16  # The keys of so many runs are small enough to make before the states are sized.

@@ -20,10 +20,10 @@ from kernax.bandits._environments.stochastic import Beta, Exponential, Gaussian
 from kernax.bandits._interface import Environment, Policy, Problem
 from kernax.bandits._policies.budgeted import RoundRobin
 from kernax.bandits._simulator.derivatives import differentiable_only_in
-from kernax.bandits._simulator.ledger import Ledger, enter, open_ledger
+from kernax.bandits._simulator.horizon import Staged, stage
+from kernax.bandits._simulator.regret import Ledger, enter, open_ledger
 from kernax.bandits._simulator.round import Keys, Players, play, seat
 from kernax.bandits._simulator.setup import Setup, facing
-from kernax.bandits._simulator.staged import Staged, stage
 
 
 class Options(NamedTuple):
