@@ -1,7 +1,7 @@
 """Operations on the small arrays of one run, such as a number for each arm."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from kernax._core.inputs.arrays import ArrayLike
 T = TypeVar("T")
 
 
-@primitive(cpu=on_cpu.add_at)
 def add_at(array: jax.Array, index: ArrayLike, term: ArrayLike) -> jax.Array:
     """Add `term` to one row of `array`, or to none if `index` is negative or too large.
 
@@ -28,18 +27,20 @@ def add_at(array: jax.Array, index: ArrayLike, term: ArrayLike) -> jax.Array:
 
 @primitive(cpu=lax.optimization_barrier)
 def computed_once(values: T) -> T:
-    """`values`, which a CPU stores. It would compute them again for each arm that reads them."""
+    """`values`, stored. On a CPU jaxlib 0.10 would compute them again for each arm."""
     return values
 
 
 @primitive(cpu=on_cpu.zeros_unless)
-def zeros_unless(needed: Any, compute: Callable[[], jax.Array]) -> jax.Array:
+def zeros_unless(needed: ArrayLike, compute: Callable[[], jax.Array]) -> jax.Array:
     """`compute()`, which is all zeros unless `needed`. A GPU's host would wait at a branch."""
     return compute()
 
 
 @primitive(cpu=fold)
-def _fold(combine: Callable[[Terms, Terms], Terms], terms: Terms, neutral: Sequence[Any]) -> Terms:
+def _fold(
+    combine: Callable[[Terms, Terms], Terms], terms: Terms, neutral: Sequence[float]
+) -> Terms:
     """Reduce the leading axis of all `terms` at once. `combine` is commutative and associative."""
     start = tuple(np.array(n, term.dtype) for n, term in zip(neutral, terms, strict=True))
     return tuple(lax.reduce(terms, start, combine, (0,)))

@@ -83,3 +83,17 @@ def test_a_routine_keeps_every_bit_and_is_used_only_where_it_can_be(sorts, x64):
     program = jax.jit(partial(try_as_routine, function))
     assert ("xla_cpu_small_call" in program.lower(shared, 0.0).as_text()) != sorts
     np.testing.assert_equal(jax.device_get(program(shared, 0.0)), (shared[0], shared[1:]))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_jax_random_is_unrolled_and_keeps_its_bits_in_a_sweep(width):
+    def draw(key):
+        return jax.random.bits(jax.random.split(key)[1], (2,))
+
+    def in_lanes(keys, step):
+        return from_lanes(over_runs(lambda _, k: draw(k), width, step, to_lanes(keys)), width)
+
+    keys = jax.random.split(jax.random.key(0), (2, width))
+    sweep = jax.jit(jax.vmap(in_lanes, (0, None)))
+    assert "stablehlo.while" not in sweep.lower(keys, 0).as_text()
+    np.testing.assert_array_equal(sweep(keys, 0), jax.vmap(jax.vmap(draw))(keys))

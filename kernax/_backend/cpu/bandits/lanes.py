@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal
 
 from kernax._backend.bandits.layout import run_axis, typed_as
+from kernax._backend.cpu.bandits.random import unrolled, uses_threefry
 from kernax._backend.cpu.bandits.rewrites import is_small, rewrite
 from kernax._core.inputs.arrays import PyTree
 
@@ -26,18 +27,13 @@ ELEMENTWISE = frozenset(
     select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square sub tanh
     xor""".split()  # noqa: SIM905
 )
-_COSTLY = frozenset(["cos", "erf", "erf_inv", "exp", "expm1", "log", "log1p", "pow", "sin", "tanh"])
 _MOVES = frozenset(["broadcast_in_dim", "reshape", "squeeze", "transpose"])
-
-# A reduction with more than this fused into it is too long to unroll, and so is not vectorised.
-_DEEP = 20
 
 
 class _Batch(NamedTuple):
     """A value that differs between runs. Values that do not are left as they are."""
 
     array: jax.Array
-    depth: int = 0  # Instructions since it was last stored, which XLA would fuse into a consumer.
 
 
 def over_runs(function: Callable[..., PyTree], width: int, time: jax.Array, *args: Any) -> PyTree:
@@ -65,10 +61,12 @@ def _bind(eqn: Any, *operands: Any) -> list[Any]:
 
 
 class _Lanes:
+    """An interpreter of jaxprs, for `width` runs at once."""
+
     def __init__(self, width: int, time: jax.Array) -> None:
         self.width, self.time = width, time
 
-    def evaluate(self, closed: Any, operands: Sequence[Any]) -> list[Any]:
+    def evaluate(self, closed: ClosedJaxpr, operands: Sequence[Any]) -> list[Any]:
         jaxpr = closed.jaxpr
         values = dict(
             zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *operands], strict=True)
@@ -77,12 +75,12 @@ class _Lanes:
         def read(var: Any) -> Any:
             return var.val if isinstance(var, Literal) else values[var]
 
-        for eqn in _needed(jaxpr):
+        for eqn in jaxpr.eqns:
             results = self.apply(eqn, [read(var) for var in eqn.invars])
             values.update(zip(eqn.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
 
-    def evaluate_all(self, closed: Any, operands: Sequence[Any]) -> list[jax.Array]:
+    def evaluate_all(self, closed: ClosedJaxpr, operands: Sequence[Any]) -> list[jax.Array]:
         """The results of a jaxpr with an axis of runs, whether they differ between runs or not."""
         results = self.evaluate(closed, operands)
         return [self.spread(r, aval) for r, aval in zip(results, closed.out_avals, strict=True)]
@@ -97,11 +95,12 @@ class _Lanes:
         name, batched = eqn.primitive.name, [isinstance(x, _Batch) for x in operands]
         if name == "jit":
             return self.evaluate(eqn.params["jaxpr"], operands)
-        if function := rewrite(eqn, batched):
+        if function := rewrite(eqn):
             avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
             return self.evaluate(jax.make_jaxpr(function)(*avals), operands)
+        bind = partial(_bind, eqn)
         if not any(batched):
-            return _bind(eqn, *operands)
+            return (unrolled(bind) if uses_threefry(eqn) else bind)(*operands)
         if name == "optimization_barrier":
             return self.barrier(operands)
         if name == "cond" and not batched[0]:
@@ -110,22 +109,15 @@ class _Lanes:
                 for branch in eqn.params["branches"]
             ]
             return list(map(_Batch, lax.switch(operands[0], branches)))
-        if is_small(eqn):
-            depth = max(x.depth for x in operands if isinstance(x, _Batch))
-            if name == "reduce" and depth > _DEEP:
-                operands = self.barrier(operands)
-            if results := self.apply_in_lanes(eqn, operands):
-                depth += _DEEP if name in _COSTLY else name in ELEMENTWISE
-                return [_Batch(array, 0 if name == "reduce" else depth) for array in results]
-        axes = [
-            run_axis(v.aval.size) if b else None for v, b in zip(eqn.invars, batched, strict=True)
-        ]
-        mapped = jax.vmap(
-            lambda *arrays: _bind(eqn, *arrays),
-            in_axes=tuple(axes),
-            out_axes=[run_axis(var.aval.size) for var in eqn.outvars],
-        )
+        if is_small(eqn) and (results := self.apply_in_lanes(eqn, operands)):
+            return list(map(_Batch, results))
         arrays = [x.array if isinstance(x, _Batch) else x for x in operands]
+        pairs = zip(eqn.invars, batched, strict=True)
+        axes = tuple(run_axis(var.aval.size) if differs else None for var, differs in pairs)
+        out_axes = [run_axis(var.aval.size) for var in eqn.outvars]
+        mapped = jax.vmap(bind, axes, out_axes)
+        if uses_threefry(eqn):
+            return self.barrier(list(map(_Batch, unrolled(mapped)(*arrays))))
         return list(map(_Batch, mapped(*arrays)))
 
     def apply_in_lanes(self, eqn: Any, operands: list[Any]) -> list[jax.Array] | None:
@@ -154,11 +146,12 @@ class _Lanes:
     def barrier(self, operands: list[Any]) -> list[Any]:
         """Make XLA store these values instead of computing them again inside each consumer.
 
-        On a CPU it drops `optimization_barrier` before it fuses, but it cannot fuse through a
-        branch. The iota keeps it from turning the branch into a select.
+        On a CPU jaxlib 0.10 drops `optimization_barrier` before it fuses, but it cannot fuse
+        through a branch. The iota keeps it from turning the branch into a select.
         """
-        chosen = [i for i, x in enumerate(operands) if isinstance(x, _Batch) and _is_plain(x.array)]
-        arrays = [operands[i].array for i in chosen]
+        batches = {i: x.array for i, x in enumerate(operands) if isinstance(x, _Batch)}
+        chosen = [i for i, a in batches.items() if not jnp.issubdtype(a.dtype, jax.dtypes.extended)]
+        arrays = [batches[i] for i in chosen]
         if arrays:
             arrays = lax.cond(
                 self.time >= 0,
@@ -167,17 +160,3 @@ class _Lanes:
             )
         stored = dict(zip(chosen, map(_Batch, arrays), strict=True))
         return [stored.get(i, x) for i, x in enumerate(operands)]
-
-
-def _is_plain(array: jax.Array) -> bool:
-    return not jnp.issubdtype(array.dtype, jax.dtypes.extended)
-
-
-def _needed(jaxpr: Any) -> list[Any]:
-    """The equations that a result or an effect depends on."""
-    wanted, kept = {id(var) for var in jaxpr.outvars}, []
-    for eqn in reversed(jaxpr.eqns):
-        if eqn.effects or any(id(var) in wanted for var in eqn.outvars):
-            wanted.update(map(id, eqn.invars))
-            kept.append(eqn)
-    return kept[::-1]
