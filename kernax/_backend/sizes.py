@@ -36,7 +36,7 @@ class Rollouts(NamedTuple):
     """For stepping many independent runs, as the bandits do."""
 
     block_bytes: int  # of the states that are stepped side by side
-    chunk: Chunk  # between tests, where the length is not static. Its unrolling divides a page
+    chunk: Chunk  # between tests, where the length is not static. Its unrolling divides 256
     search: Chunk  # of one that ends when all runs have stopped, and wastes the rest of a chunk
     halvings: Chunk  # of a binomial draw, which takes log₂(count) of them
 

@@ -1,7 +1,6 @@
 """Checks of parameters that several policies and environments share."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,21 +11,21 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.status import TOLERABLE_ERROR, require_accuracy
 
 
-def within_unit(checks: Checks, name: str, value: Any) -> None:
+def within_unit(checks: Checks, name: str, value: ArrayLike) -> None:
     checks.each(name, value, lambda v: (v >= 0) & (v <= 1), "within [0, 1]")
 
 
-def within_open_unit(checks: Checks, name: str, value: Any) -> None:
+def within_open_unit(checks: Checks, name: str, value: ArrayLike) -> None:
     checks.each(name, as_real(name, value), lambda v: (v > 0) & (v < 1), "within (0, 1)")
 
 
-def as_discount(checks: Checks, value: Any) -> Any:
+def as_discount(checks: Checks, value: ArrayLike) -> ArrayLike:
     discount = checks.scalar("discount", value, allow_zero=True)
     checks.each("discount", discount, lambda d: d < 1, "below 1")
     return discount
 
 
-def require_per_arm(name: str, value: Any, n_arms: int) -> None:
+def require_per_arm(name: str, value: ArrayLike, n_arms: int) -> None:
     if np.shape(value) not in ((), (n_arms,)):
         raise ValueError(
             f"{name} must be one number or one for each of the {n_arms} arms, "
@@ -42,20 +41,20 @@ def require_rows(name: str, table: ArrayLike, horizon: int | None) -> None:
         )
 
 
-def require_distributions(checks: Checks, name: str, rows: Any) -> None:
+def require_distributions(checks: Checks, name: str, rows: ArrayLike) -> None:
     checks.non_negative(name, rows)
     totals = on_host(rows).sum(axis=-1)
     checks.each(f"{name}.sum(-1)", totals, lambda t: abs(t - 1) < 1e-4, "1, as in a distribution")
 
 
-def require_broadcast(copies: int, **arrays: Any) -> None:
+def require_broadcast(copies: int, **arrays: ArrayLike) -> None:
     """Require room for so many `copies` of the shape to which `arrays` broadcast."""
     shape, names = np.broadcast_shapes(*map(np.shape, arrays.values())), ", ".join(arrays)
     instead = f"That is the shape to which {names} broadcast."
     require_room(f"A result of shape {shape}", copies * math.prod(shape), instead)
 
 
-def require_resolved(checks: Checks, name: str, means: Any, noise: Any = None) -> None:
+def require_resolved(checks: Checks, name: str, means: ArrayLike, noise: ArrayLike = None) -> None:
     """Refuse `means`, `(..., n_arms)`, that the working type cannot tell apart.
 
     Rounding must keep their gaps. It must also be finer than either the gaps or the `noise`, on

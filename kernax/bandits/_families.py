@@ -1,7 +1,6 @@
 """Divergences within the families of rewards, and the confidence limits that they give."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ SUPPORTS = dict.fromkeys(["bernoulli", "bounded"], "within [0, 1]") | {"gaussian
 SUPPORTS |= dict.fromkeys(["exponential", "poisson"], "finite and at least 0")
 
 
-def in_support(family: str, reward: Any) -> Any:
+def in_support(family: str, reward: ArrayLike) -> ArrayLike:
     """Whether a reward, or a mean, is one that the family's divergence covers."""
     if family in ("bernoulli", "bounded"):
         return (reward >= 0) & (reward <= 1)
@@ -48,7 +47,7 @@ def divergence(family: str, p: jax.Array, q: jax.Array, scale: ArrayLike = 1.0) 
     return _poisson_divergence(p, q, q - p) + _poisson_divergence(1 - p, 1 - q, p - q)
 
 
-def solve_bernoulli(p: Any, target: jax.Array) -> jax.Array:
+def solve_bernoulli(p: ArrayLike, target: jax.Array) -> jax.Array:
     """The y ≥ 0 with y - (p/c) log(1 + (c/p)(1 - e⁻ʸ)) = target, where c = 1 - p.
 
     For a Bernoulli mean p and q = 1 - c e⁻ʸ, the left side is KL(p ‖ q) / c. It is convex and soon
@@ -82,7 +81,9 @@ def _solve_excess(target: jax.Array) -> jax.Array:
     return x
 
 
-def upper_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any = 1.0) -> jax.Array:
+def upper_limit(
+    family: str, mean: jax.Array, radius: jax.Array, scale: ArrayLike = 1.0
+) -> jax.Array:
     """The largest q with KL(mean ‖ q) ≤ radius."""
     if family == "gaussian":
         return mean + scale * jnp.sqrt(2 * radius)
@@ -95,7 +96,7 @@ def upper_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any = 1.
     return mean - rest * arithmetic.expm1(-solve_bernoulli(mean, radius / jnp.maximum(rest, 1e-12)))
 
 
-def _lower_limit(family: str, mean: jax.Array, radius: jax.Array, scale: Any) -> jax.Array:
+def _lower_limit(family: str, mean: jax.Array, radius: jax.Array, scale: ArrayLike) -> jax.Array:
     if family == "gaussian":
         return mean - scale * jnp.sqrt(2 * radius)
     if family == "exponential":
@@ -135,7 +136,7 @@ def kl_confidence_limits(
 
 
 @compiled("family")
-def _limits(family: str, valid: Any, *numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _limits(family: str, valid: ArrayLike, *numbers: jax.Array) -> tuple[jax.Array, jax.Array]:
     mean, pulls, level, scale = jnp.broadcast_arrays(*numbers)
     radius = jnp.where(valid, level / pulls, jnp.nan)
     return _lower_limit(family, mean, radius, scale), upper_limit(family, mean, radius, scale)

@@ -1,11 +1,12 @@
 """The two sides of a bandit experiment, and what passes between them."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.files.record_names import is_ours
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_array, as_size
 from kernax._core.inputs.checks import require_choice
 from kernax._core.record import Record, data, positive, static
@@ -13,6 +14,10 @@ from kernax._core.transforms.compile import standard_modes
 
 FAMILIES = ("bernoulli", "bounded", "gaussian", "exponential", "poisson")
 CONTEXT_KINDS = ("shared", "per_arm", "advice", "states")
+
+State = TypeVar("State")
+Choice = tuple[jax.Array, State]
+"""What `select` returns: the arm, and the policy's new state."""
 
 
 class Problem(Record):
@@ -84,13 +89,9 @@ class Feedback(Record):
     valid: ArrayLike = data(default=None, kw_only=True)
 
 
-def is_built_in(cls: type) -> bool:
-    return cls.__module__.startswith("kernax.bandits.")
-
-
 def _with_standard_modes(cls: type, *methods: str) -> None:
     """JAX's strict modes are for the methods that users write."""
-    for name in vars(cls).keys() & methods if is_built_in(cls) else ():
+    for name in vars(cls).keys() & methods if is_ours(cls) else ():
         setattr(cls, name, standard_modes(vars(cls)[name]))
 
 

@@ -1,7 +1,5 @@
 """What theory says that regret can be."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -48,7 +46,7 @@ def lai_robbins_constant(environment: Environment) -> jax.Array:
 
 
 @compiled()
-def _lai_robbins(environment: Stochastic, valid: Any) -> jax.Array:
+def _lai_robbins(environment: Stochastic, valid: jax.Array) -> jax.Array:
     means = environment.expected_rewards(None, None)
     best = means.max()
     counts = (means < best) & jnp.isfinite(environment._divergence(best))

@@ -4,8 +4,6 @@ It is last in a small array, so that neighbouring vector lanes, or a GPU's threa
 neighbouring runs and read neighbouring memory. A single run has no such axis.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -14,11 +12,17 @@ from kernax._core.inputs.arrays import PyTree
 # An array with more elements than this in one run fills the lanes by itself, and is better left
 # contiguous for matrix products and for updates of one row.
 SMALL = 512
+_SHORT_RING = 48
 
 
 def run_axis(size: int) -> int:
     """For an array with `size` elements in each run."""
     return -1 if size <= SMALL else 0
+
+
+def ring_size(length: int) -> int:
+    """The slots to give a ring buffer. A write copies all of a small array, unlike a large one."""
+    return length if length <= _SHORT_RING else max(length, SMALL + 1)
 
 
 def to_lanes(tree: PyTree) -> PyTree:
@@ -38,7 +42,7 @@ def from_lanes(tree: PyTree, width: int) -> PyTree:
     return jax.tree.map(move, tree)
 
 
-def typed_as(array: jax.Array, like: Any) -> jax.Array:
+def typed_as(array: jax.Array, like: jax.core.ShapedArray) -> jax.Array:
     """`array`, weakly typed if `like` is. That decides the type of its sum with a narrow number."""
     if jax.typeof(array).weak_type == like.weak_type:
         return array

@@ -137,7 +137,7 @@ def _stretches(start: Any, stop: Any, chunk: Chunk) -> list[tuple[Any, int, int]
     """How many loops of what length and unrolling make up the steps, with none to spare.
 
     Masked steps would be simpler, but a mask copies all of a state of which a step changes one row.
-    The unrolled trips start at multiples of their length, so that no page ends within one.
+    The unrolled trips start at multiples of their length, so that no `PERIOD` ends in one.
     """
     lead_in = 0 if isinstance(start, int) else jnp.minimum(-start % chunk.unroll, stop - start)
     plan, left = [(lead_in, 1, 1)], stop - start - lead_in
@@ -152,7 +152,7 @@ def _unrolled(step_all: Callable[..., PyTree], times: jax.Array, length: int, lo
     """One trip of `length` steps, whose totals and history are written together at its end."""
 
     def add(total: Total, terms: jax.Array) -> tuple[Total, jax.Array]:
-        total = total.add(terms.reshape(total.page.shape))
+        total = total.add(terms.reshape(total.recent.shape))
         return total, total.value
 
     def write(history: jax.Array, rows: jax.Array) -> jax.Array:
@@ -166,7 +166,7 @@ def _unrolled(step_all: Callable[..., PyTree], times: jax.Array, length: int, lo
     places = jnp.where(times[places] == ends, places, len(times) + offsets)
     readings = loop.readings.at[places].set(values, mode="drop", unique_indices=True)
     history = jax.tree.map(write, loop.history, rows)
-    return _Loop(loop.time + length, states, total.turn_page(loop.time + length), readings, history)
+    return _Loop(loop.time + length, states, total.flush(loop.time + length), readings, history)
 
 
 def _first_place(times: jax.Array, wanted: jax.Array) -> jax.Array:
@@ -180,13 +180,13 @@ def rollout_until(
     inputs: PyTree,
     *,
     limit: int,
-    brief: bool,
+    few_steps: bool,
     switch: Switch = None,
     report: Callable[[jax.Array, PyTree], None] | None = None,
 ) -> PyTree:
     """The states after `step(time, state, input)` has been applied until all are `done`.
 
-    The steps run in chunks between the tests, unless they are `brief`: few, and long. So a step
+    The steps run in chunks between the tests, unless they are `few_steps` and long. So a step
     must leave a run that is done as it is. `done` and `report(time, states)` are given all runs at
     once, and read only their scalars. No chunk begins at time `limit` or later.
     """
@@ -204,7 +204,7 @@ def rollout_until(
         return after
 
     loop = jnp.int32(costly_zero(switch)), to_lanes(states)
-    chunk = _unrolling(Chunk() if brief else sizes().rollouts.search, step_all, loop, None)
+    chunk = _unrolling(Chunk() if few_steps else sizes().rollouts.search, step_all, loop, None)
     loop = lax.while_loop(
         lambda loop: unless_stopped(switch, batch_any(~done(loop[1])) & (loop[0] < limit)),
         one_chunk,
@@ -224,5 +224,5 @@ def _unrolling(chunk: Chunk, step: Callable[..., PyTree], *args: PyTree) -> Chun
 
 
 def _unrolled_at_most(chunk: Chunk, times: int) -> Chunk:
-    """The unrolling stays a power of two, so that it divides a page."""
+    """The unrolling stays a power of two, so that it divides the totals' `PERIOD`."""
     return chunk._replace(unroll=min(chunk.unroll, 2 ** int(math.log2(max(1, times)))))

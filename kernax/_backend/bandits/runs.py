@@ -25,18 +25,21 @@ Block = Callable[[Any, PyTree, PyTree, jax.Array], PyTree]
 
 
 @jax.tree_util.register_static
-class _Count(int):
-    """A result of `jit` that is fixed by tracing, and so is cached."""
+class Static:
+    """A result of `jit` that is fixed by tracing, and so is cached with the trace."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 @partial(bounded_jit, static_argnums=(0, 1))
-def per_run_bytes(begin: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> int:
+def run_bytes(begin: Callable[..., PyTree], options: Any, shared: PyTree, runs: PyTree) -> Static:
     """The size of one run's state, which `begin(options, shared, runs)` builds for all runs."""
     shapes = jax.tree.leaves(jax.eval_shape(partial(begin, options), shared, runs))
     size = sum(leaf.size // leaf.shape[0] * leaf.dtype.itemsize for leaf in shapes)
     instead = "Give the policy and the environment smaller sizes."
     require_room("The state of one run", 2 * size // float_dtype().itemsize, instead)
-    return _Count(size)
+    return Static(size)
 
 
 def map_runs(

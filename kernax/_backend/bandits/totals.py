@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from kernax._backend.bandits.arms import add_at
 from kernax._core.inputs.arrays import ArrayLike
 
-PAGE = 256
+PERIOD = 256
 
 
 def is_short(terms: int | None) -> bool:
@@ -20,7 +20,7 @@ class Sum(NamedTuple):
     """A sum with Kahan's compensation. A plain float32 sum of ones stalls at 2²⁴."""
 
     rounded: jax.Array
-    lost: jax.Array | None  # What rounding has dropped. None where it is not worth keeping.
+    lost: ArrayLike  # What rounding has dropped. None where it is not worth keeping.
 
     @classmethod
     def zeros(cls, shape: int | tuple[int, ...] = (), *, plain: bool = False) -> Self:
@@ -44,22 +44,22 @@ class Sum(NamedTuple):
 
 
 class Total(NamedTuple):
-    """A sum over time: plain within a page of steps, and compensated over the pages.
+    """A sum over time: plain within a `PERIOD` of steps, and compensated over the periods.
 
-    Pages end at fixed steps, so neither checkpoints nor pauses change the order of the sum.
+    Periods end at fixed steps, so neither checkpoints nor pauses change the order of the sum.
     """
 
-    page: jax.Array
+    recent: jax.Array
     earlier: Sum
 
     @property
     def value(self) -> jax.Array:
-        return self.earlier.add(self.page).value
+        return self.earlier.add(self.recent).value
 
     def add(self, term: jax.Array) -> "Total":
-        return Total(self.page + term, self.earlier)
+        return Total(self.recent + term, self.earlier)
 
-    def turn_page(self, steps: jax.Array) -> "Total":
-        """Begin a new page if one ends after so many `steps`."""
-        ends = steps % PAGE == 0
-        return Total(jnp.where(ends, 0, self.page), self.earlier.add(jnp.where(ends, self.page, 0)))
+    def flush(self, steps: jax.Array) -> "Total":
+        """Move the recent terms to the compensated sum, if a period ends after so many `steps`."""
+        ends, recent = steps % PERIOD == 0, self.recent
+        return Total(jnp.where(ends, 0, recent), self.earlier.add(jnp.where(ends, recent, 0)))

@@ -1,7 +1,7 @@
 """Environments that show a context before each choice."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
 from kernax.bandits._random.draws import bits, fold_in, normal
 
 
-def _require_digits(name: str, x: Any) -> None:
+def _require_digits(name: str, x: ArrayLike) -> None:
     """Refuse features, such as timestamps, whose differences the working type would blur."""
     if is_traced(x) or x.dtype != np.float64 or x.dtype == float_dtype() or x.size == 0:
         return

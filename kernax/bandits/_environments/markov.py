@@ -1,7 +1,5 @@
 """Arms that are Markov chains, and move only when they are played."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +8,14 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import data
 from kernax.bandits._checks import require_distributions, require_per_arm, require_resolved
-from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
+from kernax.bandits._interface import Choice, Environment, Feedback, Problem, stack_rows
 from kernax.bandits._policies.builtin import Builtin
 from kernax.bandits._random.draws import draw, random_argmax
 
 
-def check_chains(checks: Checks, transitions: Any, rewards: Any, *, one: bool = False) -> None:
+def check_chains(
+    checks: Checks, transitions: ArrayLike, rewards: ArrayLike, *, one: bool = False
+) -> None:
     shape = np.shape(rewards)
     if not (1 if one else 2) <= len(shape) <= 2 or np.shape(transitions) != (*shape, shape[-1]):
         raise ValueError(
@@ -117,7 +117,7 @@ class IndexPolicy(Builtin):
                 f"but has shape {np.shape(self.indices)}."
             )
 
-    def select(self, key: jax.Array, state: None, context: jax.Array) -> tuple[jax.Array, None]:
+    def select(self, key: jax.Array, state: None, context: jax.Array) -> Choice[None]:
         states = jnp.asarray(context)
         known = (states >= 0) & (states < self.indices.shape[1])
         return random_argmax(key, jnp.where(known, _at_states(self.indices, states), jnp.nan)), None

@@ -13,8 +13,8 @@ from kernax._core.record import positive
 from kernax.bandits._checks import require_per_arm, require_resolved, within_open_unit, within_unit
 from kernax.bandits._families import divergence, excess
 from kernax.bandits._interface import Environment, Feedback, Problem
-from kernax.bandits._random import draws as _random
-from kernax.bandits._random import samplers as _samplers
+from kernax.bandits._random.draws import normal, uniform
+from kernax.bandits._random.samplers import binomial, expit, log_gamma, logit_beta, poisson
 
 
 class Stochastic(Environment):
@@ -82,10 +82,10 @@ class Bernoulli(Stochastic):
         require_resolved(checks, f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
-        return (_random.uniform(key, arm) < mean).astype(float)
+        return (uniform(key, arm) < mean).astype(float)
 
     def _draw_averages(self, key: jax.Array, counts: jax.Array) -> jax.Array:
-        return _samplers.binomial(key, counts, self.means, jnp.arange(self.n_arms)) / counts
+        return binomial(key, counts, self.means, jnp.arange(self.n_arms)) / counts
 
 
 class Gaussian(Stochastic):
@@ -108,10 +108,10 @@ class Gaussian(Stochastic):
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         scale = jnp.asarray(self.scale)[arm] if np.ndim(self.scale) else self.scale
-        return mean + scale * _random.normal(key, arm)
+        return mean + scale * normal(key, arm)
 
     def _draw_averages(self, key: jax.Array, counts: jax.Array) -> jax.Array:
-        noise = _random.normal(key, jnp.arange(self.n_arms))
+        noise = normal(key, jnp.arange(self.n_arms))
         return self.means + self.scale * noise / jnp.sqrt(counts)
 
     def _divergence(self, mean: jax.Array) -> jax.Array:
@@ -137,7 +137,7 @@ class Beta(Stochastic):
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
         alpha, beta = self.concentration * mean, self.concentration * (1 - mean)
-        return _samplers.expit(_samplers.logit_beta(key, alpha, beta, arm, small=True))
+        return expit(logit_beta(key, alpha, beta, arm, small=True))
 
     def _divergence(self, mean: jax.Array) -> jax.Array:
         # The Fisher information, integrated twice: log-gamma functions would cancel. Its poles at
@@ -166,12 +166,10 @@ class Exponential(Stochastic):
         require_resolved(checks, f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
-        return -mean * arithmetic.log(_random.uniform(key, arm))
+        return -mean * arithmetic.log(uniform(key, arm))
 
     def _draw_averages(self, key: jax.Array, counts: jax.Array) -> jax.Array:
-        return self.means * arithmetic.exp(
-            _samplers.log_gamma(key, counts, jnp.arange(self.n_arms))
-        )
+        return self.means * arithmetic.exp(log_gamma(key, counts, jnp.arange(self.n_arms)))
 
 
 class Poisson(Stochastic):
@@ -188,7 +186,7 @@ class Poisson(Stochastic):
         require_resolved(checks, f"{name}.means", self.means)
 
     def _draw(self, key: jax.Array, mean: jax.Array, arm: jax.Array) -> jax.Array:
-        return _samplers.poisson(key, mean, arm)
+        return poisson(key, mean, arm)
 
     def _draw_averages(self, key: jax.Array, counts: jax.Array) -> jax.Array:
-        return _samplers.poisson(key, self.means * counts, jnp.arange(self.n_arms)) / counts
+        return poisson(key, self.means * counts, jnp.arange(self.n_arms)) / counts

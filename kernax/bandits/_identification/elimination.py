@@ -11,7 +11,7 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.record import Record, data, static
 from kernax.bandits._environments.stochastic import is_stochastic
 from kernax.bandits._identification.identify import Identifier
-from kernax.bandits._interface import Environment, Feedback, Problem
+from kernax.bandits._interface import Choice, Environment, Feedback, Problem
 from kernax.bandits._policies.averages import Averages
 from kernax.bandits._policies.builtin import Builtin, supported
 from kernax.bandits._random.draws import bits, random_argmax
@@ -101,7 +101,7 @@ class InRounds(Identifier, Builtin):
         state = state._replace(active=state.active & self._survivors(state))
         return state._replace(quota=jnp.asarray(self._quota(state), float))
 
-    def select(self, key: jax.Array, state: Rounds, context: PyTree) -> tuple[jax.Array, Rounds]:
+    def select(self, key: jax.Array, state: Rounds, context: PyTree) -> Choice[Rounds]:
         arm = random_argmax(key, jnp.where(state.active, -state.current.pulls, -(2**31)))
         return jnp.where(self._is_sound(state), arm, -1), self._shuffle(key, state)
 
@@ -115,15 +115,15 @@ class InRounds(Identifier, Builtin):
         over = jnp.all(~state.active | (current.pulls >= state.quota)) & ~self.stopped(state)
         return choose(over, self._end_round(state, current.means), state)
 
-    def _leaps(self, environment: Environment) -> bool:
+    def _pulls_in_bulk(self, environment: Environment) -> bool:
         return is_stochastic(environment) and hasattr(environment, "_draw_averages")
 
     def _round_counts(self, state: Rounds) -> ArrayLike:
         """The pulls of each arm in the coming round, or 1 if it has been dropped."""
         return jnp.where(state.active, state.quota, 1)
 
-    def _leap(self, key: jax.Array, state: Rounds, environment: Any) -> tuple[Rounds, jax.Array]:
-        means = environment._draw_averages(key, self._round_counts(state))
+    def _pull_many(self, key: jax.Array, state: Rounds, arms: Any) -> tuple[Rounds, jax.Array]:
+        means = arms._draw_averages(key, self._round_counts(state))
         pulls = state.quota * state.active.sum()
         return self._end_round(self._shuffle(key, state), means), pulls
 

@@ -5,6 +5,7 @@ formulas are for rewards in [0, 1]. For Gaussian rewards of deviation Ïƒ, read Î
 """
 
 from dataclasses import field
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +23,7 @@ from kernax.bandits._random.draws import as_threefry, random_argmax
 class _Confident(InRounds):
     epsilon: ArrayLike = positive()
     delta: ArrayLike = field()
-
-    def _check(self, checks: Checks, name: str) -> None:
-        super()._check(checks, name)
-        within_open_unit(checks, f"{name}.delta", self.delta)
+    _ranges: ClassVar[tuple] = (("delta", within_open_unit),)
 
 
 class UniformSampling(_Confident):
@@ -86,10 +84,7 @@ class SuccessiveElimination(_Confident):
 
     epsilon: ArrayLike = field()
     _always_stops = False
-
-    def _check(self, checks: Checks, name: str) -> None:
-        super()._check(checks, name)
-        checks.non_negative(f"{name}.epsilon", self.epsilon)
+    _ranges = ("delta", within_open_unit), ("epsilon", Checks.non_negative)
 
     def _quota(self, state: Rounds) -> jax.Array:
         return jnp.ones(())

@@ -1,35 +1,38 @@
 """Finding the best arm, whatever the search earns."""
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.sharding import Mesh
 
 from kernax._backend.bandits.rollouts import rollout_until
-from kernax._backend.bandits.runs import map_runs, per_run_bytes
+from kernax._backend.bandits.runs import map_runs, run_bytes
 from kernax._backend.bandits.totals import Sum
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_key, as_real, is_traced, on_host
 from kernax._core.inputs.checks import Checks, as_flag, require_scalar, require_type
 from kernax._core.record import Record, data
 from kernax._core.status import Info, Status, make_info, nan_unless
+from kernax._core.transforms.interrupt import Switch
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.programs import bounded_jit
 from kernax._core.transforms.progress import close_progress, show_progress
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.bandits._interface import Environment, Policy
+from kernax.bandits._interface import Environment, Policy, on_device
+from kernax.bandits._random.keys import Keys, Stream
 from kernax.bandits._simulator.derivatives import differentiable_only_in
 from kernax.bandits._simulator.failure import advising_static, explain
-from kernax.bandits._simulator.round import Keys, Players, Stream, as_arm, choose, play, seat
-from kernax.bandits._simulator.setup import (
-    LAST_STEP,
-    EnvironmentLike,
-    facing,
-    set_up,
-    takes_any_mode,
+from kernax.bandits._simulator.round import (
+    RunState,
+    as_arm,
+    choose,
+    initial_state,
+    is_arm,
+    play_round,
 )
+from kernax.bandits._simulator.setup import LAST_STEP, EnvironmentLike, always_compiled, set_up
 
 _DEFAULT_LIMIT = 1e7
 _LESS = "Lower n_runs, or split the runs with first_run=."
@@ -69,11 +72,11 @@ class Identifier(Policy):
     def _check_arms(self, checks: Checks, n_arms: int) -> None:
         """State the requirements that depend on the number of arms."""
 
-    def _leaps(self, environment: Environment) -> bool:
-        """Whether both sides allow many pulls at once."""
+    def _pulls_in_bulk(self, environment: Environment) -> bool:
+        """Whether the method and the environment both allow `_pull_many`."""
         return False
 
-    def _leap(self, key: jax.Array, state: PyTree, environment: Any) -> tuple[PyTree, jax.Array]:
+    def _pull_many(self, key: jax.Array, state: PyTree, arms: Any) -> tuple[PyTree, jax.Array]:
         """The state after many pulls at once, and their number."""
         raise NotImplementedError
 
@@ -94,7 +97,7 @@ class Identification(Record):
     info: Info
 
 
-@takes_any_mode
+@always_compiled
 @takes_mesh
 def identify(
     key: jax.Array,
@@ -124,9 +127,8 @@ def identify(
     require_type("method", method, Identifier, "kx.bandits.LUCB(0.1, 0.05)")
     checks.record("method", method)
     with advising_static(method, environment):
-        setup = set_up(
-            checks, as_key(key), environment, None, n_runs, first_run, lambda _: 4, _LESS
-        )
+        key = as_key(key)
+        setup = set_up(checks, key, environment, None, n_runs, first_run, lambda _: 4, _LESS)
     method._check_arms(checks, setup.n_arms)
     if max_pulls is None:
         max_pulls = np.inf if method._always_stops else _DEFAULT_LIMIT
@@ -137,16 +139,14 @@ def identify(
     shared = _Shared(setup.experiment, method, setup.shared, limit, checks.valid)
     runs = setup.runs, setup.instances
     with advising_static(method, setup.shared or setup.instances):
-        size = per_run_bytes(_begin, progress, shared, runs)
-        found = map_runs(
-            _identify_block, progress, shared, runs, size=size, steps=_STEPS, mesh=mesh
-        )
-    result = _assemble(*found, checks.valid)
+        size = run_bytes(_initial_runs, progress, shared, runs).value
+        found = map_runs(_search_block, progress, shared, runs, size=size, steps=_STEPS, mesh=mesh)
+    result = _collect(found, checks.valid)
     if progress:
         close_progress("identify", result.info.status)
     if not is_traced(result.info.status) and int(result.info.status) == Status.INVALID_INPUT:
-        run = int(on_host(found[3]).argmin())
-        steps = np.nan_to_num(on_host(jax.lax.stop_gradient(found[1]))[run], posinf=0)
+        run = int(on_host(found.sound).argmin())
+        steps = np.nan_to_num(on_host(jax.lax.stop_gradient(found.pulls))[run], posinf=0)
         explain("identify", method, setup, None, run, int(steps), result)
     if not is_traced(result.info.status) and int(result.info.status) == Status.MAX_STEPS:
         warn(
@@ -161,88 +161,90 @@ class _Shared(NamedTuple):
     experiment: jax.Array
     method: Identifier
     environment: Any  # None if each run has its own.
-    limit: Any
-    valid: Any
-    switch: Any = None
+    limit: jax.Array
+    valid: ArrayLike
+    switch: Switch = None
 
 
 class _Search(NamedTuple):
-    players: Players
+    state: RunState
     pulls: Sum
     live: jax.Array  # Whether it is still pulling,
     stopped: jax.Array  # whether it ended as it should,
     sound: jax.Array  # and whether its arms and rewards have all been valid.
 
 
-def _begin(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
+class _Found(NamedTuple):
+    arms: jax.Array
+    pulls: jax.Array
+    stopped: jax.Array
+    sound: jax.Array
+
+
+def _initial_runs(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
     def one_run(words: jax.Array, instance: Environment | None) -> _Search:
-        environment, problem = facing(shared.environment, instance, None)
-        state = shared.method.init(problem)
-        players = seat(state, environment, problem, Keys(shared.experiment, words, 0))
-        stopped = jnp.asarray(shared.method.stopped(players.policy), bool)
-        return _Search(players, Sum.zeros(), shared.valid & ~stopped, stopped, jnp.array(True))
+        environment, keys = instance or shared.environment, Keys(shared.experiment, words, 0)
+        problem = on_device(environment.problem(None))
+        state = initial_state(shared.method.init(problem), environment, problem, keys)
+        stopped = jnp.asarray(shared.method.stopped(state.policy), bool)
+        return _Search(state, Sum.zeros(), shared.valid & ~stopped, stopped, jnp.array(True))
 
     return jax.vmap(one_run)(*block)
 
 
-def _advance(shared: _Shared, keys: Keys, search: _Search, instance: Environment | None) -> _Search:
-    method, (environment, problem) = shared.method, facing(shared.environment, instance, None)
-    if not method._leaps(environment):
-        players, last = play(method, environment, problem, keys, search.players)
-        sound = jnp.isfinite(jnp.where(last.arrived, last.feedback.reward, 0))
-        sound &= (last.arm >= 0) & (last.arm < problem.n_arms)
-        pulls, spent = search.pulls.add(last.played * 1.0), ~jnp.asarray(last.played)
+def _step(shared: _Shared, time: jax.Array, search: _Search, own: PyTree) -> _Search:
+    """One pull of one run, or many in bulk. A run that has ended stays as it is."""
+    (words, instance), method = own, shared.method
+    environment, keys = instance or shared.environment, Keys(shared.experiment, words, time)
+    if method._pulls_in_bulk(environment):
+        learnt, count = method._pull_many(keys(Stream.REWARD), search.state.policy, environment)
+        state, played, sound = search.state._replace(policy=learnt), True, jnp.isfinite(count)
     else:
-        leap = method._leap(keys(Stream.REWARD), search.players.policy, environment)
-        players, pulls = search.players._replace(policy=leap[0]), search.pulls.add(leap[1])
-        sound, spent = jnp.isfinite(leap[1]), jnp.array(False)
-    stopped = spent | method.stopped(players.policy)
+        problem = on_device(environment.problem(None))
+        state, last = play_round(method, environment, problem, keys, search.state)
+        count, played = last.played * 1.0, last.played
+        sound = jnp.isfinite(last.reward) & is_arm(last.arm, problem.n_arms)
+    pulls, stopped = search.pulls.add(count), ~jnp.asarray(played) | method.stopped(state.policy)
     # A step beyond the limit is undone. The difference is exact where the total is rounded.
     fits = ~((pulls.rounded - shared.limit) + pulls.lost > 0)
-    after = _Search(players, pulls, sound & ~stopped, stopped, sound)
+    after = _Search(state, pulls, sound & ~stopped, stopped, sound)
     return choose(search.live & fits, after, search._replace(live=jnp.array(False)))
 
 
-def _identify_block(progress: bool, shared: _Shared, block: PyTree, _place: jax.Array) -> PyTree:
+def _search_block(progress: bool, shared: _Shared, block: PyTree, _place: jax.Array) -> _Found:
     return differentiable_only_in(None, lambda _: _search(progress, shared, block))
 
 
-def _search(progress: bool, shared: _Shared, block: PyTree) -> PyTree:
-    def step(time: jax.Array, search: _Search, own: PyTree) -> _Search:
-        words, instance = own
-        return _advance(shared, Keys(shared.experiment, words, time), search, instance)
+def _search(progress: bool, shared: _Shared, block: PyTree) -> _Found:
+    def recommend(state: PyTree, words: jax.Array) -> jax.Array:
+        return as_arm(method.recommend(Keys(shared.experiment, words, 0)(Stream.ANSWER), state))
 
-    def conclude(state: PyTree, words: jax.Array) -> jax.Array:
-        arm = shared.method.recommend(Keys(shared.experiment, words, 0)(Stream.ANSWER), state)
-        return as_arm(arm)
-
-    first = jax.tree.map(lambda leaf: leaf[0], block[1])
-    environment, problem = facing(shared.environment, first, None)
+    (words, instances), method = block, shared.method
+    environment = shared.environment or jax.tree.map(lambda leaf: leaf[0], instances)
     search = rollout_until(
         lambda search: ~search.live,
-        step,
-        _begin(progress, shared, block),
+        partial(_step, shared),
+        _initial_runs(progress, shared, block),
         block,
         limit=LAST_STEP,
-        brief=shared.method._always_stops and shared.method._leaps(environment),
+        few_steps=method._always_stops and method._pulls_in_bulk(environment),
         switch=shared.switch,
         report=_show if progress else None,
     )
-    arms = jax.vmap(conclude)(search.players.policy, block[0])
-    sound = search.sound & (arms >= 0) & (arms < problem.n_arms)
-    return arms, search.pulls.value, search.stopped, sound
+    arms = jax.vmap(recommend)(search.state.policy, words)
+    sound = search.sound & is_arm(arms, environment.problem(None).n_arms)
+    return _Found(arms, search.pulls.value, search.stopped, sound)
 
 
 def _show(time: jax.Array, search: _Search) -> None:
     most = search.pulls.value.max()
-    lax.cond(time % 1024 == 0, lambda: show_progress("identify", most), lambda: None)
+    jax.lax.cond(time % 1024 == 0, lambda: show_progress("identify", most), lambda: None)
 
 
 @bounded_jit
-def _assemble(arms: Any, pulls: Any, stopped: Any, sound: Any, valid: Any) -> Identification:
-    valid &= sound.all()
-    steps = jnp.minimum(pulls.max(), LAST_STEP)
+def _collect(found: _Found, checked: ArrayLike) -> Identification:
+    arms, pulls, stopped, sound = found
+    valid, steps = checked & sound.all(), jnp.minimum(pulls.max(), LAST_STEP)
     info = make_info(valid=valid, converged=stopped.all(), steps=steps, residual=(~stopped).mean())
-    return Identification(
-        jnp.where(valid, arms, -1), nan_unless(valid, pulls), stopped & valid, info
-    )
+    arms = jnp.where(valid, arms, -1)
+    return Identification(arms, nan_unless(valid, pulls), stopped & valid, info)

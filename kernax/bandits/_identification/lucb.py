@@ -11,7 +11,7 @@ from kernax._core.inputs.checks import Checks
 from kernax.bandits._checks import within_open_unit
 from kernax.bandits._identification.elimination import Noise
 from kernax.bandits._identification.identify import Identifier
-from kernax.bandits._interface import Feedback, Problem
+from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.averages import Averages
 from kernax.bandits._policies.builtin import Builtin, supported
 from kernax.bandits._random.draws import fold_in, random_argmax
@@ -39,11 +39,7 @@ class LUCB(Identifier, Builtin):
 
     epsilon: ArrayLike
     delta: ArrayLike
-
-    def _check(self, checks: Checks, name: str) -> None:
-        super()._check(checks, name)
-        checks.non_negative(f"{name}.epsilon", self.epsilon)
-        within_open_unit(checks, f"{name}.delta", self.delta)
+    _ranges = ("epsilon", Checks.non_negative), ("delta", within_open_unit)
 
     def init(self, problem: Problem) -> _Duel:
         return _Duel(Averages.empty(problem), jnp.int32(-1), Noise.of(self, problem))
@@ -51,19 +47,17 @@ class LUCB(Identifier, Builtin):
     def _radii(self, state: _Duel) -> jax.Array:
         arms, n_arms = state.arms, len(state.arms.pulls)
         rounds = (arms.steps.astype(float) + n_arms) / 2  # The first pulls are a round each.
-        level = arithmetic.log(1.25 * n_arms / self.delta) + 4 * arithmetic.log(
-            jnp.maximum(rounds, 1)
-        )
-        return jnp.where(
-            arms.pulls > 0, state.noise.width * jnp.sqrt(level / 2 / arms.counts), jnp.inf
-        )
+        level = arithmetic.log(1.25 * n_arms / self.delta)
+        level += 4 * arithmetic.log(jnp.maximum(rounds, 1))
+        radii = state.noise.width * jnp.sqrt(level / 2 / arms.counts)
+        return jnp.where(arms.pulls > 0, radii, jnp.inf)
 
     def _rivals(self, state: _Duel, leader: jax.Array) -> jax.Array:
         """The upper limits of the other arms."""
         limits = state.arms.means + self._radii(state)
         return jnp.where(jnp.arange(len(limits)) == leader, -jnp.inf, limits)
 
-    def select(self, key: jax.Array, state: _Duel, context: PyTree) -> tuple[jax.Array, _Duel]:
+    def select(self, key: jax.Array, state: _Duel, context: PyTree) -> Choice[_Duel]:
         leader = state.arms.best(key, state.arms.means)
         challenger = random_argmax(fold_in(key, 0), self._rivals(state, leader))
         opens = (state.challenger < 0) & (state.arms.pulls.min() > 0)

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from kernax._backend import arithmetic
 from kernax._backend.bandits.arms import computed_once
 from kernax._core.inputs.arrays import ArrayLike, PyTree
-from kernax._core.inputs.checks import Checks
 from kernax.bandits._checks import within_open_unit
 from kernax.bandits._identification.identify import Identifier
-from kernax.bandits._interface import Feedback, Problem
-from kernax.bandits._policies.ucb import Divergent, InFamily
+from kernax.bandits._interface import Choice, Feedback, Problem
+from kernax.bandits._policies.ucb import InFamily, UsingDivergence
 
 
 class _Tracking(NamedTuple):
@@ -45,7 +44,7 @@ def refine_ratios(sample: InFamily, means: jax.Array, best: jax.Array, x: jax.Ar
     return jnp.where(others, jnp.clip(1 / (h * u - 1), 1e-6, 1e3), 1)
 
 
-class TrackAndStop(Identifier, Divergent):
+class TrackAndStop(Identifier, UsingDivergence):
     """Finds the best arm with probability 1 - δ, in asymptotically the fewest pulls possible.
 
     It pulls the arm that most lags the ideal proportions for the sample means, or one with fewer
@@ -60,25 +59,20 @@ class TrackAndStop(Identifier, Divergent):
     """
 
     delta: ArrayLike = field()
-
-    def _check(self, checks: Checks, name: str) -> None:
-        super()._check(checks, name)
-        within_open_unit(checks, f"{name}.delta", self.delta)
+    _ranges = (("delta", within_open_unit),)
 
     def init(self, problem: Problem) -> _Tracking:
-        sample = self._empty(problem.replace(scale=jnp.max(problem.scale)))
+        sample = super().init(problem.replace(scale=jnp.max(problem.scale)))
         return _Tracking(sample, jnp.ones(problem.n_arms))
 
-    def select(
-        self, key: jax.Array, state: _Tracking, context: PyTree
-    ) -> tuple[jax.Array, _Tracking]:
+    def select(self, key: jax.Array, state: _Tracking, context: PyTree) -> Choice[_Tracking]:
         arms = state.sample.arms
         means = computed_once(arms.means)
         # The means move little in one pull, so one step from the last answer keeps up with them.
         ratios = refine_ratios(state.sample, means, jnp.argmax(means), state.ratios)
         steps, pulls = arms.steps.astype(float), arms.pulls.astype(float)
-        starved = pulls.min() < jnp.sqrt(steps) - len(pulls) / 2
-        lags = jnp.where(starved, 0, steps * ratios / ratios.sum()) - pulls
+        undersampled = pulls.min() < jnp.sqrt(steps) - len(pulls) / 2
+        lags = jnp.where(undersampled, 0, steps * ratios / ratios.sum()) - pulls
         arm = arms.best(key, jnp.where(jnp.isnan(means), jnp.nan, lags))
         return arm, state._replace(ratios=ratios)
 

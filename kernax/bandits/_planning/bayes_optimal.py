@@ -6,14 +6,13 @@ of its successors, do not depend on the step.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._core.inputs.arrays import ArrayLike, as_real, as_size
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, as_size
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import data, positive, static
 from kernax._core.status import nan_unless
@@ -26,7 +25,7 @@ _MOST_ARMS = 8  # The optimal arms of a state are the bits of one byte.
 _MOST_ENTRIES = 3e8
 
 
-def _number(counts: Any, horizon: int) -> Any:
+def _number(counts: ArrayLike, horizon: int) -> ArrayLike:
     """The number of the state with these `counts`, `(2K - 1, ...)`, of at most `horizon` pulls."""
     xp, total, number = jnp if isinstance(counts, jax.Array) else np, 0, 0
     for place, count in enumerate(counts):
@@ -47,7 +46,9 @@ def _states(length: int, pulls: int) -> np.ndarray:
 
 
 @compiled("horizon")
-def _solve(alpha: Any, beta: Any, counts: Any, successors: Any, horizon: int) -> tuple[Any, Any]:
+def _solve(
+    alpha: jax.Array, beta: jax.Array, counts: ArrayLike, successors: ArrayLike, horizon: int
+) -> tuple[jax.Array, jax.Array]:
     """The value of the first state, and the optimal arms of every state at every step."""
     n_arms = len(successors) // 2
     alpha, beta = (jnp.broadcast_to(prior, (n_arms,))[:, None] for prior in (alpha, beta))
@@ -63,9 +64,8 @@ def _solve(alpha: Any, beta: Any, counts: Any, successors: Any, horizon: int) ->
         optimal = values >= best[None] * (1 - 4 * jnp.finfo(best.dtype).eps)
         return best, jnp.sum(optimal * flags, axis=0, dtype=np.uint8)
 
-    values, table = lax.scan(
-        one_step, jnp.zeros(counts.shape[1]), jnp.arange(horizon), reverse=True
-    )
+    at_end = jnp.zeros(counts.shape[1])
+    values, table = lax.scan(one_step, at_end, jnp.arange(horizon), reverse=True)
     return values[0], table
 
 
@@ -86,7 +86,7 @@ class BayesOptimal(BetaPosterior):
     horizon: int = static()
     alpha: ArrayLike = positive(default=1.0, kw_only=True)
     beta: ArrayLike = positive(default=1.0, kw_only=True)
-    _solution: Any = data(default=None, kw_only=True)
+    _solution: PyTree = data(default=None, kw_only=True)
 
     @standard_modes
     def __post_init__(self) -> None:

@@ -7,14 +7,13 @@ lower bound on the index, with an error of the second order in the price's.
 
 import math
 from dataclasses import field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kernax._core.inputs.arrays import ArrayLike, as_real, as_size, is_traced
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, as_size, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.record import data, positive, static
@@ -31,7 +30,7 @@ _BATCH = 64
 _SHALLOWER = "Lower depth, and discount with it."
 
 
-def _as_depth(checks: Checks, depth: int | None, discount: Any) -> int:
+def _as_depth(checks: Checks, depth: int | None, discount: jax.Array) -> int:
     if depth is None and is_traced(discount):
         depth = _TRACED_DEPTH
     elif depth is None:  # Rounded up, so that most new discounts do not recompile.
@@ -44,15 +43,20 @@ def _as_depth(checks: Checks, depth: int | None, discount: Any) -> int:
 
 
 def _backwards(
-    alpha: Any, beta: Any, discount: Any, prices: jax.Array, depth: int, levels: int
+    alpha: jax.Array,
+    beta: jax.Array,
+    discount: jax.Array,
+    prices: jax.Array,
+    depth: int,
+    levels: int,
 ) -> jax.Array:
     """The best ratio of the rules for `prices`, by pulls and successes: `(levels, levels)`."""
     wins, prices = jnp.arange(depth + 1.0)[:, None], prices[None, :]
 
-    def means(pulls: Any) -> jax.Array:
+    def means(pulls: ArrayLike) -> jax.Array:
         return (alpha + jnp.minimum(wins, pulls)) / (alpha + beta + pulls)
 
-    def one_level(later: Any, pulls: jax.Array) -> tuple[Any, jax.Array]:
+    def one_level(later: tuple[jax.Array, jax.Array], pulls: jax.Array) -> tuple[PyTree, jax.Array]:
         def expected(values: jax.Array) -> jax.Array:
             return values + means(pulls) * (jnp.roll(values, -1, axis=0) - values)
 
@@ -95,8 +99,12 @@ def bernoulli_gittins_index(
 
 
 @compiled("depth")
-def _index(alpha: Any, beta: Any, discount: Any, valid: Any, depth: int) -> jax.Array:
-    def ratio(price: jax.Array, alpha: Any, beta: Any, discount: Any) -> jax.Array:
+def _index(
+    alpha: jax.Array, beta: jax.Array, discount: jax.Array, valid: jax.Array, depth: int
+) -> jax.Array:
+    def ratio(
+        price: jax.Array, alpha: jax.Array, beta: jax.Array, discount: jax.Array
+    ) -> jax.Array:
         return _backwards(alpha, beta, discount, price[None], depth, 1)[0, 0]
 
     def one(prior: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -115,7 +123,9 @@ def _index(alpha: Any, beta: Any, discount: Any, valid: Any, depth: int) -> jax.
 
 
 @compiled("depth")
-def _bonuses(alpha: Any, beta: Any, discount: Any, valid: Any, depth: int) -> jax.Array:
+def _bonuses(
+    alpha: jax.Array, beta: jax.Array, discount: jax.Array, valid: jax.Array, depth: int
+) -> jax.Array:
     """Index less posterior mean, by pulls and successes, for the first `depth` pulls."""
     # Closer together near 0 and 1, where the posteriors are narrower.
     prices = jnp.sin(jnp.linspace(0, jnp.pi / 2, _PRICES)) ** 2

@@ -1,7 +1,7 @@
 """Exact solutions of Markov bandits: each arm's Gittins indices, and the joint optimum."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,8 +47,10 @@ class _Censored(NamedTuple):
 
 
 @compiled()
-def _gittins_index(transitions: Any, rewards: Any, discount: Any, valid: Any) -> jax.Array:
-    def remove_best(chain: _Censored, _: None) -> tuple[_Censored, Any]:
+def _gittins_index(
+    transitions: jax.Array, rewards: jax.Array, discount: jax.Array, valid: jax.Array
+) -> jax.Array:
+    def remove_best(chain: _Censored, _: None) -> tuple[_Censored, tuple[jax.Array, jax.Array]]:
         rates = chain.rewards / chain.times
         best = jnp.argmax(jnp.where(chain.open, rates, -jnp.inf))
         onward = chain.moves[best].at[best].set(0)
@@ -99,12 +101,13 @@ def optimal_value(transitions: ArrayLike, rewards: ArrayLike, discount: ArrayLik
 
 
 @compiled()
-def _optimal_value(transitions: Any, rewards: Any, discount: Any, valid: Any) -> jax.Array:
+def _optimal_value(
+    transitions: jax.Array, rewards: jax.Array, discount: jax.Array, valid: jax.Array
+) -> jax.Array:
     n_arms, n = rewards.shape
     # Each sweep shrinks the error by γ, so this many are sure to reach the rounding error.
-    sweeps = arithmetic.log(jnp.finfo(rewards.dtype).eps) / arithmetic.log(
-        lax.stop_gradient(discount)
-    )
+    log_rounding = arithmetic.log(jnp.finfo(rewards.dtype).eps)
+    sweeps = log_rounding / arithmetic.log(lax.stop_gradient(discount))
     sweeps = jnp.where(valid, jnp.minimum(sweeps + 1, 2.0**30), 0).astype(np.int32)
 
     def playing(arm: int, values: jax.Array) -> jax.Array:

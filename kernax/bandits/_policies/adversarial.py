@@ -6,7 +6,7 @@ the guarantee.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from kernax._backend import arithmetic
 from kernax._backend.bandits.arms import computed_once
 from kernax._backend.bandits.totals import Sum, is_short
 from kernax._core.inputs.arrays import ArrayLike, PyTree
-from kernax.bandits._interface import Feedback, Problem
+from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.builtin import Builtin, supported
 from kernax.bandits._random.draws import draw
 
@@ -32,14 +32,14 @@ class Weights(NamedTuple):
         weights = arithmetic.exp(logits.value - top)
         return Weights(weights / weights.sum(), logits.add(-top), self.rate)
 
-    def at(self, arm: jax.Array, value: jax.Array) -> jax.Array:
+    def one_hot(self, arm: jax.Array, value: jax.Array) -> jax.Array:
         return jnp.where(jnp.arange(len(self.probabilities)) == arm, value, 0)
 
 
 class Randomized(Builtin):
     """A policy that draws its arm from `state.probabilities`."""
 
-    def select(self, key: jax.Array, state: Any, context: PyTree) -> tuple[jax.Array, Any]:
+    def select(self, key: jax.Array, state: PyTree, context: PyTree) -> Choice[PyTree]:
         return draw(key, state.probabilities), state
 
     def _bound(self, problem: Problem, delta: jax.Array) -> jax.Array:

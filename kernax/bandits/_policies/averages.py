@@ -28,9 +28,8 @@ class Averages(NamedTuple):
         return cls(jnp.zeros(problem.n_arms, np.int32), rewards, jnp.int32(0))
 
     def add(self, arm: jax.Array, reward: jax.Array) -> "Averages":
-        return Averages(
-            add_at(self.pulls, arm, 1), self.rewards.add_at(arm, reward), self.steps + 1
-        )
+        pulls, rewards = add_at(self.pulls, arm, 1), self.rewards.add_at(arm, reward)
+        return Averages(pulls, rewards, self.steps + 1)
 
     @property
     def counts(self) -> jax.Array:

@@ -54,9 +54,8 @@ def upper_tail(a: jax.Array, b: jax.Array, offset: jax.Array) -> tuple[jax.Array
     # Gauss's rule in the square root of the distance, which puts the nodes where the mass is.
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     nodes = (nodes.reshape(-1, *(1,) * offset.ndim) + 1) / 2
-    falls, _ = _fall(
-        a[None], b[None], offset[None] + (nodes**2).astype(float_dtype()) * length[None]
-    )
+    points = offset[None] + (nodes**2).astype(float_dtype()) * length[None]
+    falls, _ = _fall(a[None], b[None], points)
     heights = computed_once(arithmetic.exp(fall[None] - falls))
     mass = length * jnp.sum(weights.reshape(nodes.shape) * nodes * heights, axis=0)
     peak = _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)

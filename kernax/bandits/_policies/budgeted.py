@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.record import positive
 from kernax.bandits._identification.identify import Identifier
-from kernax.bandits._interface import Feedback, Problem
+from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
 from kernax.bandits._policies.builtin import Builtin, supported
 from kernax.bandits._random.draws import random_argmax, uniform
@@ -33,7 +33,7 @@ class RoundRobin(Identifier, Averaging):
     def init(self, problem: Problem) -> _Turn:
         return _Turn(Averages.empty(problem), jnp.int32(0))
 
-    def select(self, key: jax.Array, state: _Turn, context: PyTree) -> tuple[jax.Array, _Turn]:
+    def select(self, key: jax.Array, state: _Turn, context: PyTree) -> Choice[_Turn]:
         return state.arm, state._replace(arm=(state.arm + 1) % len(state.arms.pulls))
 
     def recommend(self, key: jax.Array, state: _Turn) -> jax.Array:
@@ -63,7 +63,7 @@ class BiasedRobin(Identifier, Builtin):
         self._require_bounded(problem, instead="RoundRobin")
         return _Streak(Averages.empty(problem), jnp.int32(0), jnp.array(0.5, float))
 
-    def select(self, key: jax.Array, state: _Streak, context: PyTree) -> tuple[jax.Array, _Streak]:
+    def select(self, key: jax.Array, state: _Streak, context: PyTree) -> Choice[_Streak]:
         return state.arm, state._replace(coin=uniform(key))
 
     def update(self, state: _Streak, feedback: Feedback) -> _Streak:
@@ -102,7 +102,7 @@ class CostUCB(Averaging):
             raise ValueError("CostUCB needs the arms' costs. Wrap the environment in Budgeted.")
         return _Priced(Averages.empty(problem), jnp.asarray(problem.costs, float))
 
-    def select(self, key: jax.Array, state: _Priced, context: PyTree) -> tuple[jax.Array, _Priced]:
+    def select(self, key: jax.Array, state: _Priced, context: PyTree) -> Choice[_Priced]:
         arms = state.arms
         limits = arms.means + self.scale * jnp.sqrt(2 * arms.log_steps / arms.counts)
         return arms.best(key, limits / state.costs), state

@@ -1,6 +1,7 @@
 """What the built-in policies share: their checks of a problem, of feedback and of their state."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -8,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.files.record_names import is_ours
 from kernax._core.inputs.arrays import (
+    ArrayLike,
     PyTree,
     any_traced,
     as_array,
@@ -21,7 +24,7 @@ from kernax._core.inputs.checks import Checks, require_scalar
 from kernax._core.inputs.memory import require_room
 from kernax._core.status import NumericalError, nan_unless, require_accuracy
 from kernax.bandits._families import SUPPORTS, in_support
-from kernax.bandits._interface import Feedback, Policy, Problem, is_built_in
+from kernax.bandits._interface import Feedback, Policy, Problem
 from kernax.bandits._simulator.round import choose, in_simulator
 
 Method = Callable[..., Any]
@@ -30,14 +33,16 @@ Method = Callable[..., Any]
 class Builtin(Policy):
     """A policy whose parameters are single numbers, unless it names them in `_arrays`.
 
+    `_ranges` pairs a field with the check of its value, unless `positive()` says all.
     Driven by hand, its methods check their arguments. The simulator has cheaper checks of its own.
     """
 
     _arrays: ClassVar[tuple[str, ...]] = ()
+    _ranges: ClassVar[tuple[tuple[str, Callable[[Checks, str, ArrayLike], object]], ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         guards = {"init": _checked_init, "select": _checked_select, "update": _checked_update}
-        for name in guards.keys() & vars(cls).keys() if is_built_in(cls) else ():
+        for name in guards.keys() & vars(cls).keys() if is_ours(cls) else ():
             setattr(cls, name, functools.wraps(vars(cls)[name])(guards[name](vars(cls)[name])))
         super().__init_subclass__(**kwargs)
 
@@ -45,6 +50,8 @@ class Builtin(Policy):
         for field, value in vars(self).items():
             if field not in self._arrays and hasattr(value, "shape"):
                 require_scalar(f"{name}.{field}", value)
+        for field, check in self._ranges:
+            check(checks, f"{name}.{field}", getattr(self, field))
 
     def _count_arms(self, state: PyTree, feedback: Feedback) -> int:
         """Most states begin with a number for each arm."""
@@ -66,7 +73,7 @@ class Builtin(Policy):
         return problem.horizon
 
 
-def supported(family: str, reward: Any) -> jax.Array:
+def supported(family: str, reward: ArrayLike) -> jax.Array:
     """The reward. Outside the family's range it raises, or is NaN so that the run is reported."""
     wanted = f"{SUPPORTS[family]} for this policy (rescale it, or choose a policy for its family)"
     Checks().each("The reward", reward, functools.partial(in_support, family), wanted)
@@ -86,7 +93,7 @@ def _checked_select(select: Method) -> Method:
         arm, after = select(self, key, state, context)
         if in_simulator.get():
             return arm, after
-        sound = _is_free_of_nan(state)
+        sound = ~functools.reduce(operator.or_, nan_by_leaf(state).values(), np.False_)
         if is_traced(arm) or is_traced(sound):
             return jnp.where(sound, arm, -1), after
         if sound and on_host(arm) >= 0:
@@ -138,7 +145,7 @@ def _as_pull(checks: Checks, feedback: Feedback, n_arms: int) -> Feedback:
     return feedback.replace(arm=arm.astype(np.int32), reward=reward)
 
 
-def _require_digits(policy: Builtin, reward: Any) -> None:
+def _require_digits(policy: Builtin, reward: ArrayLike) -> None:
     """Refuse a reward that rounding moves by as much as the noise that the policy expects."""
     scale = getattr(policy, "scale", None)
     if scale is None or any_traced((scale, reward)):
@@ -157,7 +164,10 @@ def _require_context(checks: Checks, context: PyTree) -> None:
         checks.finite("context", as_array("context", leaf))
 
 
-def _is_free_of_nan(tree: PyTree) -> Any:
-    floats = [a for a in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(a), jnp.floating)]
-    xp = jnp if any_traced(floats) else np
-    return ~xp.any(xp.array([xp.isnan(leaf).any() for leaf in floats]))
+def nan_by_leaf(state: PyTree) -> dict[str, ArrayLike]:
+    """Whether each float array of `state` holds NaN, by its path."""
+    return {
+        jax.tree_util.keystr(path): namespace(leaf).isnan(leaf).any()
+        for path, leaf in jax.tree.leaves_with_path(state)
+        if jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+    }

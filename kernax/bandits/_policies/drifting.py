@@ -14,10 +14,9 @@ from kernax._backend import arithmetic
 from kernax._backend.bandits.arms import add_at
 from kernax._backend.bandits.totals import Sum
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_size
-from kernax._core.inputs.checks import Checks
 from kernax._core.record import positive, static
 from kernax.bandits._checks import within_open_unit
-from kernax.bandits._interface import Feedback, Problem
+from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.averages import Averages
 from kernax.bandits._policies.builtin import Builtin
 from kernax.bandits._queue import Queue
@@ -50,7 +49,7 @@ class SlidingWindowUCB(Builtin):
         queue = Queue.of_zeros("window", window, (jnp.int32(0), jnp.zeros(())))
         return _Window(Averages.empty(problem), queue)
 
-    def select(self, key: jax.Array, state: _Window, context: PyTree) -> tuple[jax.Array, _Window]:
+    def select(self, key: jax.Array, state: _Window, context: PyTree) -> Choice[_Window]:
         arms = state.arms
         bonus = self.scale * jnp.sqrt(self.exploration * arms.log_steps / arms.counts)
         return arms.best(key, arms.means + bonus), state
@@ -84,16 +83,13 @@ class DiscountedUCB(Builtin):
     discount: ArrayLike
     exploration: ArrayLike = positive(default=0.6, kw_only=True)
     scale: ArrayLike = positive(default=1.0, kw_only=True)
-
-    def _check(self, checks: Checks, name: str) -> None:
-        super()._check(checks, name)
-        within_open_unit(checks, f"{name}.discount", self.discount)
+    _ranges = (("discount", within_open_unit),)
 
     def init(self, problem: Problem) -> _Faded:
         zeros = Sum.zeros(problem.n_arms)
         return _Faded(zeros, zeros)
 
-    def select(self, key: jax.Array, state: _Faded, context: PyTree) -> tuple[jax.Array, _Faded]:
+    def select(self, key: jax.Array, state: _Faded, context: PyTree) -> Choice[_Faded]:
         pulls = state.pulls.value
         level = self.exploration * arithmetic.log(jnp.maximum(pulls.sum(), 1))
         scores = state.rewards.value / pulls + 2 * self.scale * jnp.sqrt(level / pulls)

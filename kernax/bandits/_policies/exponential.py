@@ -9,7 +9,7 @@ from kernax._backend import arithmetic
 from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.record import positive
 from kernax._core.transforms.compile import exact_products
-from kernax.bandits._interface import Feedback, Problem, context_of
+from kernax.bandits._interface import Choice, Feedback, Problem, context_of
 from kernax.bandits._policies.adversarial import Randomized, Weights
 from kernax.bandits._policies.builtin import supported
 from kernax.bandits._random.draws import draw
@@ -71,7 +71,7 @@ class Exp3(Randomized):
 
     def update(self, state: Weights, feedback: Feedback) -> Weights:
         estimate = (1 - self._reward(feedback)) / self._weight(state, feedback.arm)
-        return state.add(state.at(feedback.arm, -state.rate * estimate))
+        return state.add(state.one_hot(feedback.arm, -state.rate * estimate))
 
     def _weight(self, state: Weights, arm: jax.Array) -> jax.Array:
         return state.probabilities[arm]
@@ -134,7 +134,7 @@ class Exp4(Randomized):
         return len(context_of(self, feedback)[0])
 
     @exact_products
-    def select(self, key: jax.Array, state: Weights, context: PyTree) -> tuple[jax.Array, Weights]:
+    def select(self, key: jax.Array, state: Weights, context: PyTree) -> Choice[Weights]:
         advice = jnp.asarray(context, float)
         sound = jnp.all(advice >= 0) & jnp.all(jnp.abs(advice.sum(axis=1) - 1) < 1e-3)
         return jnp.where(sound, draw(key, state.probabilities @ advice), -1), state

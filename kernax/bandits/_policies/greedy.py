@@ -12,7 +12,7 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import positive
 from kernax.bandits._checks import within_unit
-from kernax.bandits._interface import Problem
+from kernax.bandits._interface import Choice, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
 from kernax.bandits._random.draws import draw, random_argmax, uniform
 
@@ -44,9 +44,7 @@ class EpsilonGreedy(Averaging):
         if not callable(self.epsilon):
             within_unit(checks, f"{name}.epsilon", self.epsilon)
 
-    def select(
-        self, key: jax.Array, state: Averages, context: PyTree
-    ) -> tuple[jax.Array, Averages]:
+    def select(self, key: jax.Array, state: Averages, context: PyTree) -> Choice[Averages]:
         margin = computed_once(_scheduled(self.epsilon, state) - uniform(key))
         scores = jnp.where(margin > 0, jnp.inf, state.means)
         return jnp.where(jnp.isnan(margin), -1, state.best(key, scores)), state
@@ -66,9 +64,7 @@ class Softmax(Averaging):
 
     temperature: Schedule = positive()
 
-    def select(
-        self, key: jax.Array, state: Averages, context: PyTree
-    ) -> tuple[jax.Array, Averages]:
+    def select(self, key: jax.Array, state: Averages, context: PyTree) -> Choice[Averages]:
         means = computed_once(state.means)
         weights = arithmetic.exp((means - means.max()) / _scheduled(self.temperature, state))
         untried = state.pulls == 0
@@ -97,9 +93,7 @@ class ExploreThenCommit(Averaging):
     def init(self, problem: Problem) -> _Commitment:
         return _Commitment(Averages.empty(problem), jnp.int32(-1))
 
-    def select(
-        self, key: jax.Array, state: _Commitment, context: PyTree
-    ) -> tuple[jax.Array, _Commitment]:
+    def select(self, key: jax.Array, state: _Commitment, context: PyTree) -> Choice[_Commitment]:
         arms, exploring = state.arms, state.arms.pulls.min() < self.pulls
         arm = random_argmax(key, jnp.where(exploring, -arms.pulls.astype(float), arms.means))
         arm = jnp.where(state.arm < 0, arm, state.arm)
@@ -126,7 +120,7 @@ class ForcedExploration(Averaging):
     def init(self, problem: Problem) -> _Forced:
         return _Forced(Averages.empty(problem), jnp.int32(0))
 
-    def select(self, key: jax.Array, state: _Forced, context: PyTree) -> tuple[jax.Array, _Forced]:
+    def select(self, key: jax.Array, state: _Forced, context: PyTree) -> Choice[_Forced]:
         lap, turn = divmod(state.step, len(state.arms.pulls))
         forced = jnp.round(jnp.sqrt(lap.astype(float))).astype(lap.dtype) ** 2 == lap
         arm = jnp.where(forced, turn, state.arms.best(key, state.arms.means))

@@ -13,7 +13,7 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count, rows_at, where_rows
 from kernax._core.record import positive
 from kernax._core.transforms.compile import exact_products
-from kernax.bandits._interface import Feedback, Problem, context_of
+from kernax.bandits._interface import Choice, Feedback, Problem, context_of
 from kernax.bandits._policies.builtin import Builtin
 from kernax.bandits._policies.linear import as_context, is_per_arm
 from kernax.bandits._random.draws import random_argmax
@@ -69,9 +69,10 @@ class KernelUCB(Builtin):
     def _count_arms(self, state: _Regression, feedback: Feedback) -> int:
         if state.owners is not None:
             return state.owners.shape[1]
-        return count(
-            state.candidates(context_of(self, feedback) if state.indices is None else None)
-        )
+        return count(self._candidates_of(state, feedback))
+
+    def _candidates_of(self, state: _Regression, feedback: Feedback) -> Points:
+        return state.candidates(context_of(self, feedback) if state.indices is None else None)
 
     def _check(self, checks: Checks, name: str) -> None:
         require_kernel(f"{name}.kernel", self.kernel)
@@ -120,9 +121,7 @@ class KernelUCB(Builtin):
         return jnp.where(definite & resolved, jnp.maximum(variances, 0), jnp.nan)
 
     @exact_products
-    def select(
-        self, key: jax.Array, state: _Regression, context: PyTree
-    ) -> tuple[jax.Array, _Regression]:
+    def select(self, key: jax.Array, state: _Regression, context: PyTree) -> Choice[_Regression]:
         x = state.candidates(context)
         whitened = state.whitener @ self._similarities(state, x)
         if state.owners is not None:  # W joins only points of one arm, so one product serves all.
@@ -134,8 +133,7 @@ class KernelUCB(Builtin):
     def update(self, state: _Regression, feedback: Feedback) -> _Regression:
         full = "KernelUCB has learnt from as many pulls as the problem's horizon. Raise that."
         Checks().require(on_host(state.size) < len(state.targets), full)
-        context = context_of(self, feedback) if state.indices is None else None
-        x, row, owners = state.candidates(context), state.size, state.owners
+        x, row, owners = self._candidates_of(state, feedback), state.size, state.owners
         if owners is None:
             x = rows_at(x, jnp.asarray(feedback.arm, np.int32)[None])
         whitened = state.whitener @ self._similarities(state, x)[:, 0]

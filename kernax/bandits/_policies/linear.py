@@ -15,7 +15,7 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.record import positive
 from kernax._core.status import TOLERABLE_ERROR
 from kernax._core.transforms.compile import exact_products
-from kernax.bandits._interface import Feedback, Policy, Problem, context_of
+from kernax.bandits._interface import Choice, Feedback, Policy, Problem, context_of
 from kernax.bandits._policies.builtin import Builtin
 from kernax.bandits._random.draws import normal, random_argmax
 
@@ -130,16 +130,13 @@ class LinUCB(_Linear):
 
     alpha: ArrayLike = field(default=1.0)
     ridge: ArrayLike = positive(default=1.0, kw_only=True)
-
-    def _check(self, checks: Checks, name: str) -> None:
-        super()._check(checks, name)
-        checks.non_negative(f"{name}.alpha", self.alpha)
+    _ranges = (("alpha", Checks.non_negative),)
 
     def init(self, problem: Problem) -> _Ridge:
         return self._start(problem, self.ridge)
 
     @exact_products
-    def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> tuple[jax.Array, _Ridge]:
+    def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> Choice[_Ridge]:
         x, coefficients = state.features(context), state.coefficients.value
         means = x @ coefficients if state.per_arm else coefficients @ x
         whitened = x @ state.root.value.T if state.per_arm else state.root.value @ x
@@ -166,7 +163,7 @@ class LinearThompson(_Linear):
         return self._start(problem, self.ridge)
 
     @exact_products
-    def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> tuple[jax.Array, _Ridge]:
+    def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> Choice[_Ridge]:
         x, coefficients = state.features(context), state.coefficients.value
         noise = normal(key, jnp.arange(coefficients.size).reshape(coefficients.shape))
         drawn = coefficients + self.scale * jnp.einsum("...ji,...j", state.root.value, noise)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ class _Mixture(NamedTuple):
 
 
 class Exp3P(Randomized):
-    """Exponential weights on the hopeful estimates (reward · [played] + bias) / probability.
+    """Exponential weights on the optimistic estimates (reward · [played] + bias) / probability.
 
     It plays uniformly with probability `exploration`. With s = √(log K / (T K)) the defaults are
     rate = 0.95 s, exploration = 1.05 K s and bias = s. The regret is then with probability 1 - δ at
@@ -47,7 +47,7 @@ class Exp3P(Randomized):
                 within_unit(checks, f"{name}.{label}", value)
 
     def init(self, problem: Problem) -> _Mixture:
-        def tuned(given: Any, multiple: float) -> jax.Array:
+        def tuned(given: ArrayLike, multiple: float) -> jax.Array:
             value = multiple * self._base_rate(problem) if given is None else given
             return jnp.asarray(value, float)
 
@@ -56,9 +56,9 @@ class Exp3P(Randomized):
         return _Mixture(weights.probabilities, weights, exploration, tuned(self.bias, 1))
 
     def update(self, state: _Mixture, feedback: Feedback) -> _Mixture:
-        gains = state.weights.at(feedback.arm, self._reward(feedback)) + state.bias
+        gains = state.weights.one_hot(feedback.arm, self._reward(feedback)) + state.bias
         weights = state.weights.add(state.weights.rate * gains / state.probabilities)
-        mixed = _mix(weights.probabilities, state.exploration)
+        mixed = _with_uniform(weights.probabilities, state.exploration)
         return state._replace(probabilities=mixed, weights=weights)
 
     def _bound(self, problem: Problem, delta: jax.Array) -> jax.Array:
@@ -66,7 +66,7 @@ class Exp3P(Randomized):
         return (5.15 * math.log(problem.n_arms) - arithmetic.log(delta)) / self._base_rate(problem)
 
 
-def _mix(probabilities: jax.Array, exploration: jax.Array) -> jax.Array:
+def _with_uniform(probabilities: jax.Array, exploration: jax.Array) -> jax.Array:
     return (1 - exploration) * probabilities + exploration / len(probabilities)
 
 
@@ -116,12 +116,12 @@ class Exp3S(Randomized):
     def update(self, state: _Shares, feedback: Feedback) -> _Shares:
         arms, estimate = len(state.weights), self._reward(feedback)
         estimate /= state.probabilities[feedback.arm]
-        weights = state.weights.at[feedback.arm].mul(
-            arithmetic.exp(state.exploration * estimate / arms)
-        )
-        weights += math.e * state.sharing / arms
+        growth = arithmetic.exp(state.exploration * estimate / arms)
+        weights = state.weights.at[feedback.arm].mul(growth) + math.e * state.sharing / arms
         weights /= weights.sum()
-        return state._replace(probabilities=_mix(weights, state.exploration), weights=weights)
+        return state._replace(
+            probabilities=_with_uniform(weights, state.exploration), weights=weights
+        )
 
     def _bound(self, problem: Problem, delta: jax.Array) -> jax.Array:
         self._require_tuned()

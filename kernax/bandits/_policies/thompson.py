@@ -12,7 +12,7 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import positive
 from kernax.bandits._checks import require_per_arm
-from kernax.bandits._interface import Feedback, Problem
+from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
 from kernax.bandits._policies.builtin import Builtin, supported
 from kernax.bandits._random.draws import normal, random_argmax, uniform
@@ -49,7 +49,7 @@ class BetaPosterior(Builtin):
         zeros = jnp.zeros(problem.n_arms, np.int32)
         return Trials(zeros, zeros, jnp.array(0.5, float))
 
-    def select(self, key: jax.Array, state: Trials, context: PyTree) -> tuple[jax.Array, Trials]:
+    def select(self, key: jax.Array, state: Trials, context: PyTree) -> Choice[Trials]:
         alpha, beta = state.successes + self.alpha, state.failures + self.beta
         arm = random_argmax(key, self._scores(key, state, alpha, beta))
         spoilt = jnp.isnan(state.coin)
@@ -126,7 +126,7 @@ class GaussianThompson(Averaging):
         noise = problem.scale if self.scale is None else self.scale
         return _Normal(Averages.empty(problem), jnp.asarray(noise, float))
 
-    def select(self, key: jax.Array, state: _Normal, context: PyTree) -> tuple[jax.Array, _Normal]:
+    def select(self, key: jax.Array, state: _Normal, context: PyTree) -> Choice[_Normal]:
         arms, noise = state
         prior_pulls = (noise / self.prior_scale) ** 2
         pulls = prior_pulls + arms.pulls

@@ -1,4 +1,4 @@
-"""Policies that play the arm with the most hopeful confidence limit.
+"""Policies that play the arm with the highest upper confidence bound (UCB).
 
 In the formulas t is the number of pulls so far, n an arm's pulls and m its sample mean. Each policy
 first plays every arm once.
@@ -17,11 +17,11 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax._core.record import Record, data, positive, static
 from kernax.bandits._families import divergence, upper_limit
-from kernax.bandits._interface import FAMILIES, Feedback, Problem
+from kernax.bandits._interface import FAMILIES, Choice, Feedback, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
 from kernax.bandits._policies.builtin import Builtin, supported
 
-_NO_HOPE = (
+_FIRST_REWARD_IS_ZERO = (
     'An arm\'s first reward is 0, after which family="exponential" would never play it again. '
     'Use family="poisson" for counts, or "bernoulli" for rewards in [0, 1].'
 )
@@ -41,9 +41,7 @@ class UCB1(Averaging):
 
     scale: ArrayLike = positive(default=1.0)
 
-    def select(
-        self, key: jax.Array, state: Averages, context: PyTree
-    ) -> tuple[jax.Array, Averages]:
+    def select(self, key: jax.Array, state: Averages, context: PyTree) -> Choice[Averages]:
         bonus = self.scale * jnp.sqrt(2 * state.log_steps / state.counts)
         return state.best(key, state.means + bonus), state
 
@@ -70,9 +68,7 @@ class MOSS(Averaging):
         share = self._require_horizon(problem) / problem.n_arms
         return _Allotted(Averages.empty(problem), jnp.array(share))
 
-    def select(
-        self, key: jax.Array, state: _Allotted, context: PyTree
-    ) -> tuple[jax.Array, _Allotted]:
+    def select(self, key: jax.Array, state: _Allotted, context: PyTree) -> Choice[_Allotted]:
         arms = state.arms
         bonus = jnp.sqrt(jnp.maximum(arithmetic.log(state.share / arms.counts), 0) / arms.counts)
         return arms.best(key, arms.means + self.scale * bonus), state
@@ -103,9 +99,7 @@ class UCBV(Builtin):
         arms = Averages.empty(problem)
         return _Moments(arms, squares=jax.tree.map(jnp.zeros_like, arms.rewards))
 
-    def select(
-        self, key: jax.Array, state: _Moments, context: PyTree
-    ) -> tuple[jax.Array, _Moments]:
+    def select(self, key: jax.Array, state: _Moments, context: PyTree) -> Choice[_Moments]:
         arms = state.arms
         variances = jnp.maximum(state.squares.value / arms.counts - arms.means**2, 0)
         radius = self.exploration * arms.log_steps / arms.counts
@@ -129,13 +123,13 @@ class InFamily(Record):
     def add(self, feedback: Feedback) -> "InFamily":
         reward = supported(self.family, feedback.reward)
         if self.family == "exponential":
-            hopeful = (reward > 0) | (self.arms.pulls[feedback.arm] > 0)
-            Checks().require(hopeful, _NO_HOPE)
-            reward = jnp.where(hopeful, reward, jnp.nan)
+            usable = (reward > 0) | (self.arms.pulls[feedback.arm] > 0)
+            Checks().require(usable, _FIRST_REWARD_IS_ZERO)
+            reward = jnp.where(usable, reward, jnp.nan)
         return self.replace(arms=self.arms.add(feedback.arm, reward))
 
 
-class Divergent(Builtin):
+class UsingDivergence(Builtin):
     """A policy that uses the divergence of `family`: by default the problem's, or Bernoulli's."""
 
     family: str | None = static(default=None, kw_only=True)
@@ -145,7 +139,7 @@ class Divergent(Builtin):
         if self.family is not None:
             require_choice(f"{name}.family", self.family, FAMILIES)
 
-    def _empty(self, problem: Problem) -> InFamily:
+    def init(self, problem: Problem) -> PyTree:
         family = self.family or problem.family or "bernoulli"
         # Rewards in [0, 1] are at least as concentrated as those of the other families. But
         # exponential rewards are never 0, so an arm that pays 0 at first would be given up.
@@ -154,16 +148,11 @@ class Divergent(Builtin):
         scale = jnp.asarray(problem.scale, float) if family == "gaussian" else None
         return InFamily(Averages.empty(problem), scale, family)
 
-
-class _Comparing(Divergent):
-    def init(self, problem: Problem) -> InFamily:
-        return self._empty(problem)
-
-    def update(self, state: InFamily, feedback: Feedback) -> InFamily:
+    def update(self, state: PyTree, feedback: Feedback) -> PyTree:
         return state.add(feedback)
 
 
-class KLUCB(_Comparing):
+class KLUCB(UsingDivergence):
     """Plays the arm with the largest q such that n KL(m ‖ q) ≤ log t + c log log t.
 
     KL is the divergence of `family`, by default the environment's. Bernoulli's serves for any
@@ -177,21 +166,16 @@ class KLUCB(_Comparing):
     """
 
     c: ArrayLike = field(default=0.0, kw_only=True)
+    _ranges = (("c", Checks.non_negative),)
 
-    def _check(self, checks: Checks, name: str) -> None:
-        super()._check(checks, name)
-        checks.non_negative(f"{name}.c", self.c)
-
-    def select(
-        self, key: jax.Array, state: InFamily, context: PyTree
-    ) -> tuple[jax.Array, InFamily]:
+    def select(self, key: jax.Array, state: InFamily, context: PyTree) -> Choice[InFamily]:
         arms = state.arms
         level = arms.log_steps + self.c * arithmetic.log(jnp.maximum(arms.log_steps, 1))
         radius = computed_once(level) / arms.counts
         return arms.best(key, upper_limit(state.family, arms.means, radius, state.scale)), state
 
 
-class IMED(_Comparing):
+class IMED(UsingDivergence):
     """Plays the arm with the least n KL(m ‖ m*) + log n, where m* is the best sample mean.
 
     KL is the divergence of `family`, as in `KLUCB`. It has the same asymptotic regret, and solves
@@ -204,9 +188,7 @@ class IMED(_Comparing):
     IMED(family=None)
     """
 
-    def select(
-        self, key: jax.Array, state: InFamily, context: PyTree
-    ) -> tuple[jax.Array, InFamily]:
+    def select(self, key: jax.Array, state: InFamily, context: PyTree) -> Choice[InFamily]:
         arms = state.arms
         means = computed_once(arms.means)
         evidence = jnp.where(means == means.max(), 0, state.divergence(means, means.max()))

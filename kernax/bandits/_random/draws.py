@@ -5,39 +5,30 @@ environments hash the key's two words with a counter instead. `index` tells the 
 `salt` the different draws of one step.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from kernax._backend.bandits.arms import argmax_by_rank, computed_once
-from kernax._core.inputs.arrays import ArrayLike, as_array, as_key, float_dtype, is_traced
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_array, as_key, float_dtype, is_traced
+from kernax._core.numerics.hashing import GOLDEN, mix
 from kernax._core.transforms.compile import standard_modes
 from kernax._core.transforms.programs import bounded_jit
 
-_GOLDEN = 0x9E3779B9
 _TIE_SALT = 255
 
 
-def _mix(word: Any) -> Any:
-    """A bijection of 32-bit words that spreads each bit over all (MurmurHash3's finaliser)."""
-    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
-    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
-    return word ^ (word >> 16)
-
-
-def _hash(words: Any, index: ArrayLike, salt: ArrayLike) -> Any:
+def _hash(words: ArrayLike, index: ArrayLike, salt: ArrayLike) -> ArrayLike:
     """In NumPy if `words` is a NumPy array, which spares the set-up a compilation."""
     xp = np if isinstance(words, np.ndarray) and not is_traced(index) else jnp
     index, salt = (xp.asarray(counter).astype(np.uint32) for counter in (index, salt))
     with np.errstate(over="ignore"):
-        inner = _mix(words[1] + index * np.uint32(_GOLDEN))
-        return _mix(inner + words[0] + salt * np.uint32(0x7F4A7C15))
+        inner = mix(words[1] + index * GOLDEN)
+        return mix(inner + words[0] + salt * np.uint32(0x7F4A7C15))
 
 
-def checksum(words: Any) -> Any:
+def checksum(words: ArrayLike) -> ArrayLike:
     """One word that changes with any of `words`, `(n,)`, and with their order."""
     return _hash(words[None].repeat(2, axis=0), np.arange(len(words)), 0).sum(dtype=np.uint32)
 
@@ -53,7 +44,7 @@ def as_threefry(words: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def derive(words: Any, index: ArrayLike, salt: int = 0) -> Any:
+def derive(words: ArrayLike, index: ArrayLike, salt: int = 0) -> ArrayLike:
     """The words of a new key, on a last axis. No two values of `index` give the same."""
     salts = np.array([2 * salt, 2 * salt + 1]) + 1024
     if np.ndim(index) == 0:
@@ -101,9 +92,9 @@ def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
     labels = np.arange(len(values), dtype=np.int32)
     values, word = computed_once((values, bits(key, salt=_TIE_SALT) | 1))
     # The multiples of one random word by fixed, unrelated odd numbers are as good as a hash each.
-    ranks = (word * (_mix(labels.astype(np.uint32) + np.uint32(_GOLDEN)) | 1)).astype(np.int32)
+    ranks = (word * (mix(labels.astype(np.uint32) + GOLDEN) | 1)).astype(np.int32)
     if jnp.issubdtype(values.dtype, jnp.floating):
-        ranks = ranks & -2 | 2  # Paused sweeps go on with these ranks.
+        ranks = ranks & -2 | 2  # As in release 0.1, whose paused sweeps must break ties alike.
     largest, label = argmax_by_rank(values, ranks, jnp.asarray(labels))
     return jnp.where(jnp.isnan(largest), -1, label)
 
@@ -117,7 +108,7 @@ def invert_weights(weights: jax.Array, level: jax.Array) -> jax.Array:
     It is -1 if a weight is NaN.
     """
 
-    def visit(carry: Any, entry: Any) -> tuple[Any, None]:
+    def visit(carry: PyTree, entry: PyTree) -> tuple[PyTree, None]:
         (before, chosen), (index, weight) = carry, entry
         after = before + weight
         return (after, jnp.where((after > before) & (before <= level), index, chosen)), None

@@ -6,7 +6,7 @@ the same work for all of them. The distribution functions are met to about 1e-6.
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from kernax.bandits._random.draws import fold_in, normal, uniform
 
 # Coefficients c with log(x/a) = Σ cᵢⱼ a⁻ⁱ (z/√a)ʲ, for every shape a ≥ 1. Here x is the gamma
 # quantile at the level of the normal quantile z. The form is that of Temme's uniform expansion,
-# which diverges at small shapes, so they are fitted instead: see tests/bandits/random/.
+# which diverges at small shapes, so they come from a least-squares fit, which a test repeats.
 _QUANTILE_SERIES = (
     (
         0.0, 1.0000014702787752, -0.1666783904684138, 0.027726594917030455, -0.003685327866231383,
@@ -55,7 +55,7 @@ _QUANTILE_SERIES = (
 )  # fmt: skip
 
 
-def _horner(coefficients: Sequence[Any], x: jax.Array) -> jax.Array:
+def _horner(coefficients: Sequence[ArrayLike], x: jax.Array) -> jax.Array:
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
@@ -92,30 +92,37 @@ def expit(logit: jax.Array) -> jax.Array:
     return jnp.minimum(arithmetic.sigmoid(logit), 1)
 
 
+class _Halving(NamedTuple):
+    turn: jax.Array
+    left: jax.Array  # The uniforms that are not yet known to lie below or above p.
+    p: jax.Array  # As a share of the interval that holds those.
+    successes: jax.Array
+
+
 def binomial(key: jax.Array, count: ArrayLike, p: jax.Array, index: ArrayLike = 0) -> jax.Array:
     """The number of `count` uniforms that lie below `p`, as a float, in log₂(count) rounds.
 
     The median of the uniforms is a beta draw, and settles half of them (Devroye 1986, X.4).
     """
 
-    def halve(carry: Any) -> Any:
+    def halve(carry: _Halving) -> _Halving:
         turn, left, p, successes = carry
         rank = jnp.floor(left / 2) + 1
         above = jnp.maximum(left - rank + 1, 1)
         median = expit(logit_beta(fold_in(key, turn), rank, above, index, small=False))
         below = (median < p) | (p >= 1)
-        return (
+        return _Halving(
             turn + 1,
             jnp.where(below, above, rank) - 1,
             jnp.where(p >= 1, 1, jnp.where(below, (p - median) / (1 - median), p / median)),
             successes + jnp.where(below & (left > 0), rank, 0),
         )
 
-    def settled(carry: Any) -> jax.Array:
-        return ~jnp.any((carry[1] > 0) & (carry[1] < jnp.inf))
+    def settled(carry: _Halving) -> jax.Array:
+        return ~jnp.any((carry.left > 0) & (carry.left < jnp.inf))
 
     left, p, _ = (a.astype(float_dtype()) for a in jnp.broadcast_arrays(count, p, index))
-    start = jnp.int32(0), left, p, 0 * left * p
+    start = _Halving(jnp.int32(0), left, p, 0 * left * p)
     if isinstance(count, np.ndarray):
         return lax.fori_loop(0, int(count.max()).bit_length(), lambda _, c: halve(c), start)[-1]
     return repeat_until(settled, halve, start, sizes().rollouts.halvings)[-1]
@@ -128,6 +135,5 @@ def poisson(key: jax.Array, mean: jax.Array, index: ArrayLike = 0) -> jax.Array:
     Draw the time of an arrival that is surely later. The earlier ones are uniform before it.
     """
     late = jnp.ceil(mean + 6 * jnp.sqrt(mean) + 15)
-    return binomial(
-        key, late - 1, mean / late * arithmetic.exp(-log_gamma(key, late, index)), index
-    )
+    share_before = mean / late * arithmetic.exp(-log_gamma(key, late, index))
+    return binomial(key, late - 1, share_before, index)

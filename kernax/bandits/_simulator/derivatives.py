@@ -6,7 +6,6 @@ loop holds those fixed, which gives 0 or a part of the truth.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +26,7 @@ def differentiable_only_in(arguments: PyTree, function: Callable[[PyTree], PyTre
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _is_real(array: Any) -> bool:
+def _is_real(array: jax.Array) -> bool:
     return jnp.issubdtype(jax.typeof(array).dtype, jnp.floating)
 
 
@@ -37,7 +36,7 @@ def _unknown(results: list[jax.Array], _sources: list[jax.Array]) -> list[jax.Ar
 
 
 @partial(_unknown.defjvp, symbolic_zeros=True)
-def _unknown_jvp(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[Any]]:
+def _unknown_jvp(primals: PyTree, tangents: PyTree) -> tuple[list[jax.Array], list[jax.Array]]:
     # The exponential makes the derivatives of every higher order NaN too.
     terms = [
         jnp.sum(jnp.nan * jnp.exp(source) * change)

@@ -10,20 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import PyTree
+from kernax._core.files.record_names import is_ours
+from kernax._core.inputs.arrays import all_finite
 from kernax._core.record import Record, marks
 from kernax._core.status import NumericalError
 from kernax._core.transforms.compile import compiled
-from kernax.bandits._interface import Policy
-from kernax.bandits._policies.builtin import Builtin
-from kernax.bandits._simulator.round import Keys, Players, choose, play, seat
-from kernax.bandits._simulator.setup import Setup, facing
+from kernax.bandits._interface import Environment, Policy, on_device
+from kernax.bandits._policies.builtin import Builtin, nan_by_leaf
+from kernax.bandits._random.keys import Keys
+from kernax.bandits._simulator.round import RunState, choose, initial_state, is_arm, play_round
+from kernax.bandits._simulator.setup import Setup
 
 _LONGEST_REPLAY = 2**22
 
 
-class _Facts(NamedTuple):
-    """Of one step."""
+class _Step(NamedTuple):
+    """What a replay keeps of one step."""
 
     step: jax.Array
     arm: jax.Array
@@ -37,10 +39,10 @@ def explain(
     name: str, policy: Policy, setup: Setup, horizon: int | None, run: int, steps: int, result: Any
 ) -> NoReturn:
     """Raise the error of the function `name`, whose run of this index failed within `steps`."""
-    instance = jax.tree.map(lambda leaf: leaf[run], setup.instances)
-    own = policy, setup.shared, instance, setup.experiment, setup.runs[run]
+    environment = setup.shared or jax.tree.map(lambda leaf: leaf[run], setup.instances)
+    own = policy, environment, Keys(setup.experiment, setup.runs[run], jnp.int32(0))
     replayed = _replay(*jax.lax.stop_gradient(own), min(steps, _LONGEST_REPLAY), horizon)
-    (last, spoiling), who = jax.device_get(jax.lax.stop_gradient(replayed)), type(policy).__name__
+    (last, first_nan), who = jax.device_get(jax.lax.stop_gradient(replayed)), type(policy).__name__
     where = f"{name} failed in run {setup.first_run + run}"
     if not last.failed:
         recommends = f", or {who} recommended such an arm" if horizon is None else ""
@@ -57,21 +59,21 @@ def explain(
     where += f" {who} played {last.arm}, an arm outside 0 to n_arms - 1 = {setup.n_arms - 1}."
     if policy._rounding is not None:
         raise NumericalError(f"{where} {policy._rounding}", result)
-    raise ValueError(f"{where} {_blame(policy, last, spoiling)}".strip())
+    raise ValueError(f"{where} {_blame(policy, last, first_nan)}".strip())
 
 
-def _blame(policy: Policy, last: _Facts, spoiling: _Facts) -> str:
+def _blame(policy: Policy, last: _Step, first_nan: _Step) -> str:
     if last.arm != -1:
         return ""
-    if not 0 <= spoiling.step < last.step:
+    if not 0 <= first_nan.step < last.step:
         if isinstance(policy, Builtin):
             return "Its scores were NaN. Check its parameters, any schedule, and the context."
         return (
             "random_argmax gives -1 if a score is NaN, so look in select for one that is not "
             "finite, such as 0 / 0 for an arm that has not been pulled."
         )
-    parts = ", ".join(f"state{path}" for path, has_nan in spoiling.has_nan.items() if has_nan)
-    since = f"step {spoiling.step}, at which arm {spoiling.arm} paid {spoiling.reward:g}"
+    parts = ", ".join(f"state{path}" for path, has_nan in first_nan.has_nan.items() if has_nan)
+    since = f"step {first_nan.step}, at which arm {first_nan.arm} paid {first_nan.reward:g}"
     if not isinstance(policy, Builtin):
         return f"{parts} has held NaN since {since}. Look there for 0 / 0 or the like."
     return (
@@ -82,59 +84,44 @@ def _blame(policy: Policy, last: _Facts, spoiling: _Facts) -> str:
 
 @compiled("horizon")
 def _replay(
-    policy: Policy, shared: Any, instance: Any, experiment: Any, run: Any, steps: Any, horizon: Any
-) -> tuple[_Facts, _Facts]:
+    policy: Policy, environment: Environment, keys: Keys, steps: int, horizon: int | None
+) -> tuple[_Step, _Step]:
     """The first step that fails, and the last before it that put NaN into the policy's state."""
-    environment, problem = facing(shared, instance, horizon)
+    problem = on_device(environment.problem(horizon))
 
-    def one_step(step: Any, before: Players) -> tuple[Players, _Facts]:
-        after, last = play(policy, environment, problem, Keys(experiment, run, step), before)
-        reward = jnp.where(last.arrived, last.feedback.reward, 0)
-        given = {"reward": reward, "cost": last.feedback.cost}
+    def one_step(step: jax.Array, before: RunState) -> tuple[RunState, _Step]:
+        after, last = play_round(policy, environment, problem, keys._replace(step=step), before)
+        given = {"reward": last.reward, "cost": last.feedback.cost}
         if horizon is not None:
-            given["expected_rewards"] = environment.expected_rewards(
-                before.environment, last.context
-            )
-        finite = {thing: _is_finite(value) for thing, value in given.items()}
-        sound = (last.arm >= 0) & (last.arm < problem.n_arms) & jnp.stack([*finite.values()]).all()
-        finite["context"] = _is_finite(last.context)
-        return after, _Facts(step, last.arm, reward, finite, _has_nan(after.policy), ~sound)
+            means = environment.expected_rewards(before.environment, last.context)
+            given["expected_rewards"] = means
+        finite = {thing: all_finite(value) for thing, value in given.items()}
+        sound = is_arm(last.arm, problem.n_arms) & all_finite(given)
+        finite["context"] = all_finite(last.context)
+        return after, _Step(step, last.arm, last.reward, finite, nan_by_leaf(after.policy), ~sound)
 
-    def advance(loop: tuple[Players, _Facts, _Facts]) -> tuple[Players, _Facts, _Facts]:
-        players, previous, spoiling = loop
-        players, facts = one_step(previous.step + 1, players)
-        fresh = [facts.has_nan[path] & ~had for path, had in previous.has_nan.items()]
-        return players, facts, choose(jnp.array(fresh).any() & ~facts.failed, facts, spoiling)
+    def advance(loop: tuple[RunState, _Step, _Step]) -> tuple[RunState, _Step, _Step]:
+        state, previous, first_nan = loop
+        state, step = one_step(previous.step + 1, state)
+        fresh = [step.has_nan[path] & ~had for path, had in previous.has_nan.items()]
+        return state, step, choose(jnp.array(fresh).any() & ~step.failed, step, first_nan)
 
-    players = seat(policy.init(problem), environment, problem, Keys(experiment, run, 0))
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_step, jnp.int32(0), players)[1])
-    blank = blank._replace(step=jnp.int32(-1), has_nan=_has_nan(players.policy))
+    state = initial_state(policy.init(problem), environment, problem, keys)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_step, jnp.int32(0), state)[1])
+    blank = blank._replace(step=jnp.int32(-1), has_nan=nan_by_leaf(state.policy))
     return jax.lax.while_loop(
-        lambda loop: ~loop[1].failed & (loop[1].step + 1 < steps), advance, (players, blank, blank)
+        lambda loop: ~loop[1].failed & (loop[1].step + 1 < steps), advance, (state, blank, blank)
     )[1:]
 
 
-def _reals(tree: PyTree) -> dict[str, jax.Array]:
-    leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-    return {p: a for p, a in leaves.items() if jnp.issubdtype(jnp.result_type(a), jnp.floating)}
-
-
-def _is_finite(tree: PyTree) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in _reals(tree).values()]).all()
-
-
-def _has_nan(tree: PyTree) -> dict[str, jax.Array]:
-    return {path: jnp.isnan(leaf).any() for path, leaf in _reals(tree).items()}
-
-
 @contextlib.contextmanager
-def advising_static(*players: Any) -> Iterator[None]:
+def advising_static(*records: object) -> Iterator[None]:
     """Name the fields of these records that may have been used where JAX needs a Python value."""
     try:
         yield
     except (TypeError, IndexError) as error:
         about_a_value = re.search("[Tt]race[rd]|concrete|integer|static start", str(error))
-        suspects = [name for record in players for name in _whole_parameters(record)]
+        suspects = [name for record in records for name in _whole_parameters(record)]
         if not about_a_value or not suspects or "kx.static" in str(error):
             raise
         raise TypeError(
@@ -144,7 +131,7 @@ def advising_static(*players: Any) -> Iterator[None]:
         ) from error
 
 
-def _whole_parameters(record: Any) -> Iterator[str]:
+def _whole_parameters(record: object) -> Iterator[str]:
     """A user's unmarked fields that hold one whole number, or that say they do."""
     if not isinstance(record, Record):
         return
@@ -152,7 +139,7 @@ def _whole_parameters(record: Any) -> Iterator[str]:
     for field in dataclasses.fields(record):  # type: ignore[arg-type]
         value = getattr(record, field.name)
         yield from _whole_parameters(value)
-        if marks(cls)[field.name] in ("static", "data") or cls.__module__.startswith("kernax."):
+        if marks(cls)[field.name] in ("static", "data") or is_ours(cls):
             continue
         is_whole = isinstance(value, np.ndarray) and value.ndim == 0 and value % 1 == 0
         if is_whole or field.type in (int, bool, "int", "bool"):

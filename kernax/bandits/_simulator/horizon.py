@@ -1,4 +1,4 @@
-"""Functions of the horizon, in a form that one compiled program can take for any horizon.
+"""What follows from the horizon, in a form that one compiled program can take for any horizon.
 
 Policies and environments are given the horizon as a Python integer, and may do anything with it.
 So what they do is traced for each horizon, which is quick. The numbers in that trace become
@@ -7,6 +7,7 @@ arguments of the program, which is compiled anew only if the operations or their
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,12 @@ import numpy as np
 from jax.extend.core import Literal
 
 from kernax._backend.bandits.layout import typed_as
-from kernax._core.inputs.arrays import PyTree
+from kernax._backend.bandits.runs import Static
+from kernax._core.inputs.arrays import ArrayLike, PyTree
+from kernax._core.transforms.compile import exact_products
+from kernax._core.transforms.interrupt import is_outermost
+from kernax.bandits._interface import Environment, Policy, Problem, on_device
+from kernax.bandits._simulator.setup import Setup
 
 
 class _Recipe(NamedTuple):
@@ -45,9 +51,9 @@ class Staged:
         return self.recipe.structure.unflatten(values[place] for place in self.recipe.results)
 
 
-def stage(function: Callable[..., PyTree], horizon: int | None, *examples: PyTree) -> Staged:
-    """`function(horizon, ...)`, for arguments like the `examples`."""
-    program, shapes = jax.make_jaxpr(function, 0, return_shape=True)(horizon, *examples)
+def _stage(function: Callable[..., PyTree], *examples: PyTree) -> Staged:
+    """`function`, for arguments like the `examples`."""
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
     jaxpr = program.jaxpr
     reads = [*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars]
     literals: Any = {id(a): a for atoms in reads for a in atoms if isinstance(a, Literal)}.values()
@@ -62,3 +68,38 @@ def stage(function: Callable[..., PyTree], horizon: int | None, *examples: PyTre
     types = tuple(atom.aval for atom in given)
     numbers = [*program.consts, *(np.asarray(a.val, a.aval.dtype) for a in literals)]
     return Staged(numbers, _Recipe(types, operations, results, jax.tree.structure(shapes)))
+
+
+class Horizon(NamedTuple):
+    steps: ArrayLike
+    problem: Staged  # Of an environment.
+    policy_state: Staged  # The first, of an environment and a policy.
+
+
+def stage_horizon(horizon: int, setup: Setup, policy: Policy) -> Horizon:
+    def one_of(leaf: jax.Array) -> jax.ShapeDtypeStruct:
+        weak = jax.typeof(leaf).weak_type
+        return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype, weak_type=weak)
+
+    environment = setup.shared or jax.tree.map(one_of, setup.instances)
+    if is_outermost():  # Nothing is traced, so the numbers can be kept with the trace.
+        return _cached_trace.eval_shape(horizon, environment, policy).value
+    return _trace(horizon, environment, policy)
+
+
+@exact_products
+def _trace(horizon: int, environment: Environment, policy: Policy) -> Horizon:
+    def problem(environment: Environment) -> Problem:
+        return on_device(environment.problem(horizon))
+
+    return Horizon(
+        np.int32(horizon),
+        _stage(lambda environment: problem(environment).replace(horizon=None), environment),
+        _stage(lambda environment, policy: policy.init(problem(environment)), environment, policy),
+    )
+
+
+@partial(jax.jit, static_argnums=0)
+def _cached_trace(horizon: int, environment: Environment, policy: Policy) -> Static:
+    """Never compiled: `jit` serves as a cache that knows what a trace depends on."""
+    return Static(_trace(horizon, environment, policy))

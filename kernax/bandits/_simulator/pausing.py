@@ -1,6 +1,7 @@
-"""What a paused sweep knows of its policy and its environment, in a form that a file can hold.
+"""What a paused sweep keeps, in a form that a file can hold.
 
-It is a dict. Whatever is static is spelt out in the keys, which pass through `jit` and `vmap`.
+Its state is a flat list of arrays. Its identity is a dict that describes the policy and the
+environment. Whatever is static is spelt out in the keys, which pass through `jit` and `vmap`.
 """
 
 import enum
@@ -11,31 +12,65 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.bandits.layout import typed_as
+from kernax._backend.bandits.rollouts import Runs
 from kernax._core.files.fingerprints import PYTHON, fingerprint
-from kernax._core.inputs.arrays import float_dtype, is_traced, namespace, on_host
+from kernax._core.inputs.arrays import ArrayLike, float_dtype, is_traced, namespace, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import Record, marks
+from kernax.bandits._interface import Policy
+from kernax.bandits._queue import pad_queues, unpad_queues
 from kernax.bandits._random.draws import checksum
+from kernax.bandits._simulator.setup import Setup
 
 _LARGEST = 4096  # Of a larger array, such as a data set, only a checksum is kept.
 _ROUNDING = 1e-6  # The same numbers may be computed with other rounding, as under `jit`.
 _DRAWN = "environment(key)"
 _BYTECODE = " in "
+_MISMATCH = "init was made with another {}. Resume it with the arguments that it began with."
 
 Identity = dict[str, Any]
 
 
-def identity_of(policy: Any, shared: Any, instances: Any) -> Identity:
-    environment = ("environment", shared) if instances is None else (_DRAWN, instances)
-    return dict([*_describe("policy", policy), *_describe(*environment)])
+def save_runs(runs: Runs) -> list[jax.Array]:
+    """The arrays of the states and totals, in the order in which files hold them."""
+    state, tally = runs.states
+    recent, earlier = zip(*(runs.totals[name] for name in sorted(runs.totals)), strict=True)
+    return jax.tree.leaves((state, tally.pulls, recent, earlier, tally.hindsight))
 
 
-def require_same(checks: Checks, old: Identity, new: Identity) -> None:
+def restore_runs(fresh: Runs, saved: list[jax.Array]) -> Runs:
+    """The inverse of `save_runs`, for runs of the same form as `fresh`."""
+    for form in (fresh, pad_queues(fresh, _released_ring_size)):
+        if [(a.shape, a.dtype) for a in save_runs(form)] == [(a.shape, a.dtype) for a in saved]:
+            break
+    else:
+        raise ValueError("init was made with another kind of policy or environment.")
+    structure = jax.tree.structure(fresh)
+    places = save_runs(jax.tree.unflatten(structure, range(len(saved))))
+    restored = jax.tree.unflatten(structure, [saved[i] for i in np.argsort(places)])
+    restored = unpad_queues(restored, fresh)
+    return jax.tree.map(lambda old, new: typed_as(old, jax.typeof(new)), restored, fresh)
+
+
+def _released_ring_size(length: int) -> int:
+    """Release 0.1 saved a queue with its padding."""
+    return length if length <= 48 else max(length, 513)
+
+
+def require_unchanged(checks: Checks, what: str, old: ArrayLike, new: ArrayLike) -> None:
+    alike = (old is None) == (new is None) and np.shape(old) == np.shape(new)
+    checks.require(alike and on_host(old) == on_host(new), _MISMATCH.format(what))
+
+
+def identity_of(policy: Policy, setup: Setup) -> Identity:
+    name = _DRAWN if setup.shared is None else "environment"
+    return dict([*_describe("policy", policy), *_describe(name, setup.shared or setup.instances)])
+
+
+def require_same_identity(checks: Checks, old: Identity, new: Identity) -> None:
     def message(label: str) -> str:
-        return (
-            f"init was made with another {label.partition(' ')[0]}. "
-            "Resume it with the arguments that it began with."
-        )
+        return _MISMATCH.format(label.partition(" ")[0])
 
     # Bytecode can be compared only between equal versions of Python.
     comparable = any(f"{_BYTECODE}{PYTHON} " in label for label in old)
@@ -75,7 +110,7 @@ def _describe(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _describe(name + jax.tree_util.keystr(path), child)
 
 
-def _numbers(array: Any, *, whole: bool) -> Any:
+def _numbers(array: ArrayLike, *, whole: bool) -> ArrayLike:
     if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     array = jax.lax.stop_gradient(array) if is_traced(array) else on_host(array)

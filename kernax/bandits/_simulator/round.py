@@ -1,8 +1,9 @@
-"""One round of play in one run."""
+"""One round of one run: the policy selects, the environment steps, and the policy updates."""
 
+import contextlib
 import contextvars
-import enum
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,145 +11,139 @@ import numpy as np
 
 from kernax._backend.bandits.arms import computed_once
 from kernax._backend.bandits.totals import Sum
-from kernax._core.inputs.arrays import PyTree
-from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback
-from kernax.bandits._random.draws import as_threefry, derive
+from kernax._core.inputs.arrays import ArrayLike, PyTree
+from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback, on_device
+from kernax.bandits._random.keys import Keys, Stream
 
 in_simulator = contextvars.ContextVar("in_simulator", default=False)
-"""Whether policies are being called by `play`, and not by hand."""
+"""Whether policies are being called by `play_round`, and not by hand."""
 
 
-class Stream(enum.IntEnum):
-    """The independent sources of chance."""
-
-    RUN = 0
-    INSTANCE = 1
-    START = 2
-    CONTEXT = 3
-    POLICY = 4
-    REWARD = 5
-    ANSWER = 6
-
-
-class Keys(NamedTuple):
-    """The keys of one run at one step, which depend on nothing but the key, the run and the step.
-
-    The words of the run and of the step are hashed apart and then joined by an exclusive or, so a
-    step's key costs each run one instruction.
-    """
-
-    experiment: jax.Array
-    run: jax.Array
-    step: Any
-
-    def __call__(self, stream: Stream) -> jax.Array:
-        return as_threefry(self.run ^ derive(self.experiment, self.step, stream))
-
-
-class Players(NamedTuple):
+class RunState(NamedTuple):
     """What one run carries from round to round."""
 
     policy: PyTree
     environment: PyTree
-    spent: Sum | None  # The cost so far, under a budget,
-    solvent: Any  # and whether every pull so far was affordable.
+    spent: Sum | None = None  # The cost so far, under a budget,
+    within_budget: jax.Array | None = None  # and whether every pull so far was affordable.
 
 
 class Round(NamedTuple):
-    arm: jax.Array
     context: PyTree
+    arm: jax.Array
     feedback: Feedback
-    played: Any  # False once the budget has run out. The players are then unchanged.
+    played: ArrayLike = True  # False once the budget has run out.
+    cost: jax.Array | None = None
 
     @property
-    def arrived(self) -> Any:
+    def arrived(self) -> jax.Array | bool:
         """Whether a reward came at this step."""
         return True if self.feedback.valid is None else self.feedback.valid
 
-
-def seat(state: PyTree, environment: Environment, problem: Problem, keys: Keys) -> Players:
-    """The players before the first round, given the policy's first `state`."""
-    purse = (None, None) if problem.budget is None else (Sum.zeros(), jnp.array(True))
-    players = Players(state, environment.init(keys(Stream.START)), *purse)
-    return jax.tree.map(jnp.asarray, players)
+    @property
+    def reward(self) -> jax.Array:
+        return jnp.where(self.arrived, self.feedback.reward, 0)
 
 
-def play(
-    policy: Policy, environment: Environment, problem: Problem, keys: Keys, players: Players
-) -> tuple[Players, Round]:
-    token = in_simulator.set(True)
-    try:
-        return _play(policy, environment, problem, keys, players)
-    finally:
-        in_simulator.reset(token)
+def play_round(
+    policy: Policy, environment: Environment, problem: Problem, keys: Keys, state: RunState
+) -> tuple[RunState, Round]:
+    with _simulating():
+        context = computed_once(environment.observe(keys(Stream.CONTEXT), state.environment))
 
+        choice = policy.select(keys(Stream.POLICY), state.policy, context)
+        arm, selected = _read_choice(policy, choice)
 
-def _play(
-    policy: Policy, environment: Environment, problem: Problem, keys: Keys, players: Players
-) -> tuple[Players, Round]:
-    context = computed_once(environment.observe(keys(Stream.CONTEXT), players.environment))
-    arm, chosen = _pair(
-        policy, "select", policy.select(keys(Stream.POLICY), players.policy, context)
+        outcome = environment.step(keys(Stream.REWARD), state.environment, context, arm)
+        feedback, stepped = _read_outcome(environment, outcome, arm, context)
+
+        updated = _same_form(policy, state.policy, policy.update(selected, feedback))
+
+    this_round = Round(context, arm, feedback)
+    after = state._replace(
+        policy=choose(this_round.arrived, updated, selected),
+        environment=_same_form(environment, state.environment, stepped),
     )
-    if jnp.shape(arm) != () or not jnp.issubdtype(jnp.result_type(arm), jnp.integer):
-        raise TypeError(
-            f"{type(policy).__name__}.select must return one integer arm, but returned "
-            f"{jnp.result_type(arm)} of shape {jnp.shape(arm)}."
-        )
-    arm = computed_once(as_arm(arm))
-    stepped = environment.step(keys(Stream.REWARD), players.environment, context, arm)
-    outcome, moved = _pair(environment, "step", stepped)
-    feedback = as_feedback(outcome, arm, context)
-    feedback = feedback.replace(reward=computed_once(feedback.reward))
-
-    learnt = _same_form(policy, players.policy, policy.update(chosen, feedback))
-    if feedback.valid is not None:
-        learnt = choose(feedback.valid, learnt, chosen)
-    after = players._replace(
-        policy=learnt, environment=_same_form(environment, players.environment, moved)
-    )
-    if players.spent is None:
-        return after, Round(arm, context, feedback, True)
-
-    spent = players.spent.add(problem.costs[arm] if feedback.cost is None else feedback.cost)
-    played = players.solvent & _affordable(spent.value, problem.budget)
-    after = choose(played, after._replace(spent=spent), players)
-    return after._replace(solvent=played), Round(arm, context, feedback, played)
+    return _pay(problem, state, after, this_round)
 
 
-def as_arm(arm: Any) -> jax.Array:
+def initial_state(
+    policy_state: PyTree, environment: Environment, problem: Problem, keys: Keys
+) -> RunState:
+    budget = () if problem.budget is None else (Sum.zeros(), jnp.array(True))
+    return on_device(RunState(policy_state, environment.init(keys(Stream.START)), *budget))
+
+
+def is_arm(arm: jax.Array, n_arms: int) -> jax.Array:
+    return (arm >= 0) & (arm < n_arms)
+
+
+def as_arm(arm: ArrayLike) -> jax.Array:
     """An int32. A number beyond that type stays beyond the arms, and does not wrap around."""
     arm = jnp.asarray(arm)
     narrow = arm.astype(np.int32)
     return jnp.where(narrow.astype(arm.dtype) == arm, narrow, -1) if arm.itemsize > 4 else narrow
 
 
-def _affordable(cost: jax.Array, budget: jax.Array) -> jax.Array:
-    """Ten pulls at 0.1 fit a budget of 1, although 0.1 is rounded up."""
-    return ~(cost > budget * (1 + 2 * jnp.finfo(cost.dtype).eps))
-
-
-def choose(flag: Any, new: PyTree, old: PyTree) -> PyTree:
+def choose(flag: jax.Array | bool, new: PyTree, old: PyTree) -> PyTree:
+    """`new` if `flag`, and otherwise `old`."""
     if flag is True:
         return new
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(flag, a, b), new, old)
 
 
-def _pair(owner: Any, method: str, returned: Any) -> tuple[Any, Any]:
-    if not isinstance(returned, tuple) or len(returned) != 2:
-        first = "arm" if method == "select" else "reward"
-        raise TypeError(f"{type(owner).__name__}.{method} must return a pair ({first}, state).")
-    return returned
+def _pay(
+    problem: Problem, before: RunState, after: RunState, pull: Round
+) -> tuple[RunState, Round]:
+    """Charge the pull to the budget, if there is one. One that it cannot cover is undone."""
+    if before.spent is None:
+        return after, pull
+    cost = problem.costs[pull.arm] if pull.feedback.cost is None else pull.feedback.cost
+    spent = before.spent.add(cost)
+    # Ten pulls at 0.1 fit a budget of 1, although 0.1 is rounded up.
+    limit = problem.budget * (1 + 2 * jnp.finfo(spent.value.dtype).eps)
+    played = before.within_budget & ~(spent.value > limit)
+    after = choose(played, after._replace(spent=spent), before)
+    return after._replace(within_budget=played), pull._replace(played=played, cost=cost)
 
 
-def _same_form(owner: Any, before: PyTree, after: PyTree) -> PyTree:
-    def form(tree: PyTree) -> PyTree:
-        return jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", tree)
+@contextlib.contextmanager
+def _simulating() -> Iterator[None]:
+    token = in_simulator.set(True)
+    try:
+        yield
+    finally:
+        in_simulator.reset(token)
 
-    after = jax.tree.map(jnp.asarray, after)
-    if jax.tree.flatten(form(before)) != jax.tree.flatten(form(after)):
+
+def _read_choice(policy: Policy, choice: object) -> tuple[jax.Array, PyTree]:
+    name = f"{type(policy).__name__}.select"
+    if not isinstance(choice, tuple) or len(choice) != 2:
+        raise TypeError(f"{name} must return a pair (arm, state).")
+    arm, state = choice
+    if jnp.shape(arm) != () or not jnp.issubdtype(jnp.result_type(arm), jnp.integer):
+        raise TypeError(
+            f"{name} must return one integer arm, but returned "
+            f"{jnp.result_type(arm)} of shape {jnp.shape(arm)}."
+        )
+    return computed_once(as_arm(arm)), state
+
+
+def _read_outcome(
+    environment: Environment, outcome: object, arm: jax.Array, context: PyTree
+) -> tuple[Feedback, PyTree]:
+    if not isinstance(outcome, tuple) or len(outcome) != 2:
+        raise TypeError(f"{type(environment).__name__}.step must return a pair (reward, state).")
+    feedback = as_feedback(outcome[0], arm, context)
+    return feedback.replace(reward=computed_once(feedback.reward)), outcome[1]
+
+
+def _same_form(owner: Policy | Environment, before: PyTree, after: PyTree) -> PyTree:
+    after = on_device(after)
+    old, new = jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", (before, after))
+    if jax.tree.flatten(old) != jax.tree.flatten(new):
         raise TypeError(
             f"The state of {type(owner).__name__} must keep its shapes and types, but starts as "
-            f"{form(before)} and becomes {form(after)}."
+            f"{old} and becomes {new}."
         )
     return after

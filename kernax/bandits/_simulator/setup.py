@@ -7,19 +7,19 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
-from kernax._core.inputs.arrays import as_size, is_traced, on_host
+from kernax._core.files.record_names import is_ours
+from kernax._core.inputs.arrays import ArrayLike, as_size, is_traced
 from kernax._core.inputs.checks import Checks, require_type
 from kernax._core.inputs.memory import require_room
 from kernax._core.transforms.compile import F, standard_modes
 from kernax._core.transforms.programs import bounded_jit
 from kernax.bandits._checks import require_resolved
-from kernax.bandits._interface import Environment, Problem, is_built_in, on_device
-from kernax.bandits._random.draws import derive, key_words
-from kernax.bandits._simulator.round import Keys, Stream
+from kernax.bandits._interface import Environment, Problem
+from kernax.bandits._random.keys import Keys, Stream, seed_runs
 
 LAST_STEP = 2**31 - 1024  # Counts are int32, with room for the loops' arithmetic.
 _WORDS = 4  # The numbers that it takes to derive a run's key.
-_MANY = 2**12
+_MANY_RUNS = 2**12
 
 EnvironmentLike = Environment | Callable[[jax.Array], Environment]
 
@@ -32,14 +32,7 @@ class Setup(NamedTuple):
     shared: Environment | None  # The environment of every run, or else
     instances: Environment | None  # one for each, stacked.
     n_arms: int
-    first_run: Any
-
-
-def _run_words(key: jax.Array, runs: Any) -> tuple[Any, Any]:
-    """The words of the experiment, and of each run."""
-    seed = on_host(key_words(key))
-    experiment = derive(seed, 0) ^ derive(seed[::-1], 1)  # So that close seeds are unrelated.
-    return experiment, derive(experiment, runs, Stream.RUN)
+    first_run: ArrayLike
 
 
 @bounded_jit
@@ -53,39 +46,39 @@ def set_up(
     environment: EnvironmentLike,
     horizon: int | None,
     n_runs: int,
-    first_run: Any,
-    kept: Callable[[Problem], int],
+    first_run: ArrayLike,
+    result_size: Callable[[Problem], int],
     instead: str,
 ) -> Setup:
     """Check an environment, or draw and check one for each run.
 
-    The result will hold `kept(problem)` numbers for each run. `instead` is for too many.
+    The result will hold `result_size(problem)` numbers for each run. `instead` is the advice to
+    give if they do not fit.
     """
     n_runs = as_size("n_runs", n_runs)
     sizes = []
 
-    def words() -> tuple[Any, Any]:
+    def words() -> tuple[jax.Array, jax.Array]:
         first = 0 if is_traced(first_run) else as_size("first_run", first_run, minimum=0)
         if first + n_runs > LAST_STEP:
             raise ValueError(f"first_run + n_runs must be below 2³¹, but is {first + n_runs}.")
         start = checks.step_limit("first_run", first_run)
-        return _run_words(key, start + np.arange(n_runs, dtype=np.int32))
+        return seed_runs(key, start + np.arange(n_runs, dtype=np.int32))
 
     def check(checks: Checks, instance: Any, *, drawn: bool) -> None:
         require_type("environment", instance, Environment, "kx.bandits.Bernoulli([0.1, 0.2])")
         checks.record("environment", instance)
         problem = instance.problem(horizon)
-        each = kept(problem) + _WORDS + drawn * sum(map(np.size, jax.tree.leaves(instance)))
+        own = sum(map(np.size, jax.tree.leaves(instance))) if drawn else 0
+        each = result_size(problem) + _WORDS + own
         require_room("The result", 2 * n_runs * each, instead)  # It is joined from parts.
         if problem.context is not None:  # An example, whose zeros need not be valid.
             problem = problem.replace(context=None)
         checks.record("problem", problem)
-        for field, value in () if is_built_in(type(instance)) else vars(instance).items():
-            if (
-                isinstance(value, np.ndarray)
-                and value.shape == (problem.n_arms,)
-                and value.dtype == float
-            ):
+        # In a user's environment, any field with a float64 for each arm may hold the means.
+        for field, value in () if is_ours(type(instance)) else vars(instance).items():
+            is_wide = isinstance(value, np.ndarray) and value.dtype == float
+            if is_wide and value.shape == (problem.n_arms,):
                 require_resolved(checks, f"environment.{field}", value)
         sizes.append(problem.n_arms)
 
@@ -93,12 +86,12 @@ def set_up(
         check(checks, environment, drawn=False)
         return Setup(*words(), environment, None, sizes[0], first_run)  # type: ignore[arg-type]
 
-    def draw(key: jax.Array) -> tuple[Environment, Any]:
+    def draw(key: jax.Array) -> tuple[Environment, ArrayLike]:
         instance, own = environment(key), Checks()
         check(own, instance, drawn=True)
         return instance, own.valid
 
-    if n_runs > _MANY:  # So that a size is refused before the runs have their keys.
+    if n_runs > _MANY_RUNS:  # So that a size is refused before the runs have their keys.
         jax.eval_shape(lambda: draw(jax.random.key(0, impl="threefry2x32")))
     experiment, runs = words()
     keys = _instance_keys(experiment, runs)
@@ -109,11 +102,8 @@ def set_up(
     return Setup(experiment, runs, None, instances, sizes[0], first_run)
 
 
-def takes_any_mode(function: F) -> F:
-    """Run an experiment as it runs without JAX's modes for debugging.
-
-    Its step is traced and batched in any case, so `jax_disable_jit` would only make it slow.
-    """
+def always_compiled(function: F) -> F:
+    """Ignore `jax_disable_jit`, which would only be slow: a step is traced and batched anyway."""
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -121,11 +111,3 @@ def takes_any_mode(function: F) -> F:
             return function(*args, **kwargs)
 
     return cast(F, standard_modes(run))
-
-
-def facing(
-    shared: Environment | None, instance: Environment | None, horizon: int | None
-) -> tuple[Environment, Problem]:
-    """One run's environment, and what its policy is told. Exactly one of the two is given."""
-    environment: Any = shared if instance is None else instance
-    return environment, on_device(environment.problem(horizon))

@@ -1,47 +1,43 @@
-"""The simulator: its checks, and its result."""
+"""The entry to the simulator: it checks the arguments, plays the runs, and reports on them."""
 
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from kernax._backend import arithmetic
 from kernax._backend.bandits.rollouts import needs_length
-from kernax._backend.bandits.runs import map_runs, per_run_bytes
+from kernax._backend.bandits.runs import map_runs, run_bytes
 from kernax._core.inputs.arrays import (
     ArrayLike,
-    PyTree,
     as_array,
     as_key,
     as_real,
     as_size,
     is_traced,
-    namespace,
     on_host,
 )
 from kernax._core.inputs.checks import Checks, as_flag, require_type
 from kernax._core.inputs.memory import require_room
-from kernax._core.record import assemble
-from kernax._core.status import Info, Status, make_info, nan_unless
+from kernax._core.status import Status
 from kernax._core.transforms.interrupt import can_interrupt
 from kernax._core.transforms.mesh import takes_mesh
-from kernax._core.transforms.programs import bounded_jit
 from kernax._core.transforms.progress import close_progress
 from kernax.bandits._interface import Policy, Problem, on_device
 from kernax.bandits._simulator.failure import advising_static, explain
-from kernax.bandits._simulator.loop import Options, Shared, begin, brief, play_block
-from kernax.bandits._simulator.pausing import identity_of, require_same
-from kernax.bandits._simulator.results import History, Simulation
-from kernax.bandits._simulator.setup import LAST_STEP, EnvironmentLike, set_up, takes_any_mode
+from kernax.bandits._simulator.horizon import stage_horizon
+from kernax.bandits._simulator.loop import Block, Options, Shared, initial_runs, play_block
+from kernax.bandits._simulator.pausing import identity_of, require_same_identity, require_unchanged
+from kernax.bandits._simulator.results import Simulation, collect
+from kernax.bandits._simulator.setup import LAST_STEP, EnvironmentLike, always_compiled, set_up
 
 _LESS = "Lower n_runs or checkpoints, leave out record=True, or split the runs with first_run=."
-_FEW = 2**16  # The keys of so many runs are small enough to make before the states are sized.
+_FEW_RUNS = 2**16  # The keys of so many are small enough to make before the states are sized.
 _CHECKPOINTS, _MOST_PADDED_RUNS = 100, 2**12
 
 
-@takes_any_mode
+@always_compiled
 @takes_mesh
 def simulate(
     key: jax.Array,
@@ -97,66 +93,50 @@ def simulate(
     checks.record("policy", policy)
     n_times = _count_times(checkpoints, horizon)
 
-    def kept(problem: Problem) -> int:
+    def result_size(problem: Problem) -> int:
         curves = 2 + (discount is not None) + (problem.budget is not None)
-        state = () if until is None or n_runs <= _FEW else _state_shapes(policy, problem)
-        steps = curves * n_times + 2 * horizon * record
-        return steps + problem.n_arms + sum(leaf.size for leaf in state)
+        state = 0 if until is None or n_runs <= _FEW_RUNS else _state_size(policy, problem)
+        return curves * n_times + 2 * horizon * record + problem.n_arms + state
 
     with advising_static(policy, environment):
-        setup = set_up(checks, as_key(key), environment, horizon, n_runs, first_run, kept, _LESS)
-    times, log_discount = _as_times(checks, checkpoints, n_times, horizon), None
-    if discount is not None:
-        exact, discount = as_array("discount", discount), checks.scalar("discount", discount)
-        checks.each("discount", discount, lambda d: d <= 1, "at most 1")
-        # Rounding γ first would lose the digits of 1 - γ.
-        log = arithmetic.log(discount) if is_traced(exact) else np.log(float(exact))
-        log_discount = as_real("discount", log)
+        key = as_key(key)
+        setup = set_up(checks, key, environment, horizon, n_runs, first_run, result_size, _LESS)
+    times = _as_times(checks, checkpoints, n_times, horizon)
+    discount, log_discount = (None, None) if discount is None else _as_discount(checks, discount)
     stop = np.int32(horizon) if until is None else checks.step_limit("until", until)
     checks.each("until", stop, lambda step: step <= horizon, f"at most the horizon, {horizon}")
 
-    start: Any = np.int32(0)
-    saved, identity = None, {}
-    if until is not None or init is not None:
-        identity = identity_of(policy, setup.shared, setup.instances)
+    start, block = np.int32(0), Block(setup.runs, setup.instances, None)
+    identity = {} if until is None and init is None else identity_of(policy, setup)
     if init is not None:
         _check_resumable(checks, init, setup.runs, times, stop, discount, record)
-        require_same(checks, init._paused.get("identity", identity), identity)  # Release 0.1: none.
-        start, saved = on_host(init.info.steps), init._paused["state"]
+        # Release 0.1 kept no identity.
+        require_same_identity(checks, init._paused.get("identity", identity), identity)
+        start, block = on_host(init.info.steps), block._replace(saved=init._paused["state"])
 
-    fixed = record or progress or needs_length()
+    fixed = record or progress or needs_length()  # Whether the program is for this horizon alone.
     options = Options(horizon if fixed else None, record, progress, pause=until is not None)
-    runs = setup.runs, setup.instances, saved
+    readings = times if fixed else _padded(times, checkpoints, n_runs)
     with advising_static(policy, setup.shared or setup.instances):
-        sides = policy, setup.shared, brief(policy, setup, horizon)
-        readings = times if fixed else _padded(times, checkpoints, n_runs)
+        sides = policy, setup.shared, stage_horizon(horizon, setup, policy)
         shared = Shared(setup.experiment, *sides, readings, start, stop, log_discount, checks.valid)
-        size = per_run_bytes(begin, options, shared, runs)
+        size = run_bytes(initial_runs, options, shared, block).value
         if until is not None:
             require_room("The paused result", n_runs * size // 2, _LESS)
-        played = map_runs(play_block, options, shared, runs, size=size, steps=horizon, mesh=mesh)
+        played = map_runs(play_block, options, shared, block, size=size, steps=horizon, mesh=mesh)
+
     paused = None if until is None else {"runs": setup.runs, "discount": discount}
-    parts = (
-        played,
-        shared._replace(policy=None, environment=None, briefing=None, times=times),
-        paused,
-        init and assemble(Simulation, vars(init) | {"_paused": None}),
-        policy._rounding is not None,
-    )
-    if can_interrupt() and mesh is None and namespace(*jax.tree.leaves(parts)) is np:
-        result = jax.tree.map(_as_jax, _assemble(*parts))  # The host reads the arrays in place.
-    else:
-        result = _assemble_on_device(*parts)
+    result = collect(played, shared, times, paused, init, on_mesh=mesh is not None)
     if paused is not None:
         result._paused["identity"] = jax.device_put(identity)
     if progress:
         close_progress("simulate", result.info.status)
     if not is_traced(result.info.status) and int(result.info.status) != Status.CONVERGED:
-        explain("simulate", policy, setup, horizon, *_first_failure(played[0], times), result)
+        explain("simulate", policy, setup, horizon, *_first_failure(played.curves, times), result)
     return result
 
 
-def _first_failure(curves: dict[str, jax.Array], times: Any) -> tuple[int, int]:
+def _first_failure(curves: dict[str, jax.Array], times: ArrayLike) -> tuple[int, int]:
     """A run that is among the first to fail, and the checkpoint by which it has."""
     curves = jax.lax.stop_gradient(curves)
     failed = np.any([~np.isfinite(on_host(curve)) for curve in curves.values()], axis=0)
@@ -164,16 +144,25 @@ def _first_failure(curves: dict[str, jax.Array], times: Any) -> tuple[int, int]:
     return int(run), int(times[checkpoint])
 
 
-def _state_shapes(policy: Policy, problem: Problem) -> list[Any]:
-    return jax.tree.leaves(jax.eval_shape(lambda: on_device(policy).init(on_device(problem))))
+def _state_size(policy: Policy, problem: Problem) -> int:
+    state = jax.eval_shape(lambda: on_device(policy).init(on_device(problem)))
+    return sum(leaf.size for leaf in jax.tree.leaves(state))
 
 
-def _count_times(checkpoints: Any, horizon: int) -> int:
+def _as_discount(checks: Checks, given: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """γ and its logarithm, which is taken first: rounding γ would lose the digits of 1 - γ."""
+    exact, discount = as_array("discount", given), checks.scalar("discount", given)
+    checks.each("discount", discount, lambda d: d <= 1, "at most 1")
+    log = arithmetic.log(discount) if is_traced(exact) else np.log(float(exact))
+    return discount, as_real("discount", log)
+
+
+def _count_times(checkpoints: ArrayLike, horizon: int) -> int:
     times = as_array("checkpoints", checkpoints)
     return times.size if times.ndim else min(as_size("checkpoints", checkpoints), horizon)
 
 
-def _as_times(checks: Checks, checkpoints: Any, count: int, horizon: int) -> Any:
+def _as_times(checks: Checks, checkpoints: ArrayLike, count: int, horizon: int) -> ArrayLike:
     times = on_host(as_array("checkpoints", checkpoints))
     if times.ndim == 0:
         return (np.arange(1, count + 1, dtype=np.int64) * horizon // count).astype(np.int32)
@@ -190,7 +179,7 @@ def _as_times(checks: Checks, checkpoints: Any, count: int, horizon: int) -> Any
     return times.astype(np.int32)
 
 
-def _padded(times: Any, checkpoints: Any, n_runs: int) -> Any:
+def _padded(times: ArrayLike, checkpoints: ArrayLike, n_runs: int) -> ArrayLike:
     """`times` with the last repeated, so that their number does not depend on the horizon."""
     if not can_interrupt():
         return times  # The program is the caller's.
@@ -202,76 +191,17 @@ def _padded(times: Any, checkpoints: Any, n_runs: int) -> Any:
 
 
 def _check_resumable(
-    checks: Checks, init: Any, runs: Any, times: Any, stop: Any, discount: Any, record: bool
+    checks: Checks, init: Simulation, runs: Any, times: Any, stop: Any, discount: Any, record: bool
 ) -> None:
     require_type("init", init, Simulation, "the result of simulate(..., until=100)")
     if init._paused is None:
         raise ValueError("init cannot be resumed, since it was not paused with until=.")
-
-    def same(old: Any, new: Any, what: str) -> None:
-        alike = (old is None) == (new is None) and np.shape(old) == np.shape(new)
-        checks.require(
-            alike and on_host(old) == on_host(new),
-            f"init was made with another {what}. Resume it with the arguments that it began with.",
-        )
-
-    same(init._paused["runs"], runs, "key, n_runs or first_run")
-    same(on_host(init.times)[..., -1], times[-1], "horizon")
-    same(init.times, times, "set of checkpoints")
-    same(init._paused["discount"], discount, "discount")
-    same(init.history is not None, record, "value of record")
+    require_unchanged(checks, "key, n_runs or first_run", init._paused["runs"], runs)
+    require_unchanged(checks, "horizon", on_host(init.times)[..., -1], times[-1])
+    require_unchanged(checks, "set of checkpoints", init.times, times)
+    require_unchanged(checks, "discount", init._paused["discount"], discount)
+    require_unchanged(checks, "value of record", init.history is not None, record)
     checks.require(
         on_host(init.info.status) == Status.CONVERGED, "init failed, so it cannot be resumed."
     )
     checks.require(on_host(init.info.steps) <= stop, "until must not be before the end of init.")
-
-
-def _assemble(
-    played: PyTree, shared: Shared, paused: Any, init: Any, may_refuse: bool
-) -> Simulation:
-    """The result. Concrete arrays go through NumPy, which compiles nothing."""
-    (curves, pulls, history, state), xp = (
-        played,
-        namespace(*jax.tree.leaves((played, shared, init))),
-    )
-    finite = {n: xp.isfinite(xp.asarray(c)[:, -1]).all() for n, c in curves.items()}
-    valid = shared.valid & xp.stack(list(finite.values())).all()  # NaN stays in a sum.
-    refused = may_refuse & shared.valid & finite["reward"] & ~valid
-
-    times = shared.times[None]
-    if curves["reward"].shape[1] > times.size:
-        curves = {name: xp.asarray(c)[:, : times.size] for name, c in curves.items()}
-    if paused is not None:
-        curves = {name: xp.where(times <= shared.stop, c, np.nan) for name, c in curves.items()}
-    history = history and History(*history)
-    if init is not None:
-        curves = {
-            n: xp.where(times <= shared.start, getattr(init, n), c) for n, c in curves.items()
-        }
-        history = jax.tree.map(
-            lambda old, new: xp.where(xp.arange(old.shape[1])[None] < shared.start, old, new),
-            init.history,
-            history,
-        )
-    if valid is not np.True_:
-        curves, pulls, history = jax.tree.map(
-            lambda a: a if jnp.issubdtype(a.dtype, jnp.floating) else jnp.where(valid, a, -1),
-            nan_unless(valid, (curves, pulls, history)),
-        )
-    info = _info(valid | refused, refused, shared.stop)
-    fields = {"times": shared.times, "pulls": pulls, "info": info, "history": history}
-    fields |= {"discounted_reward": None, "cost": None} | curves
-    return assemble(Simulation, fields | {"_paused": paused and paused | {"state": state}})
-
-
-@bounded_jit
-def _info(valid: Any, refused: Any, steps: Any) -> Info:
-    zero = jnp.zeros(())
-    return make_info(valid=valid, converged=True, steps=steps, residual=zero, refused=refused)
-
-
-def _as_jax(leaf: Any) -> jax.Array:
-    return leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf)
-
-
-_assemble_on_device = bounded_jit(_assemble, static_argnames="may_refuse")

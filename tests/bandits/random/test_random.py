@@ -9,8 +9,7 @@ from scipy import special, stats
 from kernax import bandits
 from kernax.bandits._random import draws as _random
 from kernax.bandits._random import samplers as _samplers
-from kernax.bandits._simulator.round import Keys, Stream
-from kernax.bandits._simulator.setup import _run_words
+from kernax.bandits._random.keys import Keys, Stream, seed_runs
 
 KEY = jax.random.key(0)
 N = 100_000
@@ -25,7 +24,7 @@ def uniformity(cells, n_cells):
 @jax.jit
 def stream_bits(key):
     """(runs, steps, streams, arms)"""
-    experiment, runs = _run_words(key, jnp.arange(512))
+    experiment, runs = seed_runs(key, jnp.arange(512))
 
     def draws(run, step):
         keys = Keys(experiment, run, step)

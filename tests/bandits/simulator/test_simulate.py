@@ -94,6 +94,21 @@ def test_resuming_gives_the_uninterrupted_result():
     chex.assert_trees_all_equal(run(init=copied), whole())
 
 
+@pytest.mark.slow
+def test_queues_are_saved_at_their_length_and_resume_with_the_padding_of_the_release():
+    def play(**options):
+        late = b.Delayed(ARMS, 50)
+        return b.simulate(KEY, b.SlidingWindowUCB(60), late, horizon=200, n_runs=2, **options)
+
+    paused = play(until=130)
+    state = paused._paused["state"]
+    assert {a.shape[1:] for a in state} == {(), (3,), (50,), (60,)}
+    expected = play(until=200)
+    chex.assert_trees_all_equal(play(until=200, init=paused), expected)
+    state[:] = [np.pad(a, [(0, 0), (0, 513 - len(a.T))]) if a.size >= 100 else a for a in state]
+    chex.assert_trees_all_equal(play(until=200, init=paused), expected)
+
+
 def test_a_result_saved_in_version_1_resumes():
     paused, ended = (kx.load(FOLDER / f"bandits.{name}.npz") for name in ("Simulation", "Summary"))
     resumed = sweep(until=4, record=True, init=paused)

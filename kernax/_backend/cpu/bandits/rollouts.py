@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from kernax._backend.bandits.layout import from_lanes, to_lanes
-from kernax._backend.bandits.totals import PAGE, Total
+from kernax._backend.bandits.totals import PERIOD, Total
 from kernax._backend.cpu.bandits.lanes import over_runs
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import count
@@ -28,7 +28,7 @@ class _Loop(NamedTuple):
 def rollout(
     step: "Step", runs: "Runs", inputs: PyTree, schedule: "Schedule", report: "Report | None" = None
 ) -> tuple["Runs", dict[str, jax.Array]]:
-    """The innermost loop only steps. It ends at each checkpoint, and at the end of each page."""
+    """The innermost loop only steps. It ends at each checkpoint, and where totals are flushed."""
     width, inputs = count(inputs), to_lanes(inputs)
 
     def one_step(loop: _Loop) -> _Loop:
@@ -45,14 +45,14 @@ def rollout(
     def to_checkpoint(loop: _Loop, time: jax.Array) -> tuple[_Loop, dict[str, jax.Array]]:
         end = jnp.minimum(time, schedule.stop)
 
-        def one_page(loop: _Loop) -> _Loop:
-            first, last = loop.time, jnp.minimum(end, (loop.time // PAGE + 1) * PAGE)
+        def one_period(loop: _Loop) -> _Loop:
+            first, last = loop.time, jnp.minimum(end, (loop.time // PERIOD + 1) * PERIOD)
             loop = lax.while_loop(partial(before, last), one_step, loop)
             if report is not None:
                 report(first, last)
-            return loop._replace(totals={n: t.turn_page(last) for n, t in loop.totals.items()})
+            return loop._replace(totals={n: t.flush(last) for n, t in loop.totals.items()})
 
-        loop = lax.while_loop(partial(before, end), one_page, loop)
+        loop = lax.while_loop(partial(before, end), one_period, loop)
         return loop, {name: total.value.ravel() for name, total in loop.totals.items()}
 
     history = jax.tree.map(jnp.transpose, runs.history)
