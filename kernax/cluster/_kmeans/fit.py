@@ -10,10 +10,12 @@ from jax.sharding import Mesh
 from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
+from kernax._core.limits import Limits
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import axes_of, map_shards, takes_mesh
 from kernax._core.transforms.padding import padding_for
 from kernax.cluster._inputs import (
+    as_limits,
     as_n_clusters,
     check_centers,
     check_vectors,
@@ -81,12 +83,10 @@ def kmeans(
     require_distances(checks, "kmeans", sample)
     k = as_n_clusters(n_clusters, count(sample.x))
     seeding, centers = check_init(checks, init, sample.x, k)
-    tol, max_steps = check_limits(checks, tol, max_steps)
-    n_init = as_size("n_init", n_init)
+    limits, n_init = as_limits(checks, tol, max_steps), as_size("n_init", n_init)
     n_init = as_n_init(n_init, count(sample.x) + k * n_features(sample.x)) if seeding else 1
     size = _as_sample_size(sample_size, k, count(sample.x))
-    limits = tol, max_steps, checks.valid
-    model = _fit(as_key(key), sample, centers, *limits, k, seeding, n_init, mesh, size)
+    model = _fit(as_key(key), sample, centers, limits, k, seeding, n_init, mesh, size)
     report_clusters("kmeans", model)
     return model
 
@@ -128,10 +128,9 @@ def lloyd(
     require_distances(checks, "lloyd", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     k = as_n_clusters(count(centers), count(sample.x), "The number of centers")
-    tol, max_steps = check_limits(checks, tol, max_steps)
-    pad = padding_for(sample.x, sample, centers, tol, max_steps, mesh, work=k * n_features(centers))
-    limits = tol, max_steps, checks.valid
-    model = pad.trim(_fit(None, sample.padded(pad), centers, *limits, k, None, 1, mesh))
+    limits = as_limits(checks, tol, max_steps)
+    pad = padding_for(sample.x, sample, centers, limits, mesh, work=k * n_features(centers))
+    model = pad.trim(_fit(None, sample.padded(pad), centers, limits, k, None, 1, mesh))
     report_clusters("lloyd", model)
     return model
 
@@ -156,10 +155,6 @@ def _as_sample_size(sample_size: int | None, k: int, n: int) -> int | None:
     return size if size < n else None
 
 
-def check_limits(checks: Checks, tol: ArrayLike, max_steps: int) -> tuple[Any, Any]:
-    return checks.scalar("tol", tol, allow_zero=True), checks.step_limit("max_steps", max_steps)
-
-
 def first_centers(
     key: Any, x: jax.Array, weights: jax.Array, k: int, init: str | Points, spread: Spread
 ) -> jax.Array:
@@ -170,9 +165,7 @@ def fit_kmeans(
     key: Any,
     sample: Sample,
     centers: Points,
-    tol: Any,
-    max_steps: Any,
-    valid: Any,
+    limits: Limits,
     k: int,
     seeding: str | None,
     n_init: int,
@@ -188,8 +181,9 @@ def fit_kmeans(
         x, distances = rows_at((sample.x, spread.distances), rows)
         training, spread = Sample(x, weights, np.True_), spread._replace(distances=distances)
 
-    x, weights, spread, tol = jax.lax.stop_gradient((training.x, training.weights, spread, tol))
-    axes, max_steps = axes_of(mesh), jnp.where(valid, max_steps, -1)
+    (x, weights, _), spread, limits = jax.lax.stop_gradient((training, spread, limits))
+    axes, valid = axes_of(mesh), limits.valid
+    tol, max_steps = limits.tol, jnp.where(valid, limits.max_steps, -1)
     hasty = seeding is not None and len(x) > _FEW_ROWS
 
     def iterate(rows: Any, weights: jax.Array, spread: Spread, *start_and_limits: Any) -> Any:

@@ -1,6 +1,5 @@
 """k-means from a stream: one point, or one batch, at a time."""
 
-import functools
 from functools import partial
 from typing import Any
 
@@ -17,6 +16,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_key, as_size, is_traced
 from kernax._core.inputs.checks import Checks, require_type
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import FANOUT, draw
 from kernax._core.numerics.select import at
 from kernax._core.status import Status, nan_unless, require_finite_result
@@ -24,13 +24,14 @@ from kernax._core.transforms.blocks import n_blocks
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import padding_for
 from kernax.cluster._inputs import (
+    as_limits,
     as_n_clusters,
     check_centers,
     check_vectors,
     n_features,
     require_distances,
 )
-from kernax.cluster._kmeans.fit import check_init, check_limits, first_centers
+from kernax.cluster._kmeans.fit import check_init, first_centers
 from kernax.cluster._kmeans.lloyd import (
     Solution,
     finer_unit,
@@ -49,7 +50,7 @@ _ROUND = 32
 _PASSES = 16
 
 
-@functools.partial(on_model, points="batch")
+@partial(on_model, points="batch")
 def update(
     model: KMeans, batch: Points, *, decay: ArrayLike = 1.0, weights: ArrayLike | None = None
 ) -> KMeans:
@@ -121,15 +122,15 @@ def macqueen(
     require_distances(checks, "macqueen", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     as_n_clusters(count(centers), count(sample.x), "The number of centers")
-    limits = check_limits(checks, tol, max_steps)
+    limits = as_limits(checks, tol, max_steps)
     pad = padding_for(sample.x, sample, centers, limits)
-    model = pad.trim(_macqueen(sample.padded(pad), centers, *limits, checks.valid))
+    model = pad.trim(_macqueen(sample.padded(pad), centers, limits))
     report_clusters("macqueen", model)
     return model
 
 
 @compiled()
-def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: Any) -> KMeans:
+def _macqueen(sample: Sample, centers: Points, limits: Limits) -> KMeans:
     x, weights, k = as_matrix(sample.x), sample.weights, count(centers)
 
     def visit(state: tuple[Any, Any], row: tuple[Any, Any, Any]) -> tuple[Any, jax.Array]:
@@ -156,17 +157,17 @@ def _macqueen(sample: Sample, centers: Points, tol: Any, max_steps: Any, valid: 
             coming = mean_shifts(*cluster_sums(x, weights, moved, nearest_labels(x, moved)))
             shift = stricter_shift(jnp.sum((moved - centers) ** 2), moved, coming)
             residual = jnp.where(changed, shift / finer_unit(unit, moved), 0)
-            converged = ~(residual > tol) & ~refilled
+            converged = ~(residual > limits.tol) & ~refilled
             return Solution(moved, new, steps + 1, residual, converged), counts
 
         def unfinished(state: tuple[Solution, Any]) -> jax.Array:
-            return valid & ~state[0].converged & (state[0].steps < max_steps)
+            return limits.valid & ~state[0].converged & (state[0].steps < limits.max_steps)
 
         start = unsolved(as_matrix(centers), len(x)), jnp.zeros(k, x.dtype)
         solution = jax.lax.while_loop(unfinished, one_pass, start)[0]
         return solution._replace(labels=nearest_labels(x, solution.centers))
 
-    return as_model(sample._replace(x=x), solve_apart(solve), valid)
+    return as_model(sample._replace(x=x), solve_apart(solve), limits.valid)
 
 
 @takes_points("x", "init")
@@ -199,8 +200,8 @@ def minibatch_kmeans(
     require_room(f"Drawing batches of {size:,} rows", entries, "Lower batch_size.")
     require_distances(checks, "minibatch_kmeans", sample)
     seeding, centers = check_init(checks, init, sample.x, k)
-    limits = check_limits(checks, tol, max_steps)
-    model = _minibatch(as_key(key), sample, centers, *limits, checks.valid, k, seeding, size)
+    limits = as_limits(checks, tol, max_steps)
+    model = _minibatch(as_key(key), sample, centers, limits, k, seeding, size)
     report_clusters("minibatch_kmeans", model)
     return model
 
@@ -210,15 +211,13 @@ def _minibatch(
     key: jax.Array,
     sample: Sample,
     centers: Points,
-    tol: Any,
-    max_steps: Any,
-    valid: Any,
+    limits: Limits,
     k: int,
     seeding: str | None,
     size: int,
 ) -> KMeans:
     x, weights, (seed_key, key) = as_matrix(sample.x), sample.weights, jax.random.split(key)
-    max_steps, per_pass = jnp.where(valid, max_steps, 0), n_blocks(len(x), size)
+    max_steps, per_pass = jnp.where(limits.valid, limits.max_steps, 0), n_blocks(len(x), size)
 
     def one_round(origin: jax.Array, turn: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
         batches = draw(jax.random.fold_in(key, turn), weights, _ROUND * size).reshape(_ROUND, size)
@@ -257,7 +256,7 @@ def _minibatch(
         more = steps < max_steps
         empty = (counts == 0) & more
         centers, refilled = refill(x, weights > 0, centers, labels, empty)
-        converged = ~(residual > tol) & ~refilled
+        converged = ~(residual > limits.tol) & ~refilled
         means = jnp.where(empty[:, None], centers, means)
         return Solution(centers, labels, steps, residual, converged), means, more & ~converged
 
@@ -267,4 +266,4 @@ def _minibatch(
         state = unsolved(start, len(x)), start, jnp.array(True)
         return jax.lax.while_loop(lambda state: state[2], partial(double, spread.mean), state)[0]
 
-    return as_model(sample._replace(x=x), solve_apart(solve), valid)
+    return as_model(sample._replace(x=x), solve_apart(solve), limits.valid)

@@ -85,10 +85,10 @@ def _kmedoids(key: jax.Array, problem: Problem, k: int, method: str, n_init: int
         costs = stored_costs(*problem.parts())
 
         def attempt(key: jax.Array) -> Search:
-            start, limits = _start(key, problem, costs, k), problem.limits(costs.sound)
+            start = _start(key, problem, costs, k)
             if method == "alternate":
-                return alternate(costs, start, *limits)
-            return swap(costs, start, *limits, patience=len(costs.candidates))
+                return alternate(costs, start, problem.limits)
+            return swap(costs, start, problem.limits, patience=len(costs.candidates))
 
         return best_of(attempt, lambda search: search.loss, key, n_init), costs.sound
 
@@ -127,7 +127,7 @@ def _pam(problem: Problem, k: int) -> KMedoids:
     def solve() -> tuple[Search, Any]:
         costs = stored_costs(*problem.parts())
         start = build(costs, k) if problem.init is None else problem.init
-        return swap(costs, start, *problem.limits(costs.sound)), costs.sound
+        return swap(costs, start, problem.limits), costs.sound
 
     return as_model(problem, *solve_apart(solve))
 
@@ -176,7 +176,7 @@ def _clara(key: jax.Array, problem: Problem, k: int, size: int, n_samples: int) 
             start = greedy_rows(start_key, costs.weights, k, costs.to)
             if problem.init is not None:  # The best so far are the sample's first rows.
                 start = jnp.arange(k, dtype=np.int32)
-            found = swap(costs, start, *problem.limits(costs.sound), len(costs.candidates))
+            found = swap(costs, start, problem.limits, len(costs.candidates))
             medoids = rows[found.medoids]
             found = found._replace(
                 medoids=medoids, loss=jnp.sum(weights * everywhere.to(medoids).min(0))
@@ -233,7 +233,7 @@ def _clarans(key: jax.Array, problem: Problem, n_candidates: Any, k: int, n_init
         # Rows of weight 0 are no candidates, so the others take their turns.
         costs = computed_costs(metric, x, weights, order[jnp.arange(n) % n_present])
         patience = n_blocks(n_candidates, costs.candidates.shape[1])
-        return swap(costs, _start(key, problem, costs, k), *problem.limits(), patience)
+        return swap(costs, _start(key, problem, costs, k), problem.limits, patience)
 
     return as_model(problem, best_of(attempt, lambda search: search.loss, key, n_init), np.True_)
 

@@ -12,6 +12,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_array, is_traced, namespace
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count, rows_at
+from kernax._core.limits import Limits
 from kernax._core.record import data
 from kernax._core.status import (
     TOLERABLE_ERROR,
@@ -24,7 +25,7 @@ from kernax._core.status import (
 )
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Fill, padding_for
-from kernax.cluster._inputs import as_n_clusters
+from kernax.cluster._inputs import as_limits, as_n_clusters
 from kernax.cluster._medoids.swaps import Search
 from kernax.cluster._metric import TOO_CLOSE, Metric, MetricLike, check_metric
 from kernax.kernels._internal import Sample, recentered
@@ -93,20 +94,15 @@ def _nearest(distances: jax.Array) -> jax.Array:
 
 
 class Problem(NamedTuple):
-    metric: Any
+    metric: Metric
     sample: Sample
-    init: Any  # (k,) row numbers, or None
-    tol: Any
-    max_steps: Any
-    valid: Any
+    init: jax.Array | None  # (k,) row numbers
+    limits: Limits
 
     def parts(self) -> tuple[Any, Points, jax.Array]:
         """The metric, the points and the weights."""
         metric, (x, weights, _) = self.metric, self.sample
         return recentered(metric, x, weights), x, weights
-
-    def limits(self, sound: Any = True) -> tuple[Any, Any]:
-        return self.tol, jnp.where(self.valid & sound, self.max_steps, -1)
 
 
 def check_problem(
@@ -120,18 +116,15 @@ def check_problem(
 ) -> tuple[Problem, int]:
     checks = Checks()
     metric, sample = check_metric(checks, metric, x, weights)
-    k = as_n_clusters(n_clusters, count(sample.x))
+    k = as_n_clusters(n_clusters, n := count(sample.x))
     checks.require(
         k <= (sample.weights > 0).sum(),
         f"n_clusters must be at most the number of rows of positive weight, but is {k}.",
     )
-    n = count(sample.x)
     require_room(f"The distances from {n:,} rows to {k:,} medoids", 3 * n * k, "Lower n_clusters.")
     if init is not None:
         init = _as_medoids(checks, init, sample.weights, k)
-    tol = checks.scalar("tol", tol, allow_zero=True)
-    max_steps = checks.step_limit("max_steps", max_steps)
-    return Problem(metric, sample, init, tol, max_steps, checks.valid), k
+    return Problem(metric, sample, init, as_limits(checks, tol, max_steps)), k
 
 
 def _as_medoids(checks: Checks, init: ArrayLike, weights: Any, k: int) -> Any:
@@ -158,7 +151,7 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     at_home = distances[medoids, jnp.arange(k)] <= own[medoids]
     labels = labels.at[medoids].set(jnp.where(at_home, np.arange(k, dtype="i"), labels[medoids]))
     loss = jnp.sum(weights * jnp.where(labels >= 0, own, jnp.where(weights > 0, jnp.nan, 0)))
-    valid = problem.valid & sound & jnp.isfinite(loss + search.residual)
+    valid = problem.limits.valid & sound & jnp.isfinite(loss + search.residual)
     doubt = _doubt(metric, x, weights, medoids[labels], own)
     info = make_info(
         valid=valid,

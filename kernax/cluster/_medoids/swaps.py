@@ -14,6 +14,7 @@ from kernax._backend.kmeans.nearest import two_smallest
 from kernax._backend.kmeans.ties import TwoSmallest
 from kernax._backend.sizes import tile_shape
 from kernax._core.inputs.points import Points, rows_at
+from kernax._core.limits import Limits
 from kernax._core.numerics.select import at
 from kernax._core.transforms.blocks import n_blocks
 from kernax.cluster._metric import Metric
@@ -107,9 +108,7 @@ def build(costs: Costs, k: int) -> jax.Array:
     return jax.lax.scan(add, (jnp.full_like(weights, jnp.inf), weights[rows] == 0), length=k)[1]
 
 
-def swap(
-    costs: Costs, medoids: jax.Array, tol: Any, max_steps: Any, patience: Any = None
-) -> Search:
+def swap(costs: Costs, medoids: jax.Array, limits: Limits, patience: Any = None) -> Search:
     """Make the best swap of each block in turn, until `patience` blocks in a row have none.
 
     Without `patience`, make the best swap of all blocks until there is none.
@@ -145,7 +144,7 @@ def swap(
         after = jnp.minimum(row, jnp.where(near.place == leaving, second, near.first))
         saving = jnp.minimum(-change, weights @ (near.first - after))
         saving = _share(saving, weights @ near.first)
-        moves = (saving > tol) & (state.steps < max_steps)
+        moves = (saving > limits.tol) & (state.steps < limits.max_steps)
 
         def replaced(array: jax.Array, new: jax.Array) -> jax.Array:
             new = jnp.where(moves, new, at(array, leaving))
@@ -160,7 +159,7 @@ def swap(
             visits=state.visits + 1,
             idle=jnp.where(moves, 0, state.idle + 1),
             residual=jnp.where(moves, 0, jnp.maximum(state.residual, saving)),
-            stopped=~(saving <= tol) & ~moves,
+            stopped=~(saving <= limits.tol) & ~moves,
         )
 
     zero, zeros = jnp.int32(0), jnp.zeros_like(weights)
@@ -173,7 +172,7 @@ def swap(
         visits=zero,
         idle=zero,
         residual=jnp.zeros((), weights.dtype),
-        stopped=jnp.asarray(max_steps < 0),
+        stopped=~jnp.logical_and(limits.valid, costs.sound),
     )
     state = jax.lax.while_loop(lambda s: (s.idle < patience) & ~s.stopped, iterate, state)
     return Search(
@@ -181,7 +180,7 @@ def swap(
     )
 
 
-def alternate(costs: Costs, medoids: jax.Array, tol: Any, max_steps: Any) -> Search:
+def alternate(costs: Costs, medoids: jax.Array, limits: Limits) -> Search:
     """Make each cluster's most central member its medoid, reassign, and repeat."""
     weights, k, n = costs.weights, len(medoids), len(costs.weights)
 
@@ -199,13 +198,14 @@ def alternate(costs: Costs, medoids: jax.Array, tol: Any, max_steps: Any) -> Sea
         best = jax.lax.argmin(jnp.where(members, totals[None], jnp.inf), 1, np.int32)
         savings, loss = totals[medoids] - totals[best], weights @ near.first
         residual = _share(savings.sum(), loss)
-        moves = (residual > tol) & (steps < max_steps)
+        moves = (residual > limits.tol) & (steps < limits.max_steps)
         medoids = jnp.where(moves & (savings > 0), best, medoids)
-        return Search(medoids, loss, steps + moves, residual, residual <= tol), moves
+        return Search(medoids, loss, steps + moves, residual, residual <= limits.tol), moves
 
     zero = jnp.zeros((), weights.dtype)
-    start = Search(medoids, zero, jnp.int32(0), zero, jnp.array(False)), jnp.asarray(max_steps >= 0)
-    return jax.lax.while_loop(lambda state: state[1], iterate, start)[0]
+    start = Search(medoids, zero, jnp.int32(0), zero, jnp.array(False))
+    valid = jnp.logical_and(limits.valid, costs.sound)
+    return jax.lax.while_loop(lambda state: state[1], iterate, (start, valid))[0]
 
 
 def _share(saving: jax.Array, loss: jax.Array) -> jax.Array:

@@ -12,6 +12,7 @@ from kernax._core.fitted import Fitted, on_model
 from kernax._core.inputs.arrays import ArrayLike, on_host
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax._core.inputs.points import Points, count
+from kernax._core.limits import Limits
 from kernax._core.record import data
 from kernax._core.status import (
     Info,
@@ -25,7 +26,7 @@ from kernax._core.status import (
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import on_new_points
 from kernax.cluster._inputs import check_labels, require_memberships
-from kernax.cluster._spectral.eigenpairs import Aim, Limits
+from kernax.cluster._spectral.eigenpairs import Aim
 from kernax.cluster._spectral.embedding import check_spectrum, eigenmap, embed, explain
 from kernax.cluster._spectral.graph import Graph, as_graph
 
@@ -179,7 +180,7 @@ def recursive_spectral(
 @compiled("k")
 def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.Array]:
     (spectrum, scattered), n = embed(graph, k, limits, Aim(to_cluster=True)), len(graph.weights)
-    limits = limits._replace(valid=has_answer(spectrum.info))
+    limits = limits.replace(valid=has_answer(spectrum.info))
 
     def examine(cluster: jax.Array, state: _State) -> _State:
         inside = state.labels == cluster

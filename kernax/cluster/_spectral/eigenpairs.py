@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.passes import maxima
+from kernax._core.limits import Limits
 from kernax._core.status import TOLERABLE_ERROR, Info
 from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import is_differentiated, with_derivative_of
@@ -33,12 +34,6 @@ from kernax.linalg._internal import (
 )
 
 _MAX_SWEEPS = 300
-
-
-class Limits(NamedTuple):
-    tol: Any
-    max_steps: Any
-    valid: Any
 
 
 class Aim(NamedTuple):
@@ -119,7 +114,7 @@ def lowest_pairs(
     )
     embedding = settled + (embedding - constant(embedding))
 
-    limits = limits._replace(tol=jnp.maximum(limits.tol, rounding))
+    limits = limits.replace(tol=jnp.maximum(limits.tol, rounding))
     error = constant(error + unsettled)
     return values, embedding, eigen_info(residual.max(), error, steps, limits)
 

@@ -14,6 +14,7 @@ from kernax._core.inputs.arrays import ArrayLike, float_dtype, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count
+from kernax._core.limits import Limits, check_limits
 from kernax._core.status import Cause, Info, Status, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import with_derivative_of
@@ -22,7 +23,6 @@ from kernax._core.transforms.padding import on_new_points
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._spectral.eigenpairs import (
     Aim,
-    Limits,
     Vertices,
     gains,
     lowest_pairs,
@@ -128,8 +128,7 @@ def check_spectrum(
         require_eigenvectors(name, k, n)
     # Tighter than other eigenproblems', since the gaps that decide a clustering are small.
     default = 1e-5 if float_dtype() == np.float32 else 1e-9
-    tol = checks.scalar("tol", default if tol is None else tol)
-    return k, Limits(tol, checks.step_limit("max_steps", max_steps), checks.valid)
+    return k, check_limits(checks, default if tol is None else tol, max_steps)
 
 
 def explain(graph: Graph, name: str, scattered: Any) -> Cause:
@@ -165,7 +164,7 @@ def eigenmap(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEm
     mean_degree = jnp.where(volume > 0, volume / n_present, 1)
     safe = jnp.where(linked, strengths, 1)
     vertices = Vertices(present, linked, safe, degrees, mean_degree, n_present)
-    limits = limits._replace(valid=limits.valid & graph._valid & jnp.isfinite(volume))
+    limits = limits.replace(valid=limits.valid & graph._valid & jnp.isfinite(volume))
     if isinstance(graph, LandmarkGraph):  # A point that reaches no landmark joins no cluster.
         values, embedding, info = through_landmarks(graph, vertices, k, limits, aim.to_cluster)
         scattered = jnp.array(False)

@@ -12,6 +12,7 @@ from kernax._core.fitted import Fitted, on_model
 from kernax._core.inputs.arrays import ArrayLike, as_key, as_real
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, count
+from kernax._core.limits import Limits
 from kernax._core.record import data
 from kernax._core.status import Info, has_answer
 from kernax._core.transforms.compile import compiled
@@ -19,7 +20,7 @@ from kernax._core.transforms.padding import on_new_points
 from kernax.cluster._kmeans.fit import fit_kmeans
 from kernax.cluster._kmeans.model import report_clusters
 from kernax.cluster._restarts import as_n_init
-from kernax.cluster._spectral.eigenpairs import Aim, Limits
+from kernax.cluster._spectral.eigenpairs import Aim
 from kernax.cluster._spectral.embedding import (
     SpectralEmbedding,
     check_spectrum,
@@ -109,7 +110,7 @@ def _fit(
         placed |= graph.weights > 0
     sample = Sample(embedding, graph.weights * placed, placed)
     valid = has_answer(info)
-    means = fit_kmeans(key, sample, None, 1e-4, 300, valid, k, "kmeans++", n_init)
+    means = fit_kmeans(key, sample, None, Limits(1e-4, 300, valid), k, "kmeans++", n_init)
     info = info.replace(status=jnp.maximum(info.status, valid * means.info.status))
     model = Spectral(
         means.labels, means.counts, embedding, spectrum.eigenvalues, info, spectrum, means.centers
