@@ -117,12 +117,12 @@ def _two_smallest(table: jax.Array, axis: int) -> TwoSmallest:
 
 @primitive(cpu=cpu_bounds.assigner)
 def assigner(
-    x: jax.Array, origin: jax.Array, norms: jax.Array, centers: jax.Array, *, hasty: bool
+    x: jax.Array, origin: jax.Array, norms: jax.Array, centers: jax.Array, *, lazy: bool
 ) -> tuple[Callable[..., tuple[jax.Array, Any, Any, PyTree]], PyTree]:
     """`nearest_center` for centres that move step by step: a function, and its first memory.
 
     The function takes the centres, the labels and the memory of its last call, `repair`, and
-    `exact`. If `hasty` and not `exact`, it may leave a point where it probably belongs. It returns
+    `exact`. If `lazy` and not `exact`, it may leave a point where it probably belongs. It returns
     labels, doubt, whether it was exact, and memory. The first labels are all k. `norms` holds the
     squared distances to `origin`. Comparing everything afresh, as here, needs no memory.
     """

@@ -29,7 +29,7 @@ _SHORT_RUN, _LONG_RUN = 512, 4096
 def cluster_sums(
     x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Each cluster's count Σ w and its pull Σ w (x - centre): `(k,)` and `(k, d)`.
+    """Each cluster's count Σ w and offset Σ w (x - centre): `(k,)` and `(k, d)`.
 
     Sums about the centres survive a large offset. Labels outside 0 to k - 1 are left out.
     """

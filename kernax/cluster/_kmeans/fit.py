@@ -1,9 +1,9 @@
 """k-means by Lloyd's iteration."""
 
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
@@ -30,7 +30,7 @@ from kernax.cluster._kmeans.model import (
     report_clusters,
     with_derivatives,
 )
-from kernax.cluster._kmeans.samples import rehearse, without_replacement
+from kernax.cluster._kmeans.samples import warm_start, without_replacement
 from kernax.cluster._kmeans.seeders import SEEDINGS, seeds
 from kernax.cluster._restarts import as_n_init, best_of
 from kernax.kernels._internal import Sample, takes_points
@@ -182,31 +182,26 @@ def fit_kmeans(
         training, spread = Sample(x, weights, np.True_), spread._replace(distances=distances)
 
     (x, weights, _), spread, limits = jax.lax.stop_gradient((training, spread, limits))
-    axes, valid = axes_of(mesh), limits.valid
-    tol, max_steps = limits.tol, jnp.where(valid, limits.max_steps, -1)
-    hasty = seeding is not None and len(x) > _FEW_ROWS
+    axes, accelerated = axes_of(mesh), seeding is not None and len(x) > _FEW_ROWS
+    lloyd = partial(run_lloyd, accelerated=accelerated, relabel=not sample_size, axes=axes)
 
-    def iterate(rows: Any, weights: jax.Array, spread: Spread, *start_and_limits: Any) -> Any:
-        x, spread = rows[0], spread._replace(distances=rows[1])
-        found = run_lloyd(
-            x, weights, spread, *start_and_limits, hasty=hasty, relabel=not sample_size, axes=axes
-        )
+    def on_share(rows: Any, weights: jax.Array, spread: Spread, start: Any, limits: Limits) -> Any:
+        x, distances = rows
+        found = lloyd(x, weights, spread._replace(distances=distances), start, limits)
         inertia = inertia_of(x, weights, found.centers, found.labels) if n_init > 1 else 0.0
         return found.labels, (found._replace(labels=None), jax.lax.psum(inertia, axes))
 
     def solve(key: Any) -> tuple[Solution, Any]:
         start = first_centers(key, x, weights, k, seeding or centers, spread)
-        if hasty:
-            start = rehearse(key, x, weights, spread, start)
-        shared = spread._replace(distances=None), start, tol, max_steps
-        labels, (found, inertia) = map_shards(
-            mesh, iterate, (x, spread.distances), weights, *shared
-        )
+        if accelerated:
+            start = warm_start(key, x, weights, spread, start)
+        rows, shared = (x, spread.distances), (spread._replace(distances=None), start, limits)
+        labels, (found, inertia) = map_shards(mesh, on_share, rows, weights, *shared)
         return found._replace(labels=labels), inertia
 
     best, _ = best_of(solve, lambda attempt: attempt[1], key, n_init)
     best = with_derivatives(training, best, mesh)
-    return model_at(sample, best._replace(labels=None) if sample_size else best, valid, mesh)
+    return model_at(sample, best._replace(labels=None) if sample_size else best, limits.valid, mesh)
 
 
 def _spread(sample: Sample, mesh: Mesh | None) -> Spread:

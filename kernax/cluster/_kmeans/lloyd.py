@@ -1,5 +1,6 @@
 """Lloyd's iteration. Nothing here is differentiated."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from kernax._backend.kmeans.sums import accumulator
 from kernax._backend.loops import repeat_speculatively
 from kernax._backend.sizes import sizes, tile_shape
 from kernax._core.inputs.arrays import PyTree
+from kernax._core.limits import Limits
 from kernax._core.numerics.select import at
 from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.blocks import map_blocks
@@ -31,6 +33,153 @@ class Spread(NamedTuple):
     def unit(self) -> jax.Array:
         """The features' mean variance, which `tol` is relative to. It is never 0."""
         return jnp.maximum(self.variance / len(self.mean), jnp.finfo(self.mean.dtype).tiny)
+
+
+class Solution(NamedTuple):
+    centers: jax.Array
+    labels: Any  # (n,), or None if they are still to be found
+    steps: jax.Array
+    residual: jax.Array  # the last step's Σ ‖shift‖² over the unit, or 0 if no label changed
+    converged: jax.Array
+
+
+class _Assignment(NamedTuple):
+    labels: jax.Array  # (n,)
+    unchanged: jax.Array  # whether they are those of the step before
+    exact: jax.Array  # whether they are known to be the nearest centres
+    memory: PyTree  # the back end's bounds and running sums
+
+
+class _State(NamedTuple):
+    centers: jax.Array  # (k, d)
+    assignment: _Assignment  # of the points to those centres
+    means: jax.Array  # (k, d), of the clusters: where the centres go next
+    relocated: jax.Array  # whether a far point stands in for the mean of an empty cluster
+    previous: jax.Array | None  # the means of the step before, if there is momentum
+    steps: jax.Array  # -1 until the first assignment
+    unit: jax.Array  # of the residual
+    residual: jax.Array
+    converged: jax.Array
+
+
+def run_lloyd(
+    x: jax.Array,
+    weights: jax.Array,
+    spread: Spread,
+    centers: jax.Array,
+    limits: Limits,
+    *,
+    accelerated: bool = False,
+    relabel: bool = True,
+    axes: Axes = (),
+) -> Solution:
+    """Iterate until no label changes, or the centres' squared shifts sum to `tol` units.
+
+    If `accelerated`, centres have momentum and a point may be late to change cluster, except in
+    steps that may end the run. Without `relabel`, step `max_steps` only moves the centres. With
+    `axes`, the points are one device's share. Call it within `solve_apart`.
+    """
+    assign, unassigned = _assignment(x, weights, spread, centers, accelerated, axes)
+    max_steps = jnp.where(limits.valid, limits.max_steps, -1)
+
+    def step(old: _State, careful: bool) -> tuple[_State, jax.Array]:
+        shift = jnp.where(old.steps >= 0, jnp.sum((old.means - old.centers) ** 2), jnp.inf)
+        is_small = ~(shift / old.unit > limits.tol)  # NaN ends the run too.
+        may_end = is_small | old.assignment.unchanged | (old.steps + 1 >= max_steps)
+        centers, previous = _advance(old, may_end)
+
+        # Assign: each point joins its nearest centre.
+        assignment, counts, offsets, doubt = assign(centers, old.assignment, careful, may_end)
+
+        # Update: each centre's next place is the mean of its points.
+        means, empty, relocated = centers + mean_shifts(counts, offsets), counts <= 0, no
+        if careful:
+            means, relocated = relocate_empty(x, weights, means, assignment.labels, empty, axes)
+
+        # Test. A step that is not `careful` is taken again if it was `rare`, so it needs none.
+        new = _State(
+            centers, assignment, means, relocated, previous, old.steps + 1, old.unit, far, no
+        )
+        rare = is_small | assignment.unchanged | empty.any() | doubt
+        if careful:
+            return _test(old, new, shift, is_small, limits.tol), rare
+        return new._replace(residual=shift / old.unit), rare
+
+    def done(state: _State) -> jax.Array:
+        return state.converged | (state.steps >= max_steps - (not relabel))
+
+    no, far = jnp.array(False), jnp.array(jnp.inf, x.dtype)
+    previous = centers if accelerated else None
+    start = _State(centers, unassigned, centers, no, previous, jnp.int32(-1), spread.unit, far, no)
+    chunk = sizes().kmeans.steps.for_work(x.size * len(centers))
+    end = repeat_speculatively(done, step, start, chunk, "lloyd_step")
+    found = Solution(end.centers, end.assignment.labels, end.steps, end.residual, end.converged)
+    if relabel:
+        return found
+    residual = jnp.sum((end.means - end.centers) ** 2) / end.unit
+    moved = found._replace(centers=end.means, steps=max_steps, residual=residual)
+    return jax.tree.map(partial(jnp.where, end.converged | (max_steps < 1)), found, moved)
+
+
+def _assignment(
+    x: jax.Array, weights: jax.Array, spread: Spread, centers: jax.Array, lazy: bool, axes: Axes
+) -> tuple[Callable[..., tuple[_Assignment, jax.Array, jax.Array, jax.Array]], _Assignment]:
+    """The assignment step, and its start, at which every label is k.
+
+    The step also gives the `cluster_sums` over all devices, and whether a label is in doubt.
+    """
+    nearest, bounds = assigner(x, spread.mean, spread.distances, centers, lazy=lazy)
+    add_up, running = accumulator(x, weights, spread.variance, centers)
+
+    def anywhere(flag: jax.Array) -> jax.Array:
+        return jax.lax.psum(jnp.int32(flag), axes) > 0 if axes else flag
+
+    def assign(centers: jax.Array, old: _Assignment, repair: bool, exact: jax.Array) -> Any:
+        bounds, running = old.memory
+        labels, doubt, exact, bounds = nearest(centers, old.labels, bounds, repair, exact)
+        unchanged = ~anywhere(jnp.any((labels != old.labels) & (weights > 0)))
+        sums, running = add_up(centers, labels, running, unchanged & ~old.unchanged)
+        new = _Assignment(labels, unchanged, exact, (bounds, running))
+        return new, *jax.lax.psum(sums, axes), anywhere(doubt)
+
+    labels = jnp.full(len(x), len(centers), np.int32)
+    return assign, _Assignment(labels, jnp.array(False), jnp.array(True), (bounds, running))
+
+
+def _test(
+    old: _State, new: _State, shift: jax.Array, is_small: jax.Array, tol: jax.Array
+) -> _State:
+    """`new` with its residual and verdict, where `shift` is Σ ‖shift‖² of the step from `old`."""
+    before, after = old.assignment, new.assignment
+    # The labels must hold twice, since only then do the centres come from fresh sums.
+    shift = jnp.where(before.unchanged & after.unchanged & ~old.relocated, 0, shift)
+    recheck = is_small & (shift > 0)
+    finer = jax.lax.cond(batch_any(recheck), finer_unit, lambda u, _: u, old.unit, new.centers)
+    unit = jnp.where(recheck, finer, old.unit)
+    residual = jnp.where(recheck, stricter_shift(shift, new.centers, new.means), shift) / unit
+    converged = ~(residual > tol) & ~old.relocated & (before.exact | after.unchanged)
+    return new._replace(unit=unit, residual=residual, converged=converged)
+
+
+def _advance(state: _State, may_end: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+    """The next step's `centers` and `previous`."""
+    if state.previous is None:
+        return state.means, None
+    coasts = ~may_end & ~state.relocated & (state.steps > 0)
+    overshoot = momentum(state.previous, state.centers, state.means)
+    return state.means + jnp.where(coasts, overshoot, 0), state.means
+
+
+def momentum(previous: jax.Array, centers: jax.Array, means: jax.Array) -> jax.Array:
+    """How far to carry the `centers` past their `means`, which were at `previous` a step ago.
+
+    Each goes on as its mean has just moved, unless it had gone too far. It ends nearer to its mean
+    than it began, so the inertia still falls with every step.
+    """
+    drift, shifts = means - previous, means - centers
+    along, speed, gap = jnp.sum(jnp.stack([drift * shifts, drift**2, shifts**2]), axis=2)
+    factors = jnp.where(along > 0, _MOMENTUM * jnp.sqrt(jnp.minimum(gap / speed, 1)), 0)
+    return factors[:, None] * drift
 
 
 def spread_of(x: jax.Array, weights: jax.Array, axes: Axes = ()) -> Spread:
@@ -55,158 +204,34 @@ def finer_unit(unit: jax.Array, centers: jax.Array) -> jax.Array:
     return jnp.minimum(unit, len(centers) * map_blocks(nearest, centers, tile_shape()[0]).min())
 
 
-class Solution(NamedTuple):
-    centers: jax.Array
-    labels: Any
-    steps: jax.Array
-    residual: jax.Array  # the last step's Σ ‖shift‖² in units, or 0 if no label changed
-    converged: jax.Array
+def stricter_shift(shift: jax.Array, centers: jax.Array, means: jax.Array) -> jax.Array:
+    """A step's Σ ‖shift‖², or if it is more, a tenth of the next one's, from `centers` to `means`.
+
+    A small step can be followed by a large one, if it makes a heavy point change cluster.
+    """
+    return jnp.maximum(shift, jnp.sum((means - centers) ** 2) / 10)
 
 
-def unsolved(centers: jax.Array, n: int, steps: int = 0) -> Solution:
-    """A start at which no point has a cluster: every label is k."""
-    labels, residual = jnp.full(n, len(centers), np.int32), jnp.array(jnp.inf, centers.dtype)
-    return Solution(centers, labels, jnp.int32(steps), residual, jnp.array(False))
+def mean_shifts(counts: jax.Array, offsets: jax.Array) -> jax.Array:
+    """From each centre to the mean of its points, given their `cluster_sums`."""
+    return offsets / jnp.where(counts > 0, counts, 1)[:, None]
 
 
-class _State(NamedTuple):
-    solution: Solution
-    shifts: jax.Array  # from its centres to the means of their clusters
-    lead: jax.Array | None  # by which momentum carried them past the means before
-    empty: jax.Array  # which of those hold no point
-    unit: jax.Array  # of the residual
-    settled: jax.Array  # whether the last step changed no label
-    exact: Any  # whether its labels are known to be the nearest centres
-    bounds: PyTree  # the assigner's memory
-    sums: PyTree  # the accumulator's memory
-
-
-def run_lloyd(
+def relocate_empty(
     x: jax.Array,
     weights: jax.Array,
-    spread: Spread,
-    centers: jax.Array,
-    tol: Any,
-    max_steps: Any,
-    *,
-    hasty: bool = False,
-    relabel: bool = True,
-    axes: Axes = (),
-) -> Solution:
-    """Iterate until no label changes, or the centres' squared shifts sum to `tol` units.
-
-    If `hasty`, centres have `momentum` and a point may be late to change cluster, except in the
-    steps that end the run. Without `relabel`, step `max_steps` only moves the centres. With
-    `max_steps` below 0 it returns at once. With `axes`, the points are one device's share, and only
-    totals travel. Call it within `solve_apart`.
-    """
-    counted = weights > 0
-    assign, bounds = assigner(x, spread.mean, spread.distances, centers, hasty=hasty)
-    add_up, sums = accumulator(x, weights, spread.variance, centers)
-
-    def anywhere(flag: Any) -> jax.Array:
-        return jax.lax.psum(jnp.int32(flag), axes) > 0 if axes else flag
-
-    def step(state: _State, careful: bool) -> tuple[_State, jax.Array]:
-        old, unit = state.solution, state.unit
-
-        # Update: each centre moves to the mean of its points. The first pass only assigns.
-        centers, refilled = old.centers + state.shifts, jnp.array(False)
-        if careful:
-            centers, refilled = refill(x, counted, centers, old.labels, state.empty, axes)
-        shift = jnp.where(old.steps >= 0, jnp.sum((centers - old.centers) ** 2), jnp.inf)
-        is_small = ~(shift / unit > tol)  # NaN ends it too.
-        may_end = is_small | state.settled | (old.steps + 1 >= max_steps)
-        if (lead := state.lead) is not None:
-            lead = jnp.where(may_end | (old.steps < 1), 0, momentum(lead, state.shifts))
-            centers += lead
-
-        # Assign: each point joins its nearest centre.
-        labels, doubt, exact, bounds = assign(centers, old.labels, state.bounds, careful, may_end)
-        settled = ~anywhere(jnp.any((labels != old.labels) & counted))
-        totals, sums = add_up(centers, labels, state.sums, settled & ~state.settled)
-        counts, pulls = jax.lax.psum(totals, axes)
-        shifts, empty = mean_shifts(counts, pulls), counts <= 0
-
-        new = old._replace(centers=centers, labels=labels, steps=old.steps + 1)
-        after = state._replace(shifts=shifts, lead=lead, bounds=bounds, sums=sums)
-        rare = empty.any() | anywhere(doubt) | is_small | settled
-        if not careful:  # It stands only if it met nothing rare, so there is nothing to test.
-            return after._replace(solution=new._replace(residual=shift / unit)), rare
-
-        # Test. The labels must hold twice, since only then do the centres come from fresh sums.
-        shift = jnp.where(state.settled & settled & ~refilled, 0, shift)
-        moved = is_small & (shift > 0)
-        finer = jax.lax.cond(batch_any(moved), finer_unit, lambda u, _: u, unit, centers)
-        unit = jnp.where(moved, finer, unit)
-        residual = jnp.where(moved, stricter_shift(shift, centers, shifts), shift) / unit
-        converged = ~(residual > tol) & ~refilled & (state.exact | settled)
-        new = new._replace(residual=residual, converged=converged)
-        after = after._replace(solution=new, empty=empty, unit=unit, settled=settled, exact=exact)
-        return after, rare
-
-    def done(state: _State) -> jax.Array:
-        return state.solution.converged | (state.solution.steps >= max_steps - (not relabel))
-
-    no, still = jnp.array(False), jnp.zeros_like(centers)
-    start = _State(
-        unsolved(centers, len(x), steps=-1),
-        shifts=still,
-        lead=still if hasty else None,
-        empty=jnp.zeros(len(centers), bool),
-        unit=spread.unit,
-        settled=no,
-        exact=~no,
-        bounds=bounds,
-        sums=sums,
-    )
-    chunk = sizes().kmeans.steps.for_work(x.size * len(centers))
-    end = repeat_speculatively(done, step, start, chunk, "lloyd_step")
-    if relabel:
-        return end.solution
-    found, residual = end.solution, jnp.sum(end.shifts**2) / end.unit
-    after = found._replace(centers=found.centers + end.shifts, steps=max_steps, residual=residual)
-    return jax.tree.map(partial(jnp.where, found.converged | (max_steps < 1)), found, after)
-
-
-def momentum(lead: jax.Array, shifts: jax.Array) -> jax.Array:
-    """How far to carry the centres past their means, given the last such `lead` and the `shifts`.
-
-    Each goes on as its mean has just moved, unless it had gone too far. It ends nearer to its mean
-    than it began, so the inertia still falls with every step.
-    """
-    drift = lead + shifts
-    ahead, speed, gap = jnp.sum(jnp.stack([drift * shifts, drift**2, shifts**2]), axis=2)
-    return (
-        jnp.where(ahead > 0, _MOMENTUM * jnp.sqrt(jnp.minimum(gap / speed, 1)), 0)[:, None] * drift
-    )
-
-
-def stricter_shift(shift: jax.Array, centers: jax.Array, coming: jax.Array) -> jax.Array:
-    """A step's Σ ‖shift‖², or a tenth of the next's, since it may have sent a heavy point across.
-
-    Only what rounding leaves of the `coming` shifts counts.
-    """
-    return jnp.maximum(shift, jnp.sum((centers + coming - centers) ** 2) / 10)
-
-
-def mean_shifts(counts: jax.Array, pulls: jax.Array) -> jax.Array:
-    """From each centre to the mean of its points, given their `cluster_sums`."""
-    return pulls / jnp.where(counts > 0, counts, 1)[:, None]
-
-
-def refill(
-    x: jax.Array,
-    counted: jax.Array,
     centers: jax.Array,
     labels: jax.Array,
     empty: jax.Array,
     axes: Axes = (),
 ) -> tuple[jax.Array, jax.Array]:
-    """Move each empty cluster's centre to the point furthest from its own, if any is not on it."""
+    """Move each `empty` cluster's centre to the point furthest from its own, and say if any moved.
 
-    def move_one(state: tuple[Any, Any, Any, Any]) -> tuple[Any, Any, Any, Any]:
-        centers, distances, empty, refilled = state
+    None moves once every point lies on a centre.
+    """
+
+    def move_one(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        centers, distances, empty, relocated = state
         furthest = jax.lax.argmax(distances, 0, np.int32)
         point, gap = at(x, furthest), at(distances, furthest)
         if axes:
@@ -215,10 +240,10 @@ def refill(
         moves = waiting & (jnp.arange(len(empty)) == jnp.argmax(empty))
         centers = jnp.where(moves[:, None], point[None], centers)
         distances = jnp.minimum(distances, distances_to(x, point))
-        return centers, distances, waiting & ~moves, refilled | moves.any()
+        return centers, distances, waiting & ~moves, relocated | moves.any()
 
-    def move_all() -> tuple[jax.Array, jax.Array]:
-        distances = jnp.where(counted, own_distances(x, centers, labels), 0)
+    def move_all() -> tuple[jax.Array, ...]:
+        distances = jnp.where(weights > 0, own_distances(x, centers, labels), 0)
         start = centers, distances, empty, jnp.array(False)
         return jax.lax.while_loop(lambda state: batch_any(state[2]), move_one, start)[::3]
 

@@ -36,10 +36,9 @@ from kernax.cluster._kmeans.lloyd import (
     Solution,
     finer_unit,
     mean_shifts,
-    refill,
+    relocate_empty,
     spread_of,
     stricter_shift,
-    unsolved,
 )
 from kernax.cluster._kmeans.model import KMeans, as_model, inertia_of, report_clusters
 from kernax.kernels._internal import Sample, takes_points
@@ -83,9 +82,9 @@ def update(
 def _update(model: KMeans, sample: Sample, decay: Any, valid: Any) -> KMeans:
     x, weights = as_matrix(sample.x), sample.weights
     labels = nearest_labels(x, model.centers)
-    counts, pulls = cluster_sums(x, weights, model.centers, labels)
+    counts, offsets = cluster_sums(x, weights, model.centers, labels)
     before = decay * model.counts
-    shifts = mean_shifts(before + counts, pulls)
+    shifts = mean_shifts(before + counts, offsets)
     centers = model.centers + shifts
     # The old points' mean was the old centre, so the shift adds to each of them alike.
     inertia = decay * model.inertia + before @ jnp.sum(shifts**2, axis=1)
@@ -150,20 +149,22 @@ def _macqueen(sample: Sample, centers: Points, limits: Limits) -> KMeans:
             (centers, labels, steps, _, _), counts = state
             rows, unroll = (x, weights, labels), sizes().kmeans.unroll
             (moved, _), new = jax.lax.scan(visit, (centers, counts), rows, unroll=unroll)
-            counts, pulls = cluster_sums(x, weights, moved, new)  # This clears the pass's rounding.
-            moved += mean_shifts(counts, pulls)
-            moved, refilled = refill(x, weights > 0, moved, new, counts == 0)
-            changed = jnp.any((new != labels) & (weights > 0)) | refilled
-            coming = mean_shifts(*cluster_sums(x, weights, moved, nearest_labels(x, moved)))
-            shift = stricter_shift(jnp.sum((moved - centers) ** 2), moved, coming)
+            counts, offsets = cluster_sums(
+                x, weights, moved, new
+            )  # This clears the pass's rounding.
+            moved += mean_shifts(counts, offsets)
+            moved, relocated = relocate_empty(x, weights, moved, new, counts == 0)
+            changed = jnp.any((new != labels) & (weights > 0)) | relocated
+            means = moved + mean_shifts(*cluster_sums(x, weights, moved, nearest_labels(x, moved)))
+            shift = stricter_shift(jnp.sum((moved - centers) ** 2), moved, means)
             residual = jnp.where(changed, shift / finer_unit(unit, moved), 0)
-            converged = ~(residual > limits.tol) & ~refilled
+            converged = ~(residual > limits.tol) & ~relocated
             return Solution(moved, new, steps + 1, residual, converged), counts
 
         def unfinished(state: tuple[Solution, Any]) -> jax.Array:
             return limits.valid & ~state[0].converged & (state[0].steps < limits.max_steps)
 
-        start = unsolved(as_matrix(centers), len(x)), jnp.zeros(k, x.dtype)
+        start = _unsolved(as_matrix(centers), len(x)), jnp.zeros(k, x.dtype)
         solution = jax.lax.while_loop(unfinished, one_pass, start)[0]
         return solution._replace(labels=nearest_labels(x, solution.centers))
 
@@ -227,8 +228,8 @@ def _minibatch(
             i, centers, seen = state
             batch = rows_at(x, at(batches, i))
             labels, doubt = nearest_center(batch, centers, origin, repair=careful)
-            counts, pulls = cluster_sums(batch, jnp.ones(size, x.dtype), centers, labels)
-            return (i + 1, centers + mean_shifts(seen + counts, pulls), seen + counts), doubt
+            counts, offsets = cluster_sums(batch, jnp.ones(size, x.dtype), centers, labels)
+            return (i + 1, centers + mean_shifts(seen + counts, offsets), seen + counts), doubt
 
         chunk = sizes().kmeans.steps.for_work(size * k * x.shape[1])
         start = jnp.int32(0), *state
@@ -246,24 +247,30 @@ def _minibatch(
         start = jnp.where(in_full, means, last.centers), jnp.ones(k, x.dtype)
         centers = jax.lax.fori_loop(done, until, partial(one_round, origin), start)[0]
         labels = nearest_labels(x, centers)
-        counts, pulls = cluster_sums(x, weights, centers, labels)
+        counts, offsets = cluster_sums(x, weights, centers, labels)
         inertia = inertia_of(x, weights, centers, labels)
-        means = centers + mean_shifts(counts, pulls)
+        means = centers + mean_shifts(counts, offsets)
         shifts = means - centers  # What rounding leaves of them.
-        saving = jnp.sum(shifts * (2 * pulls - counts[:, None] * shifts))
+        saving = jnp.sum(shifts * (2 * offsets - counts[:, None] * shifts))
         residual = jnp.where(inertia == 0, 0, saving / inertia)
         steps = jnp.minimum(jnp.where(in_full, last.steps + per_pass, until * _ROUND), max_steps)
         more = steps < max_steps
         empty = (counts == 0) & more
-        centers, refilled = refill(x, weights > 0, centers, labels, empty)
-        converged = ~(residual > limits.tol) & ~refilled
+        centers, relocated = relocate_empty(x, weights, centers, labels, empty)
+        converged = ~(residual > limits.tol) & ~relocated
         means = jnp.where(empty[:, None], centers, means)
         return Solution(centers, labels, steps, residual, converged), means, more & ~converged
 
     def solve() -> Solution:
         spread = spread_of(x, weights)
         start = first_centers(seed_key, x, weights, k, seeding or centers, spread)
-        state = unsolved(start, len(x)), start, jnp.array(True)
+        state = _unsolved(start, len(x)), start, jnp.array(True)
         return jax.lax.while_loop(lambda state: state[2], partial(double, spread.mean), state)[0]
 
     return as_model(sample._replace(x=x), solve_apart(solve), limits.valid)
+
+
+def _unsolved(centers: jax.Array, n: int) -> Solution:
+    """A start at which no point has a cluster: every label is k."""
+    labels, residual = jnp.full(n, len(centers), np.int32), jnp.array(jnp.inf, centers.dtype)
+    return Solution(centers, labels, jnp.int32(0), residual, jnp.array(False))

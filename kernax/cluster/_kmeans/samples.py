@@ -5,8 +5,6 @@ cluster is not missed. The weights undo that, so any weighted sum is right on av
 Lucic and Krause, KDD 2018.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -16,7 +14,7 @@ from kernax._core.inputs.points import rows_at
 from kernax._core.numerics.sampling import pick, uniform, uniforms_for
 from kernax.cluster._kmeans.lloyd import Spread, mean_shifts, momentum
 
-# A rehearsal takes this many steps, and costs at most one pass over all rows.
+# A warm start takes this many steps, and costs at most one pass over all rows.
 _STEPS = 16
 # It needs a sample of the first of these many rows for each cluster, and takes up to the second.
 _ROWS = 256, 1024
@@ -24,7 +22,7 @@ _ROWS = 256, 1024
 _LEAST_WORK = 2**24
 
 
-def rehearse(
+def warm_start(
     key: jax.Array, x: jax.Array, weights: jax.Array, spread: Spread, centers: jax.Array
 ) -> jax.Array:
     """`centers`, after Lloyd's steps on a sample if that is far smaller than `x`."""
@@ -36,13 +34,13 @@ def rehearse(
     rows, weights = with_replacement(uniforms, weights, spread)
     x = rows_at(x, rows)
 
-    def step(i: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
-        centers, lead = state
-        shifts = mean_shifts(*cluster_sums(x, weights, centers, nearest_labels(x, centers)))
-        lead = jnp.where((i > 0) & (i < _STEPS - 1), momentum(lead, shifts), 0)
-        return centers + shifts + lead, lead
+    def step(i: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        centers, previous = state
+        labels = nearest_labels(x, centers)
+        means = centers + mean_shifts(*cluster_sums(x, weights, centers, labels))
+        return means + jnp.where(i > 0, momentum(previous, centers, means), 0), means
 
-    return jax.lax.fori_loop(0, _STEPS, step, (centers, jnp.zeros_like(centers)))[0]
+    return jax.lax.fori_loop(0, _STEPS, step, (centers, centers))[1]
 
 
 def with_replacement(

@@ -98,7 +98,7 @@ def test_an_assigner_and_an_accumulator_follow_moving_centres():
 
     def follow(x, path):
         origin = x.mean(0)
-        assign, bounds = assigner(x, origin, distances_to(x, origin), path[0], hasty=False)
+        assign, bounds = assigner(x, origin, distances_to(x, origin), path[0], lazy=False)
         add_up, running = accumulator(x, weights, x.var(0).sum(), path[0])
 
         def step(state, centers):
@@ -108,14 +108,14 @@ def test_an_assigner_and_an_accumulator_follow_moving_centres():
 
         return jax.lax.scan(step, (np.full(len(x), 7, np.int32), bounds, running), path)[1]
 
-    for centers, labels, counts, pulls in zip(path, *run(follow, x, path), strict=True):
+    for centers, labels, counts, offsets in zip(path, *run(follow, x, path), strict=True):
         assert_nearest(x, centers, labels)
         expected = exact_sums(x, weights, centers, labels)
         assert_array_equal(counts, expected[0])
-        assert_allclose(pulls, expected[1], atol=2e-5 * counts.max())
+        assert_allclose(offsets, expected[1], atol=2e-5 * counts.max())
 
 
-def test_a_hasty_assigner_is_late_for_few_points_and_exact_on_request():
+def test_a_lazy_assigner_is_late_for_few_points_and_exact_on_request():
     x = blobs(8192, 64, 1, spread=0)[0]
     steps = 0.001 * np.random.default_rng(1).standard_normal((12, 128, 64), np.float32)
     # The last two moves are along the one feature in which the points are far from the centres.
@@ -125,7 +125,7 @@ def test_a_hasty_assigner_is_late_for_few_points_and_exact_on_request():
     path, exact = x[:128] / 4 + steps.cumsum(axis=0), np.arange(12) == 11
 
     def follow(x, path):
-        assign, bounds = assigner(x, 0 * x[0], distances_to(x, 0 * x[0]), path[0], hasty=True)
+        assign, bounds = assigner(x, 0 * x[0], distances_to(x, 0 * x[0]), path[0], lazy=True)
 
         def step(state, move):
             labels, _, was_exact, bounds = assign(move[0], *state, True, move[1])
@@ -156,9 +156,9 @@ def test_sums_and_their_derivative(name, k):
 
     with using(name):
         found = run(sums_and_slopes, x)
-    counts, pulls = exact_sums(x, weights, x[:k], labels)
+    counts, offsets = exact_sums(x, weights, x[:k], labels)
     slopes = weights * (labels >= 0) * (labels < k)
-    for actual, expected in zip(found, (counts, pulls, counts, slopes), strict=True):
+    for actual, expected in zip(found, (counts, offsets, counts, slopes), strict=True):
         assert_array_equal(actual, expected)
 
 
@@ -168,8 +168,8 @@ def test_rounding_does_not_pile_up_over_ten_million_rows(name, k):
     tenths = np.full(10**7, 0.1, np.float32)  # One running sum of these is 9% too large.
     arguments = tenths[:, None], tenths, np.zeros((k, 1), np.float32), np.zeros(10**7, np.int32)
     with using(name):
-        counts, pulls = run(cluster_sums, *arguments)
-    assert_allclose([counts[0], pulls[0, 0]], [1e6, 1e5], rtol=1e-5)
+        counts, offsets = run(cluster_sums, *arguments)
+    assert_allclose([counts[0], offsets[0, 0]], [1e6, 1e5], rtol=1e-5)
 
 
 @pytest.mark.parametrize("n", [19, 5000])

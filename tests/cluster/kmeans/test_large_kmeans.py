@@ -1,4 +1,4 @@
-"""The short cuts of k-means on many rows: samples, momentum and haste."""
+"""The short cuts of k-means on many rows: samples, momentum and lazy bounds."""
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ def assert_describes(model, x, weights):
 
 
 @pytest.mark.filterwarnings("ignore::kernax.ConvergenceWarning")
-def test_a_hasty_fit_gains_with_every_step_and_ends_at_a_fixed_point():
+def test_an_accelerated_fit_gains_with_every_step_and_ends_at_a_fixed_point():
     x, ones = blobs(8192, 128, 200, spread=0.5)[0], np.ones(8192)
     early = [kmeans(KEY, x, 64, tol=0, max_steps=steps) for steps in (0, 3, 5, 12)]
     model = kmeans(KEY, x, 64, tol=0)
@@ -38,7 +38,7 @@ def test_a_hasty_fit_gains_with_every_step_and_ends_at_a_fixed_point():
 
 
 @pytest.mark.slow
-def test_a_rehearsal_keeps_a_tiny_far_cluster_and_leaves_few_steps():
+def test_a_warm_start_keeps_a_tiny_far_cluster_and_leaves_few_steps():
     x = np.random.default_rng(0).random((180_000, 2), np.float32).repeat(8, axis=1)
     x[:3] += 100
     models = [kmeans(jax.random.key(seed), x, 6, tol=1e-3) for seed in range(3)]

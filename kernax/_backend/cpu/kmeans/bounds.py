@@ -5,7 +5,7 @@ Centres that move use the margin up, and only a point without any is compared wi
 A point of many features keeps a margin over each centre, after Elkan (2003).
 
 The bounds assume that a centre moves straight towards the point or away from it. Among many
-features that is rare. A hasty assigner measures how much of the margins the moves really use, and
+features that is rare. A lazy assigner measures how much of the margins the moves really use, and
 lets them last longer to match.
 """
 
@@ -42,7 +42,7 @@ class _Bounds(NamedTuple):
 
 
 def assigner(
-    x: jax.Array, origin: jax.Array, norms: jax.Array, centers: jax.Array, *, hasty: bool
+    x: jax.Array, origin: jax.Array, norms: jax.Array, centers: jax.Array, *, lazy: bool
 ) -> tuple[Callable[..., tuple[jax.Array, bool, Any, Any]], Any]:
     (n, d), k = x.shape, len(centers)
     if is_small(x, k):
@@ -51,9 +51,9 @@ def assigner(
     if n <= min(_FEW_ROWS, scan_size(d, k)):
         return lambda centers, *_: (scanner(centers, origin)(x, norms)[0], False, True, ()), ()
 
-    hasty = hasty and d >= _HASTE[0] and x.size * k >= _HASTE[1]
+    lazy = lazy and d >= _HASTE[0] and x.size * k >= _HASTE[1]
     # A margin for each centre shrinks more slowly, and is cheap beside a long row.
-    each = d >= max(32, 2 * k) and not hasty
+    each = d >= max(32, 2 * k) and not lazy
     # Blocks are a small share of the rows, since the last one is mostly padding.
     size = even_size(n, min(scan_size(d, k), max(512, n // 12)))
 
@@ -74,7 +74,7 @@ def assigner(
         return nearest, False, exact if haste else True, _Bounds(centers, margins, haste)
 
     margins = jnp.zeros((n, k) if each else n, x.dtype)
-    haste = _Haste(margins, jnp.ones((), x.dtype)) if hasty else None
+    haste = _Haste(margins, jnp.ones((), x.dtype)) if lazy else None
     return assign, _Bounds(centers, margins, haste)
 
 

@@ -21,7 +21,7 @@ _DRAINED = 2.0**-8
 # and after the centres' squared shifts were this many times the data's variance.
 _LEAP = 100
 
-_Sums = tuple[jax.Array, jax.Array]  # counts and pulls
+_Sums = tuple[jax.Array, jax.Array]  # counts and offsets
 
 
 def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> _Sums:
@@ -31,8 +31,8 @@ def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: j
 
     def block_sums(block: tuple[Any, jax.Array]) -> _Sums:
         (points, owners), masses = block
-        pulls = masses[:, None] * (points - rows_at(centers, owners))
-        return _block_totals((masses, pulls), owners, len(centers))
+        offsets = masses[:, None] * (points - rows_at(centers, owners))
+        return _block_totals((masses, offsets), owners, len(centers))
 
     blocks = split_blocks((x, labels), _SUM_ROWS), split_blocks(weights, _SUM_ROWS, zeros=True)
     return sum_blocks(block_sums, blocks)
@@ -57,7 +57,7 @@ def _block_totals(terms: Any, labels: jax.Array, k: int) -> Any:
 
 
 class _Running(NamedTuple):
-    centers: jax.Array  # about which the pulls are taken
+    centers: jax.Array  # about which the offsets are taken
     labels: jax.Array  # that the sums describe
     sums: _Sums
     peaks: jax.Array  # (k,), the largest counts since the sums were last taken afresh
@@ -71,7 +71,7 @@ def accumulator(
         return lambda centers, labels, *_: (cluster_sums(x, weights, centers, labels), ()), ()
 
     def add_up(centers: jax.Array, labels: jax.Array, old: _Running, afresh: Any) -> Any:
-        (counts, pulls), moves = old.sums, centers - old.centers
+        (counts, offsets), moves = old.sums, centers - old.centers
         is_first = old.labels[0] == len(centers)
         afresh |= is_first | (jnp.sum(moves**2) > _LEAP * variance)
 
@@ -84,7 +84,7 @@ def accumulator(
             drained = jnp.any(sums[0] < _DRAINED * peaks)
             return sums, jnp.maximum(peaks, sums[0]), drained, drained
 
-        start = (counts, pulls - counts[:, None] * moves), old.peaks, afresh, jnp.array(True)
+        start = (counts, offsets - counts[:, None] * moves), old.peaks, afresh, jnp.array(True)
         sums, peaks, _, _ = jax.lax.while_loop(lambda carry: carry[3], attempt, start)
         return sums, _Running(centers, labels, sums, peaks)
 
