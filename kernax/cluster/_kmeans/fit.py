@@ -31,7 +31,7 @@ from kernax.cluster._kmeans.model import (
     with_derivatives,
 )
 from kernax.cluster._kmeans.samples import warm_start, without_replacement
-from kernax.cluster._kmeans.seeders import SEEDINGS, seeds
+from kernax.cluster._kmeans.seeding import SEEDINGS, first_centers
 from kernax.cluster._restarts import as_n_init, best_of
 from kernax.kernels._internal import Sample, takes_points
 
@@ -138,7 +138,7 @@ def lloyd(
 def check_init(checks: Checks, init: str | Points, x: Points, k: int) -> tuple[str | None, Points]:
     """The name of a seeding and None, or None and centres."""
     if isinstance(init, str):
-        require_choice("init", init, SEEDINGS)
+        require_choice("init", init, tuple(SEEDINGS))
         return init, None
     centers = check_centers(checks, "init", init, x)
     if count(centers) != k:
@@ -153,12 +153,6 @@ def _as_sample_size(sample_size: int | None, k: int, n: int) -> int | None:
     if (size := as_size("sample_size", sample_size)) < k:
         raise ValueError(f"sample_size must be at least n_clusters = {k}, but is {size}.")
     return size if size < n else None
-
-
-def first_centers(
-    key: Any, x: jax.Array, weights: jax.Array, k: int, init: str | Points, spread: Spread
-) -> jax.Array:
-    return seeds(init, key, x, weights, k, spread) if isinstance(init, str) else as_matrix(init)
 
 
 def fit_kmeans(

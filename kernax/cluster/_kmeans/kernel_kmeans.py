@@ -18,7 +18,7 @@ from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.compile import compiled
 from kernax.cluster._inputs import as_n_clusters, check_labels
 from kernax.cluster._kmeans.model import report_clusters
-from kernax.cluster._kmeans.seeders import greedy_rows
+from kernax.cluster._kmeans.plus_plus import greedy_rows
 from kernax.cluster._restarts import best_of
 from kernax.kernels import Kernel
 from kernax.kernels._internal import (

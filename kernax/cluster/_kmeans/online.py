@@ -31,7 +31,7 @@ from kernax.cluster._inputs import (
     n_features,
     require_distances,
 )
-from kernax.cluster._kmeans.fit import check_init, first_centers
+from kernax.cluster._kmeans.fit import check_init
 from kernax.cluster._kmeans.lloyd import (
     Solution,
     finer_unit,
@@ -41,6 +41,7 @@ from kernax.cluster._kmeans.lloyd import (
     stricter_shift,
 )
 from kernax.cluster._kmeans.model import KMeans, as_model, inertia_of, report_clusters
+from kernax.cluster._kmeans.seeding import first_centers
 from kernax.kernels._internal import Sample, takes_points
 
 # Mini-batches that are drawn at once, and before the first check on all of the data.
@@ -149,9 +150,7 @@ def _macqueen(sample: Sample, centers: Points, limits: Limits) -> KMeans:
             (centers, labels, steps, _, _), counts = state
             rows, unroll = (x, weights, labels), sizes().kmeans.unroll
             (moved, _), new = jax.lax.scan(visit, (centers, counts), rows, unroll=unroll)
-            counts, offsets = cluster_sums(
-                x, weights, moved, new
-            )  # This clears the pass's rounding.
+            counts, offsets = cluster_sums(x, weights, moved, new)  # Free of the pass's rounding.
             moved += mean_shifts(counts, offsets)
             moved, relocated = relocate_empty(x, weights, moved, new, counts == 0)
             changed = jnp.any((new != labels) & (weights > 0)) | relocated

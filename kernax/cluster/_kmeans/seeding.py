@@ -4,27 +4,32 @@ Each returns `(k, d)` centres, and none is a row of weight 0. Derivatives hold t
 constant. Those of `seed_intelligent` are NaN.
 """
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend.distances import prepare_vectors, squared_distances
+from kernax._backend.kmeans.nearest import distances_to, nearest_labels, own_distances
+from kernax._backend.kmeans.sums import cluster_sums
 from kernax._backend.loops import solve_apart
+from kernax._backend.sizes import sizes, tile_shape
 from kernax._core.inputs.arrays import ArrayLike, any_traced, as_key
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
+from kernax._core.numerics.sampling import draw, draw_distinct
 from kernax._core.status import nan_unless, require_finite_result
+from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax.cluster._inputs import as_n_clusters, check_vectors, require_distances
-from kernax.cluster._kmeans.lloyd import spread_of
-from kernax.cluster._kmeans.seeders import (
-    ROW_SEEDERS,
-    anomalous_patterns,
-    intelligent,
-    random_partition,
-)
+from kernax.cluster._kmeans.anomalous_patterns import anomalous_patterns, intelligent
+from kernax.cluster._kmeans.lloyd import Spread, mean_shifts, spread_of
+from kernax.cluster._kmeans.plus_plus import kmeans_plus_plus
 from kernax.kernels._internal import Sample, takes_points
 
 # The most anomalous patterns that `seed_intelligent` returns when it chooses their number.
@@ -41,6 +46,11 @@ def seed_first(x: Points, n_clusters: int, *, weights: ArrayLike | None = None) 
     return _seed("first", None, x, n_clusters, weights)
 
 
+def _first(_key: None, x: jax.Array, weights: jax.Array, k: int, _: Spread) -> jax.Array:
+    seen = jnp.cumsum(jnp.ceil(jnp.minimum(weights, k)))
+    return jnp.searchsorted(seen, jnp.minimum(jnp.arange(1, k + 1), seen[-1]))
+
+
 @takes_points(gives_points=True)
 def seed_forgy(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
@@ -53,6 +63,11 @@ def seed_forgy(
     return _seed("forgy", as_key(key), x, n_clusters, weights)
 
 
+def _forgy(key: jax.Array, x: jax.Array, weights: jax.Array, k: int, _: Spread) -> jax.Array:
+    rows = draw_distinct(key, weights, k)
+    return jnp.where(weights[rows] > 0, rows, rows[0])
+
+
 @takes_points(gives_points=True)
 def seed_random_partition(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
@@ -63,6 +78,14 @@ def seed_random_partition(
     Array([1., 1.], dtype=float32)
     """
     return _seed("random_partition", as_key(key), x, n_clusters, weights)
+
+
+def _random_partition(
+    key: jax.Array, x: jax.Array, weights: jax.Array, k: int, spread: Spread
+) -> jax.Array:
+    means = jnp.tile(spread.mean[None], (k, 1))
+    labels = jax.random.randint(key, (len(x),), 0, k, np.int32)
+    return means + mean_shifts(*cluster_sums(x, weights, means, labels))
 
 
 @takes_points(gives_points=True)
@@ -79,6 +102,25 @@ def seed_density(
     [False, True]
     """
     return _seed("density", as_key(key), x, n_clusters, weights)
+
+
+def _density(key: jax.Array, x: jax.Array, weights: jax.Array, k: int, spread: Spread) -> jax.Array:
+    (sample_key, scale_key), sources = jax.random.split(key), jnp.arange(len(x))
+    if len(x) > (m := max(2048, 16 * k)):
+        sources = draw(sample_key, weights, m)
+        x, weights = x[sources], jnp.ones(m, x.dtype)
+    # The width of a cluster, from a rough clustering, sets that of the density estimate.
+    rough = x[_forgy(scale_key, x, weights, min(len(x), 2 * k), spread)]
+    gaps = jnp.where(weights > 0, own_distances(x, rough, nearest_labels(x, rough)), 0)
+    width = jnp.maximum(weights @ gaps / weights.sum(), jnp.finfo(x.dtype).tiny)
+    rows, cols = prepare_vectors(x, x)
+    densities = map_blocks(
+        lambda some: jnp.exp(-squared_distances(some, cols) / width) @ weights,
+        rows,
+        tile_shape()[0] // 4,
+    )
+    densities = jnp.where(weights > 0, densities / densities.max(), 0)
+    return sources[_traverse(x, densities**2, jnp.argmax(densities), k)]
 
 
 @takes_points(gives_points=True)
@@ -100,13 +142,13 @@ def seed_intelligent(
         return _seed("intelligent", None, x, n_clusters, weights)
     sample = check_vectors(Checks(), x, weights)
     require_distances(Checks(), "seed_intelligent", sample)
-    centers, sizes = _patterns(sample, min(count(sample.x), _MAX_PATTERNS))
-    if any_traced(sizes):
+    centers, masses = _patterns(sample, min(count(sample.x), _MAX_PATTERNS))
+    if any_traced(masses):
         raise TypeError(
             "n_clusters sets the shape of the result, so under jit or vmap it is needed."
         )
-    require_finite_result("seed_intelligent", sizes[0] > 0)
-    return centers[: max(1, np.sum(np.asarray(sizes) > 1))]
+    require_finite_result("seed_intelligent", masses[0] > 0)
+    return centers[: max(1, np.sum(np.asarray(masses) > 1))]
 
 
 @takes_points(gives_points=True)
@@ -123,6 +165,25 @@ def seed_furthest_first(
     return _seed("furthest_first", as_key(key), x, n_clusters, weights)
 
 
+def _furthest_first(
+    key: jax.Array, x: jax.Array, weights: jax.Array, k: int, _: Spread
+) -> jax.Array:
+    return _traverse(x, weights > 0, draw(key, weights, 1)[0], k)
+
+
+def _traverse(x: jax.Array, merits: jax.Array, start: Any, k: int) -> jax.Array:
+    """From row `start`, take the row with the largest merit × squared distance to those taken."""
+
+    def take(state: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], jax.Array]:
+        row, gaps = state
+        gaps = jnp.minimum(gaps, distances_to(x, x[row]))
+        scores = jnp.where(merits > 0, merits * gaps, -1)
+        return (jax.lax.argmax(scores, 0, np.int32), gaps), row
+
+    state = jnp.int32(start), jnp.full(len(x), jnp.inf, x.dtype)
+    return jax.lax.scan(take, state, length=k, unroll=sizes().kmeans.unroll)[1]
+
+
 @takes_points(gives_points=True)
 def seed_subset_furthest_first(
     key: jax.Array, x: Points, n_clusters: int, *, weights: ArrayLike | None = None
@@ -135,6 +196,13 @@ def seed_subset_furthest_first(
     Array(9., dtype=float32)
     """
     return _seed("subset_furthest_first", as_key(key), x, n_clusters, weights)
+
+
+def _subset_furthest_first(
+    key: jax.Array, x: jax.Array, weights: jax.Array, k: int, _: Spread
+) -> jax.Array:
+    rows = draw_distinct(key, weights, min(len(x), max(k, math.ceil(2 * k * math.log(k)))))
+    return rows[_traverse(x[rows], weights[rows] > 0, 0, k)]
 
 
 @takes_points(gives_points=True)
@@ -153,14 +221,34 @@ def seed_kmeans_plus_plus(
     return _seed("kmeans++", as_key(key), x, n_clusters, weights)
 
 
+SEEDINGS: dict[str, Callable[..., jax.Array]] = {
+    "kmeans++": kmeans_plus_plus,
+    "first": _first,
+    "forgy": _forgy,
+    "density": _density,
+    "furthest_first": _furthest_first,
+    "subset_furthest_first": _subset_furthest_first,
+    "random_partition": _random_partition,
+    "intelligent": intelligent,
+}
+"""Each takes `(key, x, weights, k, spread)`, and gives `(k,)` row numbers or `(k, d)` means."""
+
+
+def first_centers(
+    key: Any, x: jax.Array, weights: jax.Array, k: int, init: str | Points, spread: Spread
+) -> jax.Array:
+    """`(k, d)` centres for the core of a fit, from its argument `init`."""
+    found = SEEDINGS[init](key, x, weights, k, spread) if isinstance(init, str) else as_matrix(init)
+    return rows_at(x, found) if found.ndim == 1 else found
+
+
 def _seed(name: str, key: Any, x: Points, n_clusters: int, weights: ArrayLike | None) -> jax.Array:
     checks = Checks()
     sample = check_vectors(checks, x, weights)
     if name not in ("first", "forgy", "random_partition"):
         require_distances(checks, f"The seeding {name!r}", sample)
-    centers, finite = _run(
-        key, sample, checks.valid, name, as_n_clusters(n_clusters, count(sample.x))
-    )
+    k = as_n_clusters(n_clusters, count(sample.x))
+    centers, finite = _run(key, sample, checks.valid, name, k)
     require_finite_result(f"The seeding {name!r}", finite)
     return centers
 
@@ -168,21 +256,23 @@ def _seed(name: str, key: Any, x: Points, n_clusters: int, weights: ArrayLike | 
 @compiled("name", "k")
 def _run(key: Any, sample: Sample, valid: Any, name: str, k: int) -> tuple[jax.Array, jax.Array]:
     x, weights = as_matrix(sample.x), sample.weights
-    finite = jnp.isfinite(spread_of(x, weights).variance)
-    if name in ROW_SEEDERS:
-        centers = rows_at(x, solve_apart(lambda: ROW_SEEDERS[name](key, x, weights, k)))
-    elif name == "random_partition":
-        centers = random_partition(key, x, weights, k)
+    spread = spread_of(x, weights)
+    choose = partial(SEEDINGS[name], key, x, weights, k, spread)
+    if name == "random_partition":
+        centers = choose()
+    elif name == "intelligent":
+        centers = _without_derivative(solve_apart(choose), sample)
     else:
-        centers = _without_derivative(solve_apart(lambda: intelligent(key, x, weights, k)), sample)
+        centers = rows_at(x, solve_apart(choose))
+    finite = jnp.isfinite(spread.variance)
     return nan_unless(valid & finite, centers), finite
 
 
 @compiled("k")
 def _patterns(sample: Sample, k: int) -> tuple[jax.Array, jax.Array]:
     x, weights = as_matrix(sample.x), sample.weights
-    centers, sizes = solve_apart(lambda: anomalous_patterns(x, weights, k))
-    return _without_derivative(centers, sample), sizes
+    centers, masses = solve_apart(lambda: anomalous_patterns(x, weights, k, spread_of(x, weights)))
+    return _without_derivative(centers, sample), masses
 
 
 def _without_derivative(centers: jax.Array, sample: Sample) -> jax.Array:

@@ -15,7 +15,7 @@ from kernax._core.numerics.sampling import uniform
 from kernax._core.transforms.blocks import n_blocks
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import padding_for
-from kernax.cluster._kmeans.seeders import greedy_rows
+from kernax.cluster._kmeans.plus_plus import greedy_rows
 from kernax.cluster._medoids.model import KMedoids, Problem, as_model, check_problem, reported
 from kernax.cluster._medoids.swaps import (
     Costs,
