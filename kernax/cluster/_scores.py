@@ -61,8 +61,8 @@ def silhouette(
     require_memberships(len(labels), k)
     pad = padding_for(sample.x, metric, sample, labels)
     found = _silhouette(metric, sample.padded(pad), pad.copies(labels), checks.valid, k)
-    scores, mean, blurred = pad.trim(found)
-    require_accuracy("silhouette", ~blurred, TOO_CLOSE, mean if average else scores)
+    scores, mean, inexact = pad.trim(found)
+    require_accuracy("silhouette", ~inexact, TOO_CLOSE, mean if average else scores)
     require_finite_result("silhouette", jnp.isfinite(mean))
     return mean if average else scores
 
@@ -79,14 +79,14 @@ def _silhouette(metric: Any, sample: Sample, labels: Any, valid: Any, k: int) ->
     a = (jnp.sum(own * sums, axis=1) - itself) / jnp.where(others > 0, others, 1)
     b = jnp.where(own | (counts == 0), jnp.inf, sums / jnp.where(counts > 0, counts, 1)).min(axis=1)
     larger = jnp.maximum(a, b)
-    void = (others <= 0) | (larger == 0)
-    blurred: Any = np.False_
+    zero = (others <= 0) | (larger == 0)
+    inexact: Any = np.False_
     if (errors := metric._rounding(x, jnp.minimum(a, b))) is not None:
-        doubts = jnp.where((others > 0) & (weights > 0) & (errors > 0), errors / larger, 0)
-        blurred = weights @ jnp.minimum(doubts, 1) > TOLERABLE_ERROR * weights.sum()
-        valid &= ~blurred
-    scores = nan_unless(valid, jnp.where(void, 0, (b - a) / jnp.where(void, 1, larger)))
-    return jnp.where(weights == 0, 0, scores), jnp.sum(weights * scores) / weights.sum(), blurred
+        ratios = jnp.where((others > 0) & (weights > 0) & (errors > 0), errors / larger, 0)
+        inexact = weights @ jnp.minimum(ratios, 1) > TOLERABLE_ERROR * weights.sum()
+        valid &= ~inexact
+    scores = nan_unless(valid, jnp.where(zero, 0, (b - a) / jnp.where(zero, 1, larger)))
+    return jnp.where(weights == 0, 0, scores), jnp.sum(weights * scores) / weights.sum(), inexact
 
 
 def _masked(distances: jax.Array, row_weights: jax.Array, col_weights: jax.Array) -> jax.Array:
@@ -169,13 +169,13 @@ def _normalized_mutual_information(labels: Any, other: Any, weights: Any, valid:
         labels, other, weights
     )
 
-    def surprise(part: jax.Array, rest: jax.Array) -> jax.Array:
+    def entropy(part: jax.Array, rest: jax.Array) -> jax.Array:
         # As the weight of an empty part grows, the slope is infinite.
         steep = 0 * jnp.sqrt(jnp.where((part == 0) & (rest > 0), shares, 1))
         return jnp.sum(shares * arithmetic.log1p(rest / jnp.where(part > 0, part, 1)) + steep)
 
-    entropies = surprise(both + only_first, not_first) + surprise(both + only_second, not_second)
-    variation = surprise(both, only_first) + surprise(both, only_second)  # H(a | b) + H(b | a)
+    entropies = entropy(both + only_first, not_first) + entropy(both + only_second, not_second)
+    variation = entropy(both, only_first) + entropy(both, only_second)  # H(a | b) + H(b | a)
     information = 1 - variation / jnp.where(entropies > 0, entropies, 1)
     return nan_unless(valid, jnp.maximum(information, 0))
 

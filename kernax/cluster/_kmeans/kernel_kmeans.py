@@ -41,7 +41,7 @@ from kernax.rkhs import Function
 # A point moves only if it gains more than this many units in the last place of the kernel's values.
 _ROUNDING = 16
 
-_BLURRED = (
+_UNRESOLVED = (
     "The distances within clusters are lost in the rounding of the kernel's values. Use a narrower "
     "kernel, standardise the points, lower n_clusters, or enable jax_enable_x64."
 )
@@ -72,15 +72,6 @@ class KernelKMeans(Fitted):
 def _nearest(norms: jax.Array, products: jax.Array) -> jax.Array:
     scores = norms[None] - 2 * products
     return jnp.where(jnp.isnan(scores).any(axis=1), -1, jax.lax.argmin(scores, 1, np.int32))
-
-
-class _State(NamedTuple):
-    labels: jax.Array  # (n,)
-    members: jax.Array  # (n, k), the weights by cluster that `sums` describes
-    sums: jax.Array  # (n, k), K @ members
-    inertia: jax.Array
-    steps: jax.Array
-    moved: jax.Array
 
 
 @takes_points(centered=True)
@@ -117,15 +108,15 @@ def kernel_kmeans(
     """
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
-    k, n_init = as_n_clusters(n_clusters, count(sample.x)), as_size("n_init", n_init)
     n = count(sample.x)
+    k, n_init = as_n_clusters(n_clusters, n), as_size("n_init", n_init)
     entries = n * (6 * k + (n_init if init is None else 1))
     require_room(f"Finding {k:,} clusters of {n:,} rows", entries, "Lower n_clusters or n_init.")
     if init is not None:
         init, n_init = check_labels(checks, "init", init, sample.weights, k)[0], 1
     max_steps = checks.step_limit("max_steps", max_steps)
     model = _fit(as_key(key), kernel, sample, init, max_steps, checks.valid, k, n_init)
-    report_clusters("kernel_kmeans", model, _BLURRED)
+    report_clusters("kernel_kmeans", model, _UNRESOLVED)
     return model
 
 
@@ -134,76 +125,41 @@ def _fit(
     key: jax.Array,
     kernel: Kernel,
     sample: Sample,
-    init: Any,
+    init: jax.Array | None,
     max_steps: Any,
     valid: Any,
     k: int,
     n_init: int,
 ) -> KernelKMeans:
-    weights = sample.weights
+    weights, constant = sample.weights, jax.lax.stop_gradient
     x, usable = usable_points(kernel, sample.x, weights)
     valid &= jnp.all(usable | (weights == 0))
     gram = Gram.square(for_differences(kernel, x, weights), x)
-    diagonal, rows = gram.diagonal, resolution(gram, x, weights)
-    sizes = jnp.maximum(rows.noise, noise_of(jax.lax.stop_gradient(diagonal)))
-    noise = _ROUNDING * (sizes + jax.lax.stop_gradient(weights @ sizes / weights.sum()))
-
-    def members_of(labels: jax.Array) -> jax.Array:
-        return jax.nn.one_hot(labels, k, dtype=weights.dtype) * weights[:, None]
-
-    def measure(members: jax.Array, sums: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The centres' squared norms, infinite for an empty cluster, and squared distances."""
-        counts = members.sum(axis=0, keepdims=True)
-        means = sums / jnp.where(counts > 0, counts, 1)
-        norms = jnp.sum(members * means, axis=0, keepdims=True) / jnp.where(counts > 0, counts, 1)
-        norms = jnp.where(counts == 0, jnp.inf, norms)
-        return norms[0], diagonal[:, None] - 2 * means + norms
-
-    def own(distances: jax.Array, labels: jax.Array) -> jax.Array:
-        values = jnp.take_along_axis(distances, labels[:, None], axis=1)[:, 0]
-        return jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)
-
-    def iterate(state: _State) -> _State:
-        members = members_of(state.labels)
-        change = gram.times_sparse(members - state.members)
-        norms, distances = measure(members, state.sums + change)
-        gaps = jnp.where(weights > 0, own(distances, state.labels), 0)
-        moving = gaps - distances.min(axis=1) > noise
-        labels = jnp.where(moving, jax.lax.argmin(distances, 1, np.int32), state.labels)
-        # An empty cluster takes the point that is furthest from its centre.
-        furthest, emptiest = jnp.argmax(gaps - noise), jax.lax.argmax(norms, 0, np.int32)
-        refills = (norms[emptiest] == jnp.inf) & (gaps[furthest] > noise[furthest])
-        labels = labels.at[furthest].set(jnp.where(refills, emptiest, labels[furthest]))
-        moved = jnp.any((labels != state.labels) & (weights > 0))
-        return _State(labels, members, state.sums + change, weights @ gaps, state.steps + 1, moved)
+    diagonal = gram.diagonal
+    errors = jnp.maximum(resolution(gram, x, weights).noise, noise_of(constant(diagonal)))
+    noise = _ROUNDING * (errors + constant(weights @ errors / weights.sum()))
 
     def to_rows(chosen: jax.Array) -> jax.Array:
         values = gram.take(rows=chosen).matrix()
         return jnp.maximum(diagonal[chosen][:, None] + diagonal[None] - 2 * values, 0)
 
-    def solve(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    def solve(key: jax.Array) -> _State:
         labels = init
-        if init is None:
+        if labels is None:
             labels = jax.lax.argmin(to_rows(greedy_rows(key, weights, k, to_rows)), 0, np.int32)
-        zeros = jnp.zeros((len(weights), k), weights.dtype)
-        state = _State(labels, zeros, zeros, zeros[0, 0], jnp.int32(0), jnp.array(True))
-        state = jax.lax.while_loop(
-            lambda s: valid & s.moved & (s.steps < max_steps), iterate, state
-        )
-        return state.inertia, state.labels, state.steps, state.moved
+        return _lloyd(gram, diagonal, weights, noise, labels, k, jnp.where(valid, max_steps, 0))
 
-    _, labels, steps, moved = best_of(solve, lambda found: found[0], key, n_init)
-    members = members_of(labels)
-    norms, distances = measure(members, gram.times(members))
+    labels, _, steps, moved = best_of(solve, lambda found: found.inertia, key, n_init)
+    members = _members(labels, weights, k)
+    norms, distances = _distances(diagonal, members, gram.times(members))
     # Rows of weight 0 shaped no centre, and are labelled as new points are.
     labels = jnp.where(weights > 0, labels, jax.lax.argmin(distances, 1, np.int32))
-    members = members_of(labels)
+    members = _members(labels, weights, k)
     counts, rounding = members.sum(axis=0), weights @ noise / _ROUNDING
     shares = members / jnp.where(counts > 0, counts, 1)[None]
-    is_tight = rounding > ACCURATE / 4 * (weights @ own(distances, labels))
 
-    def closely() -> tuple[jax.Array, jax.Array]:
-        """Where the clusters are so tight that those distances are mostly rounding."""
+    def from_differences() -> tuple[jax.Array, jax.Array]:
+        """The distances and their rounding, for clusters so tight that the formula cancels."""
         close, errors = distances_to_means(gram.kernel, x, shares)
         differs = differs_from(x, members.argmax(axis=0)[labels])
         mixed = jnp.any(members * differs[:, None] > 0, axis=0)
@@ -211,8 +167,9 @@ def _fit(
         close = jnp.where(counts[None] > 0, close, jnp.inf)
         return close, jnp.sum(members * errors, where=mixed[None])
 
-    distances, rounding = jax.lax.cond(batch_any(is_tight), closely, lambda: (distances, rounding))
-    gaps = own(distances, labels)
+    cancels = batch_any(rounding > ACCURATE / 4 * (weights @ _own(distances, labels, weights)))
+    distances, rounding = jax.lax.cond(cancels, from_differences, lambda: (distances, rounding))
+    gaps = _own(distances, labels, weights)
     gains = jnp.where(weights > 0, gaps - distances.min(axis=1), 0)
     # The margin is for the rounding that the running sums gathered.
     residual = weights @ (gains > 16 * noise) / weights.sum()
@@ -231,3 +188,62 @@ def _fit(
     labels = jnp.where(valid & usable & sample.kept, labels, -1)
     function = Function(kernel, without_removed(x, sample.weights), shares)
     return KernelKMeans(labels, counts, inertia, function, info, gram.kernel, norms)
+
+
+class _State(NamedTuple):
+    labels: jax.Array  # (n,)
+    inertia: jax.Array
+    steps: jax.Array
+    moved: jax.Array  # whether the last step changed a label
+
+
+def _lloyd(
+    gram: Gram,
+    diagonal: jax.Array,
+    weights: jax.Array,
+    noise: jax.Array,
+    labels: jax.Array,
+    k: int,
+    max_steps: jax.Array,
+) -> _State:
+    """A point moves only if it gains more than its `noise`."""
+
+    def step(carry: tuple[_State, jax.Array, jax.Array]) -> tuple[_State, jax.Array, jax.Array]:
+        old, old_members, sums = carry
+        # Update: the sums K @ members change only by the columns of the points that moved.
+        members = _members(old.labels, weights, k)
+        sums += gram.times_sparse(members - old_members)
+        norms, distances = _distances(diagonal, members, sums)
+
+        # Assign. An empty cluster takes the point that is furthest from its centre.
+        gaps = jnp.where(weights > 0, _own(distances, old.labels, weights), 0)
+        moving = gaps - distances.min(axis=1) > noise
+        labels = jnp.where(moving, jax.lax.argmin(distances, 1, np.int32), old.labels)
+        furthest, emptiest = jnp.argmax(gaps - noise), jax.lax.argmax(norms, 0, np.int32)
+        relocates = (norms[emptiest] == jnp.inf) & (gaps[furthest] > noise[furthest])
+        labels = labels.at[furthest].set(jnp.where(relocates, emptiest, labels[furthest]))
+        moved = jnp.any((labels != old.labels) & (weights > 0))
+        return _State(labels, weights @ gaps, old.steps + 1, moved), members, sums
+
+    zeros = jnp.zeros((len(weights), k), weights.dtype)
+    start = _State(labels, zeros[0, 0], jnp.int32(0), jnp.array(True)), zeros, zeros
+    return jax.lax.while_loop(lambda c: c[0].moved & (c[0].steps < max_steps), step, start)[0]
+
+
+def _members(labels: jax.Array, weights: jax.Array, k: int) -> jax.Array:
+    """`(n, k)`, the weight of each row in each cluster."""
+    return jax.nn.one_hot(labels, k, dtype=weights.dtype) * weights[:, None]
+
+
+def _distances(diagonal: jax.Array, members: jax.Array, sums: jax.Array) -> tuple[jax.Array, ...]:
+    """The centres' squared norms, infinite for an empty cluster, and `(n, k)` squared distances."""
+    counts = members.sum(axis=0, keepdims=True)
+    means = sums / jnp.where(counts > 0, counts, 1)
+    norms = jnp.sum(members * means, axis=0, keepdims=True) / jnp.where(counts > 0, counts, 1)
+    norms = jnp.where(counts == 0, jnp.inf, norms)
+    return norms[0], diagonal[:, None] - 2 * means + norms
+
+
+def _own(distances: jax.Array, labels: jax.Array, weights: jax.Array) -> jax.Array:
+    values = jnp.take_along_axis(distances, labels[:, None], axis=1)[:, 0]
+    return jnp.where((weights == 0) & ~jnp.isfinite(values), 0, values)

@@ -62,13 +62,18 @@ def without_replacement(
     """
     shares, boosts = weights / weights.sum(), _boosts(weights, spread)
     priorities = shares * boosts / (1 - uniform(key, weights.shape))
-    # If the compiler sees the slices below, it sorts all rows.
-    priorities, rows = jax.lax.optimization_barrier(jax.lax.top_k(priorities, m + 1))
+    priorities, rows = top_k(priorities, m + 1)
     shares, boosts = rows_at((shares, boosts), rows[:m])
     least = priorities[m] / boosts  # A lighter row stands for others that were left out.
     return rows[:m], jnp.where(least > shares, least, shares)
 
 
+def top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """`lax.top_k`. If jaxlib 0.10 sees that the result is sliced, it sorts all `values` instead."""
+    return jax.lax.optimization_barrier(jax.lax.top_k(values, k))
+
+
 def _boosts(weights: jax.Array, spread: Spread) -> jax.Array:
+    """How much likelier each row is to be drawn than its weight alone makes it."""
     unit = jnp.where(spread.variance > 0, spread.variance, 1)
     return 1 + jnp.where(weights > 0, spread.distances, 0) / unit

@@ -147,19 +147,19 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     distances = metric._between(x, points).matrix()
     labels = _nearest(distances)
     own = jnp.take_along_axis(distances, labels[:, None], axis=1)[:, 0]
-    # A medoid stays in its own cluster, even if an earlier one is its twin.
-    at_home = distances[medoids, jnp.arange(k)] <= own[medoids]
-    labels = labels.at[medoids].set(jnp.where(at_home, np.arange(k, dtype="i"), labels[medoids]))
+    # A medoid stays in its own cluster, even if an earlier one is a copy of it.
+    ties = distances[medoids, jnp.arange(k)] <= own[medoids]
+    labels = labels.at[medoids].set(jnp.where(ties, np.arange(k, dtype="i"), labels[medoids]))
     loss = jnp.sum(weights * jnp.where(labels >= 0, own, jnp.where(weights > 0, jnp.nan, 0)))
     valid = problem.limits.valid & sound & jnp.isfinite(loss + search.residual)
-    doubt = _doubt(metric, x, weights, medoids[labels], own)
+    error = _rounding_error(metric, x, weights, medoids[labels], own)
     info = make_info(
         valid=valid,
         converged=search.converged,
         steps=search.steps,
         residual=search.residual,
-        ill_conditioned=doubt > TOLERABLE_ERROR * loss,
-        refused=doubt > 2 * TOLERABLE_ERROR * loss,  # The estimate is a worst case.
+        ill_conditioned=error > TOLERABLE_ERROR * loss,
+        refused=error > 2 * TOLERABLE_ERROR * loss,  # The estimate is a worst case.
     )
     valid = has_answer(info)
     counts, loss = nan_unless(valid, (cluster_counts(weights, labels, k), loss))
@@ -168,12 +168,12 @@ def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
     return KMedoids(medoids, labels, counts, loss, info, metric._without_data(), points)
 
 
-def _doubt(metric: Metric, x: Points, weights: Any, served_by: Any, distances: Any) -> Any:
+def _rounding_error(metric: Metric, x: Points, weights: Any, served_by: Any, distances: Any) -> Any:
     """How far rounding in the `distances` to the rows `served_by` may move the loss."""
     if (errors := metric._rounding(x, distances)) is None:
         return 0.0
     same = [jax.vmap(jnp.all)(leaf == leaf[served_by]) for leaf in jax.tree.leaves(x)]
-    exact = jnp.stack(same).all(axis=0) | (weights == 0)  # A medoid's twin is truly at 0.
+    exact = jnp.stack(same).all(axis=0) | (weights == 0)  # A copy of a medoid is truly at 0.
     return weights @ jnp.where(exact, 0, errors)
 
 

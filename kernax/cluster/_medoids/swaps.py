@@ -4,6 +4,7 @@ All k swaps of one candidate are scored in O(n), as in FasterPAM, and a block of
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -79,7 +80,7 @@ def stored_costs(metric: Metric, x: Points, weights: jax.Array) -> Costs:
 
     def fill(block: jax.Array) -> tuple[jax.Array, jax.Array]:
         tile = costs.tile(block)
-        return tile, jnp.sum(tile * 2.0**-30)
+        return tile, jnp.sum(tile * 2.0**-30)  # Scaled, so that finite entries cannot overflow.
 
     tiles, sums = jax.lax.map(fill, jnp.arange(n_tiles))
     return costs._replace(
@@ -116,29 +117,16 @@ def swap(costs: Costs, medoids: jax.Array, limits: Limits, patience: Any = None)
     weights, k, n_tiles = costs.weights, len(medoids), len(costs.candidates)
     eager, patience = patience is not None, 1 if patience is None else patience
 
-    def best_of_block(state: _State, block: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The change in the loss, the place of the medoid that leaves, and the row that enters."""
-        tile, rows = costs.tile(block), at(costs.candidates, block)
-        first, second = state.near.first[:, None], state.near.second[:, None]
-        # Any point may gain by the newcomer. Those of the medoid that leaves may also lose.
-        gains = weights @ jnp.minimum(tile - first, 0)
-        losses = weights[:, None] * jnp.maximum(jnp.minimum(tile, second) - first, 0)
-        changes = jax.ops.segment_sum(losses, state.near.place, k) + gains[None]
-        barred = (weights[rows] == 0) | jnp.any(rows[None] == state.medoids[:, None], axis=0)
-        changes = jnp.where(barred[None], jnp.inf, changes).T.ravel()
-        best = jax.lax.argmin(changes, 0, np.int32)
-        return at(changes, best), best % k, at(rows, best // k)
-
     def iterate(state: _State) -> _State:
         near = jax.lax.cond(state.moved, lambda: two_smallest(state.table), lambda: state.near)
         state = state._replace(near=near)
         if eager:
-            change, leaving, entering = best_of_block(state, state.visits % n_tiles)
+            change, leaving, entering = _best_swap(costs, state, state.visits % n_tiles)
         else:
-            offers = jax.lax.map(lambda block: best_of_block(state, block), jnp.arange(n_tiles))
+            offers = jax.lax.map(partial(_best_swap, costs, state), jnp.arange(n_tiles))
             change, leaving, entering = (part[jnp.argmin(offers[0])] for part in offers)
-        # Score the winner again from the very row that would be kept, and with the second
-        # distances rounded up, so that the loss must fall.
+        # Rounding could make swaps cycle. So the winner is scored again from the row that would be
+        # stored, with the second distances rounded up, and the loss must fall by that score too.
         row = costs.to(entering[None])[0]
         second = near.second * (1 + 2 * k * jnp.finfo(weights.dtype).eps)
         after = jnp.minimum(row, jnp.where(near.place == leaving, second, near.first))
@@ -178,6 +166,21 @@ def swap(costs: Costs, medoids: jax.Array, limits: Limits, patience: Any = None)
     return Search(
         state.medoids, weights @ state.near.first, state.steps, state.residual, ~state.stopped
     )
+
+
+def _best_swap(costs: Costs, state: _State, block: jax.Array) -> tuple[jax.Array, ...]:
+    """The change in the loss, the place of the medoid that leaves, and the row that enters."""
+    weights, k = costs.weights, len(state.medoids)
+    tile, rows = costs.tile(block), at(costs.candidates, block)
+    first, second = state.near.first[:, None], state.near.second[:, None]
+    # Any point may gain by the candidate. Those of the medoid that leaves may also lose.
+    gains = weights @ jnp.minimum(tile - first, 0)
+    losses = weights[:, None] * jnp.maximum(jnp.minimum(tile, second) - first, 0)
+    changes = jax.ops.segment_sum(losses, state.near.place, k) + gains[None]
+    barred = (weights[rows] == 0) | jnp.any(rows[None] == state.medoids[:, None], axis=0)
+    changes = jnp.where(barred[None], jnp.inf, changes).T.ravel()
+    best = jax.lax.argmin(changes, 0, np.int32)
+    return at(changes, best), best % k, at(rows, best // k)
 
 
 def alternate(costs: Costs, medoids: jax.Array, limits: Limits) -> Search:

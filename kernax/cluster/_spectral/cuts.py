@@ -26,7 +26,7 @@ from kernax._core.status import (
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import on_new_points
 from kernax.cluster._inputs import check_labels, require_memberships
-from kernax.cluster._spectral.eigenpairs import Aim
+from kernax.cluster._spectral.eigenpairs import Mode
 from kernax.cluster._spectral.embedding import check_spectrum, eigenmap, embed, explain
 from kernax.cluster._spectral.graph import Graph, as_graph
 
@@ -172,14 +172,14 @@ def recursive_spectral(
     """
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps)
-    model, scattered = _fit(graph, k, limits)
-    report("recursive_spectral", model, explain(graph, "n_clusters", scattered))
+    model, fragmented = _fit(graph, k, limits)
+    report("recursive_spectral", model, explain(graph, "n_clusters", fragmented))
     return model
 
 
 @compiled("k")
 def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.Array]:
-    (spectrum, scattered), n = embed(graph, k, limits, Aim(to_cluster=True)), len(graph.weights)
+    (spectrum, fragmented), n = embed(graph, k, limits, Mode(to_cluster=True)), len(graph.weights)
     limits = limits.replace(valid=has_answer(spectrum.info))
 
     def examine(cluster: jax.Array, state: _State) -> _State:
@@ -220,12 +220,12 @@ def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.A
     model = RecursiveSpectral(
         labels, counts, parents, spectrum.embedding, spectrum.eigenvalues, info, graph
     )
-    return model, scattered
+    return model, fragmented
 
 
 def _best_cut(graph: Graph, limits: Limits) -> tuple[jax.Array, jax.Array, Info]:
     """The least normalised cut along the second eigenvector, and the vertices beyond it."""
-    weights, spectrum = graph.weights, eigenmap(graph, 2, limits, Aim(to_cluster=False))[0]
+    weights, spectrum = graph.weights, eigenmap(graph, 2, limits, Mode(to_cluster=False))[0]
     present, degrees, n = weights > 0, weights * graph._strengths(), len(weights)
     # Two tiny eigenvalues mix their eigenvectors, so take the mixture with no constant part.
     constant = degrees @ spectrum.embedding

@@ -14,7 +14,7 @@ FAINT = 1e-4
 """The eigenvectors cannot resolve a vertex whose squared entries are below this share of 1 / n."""
 
 
-def sharpened(found: Subspace, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+def refined_pairs(found: Subspace, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The lowest Ritz vectors and values of L from those of I - L, and the values' noise.
 
     Beside the identity, eigenvalues of L are rounded to ε. A Rayleigh-Ritz step with L itself,
@@ -37,7 +37,7 @@ def value_noise(vectors: jax.Array, k: int, largest: jax.Array) -> jax.Array:
 
 
 def leverage(vectors: jax.Array, values: jax.Array, k: int) -> jax.Array:
-    """How much more traces of the next vectors turn some row of the first k than their span."""
+    """The error of the worst row's direction, as a multiple of the error of the span."""
     squares = jnp.sum(vectors[:, :k] ** 2, axis=1)
     counted = squares * len(vectors) >= FAINT
     gaps = jnp.maximum(values[k:] - values[k - 1], jnp.finfo(values.dtype).eps ** 2)
@@ -45,7 +45,7 @@ def leverage(vectors: jax.Array, values: jax.Array, k: int) -> jax.Array:
     return jnp.maximum(jnp.sqrt(maxima(ratios)[0]) / 2, 1)
 
 
-def span_doubt(
+def span_error(
     graph: Graph,
     values: jax.Array,
     k: int,
@@ -57,9 +57,9 @@ def span_doubt(
     """The likely error of their span, given the search's own `error` and the eigenvalues' `noise`.
 
     `values` are the lowest few, ascending. If the k-th repeats, as on a ring, any choice among its
-    eigenvectors is right. That excuses no tie at 0, where the faintest edges decide. Nor does it
-    where a kernel is so wide that rounding makes all further eigenvalues alike, unless those
-    only follow an eigengap that the caller may be looking for.
+    eigenvectors is right, and the error is 0. Two ties do not count as repeats: one at 0, which the
+    weakest edges should decide, and one of all further eigenvalues, as a very wide kernel gives.
+    An embedding accepts the second after an eigengap, which the caller may be looking for.
     """
     if k == 1 or k >= len(values):
         return jnp.zeros((), values.dtype)

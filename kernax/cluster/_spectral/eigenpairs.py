@@ -13,7 +13,13 @@ from kernax._core.status import TOLERABLE_ERROR, Info
 from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import is_differentiated, with_derivative_of
 from kernax.cluster._spectral.components import null_vectors
-from kernax.cluster._spectral.eigengap import FAINT, leverage, sharpened, span_doubt, value_noise
+from kernax.cluster._spectral.eigengap import (
+    FAINT,
+    leverage,
+    refined_pairs,
+    span_error,
+    value_noise,
+)
 from kernax.cluster._spectral.graph import Graph
 from kernax.cluster._spectral.kernel_graphs import LandmarkGraph
 from kernax.linalg._internal import (
@@ -36,12 +42,13 @@ from kernax.linalg._internal import (
 _MAX_SWEEPS = 300
 
 
-class Aim(NamedTuple):
-    """What shapes the program."""
+class Mode(NamedTuple):
+    """The static options of a search."""
 
     to_cluster: bool
+    """Whether the eigenvectors are to be clustered, for which more graphs are refused."""
     thorough: bool = True
-    """If not, it leaves out the passes over a kernel that only a doubtful graph needs."""
+    """If not, it leaves out the searches for components and for edges that underflowed."""
 
 
 class Vertices(NamedTuple):
@@ -77,18 +84,18 @@ class _HalfLaplacian(NamedTuple):
 
 
 def lowest_pairs(
-    graph: Graph, times: Operator, vertices: Vertices, k: int, limits: Limits, aim: Aim
+    graph: Graph, times: Operator, vertices: Vertices, k: int, limits: Limits, mode: Mode
 ) -> tuple[jax.Array, jax.Array, Info]:
     """The `(k,)` eigenvalues, `(n, k)` embedding and outcome. `times` is S with no derivative."""
     constant, multiply = jax.lax.stop_gradient, jax.jit(graph._multiply)
     roots = jnp.sqrt(constant(graph.weights))
     half = _HalfLaplacian.of(constant(vertices), roots, vertices.present)
-    vectors, steps, error = _search(graph, vertices, half.operator(times), k, limits, aim)
+    vectors, steps, error = _search(graph, vertices, half.operator(times), k, limits, mode)
     rounding = rounding_level(np.ones((), vectors.dtype), 0)
     if may_be_differentiated():
-        half, vectors, ghosts = _with_ghosts(graph, times, vertices, half, vectors)
+        half, vectors, added = _with_weightless(graph, times, vertices, half, vectors)
         operator = half.operator(multiply)
-        vectors = differentiable_subspace(lambda v: v - operator(v), vectors, rounding, ghosts)
+        vectors = differentiable_subspace(lambda v: v - operator(v), vectors, rounding, added)
 
     # The pairs come from the Laplacian itself, which keeps the digits of a tiny eigenvalue.
     scaled = half.factors * vectors
@@ -109,37 +116,37 @@ def lowest_pairs(
     faint = vertices.linked & (jnp.sum(vectors**2, axis=1) * vertices.n_present < FAINT)
     faint, gain = faint[:, None], gains(matrix)
     embedding = jnp.where(faint, (sums / vertices.strengths[:, None]) @ gain, own)
-    settled, unsettled = _settled(
+    refined, row_error = _refine_faint(
         times, *constant((vertices, graph.weights, embedding, faint, jnp.diag(gain)))
     )
-    embedding = settled + (embedding - constant(embedding))
+    embedding = refined + (embedding - constant(embedding))
 
     limits = limits.replace(tol=jnp.maximum(limits.tol, rounding))
-    error = constant(error + unsettled)
+    error = constant(error + row_error)
     return values, embedding, eigen_info(residual.max(), error, steps, limits)
 
 
-def _with_ghosts(
+def _with_weightless(
     graph: Graph, times: Operator, vertices: Vertices, half: _HalfLaplacian, vectors: jax.Array
 ) -> tuple[_HalfLaplacian, jax.Array, jax.Array]:
-    """For a derivative, vertices of weight 0 join as ghosts with a trace of weight.
+    """For a derivative, vertices of weight 0 join the graph with a tiny weight.
 
     Each brings an eigenvalue 1, so the answer moves smoothly only if all the wanted ones are below
-    that. This gives the operator and its eigenvectors with the ghosts, and which they are.
+    that. This gives the operator and its eigenvectors with those vertices, and a mask of them.
     """
     sums = times(half.factors * vectors)
     cosines = jnp.sum(half.factors * vectors * sums, axis=0)  # 1 - λ, but 0 if isolated.
     cosines += jnp.sum(jnp.where(vertices.linked[:, None], 0, vectors**2), axis=0)
     smooth = is_differentiated(vertices.degrees) & (cosines.min() > 1e-3)
-    ghosts = smooth & vertices.linked & ~vertices.present
+    added = smooth & vertices.linked & ~vertices.present
     roots = jnp.sqrt(jnp.where(smooth, 1, graph.weights))
     roots = jnp.where(smooth, weight_roots(graph.weights), roots)
-    half = _HalfLaplacian.of(vertices, roots, vertices.present | ghosts)
-    vectors = jnp.where(ghosts[:, None], half.factors * sums / cosines[None], vectors)
-    return half, jax.lax.stop_gradient(vectors), ghosts
+    half = _HalfLaplacian.of(vertices, roots, vertices.present | added)
+    vectors = jnp.where(added[:, None], half.factors * sums / cosines[None], vectors)
+    return half, jax.lax.stop_gradient(vectors), added
 
 
-def _settled(
+def _refine_faint(
     times: Operator, vertices: Vertices, weights: Any, embedding: Any, faint: Any, gain: Any
 ) -> tuple[jax.Array, jax.Array]:
     """`embedding`, with its `faint` rows right even if their neighbours are faint, and its error.
@@ -154,7 +161,7 @@ def _settled(
         new = jnp.where(faint, means * gain[None], old)
         sizes, changes = maxima(jnp.abs(new).T, jnp.abs(new - old).T)
         (change,) = maxima(changes / jnp.where(sizes > 0, sizes, 1))
-        return new, change * (sweeps + 1), sweeps + 1  # A slow iteration has as far to go again.
+        return new, change * (sweeps + 1), sweeps + 1  # The error is about that, if it is slow.
 
     start = jnp.where(faint & wanted, 0, embedding), wanted.astype(gain.dtype), jnp.int32(0)
     rows, error, _ = jax.lax.while_loop(
@@ -171,7 +178,7 @@ def _search(
     half_laplacian: Operator,
     k: int,
     limits: Limits,
-    aim: Aim,
+    mode: Mode,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """`(n, k)` orthonormal vectors that span the lowest eigenvectors, the steps and the error."""
     n, tol = len(graph.weights), jax.lax.stop_gradient(limits.tol)
@@ -186,11 +193,11 @@ def _search(
         noise = value_noise(vectors, k, values[-1])
     else:
         found = leading_subspace(lambda v: v - half_laplacian(v), n, Goal(k, tol, max_steps, 0))
-        (vectors, values, noise), steps = sharpened(found, k), found.progress.steps
+        (vectors, values, noise), steps = refined_pairs(found, k), found.progress.steps
         error = found.progress.error + eps / jnp.maximum(values[-1] - values[k - 1], eps)
     lever = leverage(vectors, values, k)
-    error = span_doubt(graph, values, k, error, noise, aim.to_cluster, lever)
-    if graph._rounded and not aim.thorough:
+    error = span_error(graph, values, k, error, noise, mode.to_cluster, lever)
+    if graph._rounded and not mode.thorough:
         return vectors[:, :k], steps, error
     if graph._rounded:
         exact, enough = null_vectors(graph, vertices.degrees, k, error > TOLERABLE_ERROR)
@@ -205,7 +212,7 @@ def through_landmarks(
 
     def doubt(found: Subspace) -> Any:
         noise = 4 * jnp.finfo(small.dtype).eps
-        return span_doubt(graph, 1 - found.values, k, found.progress.error, noise, to_cluster)
+        return span_error(graph, 1 - found.values, k, found.progress.error, noise, to_cluster)
 
     pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, limits, doubt=doubt)
     inverses = jnp.where(vertices.linked, 1 / vertices.strengths, 0)

@@ -22,7 +22,7 @@ from kernax._core.transforms.interrupt import is_outermost
 from kernax._core.transforms.padding import on_new_points
 from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._spectral.eigenpairs import (
-    Aim,
+    Mode,
     Vertices,
     gains,
     lowest_pairs,
@@ -86,8 +86,8 @@ def spectral_embedding(
     """
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_components", n_components, tol, max_steps)
-    result, scattered = hastily_first(partial(_embed, graph, k, limits), graph, to_cluster=False)
-    report("spectral_embedding", result, explain(graph, "n_components", scattered))
+    result, fragmented = with_fallback(partial(_embed, graph, k, limits), graph, to_cluster=False)
+    report("spectral_embedding", result, explain(graph, "n_components", fragmented))
     return result
 
 
@@ -95,18 +95,18 @@ def embed_to_cluster(graph: Any, weights: Any, k: int, tol: Any, advice: str) ->
     """`spectral_embedding` for `SpectralClustering`, which refuses what `spectral` does."""
     graph = as_graph(graph, weights)
     k, limits = check_spectrum(graph, "n_clusters", k, tol, 1000)
-    result, _ = hastily_first(partial(_embed, graph, k, limits), graph, to_cluster=True)
+    result, _ = with_fallback(partial(_embed, graph, k, limits), graph, to_cluster=True)
     report("SpectralClustering", result, advice, limit=advice)
     return result
 
 
-def hastily_first(fit: Callable[[Aim], Any], graph: Graph, to_cluster: bool) -> tuple[Any, Any]:
-    """A model and `scattered`. A concrete call compiles the thorough program only if it must."""
+def with_fallback(fit: Callable[[Mode], Any], graph: Graph, to_cluster: bool) -> tuple[Any, Any]:
+    """`fit` in a mode that compiles faster, and in the thorough one unless that converged."""
     if isinstance(graph, SimilarityGraph) and is_outermost():
-        model, scattered = fit(Aim(to_cluster, thorough=False))
+        model, fragmented = fit(Mode(to_cluster, thorough=False))
         if int(model.info.status) == Status.CONVERGED:
-            return model, scattered
-    return fit(Aim(to_cluster))
+            return model, fragmented
+    return fit(Mode(to_cluster))
 
 
 def check_spectrum(
@@ -131,11 +131,11 @@ def check_spectrum(
     return k, check_limits(checks, default if tol is None else tol, max_steps)
 
 
-def explain(graph: Graph, name: str, scattered: Any) -> Cause:
+def explain(graph: Graph, name: str, fragmented: Any) -> Cause:
     """Why rounding hides the lowest eigenvectors, whose number is the argument `name`."""
 
     def cause() -> str:
-        if scattered:
+        if fragmented:
             return (
                 "Vertices without an edge that rounding keeps would decide the answer, as when a "
                 "kernel is too narrow. Standardise the features or widen the kernel, or give those "
@@ -150,7 +150,9 @@ def explain(graph: Graph, name: str, scattered: Any) -> Cause:
     return cause
 
 
-def eigenmap(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEmbedding, jax.Array]:
+def eigenmap(
+    graph: Graph, k: int, limits: Limits, mode: Mode
+) -> tuple[SpectralEmbedding, jax.Array]:
     """`embed`, except that what is refused keeps its numbers."""
     multiply, constant = jax.jit(graph._multiplier()), jax.lax.stop_gradient  # One trace a width.
 
@@ -166,28 +168,28 @@ def eigenmap(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEm
     vertices = Vertices(present, linked, safe, degrees, mean_degree, n_present)
     limits = limits.replace(valid=limits.valid & graph._valid & jnp.isfinite(volume))
     if isinstance(graph, LandmarkGraph):  # A point that reaches no landmark joins no cluster.
-        values, embedding, info = through_landmarks(graph, vertices, k, limits, aim.to_cluster)
-        scattered = jnp.array(False)
+        values, embedding, info = through_landmarks(graph, vertices, k, limits, mode.to_cluster)
+        fragmented = jnp.array(False)
     else:
-        values, embedding, info = lowest_pairs(graph, times, vertices, k, limits, aim)
+        values, embedding, info = lowest_pairs(graph, times, vertices, k, limits, mode)
         n_pieces = n_isolated + (n_isolated < n_present)
-        lost = graph._has_lost_edges(strengths) if aim.thorough else graph._faint(strengths).any()
-        scattered = (lost | (aim.to_cluster & (n_pieces > k))) & (k > 1)
+        lost = graph._has_lost_edges(strengths) if mode.thorough else graph._faint(strengths).any()
+        fragmented = (lost | (mode.to_cluster & (n_pieces > k))) & (k > 1)
     values -= jax.lax.stop_gradient(jnp.minimum(values, 0))
-    return SpectralEmbedding(values, embedding, info, graph, mean_degree * n_present), scattered
+    return SpectralEmbedding(values, embedding, info, graph, mean_degree * n_present), fragmented
 
 
-def embed(graph: Graph, k: int, limits: Limits, aim: Aim) -> tuple[SpectralEmbedding, jax.Array]:
+def embed(graph: Graph, k: int, limits: Limits, mode: Mode) -> tuple[SpectralEmbedding, jax.Array]:
     """`spectral_embedding` for other cores, and whether isolated vertices made it arbitrary."""
-    result, scattered = eigenmap(graph, k, limits, aim)
+    result, fragmented = eigenmap(graph, k, limits, mode)
     refusal = result.info.replace(status=np.int32(Status.ILL_CONDITIONED), refused=np.True_)
-    refuses = scattered & (result.info.status != Status.INVALID_INPUT)
+    refuses = fragmented & (result.info.status != Status.INVALID_INPUT)
     info = jax.tree.map(partial(jnp.where, refuses), refusal, result.info)
     values, embedding = nan_unless(has_answer(info), (result.eigenvalues, result.embedding))
-    return result.replace(eigenvalues=values, embedding=embedding, info=info), scattered
+    return result.replace(eigenvalues=values, embedding=embedding, info=info), fragmented
 
 
-_embed = compiled("k", "aim")(embed)
+_embed = compiled("k", "mode")(embed)
 
 
 def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:

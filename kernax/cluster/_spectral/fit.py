@@ -20,14 +20,14 @@ from kernax._core.transforms.padding import on_new_points
 from kernax.cluster._kmeans.fit import fit_kmeans
 from kernax.cluster._kmeans.model import report_clusters
 from kernax.cluster._restarts import as_n_init
-from kernax.cluster._spectral.eigenpairs import Aim
+from kernax.cluster._spectral.eigenpairs import Mode
 from kernax.cluster._spectral.embedding import (
     SpectralEmbedding,
     check_spectrum,
     embed,
     explain,
     extend,
-    hastily_first,
+    with_fallback,
 )
 from kernax.cluster._spectral.graph import Graph, as_graph
 from kernax.cluster._spectral.kernel_graphs import LandmarkGraph
@@ -93,16 +93,16 @@ def spectral(
     k, limits = check_spectrum(graph, "n_clusters", n_clusters, tol, max_steps)
     n_init = as_n_init(n_init, len(graph.weights) + k * k)
     fit = partial(_fit, as_key(key), graph, k, n_init, limits)
-    model, scattered = hastily_first(fit, graph, to_cluster=True)
-    report_clusters("spectral", model, explain(graph, "n_clusters", scattered))
+    model, fragmented = with_fallback(fit, graph, to_cluster=True)
+    report_clusters("spectral", model, explain(graph, "n_clusters", fragmented))
     return model
 
 
-@compiled("k", "n_init", "aim", quick=True)
+@compiled("k", "n_init", "mode", quick=True)
 def _fit(
-    key: jax.Array, graph: Graph, k: int, n_init: int, limits: Limits, aim: Aim
+    key: jax.Array, graph: Graph, k: int, n_init: int, limits: Limits, mode: Mode
 ) -> tuple[Spectral, Any]:
-    spectrum, scattered = embed(graph, k, limits, aim)
+    spectrum, fragmented = embed(graph, k, limits, mode)
     embedding, info = _on_sphere(spectrum, spectrum.embedding), spectrum.info
     # A vertex of the eigenproblem may lie at 0. Any other that does has no edge.
     placed = jnp.any(embedding != 0, axis=1)
@@ -115,7 +115,7 @@ def _fit(
     model = Spectral(
         means.labels, means.counts, embedding, spectrum.eigenvalues, info, spectrum, means.centers
     )
-    return model, scattered
+    return model, fragmented
 
 
 def _on_sphere(spectrum: SpectralEmbedding, rows: jax.Array) -> jax.Array:

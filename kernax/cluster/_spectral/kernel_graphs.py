@@ -73,9 +73,6 @@ class SimilarityGraph(_KernelGraph):
         times = stored_if_small(self._to_others()).multiplier()
         return lambda v: times(v) * self._kept[:, None]
 
-    def _strengths(self) -> jax.Array:
-        return self._to_others().times(self.weights) * self._kept
-
     def _from_earlier(self, ranks: jax.Array, v: jax.Array) -> jax.Array:
         return _edges(self.kernel, self.threshold, self.x, self.x, ranks, jnp.less_equal).times(v)
 
@@ -236,4 +233,5 @@ def _vertices(kernel: Kernel, sample: Sample, valid: Any) -> tuple[Any, Any, Ker
     x, usable = usable_points(kernel, sample.x, sample.weights)
     valid &= jnp.all(usable | (sample.weights == 0))
     kept = usable & sample.kept
-    return sample.weights * kept, valid, kernel, x, kept  # A stand-in has no derivative.
+    # Rows that were replaced get no derivative with respect to their weights.
+    return sample.weights * kept, valid, kernel, x, kept

@@ -17,6 +17,7 @@ from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features, require_distances
+from kernax.cluster._kmeans.samples import top_k
 from kernax.cluster._spectral.graph import Graph
 from kernax.kernels._internal import Sample, takes_points
 
@@ -70,9 +71,9 @@ class NeighborGraph(Graph):
         return x, finite
 
     def _extend(self, x: Points, v: jax.Array) -> jax.Array:
-        nobody = jnp.full(count(x), -1, np.int32)
+        no_rows = jnp.full(count(x), -1, np.int32)
         m = len(self.neighbors)
-        return _sum_rows(v, _search(as_matrix(x), nobody, self.x, self._candidates, m)[0])
+        return _sum_rows(v, _search(as_matrix(x), no_rows, self.x, self._candidates, m)[0])
 
 
 def _sum_rows(v: jax.Array, neighbors: jax.Array) -> jax.Array:
@@ -113,8 +114,8 @@ def neighbor_graph(x: Points, n_neighbors: int, *, weights: ArrayLike | None = N
 @compiled("m")
 def _neighbor_graph(sample: Sample, m: int, valid: Any) -> Graph:
     x, candidates = jax.lax.stop_gradient(as_matrix(sample.x)), sample.weights > 0
-    neighbors, reach = _search(x, jnp.arange(len(x), dtype=np.int32), x, candidates, m)
-    valid &= jnp.all(jnp.isfinite(reach) | ~candidates)
+    neighbors, radii = _search(x, jnp.arange(len(x), dtype=np.int32), x, candidates, m)
+    valid &= jnp.all(jnp.isfinite(radii) | ~candidates)
     halves = jnp.broadcast_to(sample.kept / 2, len(x)).astype(x.dtype)
     return NeighborGraph(sample.weights * sample.kept, valid, x, neighbors, candidates, halves)
 
@@ -134,38 +135,37 @@ def _search(
         some, selves = block
 
         def nearest(closeness: jax.Array) -> tuple[jax.Array, jax.Array]:
-            # If a slice merged into `top_k`, the compiler would sort whole rows instead.
-            found, values = jax.lax.optimization_barrier(_largest(closeness, m + 1))
-            # Drop the query itself, or else the spare.
+            found, values = _largest(closeness, m + 1)
+            # Drop the query itself, or if it was not found, the furthest.
             own = jnp.where(found == selves[:, None], jnp.arange(m + 1)[None], m).min(axis=1)
             after = jnp.arange(m)[None] >= own[:, None]
-            reach = -jnp.where(own < m, values[:, m], values[:, m - 1])
-            return jnp.where(after, found[:, 1:], found[:, :m]), reach
+            radii = -jnp.where(own < m, values[:, m], values[:, m - 1])
+            return jnp.where(after, found[:, 1:], found[:, :m]), radii
 
         if some.centered is None:
             return nearest(-barred[None] - squared_distances(some, cols))
-        found, reach = nearest(jnp.pad(some.centered, ((0, 0), (0, 1)), constant_values=1) @ right)
-        reach += some.norms
+        found, radii = nearest(jnp.pad(some.centered, ((0, 0), (0, 1)), constant_values=1) @ right)
+        radii += some.norms
         return jax.lax.cond(
-            batch_any(~(8 * jnp.finfo(x.dtype).eps * some.norms <= _TIE * reach)),
+            batch_any(~(8 * jnp.finfo(x.dtype).eps * some.norms <= _TIE * radii)),
             lambda: nearest(-barred[None] - sum_over_features(jnp.square, some.raw, x)),
-            lambda: (found, reach),
+            lambda: (found, radii),
         )
 
     if cols.centered is not None:  # [a, 1]·[2b, -‖b‖²] orders the b as their distance to a does.
         right = jnp.vstack([2 * cols.centered.T, -barred - cols.norms])
-    found, reach = map_blocks(band, (rows, selves), max(16, 4 * tile_area() // n))
-    return jnp.minimum(found, n - 1).T, reach
+    found, radii = map_blocks(band, (rows, selves), max(16, 4 * tile_area() // n))
+    return jnp.minimum(found, n - 1).T, radii
 
 
 def _largest(tile: jax.Array, m: int) -> tuple[jax.Array, jax.Array]:
     """The columns and values of each row's m largest entries, descending."""
     if tile.shape[1] <= 2 * m * _GROUP:
-        values, columns = jax.lax.top_k(tile, m)
+        values, columns = top_k(tile, m)
         return columns, values
     # `top_k` is slow, so give it only the m groups with the largest maxima, which hold them all.
     groups = tile.reshape(len(tile), -1, _GROUP)
     best = jax.lax.top_k(groups.max(axis=2), m)[1]
     entries = jnp.take_along_axis(groups, best[:, :, None], axis=1, mode="clip")
-    values, places = jax.lax.top_k(entries.reshape(len(tile), -1), m)
+    values, places = top_k(entries.reshape(len(tile), -1), m)
     return jnp.take_along_axis(best, places // _GROUP, axis=1) * _GROUP + places % _GROUP, values
