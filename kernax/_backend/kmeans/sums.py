@@ -73,11 +73,10 @@ def _by_scatter(terms: jax.Array, labels: jax.Array, k: int, run: int) -> jax.Ar
     return jax.ops.segment_sum(terms, slots, n_runs * k).reshape(n_runs, k, -1).sum(axis=0)
 
 
-@primitive(cpu=cpu.cluster_counts)
 def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
     """`(k,)`, each cluster's Σ w."""
     x, centers = (jnp.zeros((rows, 0), weights.dtype) for rows in (len(weights), k))
-    return cluster_sums(x, weights, centers, labels)[0]
+    return _sums_within(sizes().kmeans.sums, x, weights, centers, labels)[0]
 
 
 @primitive(cpu=cpu.accumulator)

@@ -56,8 +56,3 @@ def fold_marked(visit: Callable[[T, jax.Array], T], start: T, marked: Marked, si
         return visit(state, jnp.where((places >= i * size) & (places < marked.size), rows, n))
 
     return jax.lax.fori_loop(0, n_blocks(marked.size, size), visit_block, start)
-
-
-def put(array: jax.Array, rows: jax.Array, values: jax.Array) -> jax.Array:
-    """`array` with `values` at `rows`. Rows past the end are dropped."""
-    return array.at[rows].set(values, mode="drop", wrap_negative_indices=False)

@@ -22,11 +22,8 @@ _GROUP = 16
 _REPAIR = 64
 
 
-def is_small(x: jax.Array, k: int = 1) -> bool:
-    """Whether the plainest way to hold `x` against `k` centres is as fast as any.
-
-    It is far quicker to compile.
-    """
+def is_small(x: jax.Array, k: int) -> bool:
+    """Whether a plain table of distances to `k` centres, quick to compile, is as fast as any."""
     return max(x.size, 4 * len(x)) * max(k, 8) <= 2**16
 
 
@@ -71,24 +68,26 @@ def _two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
     far = (largest.view(integer) & ~integer.type(low_bits)).view(like.dtype)
     state = jax.lax.complex(*2 * [jnp.full(like.shape, far)])
     state = jax.lax.scan(compare_group, state, np.arange(0, k, group, dtype=np.int32))[0]
-    state = jax.lax.optimization_barrier(state)
+    state = _computed_once(state)
     second = bits(state.imag)
     return TwoSmallest((second & low_bits).astype(np.int32), state.real, real(second & ~low_bits))
 
 
-def scan_size(d: int, k: int) -> int:
-    """How many points to hold against `k` centres at once."""
-    area = tile_area()
+def _computed_once(array: jax.Array) -> jax.Array:
+    """`array`, in memory. jaxlib 0.10 would compute it again within each loop that reads it."""
+    return jax.lax.optimization_barrier(array)
+
+
+def block_size(centers: jax.Array) -> int:
+    """How many points to compare with `centers` at once."""
+    (k, d), area = centers.shape, tile_area()
     return max(256, min(area // 64, area // d, area if d <= FEW_FEATURES else 4 * area // k))
 
 
-def scanner(
-    centers: jax.Array, origin: jax.Array, *, each: bool = False
-) -> Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
+def labeller(centers: jax.Array, origin: jax.Array) -> Callable[..., tuple[jax.Array, jax.Array]]:
     """A function from points, and their squared distances to `origin`, to labels and margins.
 
-    A margin is a lower bound of the distance to any other centre less that to the nearest. With
-    `each`, which needs more than a few features, there is one for each centre: `(m, k)`. The
+    A margin is a lower bound of the distance to any other centre less that to the nearest. The
     origin should lie among the points.
     """
     k, d = centers.shape
@@ -98,10 +97,8 @@ def scanner(
         return jnp.sqrt(jnp.maximum(found.second - error, 0)) - jnp.sqrt(found.first + error)
 
     def from_differences(x: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
-        features = jax.lax.optimization_barrier(x.T)
-
         def row(j: Any) -> jax.Array:
-            first, *rest = ((features[f] - at(centers, j)[f]) ** 2 for f in range(d))
+            first, *rest = ((x[:, f] - at(centers, j)[f]) ** 2 for f in range(d))
             return sum(rest, first)
 
         found = _two_smallest(row, k)
@@ -120,12 +117,7 @@ def scanner(
         found = _two_smallest(lambda j: abs(at(products, j) + at(constants, j) + norms), k)
         size = norms + found.first
         error = product_error(size + offset * jnp.sqrt(size), d)
-        labels = _repair(x, centers, found.place, is_doubtful(found, error))
-        if not each:
-            return labels, margin(found, error)
-        lower = jnp.maximum(products.T + constants[None] + (norms - error)[:, None], 0)
-        margins = jnp.sqrt(lower) - jnp.sqrt(found.first + 3 * error)[:, None]
-        return labels, jnp.where(labels[:, None] == jnp.arange(k)[None], jnp.inf, margins)
+        return _repair(x, centers, found.place, is_doubtful(found, error)), margin(found, error)
 
     return from_product
 
@@ -133,6 +125,7 @@ def scanner(
 def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.Array) -> jax.Array:
     """`labels`, computed again from differences where the product cancelled too much."""
     size = min(_REPAIR, len(x))
+    # Row numbers from 1, as floats: the last doubtful row is then one fast maximum.
     ends = jnp.where(doubtful, jnp.arange(1, len(x) + 1, dtype=x.dtype), 0)
 
     def repair_last(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -145,16 +138,14 @@ def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.A
     return jax.lax.while_loop(lambda s: batch_any(s[1] > 0), repair_last, (labels, ends.max()))[0]
 
 
-def small_table(features: jax.Array, centers: jax.Array) -> jax.Array:
-    """`(k, n)` squared distances from differences, to the points whose `features` are `(d, n)`."""
-    squares = (features[:, None] - centers.T[:, :, None]) ** 2
-    # A plain sum would be handed to a library, which takes ten times as long.
+def small_labels(x: jax.Array, centers: jax.Array) -> jax.Array:
+    """Labels from a `(k, n)` table of squared differences.
+
+    jaxlib 0.10 does not vectorise `argmin`, and hands a reduction that it recognises as a sum to a
+    library, which is slower at this size.
+    """
+    squares, k = (x.T[:, None] - centers.T[:, :, None]) ** 2, len(centers)
     table = fold(lambda a, b: (a[0] - (-b[0]),), (squares,), (0,))[0]
-    return jax.lax.optimization_barrier(table)
-
-
-def small_labels(features: jax.Array, centers: jax.Array) -> jax.Array:
-    table, k = small_table(features, centers), len(centers)
     is_least = table == table.min(axis=0, keepdims=True)
     places = jnp.where(is_least, jnp.arange(k, dtype=np.int32)[:, None], k - 1)
     return fold(lambda a, b: (jax.lax.min(a[0], b[0]),), (places,), (k - 1,))[0]
@@ -165,9 +156,9 @@ def nearest_center(
 ) -> tuple[jax.Array, bool]:
     """A branch costs nothing here, so no doubt is ever left."""
     if is_small(x, len(centers)):
-        return small_labels(jax.lax.optimization_barrier(x.T), centers), False
-    scan, size = scanner(centers, origin), scan_size(*centers.shape[::-1])
-    return map_blocks(lambda b: scan(b, squared_norms(b - origin[None]))[0], x, size), False
+        return small_labels(x, centers), False
+    label, size = labeller(centers, origin), block_size(centers)
+    return map_blocks(lambda b: label(b, squared_norms(b - origin[None]))[0], x, size), False
 
 
 def squared_norms(x: jax.Array) -> jax.Array:
@@ -175,7 +166,7 @@ def squared_norms(x: jax.Array) -> jax.Array:
     if x.shape[1] > FEW_FEATURES:
         return jnp.sum(x * x, axis=1)
     first, *rest = (x[:, f] ** 2 for f in range(x.shape[1]))  # A short sum is slow on a CPU.
-    return jax.lax.optimization_barrier(sum(rest, first))
+    return _computed_once(sum(rest, first))
 
 
 def own_distances(x: jax.Array, centers: jax.Array, labels: jax.Array) -> jax.Array:

@@ -19,16 +19,12 @@ _SUM_ROWS = 4096
 # The running sums are taken afresh once a cluster holds less than this share of its peak weight,
 _DRAINED = 2.0**-8
 # and after the centres' squared shifts were this many times the data's variance.
-_LEAP = 100
+_LONG_MOVE = 100
 
 _Sums = tuple[jax.Array, jax.Array]  # counts and offsets
 
 
 def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> _Sums:
-    if is_small(x, len(centers)):
-        members = _members(weights, labels, len(centers))
-        return members.sum(axis=1), members @ (x - rows_at(centers, labels))
-
     def block_sums(block: tuple[Any, jax.Array]) -> _Sums:
         (points, owners), masses = block
         offsets = masses[:, None] * (points - rows_at(centers, owners))
@@ -38,21 +34,9 @@ def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: j
     return sum_blocks(block_sums, blocks)
 
 
-def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
-    if is_small(weights, k):
-        return _members(weights, labels, k).sum(axis=1)
-    blocks = split_blocks((weights, labels), _SUM_ROWS // 8, zeros=True)
-    return sum_blocks(lambda block: _block_totals(block[0], block[1], k), blocks)
-
-
-def _members(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
-    """`(k, n)`, the weight of each row in each cluster."""
-    return jnp.where(labels[None] == jnp.arange(k)[:, None], weights[None], 0)
-
-
-def _block_totals(terms: Any, labels: jax.Array, k: int) -> Any:
+def _block_totals(terms: _Sums, labels: jax.Array, k: int) -> _Sums:
+    """Without the barrier jaxlib 0.10 scatters into the running total, where rounding piles up."""
     totals = jax.tree.map(lambda values: jax.ops.segment_sum(values, labels, k), terms)
-    # The compiler would scatter straight into a running total, whose rounding then piles up.
     return jax.lax.optimization_barrier(totals)
 
 
@@ -73,7 +57,7 @@ def accumulator(
     def add_up(centers: jax.Array, labels: jax.Array, old: _Running, afresh: Any) -> Any:
         (counts, offsets), moves = old.sums, centers - old.centers
         is_first = old.labels[0] == len(centers)
-        afresh |= is_first | (jnp.sum(moves**2) > _LEAP * variance)
+        afresh |= is_first | (jnp.sum(moves**2) > _LONG_MOVE * variance)
 
         def attempt(carry: tuple[_Sums, Any, Any, Any]) -> tuple[_Sums, Any, Any, Any]:
             sums, peaks, afresh, _ = carry
