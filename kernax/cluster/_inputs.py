@@ -96,7 +96,7 @@ def as_n_clusters(n_clusters: int, n: int, name: str = "n_clusters") -> int:
     return int(n_clusters)
 
 
-def as_limits(checks: Checks, tol: ArrayLike, max_steps: int) -> Limits:
+def check_stopping(checks: Checks, tol: ArrayLike, max_steps: int) -> Limits:
     """`check_limits` for an iteration that reaches a fixed point, so that `tol` may be 0."""
     tol = checks.scalar("tol", tol, allow_zero=True)
     return Limits(tol, checks.step_limit("max_steps", max_steps), checks.valid)

@@ -24,9 +24,9 @@ from kernax._core.transforms.blocks import n_blocks
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import padding_for
 from kernax.cluster._inputs import (
-    as_limits,
     as_n_clusters,
     check_centers,
+    check_stopping,
     check_vectors,
     n_features,
     require_distances,
@@ -122,7 +122,7 @@ def macqueen(
     require_distances(checks, "macqueen", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     as_n_clusters(count(centers), count(sample.x), "The number of centers")
-    limits = as_limits(checks, tol, max_steps)
+    limits = check_stopping(checks, tol, max_steps)
     pad = padding_for(sample.x, sample, centers, limits)
     model = pad.trim(_macqueen(sample.padded(pad), centers, limits))
     report_clusters("macqueen", model)
@@ -200,7 +200,7 @@ def minibatch_kmeans(
     require_room(f"Drawing batches of {size:,} rows", entries, "Lower batch_size.")
     require_distances(checks, "minibatch_kmeans", sample)
     seeding, centers = check_init(checks, init, sample.x, k)
-    limits = as_limits(checks, tol, max_steps)
+    limits = check_stopping(checks, tol, max_steps)
     model = _minibatch(as_key(key), sample, centers, limits, k, seeding, size)
     report_clusters("minibatch_kmeans", model)
     return model

@@ -25,7 +25,7 @@ from kernax._core.status import (
 )
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Fill, padding_for
-from kernax.cluster._inputs import as_limits, as_n_clusters
+from kernax.cluster._inputs import as_n_clusters, check_stopping
 from kernax.cluster._medoids.swaps import Search
 from kernax.cluster._metric import TOO_CLOSE, Metric, MetricLike, check_metric
 from kernax.kernels._internal import Sample, recentered
@@ -124,7 +124,7 @@ def check_problem(
     require_room(f"The distances from {n:,} rows to {k:,} medoids", 3 * n * k, "Lower n_clusters.")
     if init is not None:
         init = _as_medoids(checks, init, sample.weights, k)
-    return Problem(metric, sample, init, as_limits(checks, tol, max_steps)), k
+    return Problem(metric, sample, init, check_stopping(checks, tol, max_steps)), k
 
 
 def _as_medoids(checks: Checks, init: ArrayLike, weights: Any, k: int) -> Any:

@@ -10,11 +10,11 @@ import numpy as np
 
 from kernax._backend.passes import sums
 from kernax._core.fitted import Fitted, on_model
-from kernax._core.inputs.arrays import ArrayLike, float_dtype, on_host
+from kernax._core.inputs.arrays import ArrayLike, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count
-from kernax._core.limits import Limits, check_limits
+from kernax._core.limits import Limits
 from kernax._core.status import Cause, Info, Status, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import with_derivative_of
@@ -30,7 +30,7 @@ from kernax.cluster._spectral.eigenpairs import (
 )
 from kernax.cluster._spectral.graph import Graph, as_graph
 from kernax.cluster._spectral.kernel_graphs import LandmarkGraph, SimilarityGraph
-from kernax.linalg._internal import require_eigenvectors
+from kernax.linalg._internal import as_limits, require_eigenvectors
 
 
 class SpectralEmbedding(Fitted):
@@ -127,8 +127,7 @@ def check_spectrum(
     else:
         require_eigenvectors(name, k, n)
     # Tighter than other eigenproblems', since the gaps that decide a clustering are small.
-    default = 1e-5 if float_dtype() == np.float32 else 1e-9
-    return k, check_limits(checks, default if tol is None else tol, max_steps)
+    return k, as_limits(checks, tol, max_steps, defaults=(1e-5, 1e-9))
 
 
 def explain(graph: Graph, name: str, fragmented: Any) -> Cause:
