@@ -90,7 +90,7 @@ def accumulator(
     `variance` is the data's. Adding everything afresh, as here, needs no memory.
     """
 
-    def add_up(centers: jax.Array, labels: jax.Array, memory: PyTree, _afresh: Any) -> Any:
+    def add_up(centers: jax.Array, labels: jax.Array, memory: PyTree, _afresh: jax.Array) -> Any:
         return share_budget(_sums_within, sizes().kmeans.sums)(x, weights, centers, labels), memory
 
     return add_up, ()

@@ -1,7 +1,5 @@
 """Mirkin's anomalous patterns: clusters that are split off, one by one, from the data's mean."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -22,11 +20,11 @@ def anomalous_patterns(
     """The centres and weights of the k heaviest anomalous patterns, padded with weight 0."""
     centered, chunk = x - spread.mean[None], sizes().kmeans.steps.for_work(_PASS_WORK * x.size)
 
-    def extract(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    def extract(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         left, centers, masses = state
         furthest = jnp.argmax(jnp.where(left, spread.distances, -1))
 
-        def refine(pattern: tuple[Any, ...]) -> tuple[Any, ...]:
+        def refine(pattern: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             center, old, _, step = pattern
             members = left & (distances_to(x, center) <= spread.distances)
             members = jnp.where(members.any(), members, old)
@@ -54,7 +52,7 @@ def anomalous_patterns(
 def intelligent(_: None, x: jax.Array, weights: jax.Array, k: int, spread: Spread) -> jax.Array:
     """The k heaviest anomalous patterns. If there are fewer, furthest points make up the rest."""
 
-    def take(gaps: jax.Array, pattern: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+    def take(gaps: jax.Array, pattern: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         center = jnp.where(pattern[1] > 0, pattern[0], x[jnp.argmax(gaps)])
         return jnp.minimum(gaps, distances_to(x, center)), center
 

@@ -185,7 +185,7 @@ def fit_kmeans(
         inertia = inertia_of(x, weights, found.centers, found.labels) if n_init > 1 else 0.0
         return found.labels, (found._replace(labels=None), jax.lax.psum(inertia, axes))
 
-    def solve(key: Any) -> tuple[Solution, Any]:
+    def solve(key: Any) -> tuple[Solution, jax.Array]:
         start = first_centers(key, x, weights, k, seeding or centers, spread)
         if accelerated:
             start = warm_start(key, x, weights, spread, start)

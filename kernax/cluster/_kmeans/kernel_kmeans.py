@@ -1,6 +1,6 @@
 """k-means in a kernel's feature space."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -126,8 +126,8 @@ def _fit(
     kernel: Kernel,
     sample: Sample,
     init: jax.Array | None,
-    max_steps: Any,
-    valid: Any,
+    max_steps: jax.Array,
+    valid: jax.Array,
     k: int,
     n_init: int,
 ) -> KernelKMeans:

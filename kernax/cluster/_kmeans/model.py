@@ -71,7 +71,7 @@ def assign(x: Points, centers: Points, *, mesh: Mesh | None = None) -> tuple[jax
 
 @compiled("mesh")
 def _assign(
-    x: Points, centers: Points, sound: Any, mesh: Mesh | None
+    x: Points, centers: Points, sound: jax.Array, mesh: Mesh | None
 ) -> tuple[jax.Array, jax.Array, Any]:
     x, centers = as_matrix(x), as_matrix(centers)
     if not count(x):
@@ -113,7 +113,7 @@ def with_derivatives(sample: Sample, solution: Solution, mesh: Mesh | None) -> S
     return solution._replace(centers=centers)
 
 
-def model_at(sample: Sample, solution: Solution, valid: Any, mesh: Mesh | None) -> KMeans:
+def model_at(sample: Sample, solution: Solution, valid: jax.Array, mesh: Mesh | None) -> KMeans:
     """The model with the centres of `solution`. If that has no labels, they are found."""
     centers = solution.centers
 

@@ -80,7 +80,7 @@ def update(
 
 
 @compiled()
-def _update(model: KMeans, sample: Sample, decay: Any, valid: Any) -> KMeans:
+def _update(model: KMeans, sample: Sample, decay: jax.Array, valid: jax.Array) -> KMeans:
     x, weights = as_matrix(sample.x), sample.weights
     labels = nearest_labels(x, model.centers)
     counts, offsets = cluster_sums(x, weights, model.centers, labels)
@@ -133,7 +133,7 @@ def macqueen(
 def _macqueen(sample: Sample, centers: Points, limits: Limits) -> KMeans:
     x, weights, k = as_matrix(sample.x), sample.weights, count(centers)
 
-    def visit(state: tuple[Any, Any], row: tuple[Any, Any, Any]) -> tuple[Any, jax.Array]:
+    def visit(state: tuple[jax.Array, ...], row: tuple[jax.Array, ...]) -> tuple[Any, jax.Array]:
         (centers, counts), (point, weight, old) = state, row
         gaps = point[None] - centers
         new = jax.lax.argmin(jnp.sum(gaps**2, axis=1), 0, np.int32)
@@ -146,7 +146,7 @@ def _macqueen(sample: Sample, centers: Points, limits: Limits) -> KMeans:
     def solve() -> Solution:
         unit = spread_of(x, weights).unit
 
-        def one_pass(state: tuple[Solution, Any]) -> tuple[Solution, Any]:
+        def one_pass(state: tuple[Solution, jax.Array]) -> tuple[Solution, jax.Array]:
             (centers, labels, steps, _, _), counts = state
             rows, unroll = (x, weights, labels), sizes().kmeans.unroll
             (moved, _), new = jax.lax.scan(visit, (centers, counts), rows, unroll=unroll)
@@ -160,7 +160,7 @@ def _macqueen(sample: Sample, centers: Points, limits: Limits) -> KMeans:
             converged = ~(residual > limits.tol) & ~relocated
             return Solution(moved, new, steps + 1, residual, converged), counts
 
-        def unfinished(state: tuple[Solution, Any]) -> jax.Array:
+        def unfinished(state: tuple[Solution, jax.Array]) -> jax.Array:
             return limits.valid & ~state[0].converged & (state[0].steps < limits.max_steps)
 
         start = _unsolved(as_matrix(centers), len(x)), jnp.zeros(k, x.dtype)
@@ -223,7 +223,7 @@ def _minibatch(
         batches = draw(jax.random.fold_in(key, turn), weights, _ROUND * size).reshape(_ROUND, size)
         n_batches = jnp.minimum(_ROUND, max_steps - turn * _ROUND)
 
-        def one_batch(state: tuple[Any, Any, Any], careful: bool) -> tuple[Any, Any]:
+        def one_batch(state: tuple[jax.Array, ...], careful: bool) -> tuple[jax.Array, ...]:
             i, centers, seen = state
             batch = rows_at(x, at(batches, i))
             labels, doubt = nearest_center(batch, centers, origin, repair=careful)

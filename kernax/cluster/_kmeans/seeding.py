@@ -171,10 +171,10 @@ def _furthest_first(
     return _traverse(x, weights > 0, draw(key, weights, 1)[0], k)
 
 
-def _traverse(x: jax.Array, merits: jax.Array, start: Any, k: int) -> jax.Array:
+def _traverse(x: jax.Array, merits: jax.Array, start: jax.Array, k: int) -> jax.Array:
     """From row `start`, take the row with the largest merit × squared distance to those taken."""
 
-    def take(state: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], jax.Array]:
+    def take(state: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], jax.Array]:
         row, gaps = state
         gaps = jnp.minimum(gaps, distances_to(x, x[row]))
         scores = jnp.where(merits > 0, merits * gaps, -1)

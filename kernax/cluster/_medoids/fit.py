@@ -81,7 +81,7 @@ def kmedoids(
 
 @compiled("k", "method", "n_init")
 def _kmedoids(key: jax.Array, problem: Problem, k: int, method: str, n_init: int) -> KMedoids:
-    def solve() -> tuple[Search, Any]:
+    def solve() -> tuple[Search, jax.Array]:
         costs = stored_costs(*problem.parts())
 
         def attempt(key: jax.Array) -> Search:
@@ -124,7 +124,7 @@ def pam(
 
 @compiled("k")
 def _pam(problem: Problem, k: int) -> KMedoids:
-    def solve() -> tuple[Search, Any]:
+    def solve() -> tuple[Search, jax.Array]:
         costs = stored_costs(*problem.parts())
         start = build(costs, k) if problem.init is None else problem.init
         return swap(costs, start, problem.limits), costs.sound
@@ -164,11 +164,11 @@ def clara(
 
 @compiled("k", "size", "n_samples")
 def _clara(key: jax.Array, problem: Problem, k: int, size: int, n_samples: int) -> KMedoids:
-    def solve() -> tuple[Search, Any]:
+    def solve() -> tuple[Search, jax.Array]:
         metric, x, weights = problem.parts()
         everywhere = computed_costs(metric, x, weights, jnp.arange(len(weights)))
 
-        def attempt(best: Search, key: jax.Array) -> tuple[Search, Any]:
+        def attempt(best: Search, key: jax.Array) -> tuple[Search, jax.Array]:
             sample_key, start_key = jax.random.split(key)
             priorities = jnp.where(weights > 0, uniform(sample_key, weights.shape), -1)
             rows = jax.lax.top_k(priorities.at[best.medoids].set(2), size)[1]

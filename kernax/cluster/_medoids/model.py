@@ -81,7 +81,7 @@ def _has_failed(info: Info) -> bool:
 
 
 @compiled()
-def _predict(metric: Metric, x: Points, sound: Any, medoids: Points, info: Info) -> jax.Array:
+def _predict(metric: Metric, x: Points, sound: jax.Array, medoids: Points, info: Info) -> jax.Array:
     if not count(x):
         return jnp.zeros(0, np.int32)
     labels = _nearest(metric._between(x, medoids).matrix())
@@ -140,7 +140,7 @@ def _as_medoids(checks: Checks, init: ArrayLike, weights: Any, k: int) -> Any:
     return init.astype(np.int32)
 
 
-def as_model(problem: Problem, search: Search, sound: Any) -> KMedoids:
+def as_model(problem: Problem, search: Search, sound: jax.Array) -> KMedoids:
     (metric, x, weights), k = problem.parts(), len(search.medoids)
     medoids = jnp.sort(search.medoids)
     points = rows_at(x, medoids)

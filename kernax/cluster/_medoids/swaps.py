@@ -27,7 +27,7 @@ class Costs(NamedTuple):
 
     weights: jax.Array  # (n,)
     candidates: jax.Array  # (blocks, width) row numbers
-    tile: Callable[[Any], jax.Array]  # block number -> (n, width)
+    tile: Callable[[jax.Array], jax.Array]  # block number -> (n, width)
     to: Callable[[jax.Array], jax.Array]  # (m,) row numbers -> (m, n)
     sound: Any  # False if a dissimilarity is known to be negative or not finite
 
@@ -94,7 +94,7 @@ def build(costs: Costs, k: int) -> jax.Array:
     """PAM's start: k times, add the row that lowers the loss most."""
     weights, rows = costs.weights, costs.candidates.ravel()
 
-    def add(state: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], jax.Array]:
+    def add(state: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], jax.Array]:
         gaps, barred = state
 
         def changes(block: jax.Array) -> jax.Array:
@@ -187,7 +187,7 @@ def alternate(costs: Costs, medoids: jax.Array, limits: Limits) -> Search:
     """Make each cluster's most central member its medoid, reassign, and repeat."""
     weights, k, n = costs.weights, len(medoids), len(costs.weights)
 
-    def iterate(state: tuple[Search, Any]) -> tuple[Search, Any]:
+    def iterate(state: tuple[Search, jax.Array]) -> tuple[Search, jax.Array]:
         medoids, _, steps, _, _ = state[0]
         near = two_smallest(costs.to(medoids))
         labels = near.place.at[medoids].set(jnp.arange(k, dtype=np.int32))

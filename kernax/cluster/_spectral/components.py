@@ -29,7 +29,7 @@ def component_roots(graph: Graph, at_least: int = 0, wanted: Any = True) -> jax.
         nearby = graph._least_nearby(jnp.where(present, roots, n))
         return roots, jnp.where(present & (nearby < n), nearby, roots)
 
-    def merge(state: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+    def merge(state: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
         """Hang the larger end of each edge from the smaller, then shorten the paths."""
         a, b = ends(state[0])
         roots = state[0].at[jnp.maximum(a, b)].min(jnp.minimum(a, b))

@@ -49,8 +49,8 @@ def span_error(
     graph: Graph,
     values: jax.Array,
     k: int,
-    error: Any,
-    noise: Any,
+    error: jax.Array,
+    noise: jax.Array,
     to_cluster: bool,
     lever: Any = 1,
 ) -> Any:

@@ -191,7 +191,7 @@ def embed(graph: Graph, k: int, limits: Limits, mode: Mode) -> tuple[SpectralEmb
 _embed = compiled("k", "mode")(embed)
 
 
-def extend(result: SpectralEmbedding, x: Points, sound: Any) -> jax.Array:
+def extend(result: SpectralEmbedding, x: Points, sound: jax.Array) -> jax.Array:
     """`transform` for the cores of other functions."""
     graph, k = result._graph, len(result.eigenvalues)
     if not count(x):

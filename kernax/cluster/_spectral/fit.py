@@ -1,7 +1,6 @@
 """k-way spectral clustering."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +100,7 @@ def spectral(
 @compiled("k", "n_init", "mode", quick=True)
 def _fit(
     key: jax.Array, graph: Graph, k: int, n_init: int, limits: Limits, mode: Mode
-) -> tuple[Spectral, Any]:
+) -> tuple[Spectral, jax.Array]:
     spectrum, fragmented = embed(graph, k, limits, mode)
     embedding, info = _on_sphere(spectrum, spectrum.embedding), spectrum.info
     # A vertex of the eigenproblem may lie at 0. Any other that does has no edge.
@@ -127,7 +126,7 @@ def _on_sphere(spectrum: SpectralEmbedding, rows: jax.Array) -> jax.Array:
 
 
 @compiled()
-def _place(model: Spectral, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
+def _place(model: Spectral, x: Points, sound: jax.Array) -> tuple[jax.Array, jax.Array]:
     rows = _on_sphere(model._spectrum, extend(model._spectrum, x, sound))
     if not count(x):
         return rows, jnp.zeros(0, np.int32)

@@ -139,7 +139,7 @@ class LandmarkGraph(_KernelGraph):
         edges = self._links(self.x, self.landmarks)
         order, size = jnp.argsort(ranks), tile_shape()[0]
 
-        def band(before: jax.Array, some: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+        def band(before: jax.Array, some: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             links = edges.take(rows=some[0]).block()
             terms = links * some[1][:, None]
             running = before[None] + jnp.cumsum(terms, axis=0)

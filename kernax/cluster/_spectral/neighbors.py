@@ -112,7 +112,7 @@ def neighbor_graph(x: Points, n_neighbors: int, *, weights: ArrayLike | None = N
 
 
 @compiled("m")
-def _neighbor_graph(sample: Sample, m: int, valid: Any) -> Graph:
+def _neighbor_graph(sample: Sample, m: int, valid: jax.Array) -> Graph:
     x, candidates = jax.lax.stop_gradient(as_matrix(sample.x)), sample.weights > 0
     neighbors, radii = _search(x, jnp.arange(len(x), dtype=np.int32), x, candidates, m)
     valid &= jnp.all(jnp.isfinite(radii) | ~candidates)

@@ -4,7 +4,7 @@ They cannot be batched, so call them within `solve_apart`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ class Marked(NamedTuple):
 def find_marked(mask: jax.Array) -> Marked:
     # A running sum and a scatter over all rows would cost as much as the work that is skipped.
     def list_rows(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def append_eight(i: jax.Array, found: tuple[Any, Any]) -> tuple[Any, Any]:
+        def append_eight(i: jax.Array, found: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             byte = jnp.sum(at(groups, i) << np.arange(8, dtype=np.int32), dtype=np.int32)
             rows = jax.lax.dynamic_update_slice_in_dim(
                 found[0], 8 * i + at(_SET_BITS, byte), found[1], 0, allow_negative_indices=False

@@ -31,7 +31,7 @@ def two_smallest(table: jax.Array) -> TwoSmallest:
     return _two_smallest(lambda j: at(table, j), len(table))
 
 
-def _two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
+def _two_smallest(row: Callable[[jax.Array], jax.Array], k: int) -> TwoSmallest:
     """For each column of the `k` non-negative rows `row(j)`, its two smallest entries.
 
     The first row wins a tie. This is several times faster than `argmin`, since it is elementwise.
@@ -51,14 +51,14 @@ def _two_smallest(row: Callable[[Any], jax.Array], k: int) -> TwoSmallest:
         return jax.lax.bitcast_convert_type(value, like.dtype)
 
     @jax.jit  # One trace for all the rows of a group.
-    def compare(j: jax.Array, first: Any, second: Any, index: Any) -> tuple[Any, Any, Any]:
+    def compare(j: jax.Array, first: Any, second: Any, index: Any) -> tuple[jax.Array, ...]:
         value = bits(row(jax.lax.min(j, np.int32(k - 1))))  # Integers need no care for NaN.
         if k % group:
             value = jax.lax.max(value, jnp.where(j < k, 0, largest.view(integer)).astype(integer))
         second = jax.lax.min(second, jax.lax.max(first, value))
         return jax.lax.min(first, value), second, jnp.where(value < first, j, index)
 
-    def compare_group(state: jax.Array, start: Any) -> tuple[jax.Array, None]:
+    def compare_group(state: jax.Array, start: jax.Array) -> tuple[jax.Array, None]:
         first, second = bits(state.real), bits(state.imag)
         index = second & low_bits
         for offset in range(group):
@@ -93,11 +93,11 @@ def labeller(centers: jax.Array, origin: jax.Array) -> Callable[..., tuple[jax.A
     k, d = centers.shape
     eps = jnp.finfo(centers.dtype).eps
 
-    def margin(found: TwoSmallest, error: Any) -> jax.Array:
+    def margin(found: TwoSmallest, error: jax.Array) -> jax.Array:
         return jnp.sqrt(jnp.maximum(found.second - error, 0)) - jnp.sqrt(found.first + error)
 
     def from_differences(x: jax.Array, _: jax.Array) -> tuple[jax.Array, jax.Array]:
-        def row(j: Any) -> jax.Array:
+        def row(j: jax.Array) -> jax.Array:
             first, *rest = ((x[:, f] - at(centers, j)[f]) ** 2 for f in range(d))
             return sum(rest, first)
 

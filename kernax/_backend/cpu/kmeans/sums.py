@@ -54,7 +54,7 @@ def accumulator(
     if is_small(x, len(centers)):
         return lambda centers, labels, *_: (cluster_sums(x, weights, centers, labels), ()), ()
 
-    def add_up(centers: jax.Array, labels: jax.Array, old: _Running, afresh: Any) -> Any:
+    def add_up(centers: jax.Array, labels: jax.Array, old: _Running, afresh: jax.Array) -> Any:
         (counts, offsets), moves = old.sums, centers - old.centers
         is_first = old.labels[0] == len(centers)
         afresh |= is_first | (jnp.sum(moves**2) > _LONG_MOVE * variance)
