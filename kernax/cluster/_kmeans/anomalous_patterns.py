@@ -1,5 +1,7 @@
 """Mirkin's anomalous patterns: clusters that are split off, one by one, from the data's mean."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -14,28 +16,34 @@ _PATTERN_STEPS = 100
 _PASS_WORK = 64
 
 
+class _Pattern(NamedTuple):
+    center: jax.Array  # (d,)
+    members: jax.Array  # (n,)
+    changed: jax.Array  # whether the last step changed them
+    steps: jax.Array
+
+
 def anomalous_patterns(
     x: jax.Array, weights: jax.Array, k: int, spread: Spread
 ) -> tuple[jax.Array, jax.Array]:
     """The centres and weights of the k heaviest anomalous patterns, padded with weight 0."""
     centered, chunk = x - spread.mean[None], sizes().kmeans.steps.for_work(_PASS_WORK * x.size)
 
-    def extract(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def extract(state: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array]:
         left, centers, masses = state
         furthest = jnp.argmax(jnp.where(left, spread.distances, -1))
 
-        def refine(pattern: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            center, old, _, step = pattern
-            members = left & (distances_to(x, center) <= spread.distances)
-            members = jnp.where(members.any(), members, old)
+        def refine(old: _Pattern) -> _Pattern:
+            members = left & (distances_to(x, old.center) <= spread.distances)
+            members = jnp.where(members.any(), members, old.members)
             shares = jnp.where(members, weights, 0)
             center = spread.mean + shares / shares.sum() @ centered
-            return center, members, jnp.any(members != old), step + 1
+            return _Pattern(center, members, jnp.any(members != old.members), old.steps + 1)
 
         alone = jnp.arange(len(x)) == furthest
-        pattern = x[furthest], alone, jnp.array(True), jnp.int32(0)
+        pattern = _Pattern(x[furthest], alone, jnp.array(True), jnp.int32(0))
         center, members, _, _ = repeat_until(
-            lambda p: ~p[2] | (p[3] >= _PATTERN_STEPS), refine, pattern, chunk
+            lambda p: ~p.changed | (p.steps >= _PATTERN_STEPS), refine, pattern, chunk
         )
         size, lightest = jnp.sum(weights, where=members), jnp.argmin(masses)
         place = jnp.where(size > masses[lightest], lightest, k)

@@ -92,18 +92,15 @@ def run_lloyd(
         assignment, counts, offsets, doubt = assign(centers, old.assignment, careful, may_end)
 
         # Update: each centre's next place is the mean of its points.
-        means, empty, relocated = centers + mean_shifts(counts, offsets), counts <= 0, no
+        means, empty, moved = centers + mean_shifts(counts, offsets), counts <= 0, old.relocated
         if careful:
-            means, relocated = relocate_empty(x, weights, means, assignment.labels, empty, axes)
+            means, moved = relocate_empty(x, weights, means, assignment.labels, empty, axes)
+        new = old._replace(centers=centers, assignment=assignment, means=means, relocated=moved)
+        new = new._replace(previous=previous, steps=old.steps + 1, residual=shift / old.unit)
 
         # Test. A step that is not `careful` is taken again if it was `rare`, so it needs none.
-        new = _State(
-            centers, assignment, means, relocated, previous, old.steps + 1, old.unit, far, no
-        )
         rare = is_small | assignment.unchanged | empty.any() | doubt
-        if careful:
-            return _test(old, new, shift, is_small, limits.tol), rare
-        return new._replace(residual=shift / old.unit), rare
+        return _test(old, new, shift, is_small, limits.tol) if careful else new, rare
 
     def done(state: _State) -> jax.Array:
         return state.converged | (state.steps >= max_steps - (not relabel))
@@ -230,7 +227,7 @@ def relocate_empty(
     None moves once every point lies on a centre.
     """
 
-    def move_one(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def move_one(state: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
         centers, distances, empty, relocated = state
         furthest = jax.lax.argmax(distances, 0, np.int32)
         point, gap = at(x, furthest), at(distances, furthest)

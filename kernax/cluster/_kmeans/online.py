@@ -12,7 +12,7 @@ from kernax._backend.kmeans.sums import cluster_sums
 from kernax._backend.loops import repeat_speculatively, solve_apart
 from kernax._backend.sizes import sizes
 from kernax._core.fitted import on_model
-from kernax._core.inputs.arrays import ArrayLike, as_key, as_size, is_traced
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_key, as_size, is_traced
 from kernax._core.inputs.checks import Checks, require_type
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
@@ -223,7 +223,7 @@ def _minibatch(
         batches = draw(jax.random.fold_in(key, turn), weights, _ROUND * size).reshape(_ROUND, size)
         n_batches = jnp.minimum(_ROUND, max_steps - turn * _ROUND)
 
-        def one_batch(state: tuple[jax.Array, ...], careful: bool) -> tuple[jax.Array, ...]:
+        def one_batch(state: tuple[jax.Array, ...], careful: bool) -> tuple[PyTree, jax.Array]:
             i, centers, seen = state
             batch = rows_at(x, at(batches, i))
             labels, doubt = nearest_center(batch, centers, origin, repair=careful)

@@ -18,7 +18,7 @@ from kernax._backend.kmeans.nearest import distances_to, nearest_labels, own_dis
 from kernax._backend.kmeans.sums import cluster_sums
 from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import sizes, tile_shape
-from kernax._core.inputs.arrays import ArrayLike, any_traced, as_key
+from kernax._core.inputs.arrays import ArrayLike, PyTree, any_traced, as_key
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
 from kernax._core.numerics.sampling import draw, draw_distinct
@@ -171,10 +171,10 @@ def _furthest_first(
     return _traverse(x, weights > 0, draw(key, weights, 1)[0], k)
 
 
-def _traverse(x: jax.Array, merits: jax.Array, start: jax.Array, k: int) -> jax.Array:
+def _traverse(x: jax.Array, merits: jax.Array, start: ArrayLike, k: int) -> jax.Array:
     """From row `start`, take the row with the largest merit × squared distance to those taken."""
 
-    def take(state: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], jax.Array]:
+    def take(state: tuple[jax.Array, ...], _: None) -> tuple[PyTree, jax.Array]:
         row, gaps = state
         gaps = jnp.minimum(gaps, distances_to(x, x[row]))
         scores = jnp.where(merits > 0, merits * gaps, -1)

@@ -140,7 +140,7 @@ def _as_medoids(checks: Checks, init: ArrayLike, weights: Any, k: int) -> Any:
     return init.astype(np.int32)
 
 
-def as_model(problem: Problem, search: Search, sound: jax.Array) -> KMedoids:
+def as_model(problem: Problem, search: Search, sound: ArrayLike) -> KMedoids:
     (metric, x, weights), k = problem.parts(), len(search.medoids)
     medoids = jnp.sort(search.medoids)
     points = rows_at(x, medoids)

@@ -14,6 +14,7 @@ import numpy as np
 from kernax._backend.kmeans.nearest import two_smallest
 from kernax._backend.kmeans.ties import TwoSmallest
 from kernax._backend.sizes import tile_shape
+from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import Points, rows_at
 from kernax._core.limits import Limits
 from kernax._core.numerics.select import at
@@ -94,7 +95,7 @@ def build(costs: Costs, k: int) -> jax.Array:
     """PAM's start: k times, add the row that lowers the loss most."""
     weights, rows = costs.weights, costs.candidates.ravel()
 
-    def add(state: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], jax.Array]:
+    def add(state: tuple[jax.Array, ...], _: None) -> tuple[PyTree, jax.Array]:
         gaps, barred = state
 
         def changes(block: jax.Array) -> jax.Array:

@@ -196,7 +196,7 @@ def _fit(graph: Graph, k: int, limits: Limits) -> tuple[RecursiveSpectral, jax.A
         leaving = jnp.where(inside, leaving, state.leaving)
         return _State(state.labels, leaving, state.cuts.at[cluster].set(cut), info)
 
-    def split(carry: tuple[_State, Any], new: jax.Array) -> tuple[tuple[_State, Any], jax.Array]:
+    def split(carry: tuple[_State, Any], new: Any) -> tuple[tuple[_State, Any], jax.Array]:
         state, parent = carry
         changed = jnp.stack([parent, new - 1])  # At first both are the whole graph.
         state = jax.lax.fori_loop(0, 1 + (new > 1), lambda i, s: examine(changed[i], s), state)

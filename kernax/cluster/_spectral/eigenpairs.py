@@ -155,7 +155,7 @@ def _refine_faint(
     """
     (wanted,) = maxima(faint[:, 0] & vertices.present)
 
-    def sweep(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def sweep(state: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array, jax.Array]:
         old, _, sweeps = state
         means = times(weights[:, None] * old) / vertices.strengths[:, None]
         new = jnp.where(faint, means * gain[None], old)

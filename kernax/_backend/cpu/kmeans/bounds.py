@@ -16,6 +16,7 @@ import jax.numpy as jnp
 
 from kernax._backend.cpu.kmeans.marked import find_marked, fold_marked
 from kernax._backend.cpu.kmeans.nearest import block_size, is_small, labeller, small_labels
+from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import rows_at
 from kernax._core.transforms.blocks import even_size
 
@@ -52,7 +53,7 @@ def assigner(
         extra = jnp.where(exact, 0, slack.stretch - 1) * slack.fresh if slack else 0
         expired, label = ~(left > -extra), labeller(centers, origin)
 
-        def compare(state: tuple[jax.Array, ...], rows: jax.Array) -> tuple[jax.Array, ...]:
+        def compare(state: tuple[jax.Array, ...], rows: jax.Array) -> PyTree:
             def put(array: jax.Array, values: jax.Array) -> jax.Array:
                 return array.at[rows].set(values, mode="drop", wrap_negative_indices=False)
 

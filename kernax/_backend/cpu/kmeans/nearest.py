@@ -58,7 +58,7 @@ def _two_smallest(row: Callable[[jax.Array], jax.Array], k: int) -> TwoSmallest:
         second = jax.lax.min(second, jax.lax.max(first, value))
         return jax.lax.min(first, value), second, jnp.where(value < first, j, index)
 
-    def compare_group(state: jax.Array, start: jax.Array) -> tuple[jax.Array, None]:
+    def compare_group(state: jax.Array, start: Any) -> tuple[jax.Array, None]:
         first, second = bits(state.real), bits(state.imag)
         index = second & low_bits
         for offset in range(group):
