@@ -141,8 +141,8 @@ def _repair(x: jax.Array, centers: jax.Array, labels: jax.Array, doubtful: jax.A
 def small_labels(x: jax.Array, centers: jax.Array) -> jax.Array:
     """Labels from a `(k, n)` table of squared differences.
 
-    jaxlib 0.10 does not vectorise `argmin`, and hands a reduction that it recognises as a sum to a
-    library, which is slower at this size.
+    With jaxlib 0.10 `argmin` is slow, and so is the library that gets any reduction which it
+    recognises as a sum. Hence the double negation.
     """
     squares, k = (x.T[:, None] - centers.T[:, :, None]) ** 2, len(centers)
     table = fold(lambda a, b: (a[0] - (-b[0]),), (squares,), (0,))[0]
