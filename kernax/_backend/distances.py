@@ -2,8 +2,8 @@
 
 ‖a‖² + ‖b‖² - 2a·b runs at the speed of a matrix product, but cancels when two points are much
 closer to each other than to the origin. Moving the origin into the data cures most of that, and
-any tile in which it does not is computed again from differences. A small matrix of short vectors
-comes from differences at once, which is one loop to compile where the product takes a dozen.
+a guard computes any tile in which it does not again from differences. A small matrix of short
+vectors comes from differences at once: one loop to compile, where the product takes a dozen.
 """
 
 import functools
@@ -50,7 +50,7 @@ class Vectors(Record):
     smooth: bool = static()
     """Whether a small absolute error will do, as it does for a smooth function of distance²."""
     places: Any = data(default=None)
-    """`(n,)`, each point's number if the set meets itself. Its own distance then needs no guard."""
+    """`(n,)`, each point's number if rows and columns are one set. Its own distance is then 0."""
     symmetric: bool = static(default=False)
     """Whether the distances from a to b and from b to a must add their terms in one order."""
 
@@ -109,22 +109,22 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
     product = norms - 2 * matmul(a.centered, b.centered.T)
     if a.raw is None:
         return shrunk(product)
-    sound = (product * _CANCELLATION > norms) & (norms < jnp.inf)
+    accurate = (product * _CANCELLATION > norms) & (norms < jnp.inf)
     if a.smooth:
-        sound |= norms < 2 * _SMALL_NORM
+        accurate |= norms < 2 * _SMALL_NORM
     if a.places is not None and b.places is not None:
         itself = a.places[:, None] == b.places[None, :]
-        product, sound = jnp.where(itself, 0, product), sound | itself
+        product, accurate = jnp.where(itself, 0, product), accurate | itself
 
-    # Backwards, the usual branch pays for zeros in the place of this one's results. The checkpoint
-    # leaves it no residuals, and flat points keep XLA from laying their zeros out by columns.
+    # In reverse mode, the other branch of the `cond` must return zeros for all that this one saves.
+    # With the checkpoint it saves only the points, whose zeros are cheap if flat (jaxlib 0.10).
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def exact(*flat: jax.Array) -> jax.Array:
         x, y = (points.reshape(-1, a.n_features) for points in flat)
         return _from_differences(x, y, scale)
 
     flat = a.raw.ravel(), b.raw.ravel()
-    return jax.lax.cond(batch_any(~sound), exact, lambda *_: shrunk(product), *flat)
+    return jax.lax.cond(batch_any(~accurate), exact, lambda *_: shrunk(product), *flat)
 
 
 @jax.custom_jvp
@@ -141,7 +141,7 @@ def _feature_by_feature(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arr
 
     def add(total: jax.Array, feature: Any) -> tuple[jax.Array, None]:
         a, b, s, da, db, growth = feature
-        gaps = jax.lax.optimization_barrier((a[:, None] - b[None]) * s)
+        gaps = _unfused((a[:, None] - b[None]) * s)
         return total + gaps * (da[:, None] - db[None] + gaps * growth), None
 
     value, few = _from_differences(*primals), x.shape[1] <= FEW_FEATURES
@@ -171,9 +171,9 @@ def distances_by_product(a: Vectors, b: Vectors) -> jax.Array:
     return a.norms[:, None] + b.norms[None, :] - 2 * matmul(a.centered, b.centered.T)
 
 
-@primitive(cpu=cpu.lopsided_rows)
-def lopsided_rows(points: Vectors) -> int:
-    """How many of the last rows of the points' own product may round unlike their columns."""
+@primitive(cpu=cpu.asymmetric_rows)
+def asymmetric_rows(points: Vectors) -> int:
+    """How many last rows of the points' product with themselves may differ from its transpose."""
     return count(points)
 
 
@@ -186,13 +186,10 @@ def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameter
     if (len(y) <= _FEW_COLUMNS or len(x) * len(y) <= _FEW_PAIRS) and x.shape[1] > _UNROLLED:
         values = (jnp.reshape(p, (1, 1, -1)) for p in parameters)
         return jnp.sum(term(x[:, None] - y[None], *values), axis=2)
-    # A loop unrolled eight times is 10 to 100 times faster on a CPU than a sum over an axis.
-    spread = [jnp.broadcast_to(p, x.shape[1:]).astype(x.dtype) for p in parameters]
-    # If the compiler sees that features share a parameter, it stores a tile full of that number.
-    features = [x.T, y.T, *jax.lax.optimization_barrier(spread)]
-    if FEW_FEATURES < x.shape[1] <= _UNROLLED and len(y) > _FEW_COLUMNS:
-        # Unless it is made to copy them, the compiler reads the columns with a stride.
-        features[1] = jax.lax.optimization_barrier(y.T.ravel()).reshape(y.T.shape)
+    # A loop over the features is 10 to 100 times faster on a CPU than a sum over an axis.
+    is_unrolled = FEW_FEATURES < x.shape[1] <= _UNROLLED and len(y) > _FEW_COLUMNS
+    per_feature = [jnp.broadcast_to(p, x.shape[1:]).astype(x.dtype) for p in parameters]
+    features = [x.T, _transposed_copy(y) if is_unrolled else y.T, *_unfused(per_feature)]
 
     def feature_term(a: jax.Array, b: jax.Array, *values: jax.Array) -> jax.Array:
         return term(a[:, None] - b[None, :], *values)
@@ -203,6 +200,16 @@ def sum_over_features(term: Callable[..., jax.Array], x: Any, y: Any, *parameter
     add = jax.checkpoint(lambda total, f: (total + feature_term(*f), None), prevent_cse=False)
     unroll = True if 0 < x.shape[1] <= _UNROLLED else 8
     return jax.lax.scan(add, jnp.zeros((len(x), len(y)), x.dtype), features, unroll=unroll)[0]
+
+
+def _unfused(values: T) -> T:
+    """Stored before their use. Fused, the gradient of a Gram matrix has crashed jaxlib 0.10."""
+    return jax.lax.optimization_barrier(values)
+
+
+def _transposed_copy(y: jax.Array) -> jax.Array:
+    """`y.T`. With no copy, jaxlib 0.10 reads each feature with a stride, at half the speed."""
+    return jax.lax.optimization_barrier(y.T.ravel()).reshape(y.T.shape)
 
 
 def map_vectors(function: Callable[[Vectors], Any], tree: T) -> T:
@@ -216,8 +223,8 @@ def far_columns(rows: PyTree, cols: PyTree) -> jax.Array | None:
     Two points are close only if their norms are alike, so one side's being small is enough.
     """
 
-    def is_far(a: Vectors, b: Vectors) -> jax.Array:
-        largest, norms = a.norms.max(), b.norms.reshape(len(b.norms), -1).max(axis=1)  # Of a set.
+    def is_far(a: Vectors, b: Vectors) -> jax.Array:  # A column may be a set of vectors.
+        largest, norms = a.norms.max(), b.norms.reshape(len(b.norms), -1).max(axis=1)
         return ~((jnp.minimum(largest, norms) < _SMALL_NORM) & jnp.isfinite(largest + norms))
 
     sides = (filter(_may_go_unguarded, records_in(s, Vectors)) for s in (rows, cols))

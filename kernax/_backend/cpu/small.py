@@ -13,7 +13,7 @@ def distances_by_product(a: Any, b: Any) -> jax.Array:
     return left @ jnp.column_stack([jnp.ones_like(b.norms), b.norms, -2 * b.centered]).T
 
 
-def lopsided_rows(points: Any) -> int:
+def asymmetric_rows(points: Any) -> int:
     """A float32 product runs one routine on all whole blocks, and others on the ragged edge."""
     return 64 if points.centered.dtype == np.float32 else len(points.centered)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.distances import Vectors, lopsided_rows, map_vectors
+from kernax._backend.distances import Vectors, asymmetric_rows, map_vectors
 from kernax._backend.sizes import tile_area, tile_shape
 from kernax._core.inputs.arrays import PyTree, float_dtype
 from kernax._core.transforms.blocks import even_size, map_blocks, slice_rows
@@ -47,15 +47,20 @@ def symmetric(gram: "Gram") -> jax.Array:
     if isinstance(points, Vectors) and points.centered is None:  # Differences are symmetric.
         return dense(gram)
     cheap = isinstance(points, Vectors) and points.raw is None and not _pays_to_mirror(gram)
-    if not cheap or (edge := lopsided_rows(points)) >= n:
+    if not cheap or (edge := asymmetric_rows(points)) >= n:
         return _mirrored(gram)
-    # Such values cost less to compute than to transpose, so only those in doubt are mirrored.
+    # These values cost less to compute than to transpose, so only the last rows are mirrored.
     gram = map_vectors(lambda v: v.replace(symmetric=True), gram)
     strip = gram.on(slice_rows(gram.rows, n - edge, edge), gram.cols).block()
-    strip = strip.at[:, -edge:].set(_from_upper(strip[:, -edge:]))
-    matrix = jax.lax.dynamic_update_slice(dense(gram), strip, (n - edge, 0))
-    matrix = jax.lax.optimization_barrier(matrix)  # Fused, the two updates would copy all of it.
-    return jax.lax.dynamic_update_slice(matrix, strip.T, (0, n - edge))
+    return _with_border(dense(gram), strip.at[:, -edge:].set(_from_upper(strip[:, -edge:])))
+
+
+def _with_border(matrix: jax.Array, strip: jax.Array) -> jax.Array:
+    """`matrix` with `strip` as its last rows, and transposed as its last columns, in place."""
+    start = len(matrix) - len(strip)
+    matrix = jax.lax.dynamic_update_slice(matrix, strip, (start, 0))
+    matrix = jax.lax.optimization_barrier(matrix)  # Or jaxlib 0.10 fuses both updates into a copy.
+    return jax.lax.dynamic_update_slice(matrix, strip.T, (0, start))
 
 
 def _pays_to_mirror(gram: "Gram") -> bool:
@@ -65,7 +70,7 @@ def _pays_to_mirror(gram: "Gram") -> bool:
 
 
 def _from_upper(tile: jax.Array) -> jax.Array:
-    # A `where` between the tile and its transpose can take XLA a minute to compile for a CPU.
+    # A `where` between the tile and its transpose can take jaxlib 0.10 a minute to compile.
     return jnp.triu(tile) + jnp.triu(tile, 1).T
 
 
@@ -75,7 +80,7 @@ def _mirrored(gram: "Gram") -> jax.Array:
     size = even_size(n, tile_shape()[1])
     if size == n:
         return _from_upper(gram.matrix())
-    gram = map_vectors(lambda v: v.replace(symmetric=True), gram)  # That formula copies no points.
+    gram = map_vectors(lambda v: v.replace(symmetric=True), gram)  # It spares a copy of the points.
 
     @jax.checkpoint
     def tile_at(i: jax.Array, j: jax.Array) -> jax.Array:

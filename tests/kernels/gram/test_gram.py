@@ -162,7 +162,7 @@ def test_is_psd():
     assert not jax.jit(kx.is_psd)(np.full((2, 2), np.nan, np.float32))
 
 
-def lopsided(monkeypatch):
+def round_asymmetrically(monkeypatch):
     """Make a distance depend on which of its points is the row, as a product's rounding may."""
     exact = _stationary.squared_distances
 
@@ -174,7 +174,7 @@ def lopsided(monkeypatch):
 
 @pytest.mark.parametrize("n", [41, 2071])  # No other test traces these, of one tile and of several.
 def test_a_gram_matrix_is_symmetric_however_its_products_round(n, monkeypatch):
-    lopsided(monkeypatch)
+    round_asymmetrically(monkeypatch)
     x = np.random.default_rng(0).normal(size=(n, 20)).astype(np.float32)
     with using("plain"):
         matrix = np.asarray(kx.gram(k.Gaussian(3.0), x))
