@@ -149,7 +149,7 @@ def centered_values(
     f: Function,
     offset: jax.Array,
     x: Points,
-    finite: Any,
+    finite: ArrayLike,
     origin: jax.Array | None = None,
     mesh: Mesh | None = None,
 ) -> jax.Array:
@@ -182,18 +182,18 @@ def linear_pca(
 
 
 @compiled()
-def _coordinates(plane: Plane, x: Points, finite: Any) -> tuple[jax.Array, jax.Array]:
+def _coordinates(plane: Plane, x: Points, finite: ArrayLike) -> tuple[jax.Array, jax.Array]:
     coordinates = nan_unless(jnp.reshape(finite, (-1, 1)), plane.coordinates(x))
     return coordinates, jnp.isfinite(coordinates).all()
 
 
 @compiled()
-def _on_plane(plane: Plane, coordinates: jax.Array, valid: Any, like: Points) -> Points:
+def _on_plane(plane: Plane, coordinates: jax.Array, valid: ArrayLike, like: Points) -> Points:
     return shaped_like(like)(nan_unless(valid, plane.points(coordinates)))
 
 
 @compiled()
-def _errors(space: Subspace | Plane, x: Points, finite: Any) -> tuple[jax.Array, jax.Array]:
+def _errors(space: Subspace | Plane, x: Points, finite: ArrayLike) -> tuple[jax.Array, jax.Array]:
     errors = space.errors(x)
     return nan_unless(finite, jnp.maximum(errors, 0)), jnp.isfinite(errors).all()
 

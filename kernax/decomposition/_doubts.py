@@ -1,10 +1,9 @@
 """What rounding may have done to principal components, beyond what their residuals show."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.status import TOLERABLE_ERROR
 from kernax._core.transforms.batching import batch_any
 from kernax.decomposition._plane import outside
@@ -40,7 +39,7 @@ def light_rows_error(
     return share_of(blurred, sizes.max()) + jnp.where(lost > TOLERABLE_ERROR, lost, 0)
 
 
-def is_indefinite(pairs: Eigenpairs, rest: Any, noise: jax.Array) -> jax.Array:
+def is_indefinite(pairs: Eigenpairs, rest: ArrayLike, noise: jax.Array) -> jax.Array:
     """Whether the positive eigenvalues ran out, and the `rest` add up to clearly less than 0."""
     values = pairs._resolved_eigenvalues()
     least = -_NEGATIVE * jnp.abs(values[0]) - 4 * noise

@@ -1,6 +1,6 @@
 """The kernel generalised variance of scalar sources, and a coarse search for its minimum."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpy as np
 
 from kernax._backend.arithmetic import exp, log, tanh
 from kernax._backend.sizes import tile_shape
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.transforms.blocks import split_blocks, sum_blocks
 
 # A Gaussian kernel is the integral of a product of two bumps. On this grid, in lengthscales, the
@@ -20,8 +21,8 @@ _MAX_SWEEPS = 10
 
 
 class Contrast(NamedTuple):
-    lengthscale: Any
-    ridge: Any
+    lengthscale: ArrayLike
+    ridge: ArrayLike
 
     def __call__(self, sources: jax.Array, shares: jax.Array) -> jax.Array:
         """The dependence among `(n, k)` sources, whose rows have `shares` that sum to 1."""
@@ -67,7 +68,7 @@ class _State(NamedTuple):
 
 
 def turn_pairs(
-    contrast: Contrast, white: jax.Array, shares: jax.Array, start: jax.Array, valid: Any
+    contrast: Contrast, white: jax.Array, shares: jax.Array, start: jax.Array, valid: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
     """Turn each pair of sources to the best of a few angles, until none gains by it.
 

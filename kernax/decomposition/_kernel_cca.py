@@ -230,7 +230,7 @@ def _is_primal(kernel: Kernel, x: Points) -> bool:
     return type(kernel) is Linear and sum(a.size for a in jax.tree.leaves(x)) < count(x) ** 2
 
 
-def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
+def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: ArrayLike) -> _Basis:
     # The mean of data at a large offset is rounded, and the offset takes up the difference.
     centered, origin, shift = subtract_mean(as_matrix(x), weights)
     matrix, used, error = uncorrelated_basis(centered, weights, ridge)
@@ -246,7 +246,7 @@ def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis
     return _Basis(centered @ matrix, gram, used, variates, lambda _: averaged, blur)
 
 
-def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
+def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: ArrayLike) -> _Basis:
     constant = jax.lax.stop_gradient
     x = without_removed(x, weights)  # Here, since the basis spreads over all rows.
     kernel, shares = for_differences(kernel, x, weights), constant(weights / weights.sum())
@@ -278,11 +278,11 @@ def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: Any) -> _Basis:
 
     def error(residuals: jax.Array) -> jax.Array:
         """The dual coefficients are w · residual / ridge, and meet the matrix's own error."""
-        doubt = jnp.where(used, 0, jnp.abs(spectrum)) + noise
+        uncertainty = jnp.where(used, 0, jnp.abs(spectrum)) + noise
         parts = vectors.T @ (sizes * weights[:, None] * residuals)
-        change = sizes * (vectors @ (doubt[:, None] * parts))
-        felt = ridge > cutoff * (shares @ (weights * squares))
-        return jnp.where(felt, jnp.sqrt(weights @ change**2) / ridge, jnp.inf)
+        change = sizes * (vectors @ (uncertainty[:, None] * parts))
+        dominates = ridge > cutoff * (shares @ (weights * squares))
+        return jnp.where(dominates, jnp.sqrt(weights @ change**2) / ridge, jnp.inf)
 
     blur = resolution(square, x, weights, column).blur(shares)
     return _Basis(subtract_mean(values, weights)[0], gram, used, variates, error, blur)

@@ -79,7 +79,7 @@ class KernelICA(Fitted):
 
 
 @compiled()
-def _sources(model: KernelICA, x: Points, finite: Any) -> jax.Array:
+def _sources(model: KernelICA, x: Points, finite: ArrayLike) -> jax.Array:
     sources = (as_matrix(x) - model.mean[None] - model._rest[None]) @ model.unmixing.T
     return nan_unless(jnp.reshape(finite, (-1, 1)), sources)
 
@@ -201,7 +201,7 @@ def _whitening(x: jax.Array, shares: jax.Array, k: int, valid: Any) -> tuple[jax
 
 
 def _coarse_search(
-    key: jax.Array, white: jax.Array, shares: jax.Array, contrast: Contrast, valid: Any
+    key: jax.Array, white: jax.Array, shares: jax.Array, contrast: Contrast, valid: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
     start_key, row_key = jax.random.split(key)
     k = white.shape[1]

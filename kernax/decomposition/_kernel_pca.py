@@ -1,6 +1,6 @@
 """Kernel principal component analysis."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,9 +71,9 @@ _HIDDEN = (
 
 
 class _Findings(NamedTuple):
-    indefinite: Any = False
-    blurred: Any = False
-    function_error: Any = 0.0
+    indefinite: ArrayLike = False
+    blurred: ArrayLike = False
+    function_error: ArrayLike = 0.0
     """Of the axes' values, if they are computed with the kernel as it was given."""
 
 
@@ -187,7 +187,7 @@ def _fit(
         limits.replace(valid=valid),
         init=None if init is None else roots * init,
         scale=others @ sizes / jnp.sqrt(count(x)) / 8,
-        faint_rows=weights < 1e-6 * weights.max() if weighted else None,
+        light_rows=weights < 1e-6 * weights.max() if weighted else None,
         faster=centered(gram.multiplier(level=level, few=True)),
         sketch=centered_sketch(columns + constant, chosen, weights, k),
     )

@@ -135,15 +135,9 @@ def _fit(
     rows = resolution(Gram.square(kernel, x), x, weights)
     error = jnp.maximum(_AMPLIFIED * rows.blur(weights), first_error(pairs))
     info = with_error(info, jnp.where(rows.noise.any(), error, 0))
-    eigenvalues, embedding, coefficients, offset = nan_unless(
-        has_answer(info),
-        (
-            pairs._resolved_eigenvalues(),
-            embedding * signs[None],
-            coefficients * signs[None],
-            offset * signs,
-        ),
-    )
+    results = embedding * signs[None], coefficients * signs[None], offset * signs
+    embedding, coefficients, offset = nan_unless(has_answer(info), results)
+    eigenvalues = nan_unless(has_answer(info), pairs._resolved_eigenvalues())
     function, mean = Function(kernel, features.points, coefficients), features.coefficients @ mean
     return KernelPCA(eigenvalues, embedding, function, info, kernel, mean, offset, coefficients)
 

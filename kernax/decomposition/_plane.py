@@ -1,10 +1,11 @@
 """The principal subspace of a linear kernel, held by its directions among the features."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.points import Points, as_matrix
 
 
@@ -14,7 +15,7 @@ class Plane(NamedTuple):
     origin: jax.Array  # (d,), the mean as it was rounded
     rest: jax.Array  # (d,), what the rounding left out
     axes: jax.Array  # (d, k), orthonormal or 0
-    scale: Any  # of the features: the root of the kernel's factor
+    scale: ArrayLike  # of the features: the root of the kernel's factor
 
     def coordinates(self, x: Points) -> jax.Array:
         """`(m, k)`."""

@@ -1,11 +1,13 @@
 """Uncorrelated combinations of features, found without squaring their condition number."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._backend.dense import cholesky, solve_lower
+from kernax._core.inputs.arrays import ArrayLike
+from kernax.linalg._internal import column_sizes
 
 
 class Basis(NamedTuple):
@@ -16,16 +18,14 @@ class Basis(NamedTuple):
     error: jax.Array  # the relative rounding error of the worst combination
 
 
-def uncorrelated_basis(centered: jax.Array, weights: jax.Array, ridge: Any) -> Basis:
+def uncorrelated_basis(centered: jax.Array, weights: jax.Array, ridge: ArrayLike) -> Basis:
     """A B with Bᵀ(XᵀWX + ridge I)B near the identity, whatever the units of the features."""
     centered, weights, ridge = jax.lax.stop_gradient((centered, weights, ridge))
     d, eps = centered.shape[1], jnp.finfo(centered.dtype).eps
     stacked = jnp.vstack([jnp.sqrt(weights)[:, None] * centered, jnp.sqrt(ridge) * jnp.eye(d)])
-    sizes = jnp.abs(stacked).max(axis=0, keepdims=True)
-    stacked /= (sizes := jnp.where(sizes > 0, sizes, 1))
-    norms = jnp.linalg.norm(stacked, axis=0, keepdims=True)
-    stacked /= (norms := jnp.where(norms > 0, norms, 1))
-    _, values, vectors = jnp.linalg.svd(stacked, full_matrices=False)
+    sizes = column_sizes(stacked)
+    norms = jnp.maximum(jnp.linalg.norm(stacked / sizes, axis=0, keepdims=True), 1)
+    _, values, vectors = jnp.linalg.svd(stacked / sizes / norms, full_matrices=False)
     used = values > 8 * eps * values[0]
     inverses = jnp.where(used, 1 / values, 0)
     matrix = (vectors / norms / sizes).T * inverses[None]

@@ -14,9 +14,10 @@ import numpy as np
 from kernax._backend.loops import repeat_until
 from kernax._backend.passes import maxima, sums
 from kernax._backend.sizes import sizes
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.blocks import n_blocks
-from kernax.linalg._conjugate_gradients import KERNEL_VALUE, Operator
+from kernax.linalg._conjugate_gradients import KERNEL_VALUE, Operator, column_sizes
 from kernax.linalg._ritz_error import Goal, Progress
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
@@ -31,11 +32,11 @@ class _State(NamedTuple):
     basis: jax.Array  # (n, m), orthonormal; the first columns are the last Ritz vectors
     images: jax.Array  # (n, m), the operator times `basis`
     values: jax.Array  # (block,), the leading Ritz values
-    rotation: Any  # (m, m), the Ritz vectors in terms of `basis`
+    rotation: ArrayLike  # (m, m), the Ritz vectors in terms of `basis`
     residuals: jax.Array  # (n, block), of the leading Ritz pairs
     progress: Progress
-    settled: Any  # whether the goal is met
-    trusted: Any  # whether `images` has gathered little rounding
+    settled: ArrayLike  # whether the goal is met
+    trusted: ArrayLike  # whether `images` has gathered little rounding
 
 
 def inner(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -97,7 +98,7 @@ def search_entries(n: int, k: int) -> int:
 
 
 def leading_subspace(
-    operator: Operator, n: int, goal: Goal, init: Any = None, sketch: Sketch | None = None
+    operator: Operator, n: int, goal: Goal, init: ArrayLike = None, sketch: Sketch | None = None
 ) -> Subspace:
     block, dtype = block_size(goal.k, 4 if n <= _FEW_ROWS else 8), jnp.result_type(goal.tol)
     # With a preconditioner, the second block of Ritz vectors costs more than it saves: at 64
@@ -186,6 +187,5 @@ def orthonormalize(vectors: jax.Array, seed: Any, *, beside: jax.Array | None = 
 
 def unit_columns(vectors: jax.Array) -> jax.Array:
     """Each column with norm 1, or 0. No square overflows."""
-    sizes = jnp.abs(vectors).max(axis=0, keepdims=True)
-    vectors /= jnp.where(sizes > 0, sizes, 1)
+    vectors /= column_sizes(vectors)
     return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=0, keepdims=True), 1)

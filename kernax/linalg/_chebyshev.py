@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import sizes
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.numerics.sampling import hashed_noise
 from kernax.linalg._block_iteration import block_size, inner, orthonormalize
 from kernax.linalg._conjugate_gradients import Operator
@@ -35,7 +36,7 @@ class _State(NamedTuple):
 
 
 def lowest_subspace(
-    operator: Operator, n: int, k: int, *, tol: Any, max_steps: Any
+    operator: Operator, n: int, k: int, *, tol: ArrayLike, max_steps: ArrayLike
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """The lowest Ritz vectors of an operator with spectrum in [0, 1]: k, and a few more.
 

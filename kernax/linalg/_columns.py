@@ -11,7 +11,7 @@ from kernax._core.inputs.points import as_points, count
 from kernax._core.inputs.weights import clean_rows
 
 
-def check_targets(checks: Checks, y: ArrayLike, weights: Any) -> tuple[Any, Any]:
+def check_targets(checks: Checks, y: ArrayLike, weights: ArrayLike) -> tuple[Any, Any]:
     """`(n,)` or `(n, k)` targets, and which rows of them were kept."""
     n, y = len(weights), as_real("y", as_points("y", y))
     if y.ndim > 2 or count(y) != n or not y.size:

@@ -1,13 +1,14 @@
 """Conjugate gradients, for the cores of other functions. Nothing here is differentiated."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import Chunk, sizes
+from kernax._core.inputs.arrays import ArrayLike
 
 Operator = Callable[[jax.Array], jax.Array]
 
@@ -42,11 +43,11 @@ class Descent(NamedTuple):
         moving &= dot(residual, residual) > self.target
         return self._replace(x=x, residual=residual, moving=moving, step=self.step + 1), length
 
-    def is_running(self, max_steps: Any) -> jax.Array:
+    def is_running(self, max_steps: ArrayLike) -> jax.Array:
         return self.moving.any() & (self.step < max_steps)
 
 
-def begin(b: jax.Array, target: jax.Array, step: Any = 0) -> Descent:
+def begin(b: jax.Array, target: jax.Array, step: ArrayLike = 0) -> Descent:
     zeros, squared = jnp.zeros_like(b), dot(b, b)
     unknown = jnp.full_like(squared, jnp.inf)
     return Descent(zeros, b, zeros, unknown, target, squared > target, jnp.int32(step))
@@ -56,8 +57,8 @@ def solve_conjugate_gradients(
     operator: Operator,
     b: jax.Array,
     *,
-    tol: Any,
-    max_steps: Any,
+    tol: ArrayLike,
+    max_steps: ArrayLike,
     precondition: Operator | None = None,
     start: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.transforms.compile import exact_products, may_be_differentiated
 from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
 from kernax.linalg._block_iteration import inner
@@ -27,7 +28,7 @@ def weight_roots(weights: jax.Array) -> jax.Array:
 
 
 def differentiable_pairs(
-    operator: Operator, vectors: jax.Array, values: jax.Array, rounding: Any, *rest: Any
+    operator: Operator, vectors: jax.Array, values: jax.Array, rounding: ArrayLike, *rest: Any
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Leading eigenvectors and their values with derivatives, and `Eigenpairs._coupling`.
 
@@ -45,13 +46,13 @@ def differentiable_pairs(
 def differentiable_subspace(
     operator: Operator,
     vectors: jax.Array,
-    rounding: Any,
-    faint_rows: jax.Array | None = None,
-    following: Any = 0.0,
+    rounding: ArrayLike,
+    light_rows: jax.Array | None = None,
+    following: ArrayLike = 0.0,
 ) -> jax.Array:
     """`vectors`, orthonormal leading eigenvectors, with the derivative of the space they span.
 
-    The `faint_rows` are those that `weight_roots` scale down so far that they need relative
+    The `light_rows` are those that `weight_roots` scale down so far that they need relative
     accuracy, in `vectors` too. `following` is the next eigenvalue.
     """
     if not may_be_differentiated():
@@ -81,19 +82,19 @@ def differentiable_subspace(
             return outside(linearized(v)) + rounding / 32 * v
 
         def improve(x: jax.Array, rows: jax.Array) -> tuple[jax.Array, None]:
-            left = outside(b) if faint_rows is None else outside(b) - shifted(x)
+            left = outside(b) if light_rows is None else outside(b) - shifted(x)
             left = outside(rows[:, None] * left)
             step = solve_tangent(shifted, left, max_steps=5000)
             floor = 32 * eps * jnp.abs(rows[:, None] * b).max(axis=0)
             negligible = jnp.abs(left).max(axis=0) <= floor
             return x + jnp.where(negligible[None], 0, step), None
 
-        # In b the faint rows dwarf the others, or in reverse mode are dwarfed by them. One solve
+        # In b the light rows dwarf the others, or in reverse mode are dwarfed by them. One solve
         # would leave the smaller part without a correct digit.
-        turns = jnp.ones((1, len(b)), bool)
-        if faint_rows is not None:
-            turns = jnp.stack([faint_rows, ~faint_rows, faint_rows])
-        return jax.lax.scan(improve, jnp.zeros_like(b), turns)[0] + (b - outside(b)) / size
+        passes = jnp.ones((1, len(b)), bool)
+        if light_rows is not None:
+            passes = jnp.stack([light_rows, ~light_rows, light_rows])
+        return jax.lax.scan(improve, jnp.zeros_like(b), passes)[0] + (b - outside(b)) / size
 
     v = implicit_solution(invariance, vectors, solve)
     return 1.5 * v - 0.5 * v @ inner(v, v)  # Keeps it orthonormal in higher derivatives too.
@@ -101,7 +102,7 @@ def differentiable_subspace(
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
 def small_eigenpairs(
-    matrix: jax.Array, rounding: Any, solved: bool = False
+    matrix: jax.Array, rounding: ArrayLike, solved: bool = False
 ) -> tuple[jax.Array, jax.Array]:
     """U and the matrix Λ = UᵀMU of a symmetric M, with the eigenvalues descending.
 
@@ -126,6 +127,7 @@ def _small_eigenpairs_jvp(solved: bool, primals: Any, tangents: Any) -> tuple[An
     gaps = values[None, :] - values[:, None]
     sizes = jnp.maximum(jnp.abs(values)[None, :], jnp.abs(values)[:, None])
     equal = jnp.abs(gaps) <= 256 * jnp.finfo(values.dtype).eps * sizes + primals[1] / 8
+    # At a repeated eigenvalue this factor is 1, with a NaN derivative: that of 0·√0.
     repeats, total = equal.sum() > len(values), primals[0].sum()
     change *= 1 + 0 * jnp.sqrt(jnp.where(repeats, total - jax.lax.stop_gradient(total), 1))
     turn = jnp.where(equal, 0, change / jnp.where(equal, 1, gaps))

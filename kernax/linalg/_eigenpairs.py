@@ -107,7 +107,7 @@ def leading_eigenpairs(
 
 
 @compiled("n", "k")
-def _leading(operator: _Operand, n: int, k: int, limits: Limits, init: Any) -> Eigenpairs:
+def _leading(operator: _Operand, n: int, k: int, limits: Limits, init: ArrayLike) -> Eigenpairs:
     return solve_eigenpairs(lambda v: operator.times(v), n, k, limits, init=init)
 
 
@@ -118,8 +118,8 @@ def solve_eigenpairs(
     limits: Limits,
     *,
     init: jax.Array | None = None,
-    scale: Any = 0.0,
-    faint_rows: jax.Array | None = None,
+    scale: ArrayLike = 0.0,
+    light_rows: jax.Array | None = None,
     faster: Operator | None = None,
     sketch: Sketch | None = None,
     doubt: Callable[[Subspace], Any] | None = None,
@@ -127,7 +127,7 @@ def solve_eigenpairs(
     """`leading_eigenpairs` for the cores of other functions.
 
     `scale` is the size of what cancels within the operator, if that exceeds its own. With
-    `faint_rows`, as in `differentiable_subspace`, the eigenvectors of eigenvalue 0 are 0. `faster`
+    `light_rows`, as in `differentiable_subspace`, the eigenvectors of eigenvalue 0 are 0. `faster`
     is the same operator in a form that need not be differentiable, and `sketch` approximates it.
     `doubt` gives the likely error of the answer, for a caller that needs more than eigenpairs.
     """
@@ -137,15 +137,15 @@ def solve_eigenpairs(
     found = leading_subspace(lambda v: constant((faster or operator)(v)), n, goal, init, sketch)
     vectors, values, progress = found.vectors[:, :k], found.values[:k], found.progress
     rounding = rounding_level(progress.size, scale)
-    following = found.values[k] if k < n and faint_rows is None else 0.0
-    if faint_rows is not None:
-        powered = jnp.where(faint_rows[:, None], found.images[:, :k] / values[None], vectors)
+    following = found.values[k] if k < n and light_rows is None else 0.0
+    if light_rows is not None:
+        powered = jnp.where(light_rows[:, None], found.images[:, :k] / values[None], vectors)
         # A null vector may lie on those rows, and is of no use.
         resolved = jnp.abs(values) > rounding
         vectors, values = jnp.where(resolved[None], powered, 0), jnp.where(resolved, values, 0)
     vectors, values = constant((vectors * largest_entry_signs(vectors)[None], values))
     vectors, values, coupling = differentiable_pairs(
-        operator, vectors, values, rounding, faint_rows, following
+        operator, vectors, values, rounding, light_rows, following
     )
 
     # Where the search ended by itself, what is left of its error is a tie within rounding.

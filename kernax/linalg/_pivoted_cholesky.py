@@ -163,8 +163,8 @@ def search_pivots(
     columns: Columns,
     diagonal: jax.Array,
     rank: int,
-    tol: Any,
-    valid: Any,
+    tol: ArrayLike,
+    valid: ArrayLike,
     mesh: Mesh | None = None,
 ) -> tuple[jax.Array, jax.Array, Info]:
     """The factor, the pivots and the outcome, without derivatives.

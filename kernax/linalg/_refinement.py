@@ -13,10 +13,18 @@ import jax.numpy as jnp
 
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import Chunk
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.limits import Limits
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax._core.transforms.progress import close_progress, show_progress
-from kernax.linalg._conjugate_gradients import Descent, Operator, begin, chunk_for, dot
+from kernax.linalg._conjugate_gradients import (
+    Descent,
+    Operator,
+    begin,
+    chunk_for,
+    column_sizes,
+    dot,
+)
 
 ACCURACY = 1e-3
 """A fit is `ILL_CONDITIONED` if rounding is likely to move its answer by this share."""
@@ -30,7 +38,7 @@ class Refined(NamedTuple):
     steps: jax.Array
 
     def info(
-        self, limits: Limits, likely: jax.Array, own_tol: Any, accuracy: float = ACCURACY
+        self, limits: Limits, likely: jax.Array, own_tol: ArrayLike, accuracy: float = ACCURACY
     ) -> Info:
         """The outcome, by the `likely` error of the answer.
 
@@ -38,9 +46,9 @@ class Refined(NamedTuple):
         """
         met = self.error <= limits.tol
         stuck = (self.stalled | jnp.isnan(self.error)) & (self.steps < limits.max_steps) & ~met
-        # Without rounding it would have ended long since, so more steps are no cure.
+        # Exact arithmetic needs at most n steps, so far beyond that more of them will not help.
         n = len(self.x)
-        futile = ~met & (self.steps >= jnp.where(self.error > 1, max(n, 100), max(5 * n, 100)))
+        hopeless = ~met & (self.steps >= jnp.where(self.error > 1, max(n, 100), max(5 * n, 100)))
         judged = stuck | (met & jnp.logical_not(own_tol))
         # A later overflow is the divergence of a singular system, and no fault of the input.
         sound = jnp.isfinite(self.error) | (self.steps > 1)
@@ -48,7 +56,7 @@ class Refined(NamedTuple):
             valid=limits.valid & sound,
             converged=met | stuck,
             ill_conditioned=(judged & ~(likely <= accuracy)) | (stuck & own_tol),
-            refused=(judged | futile) & ~(likely <= max(TOLERABLE_ERROR, 2 * accuracy)),
+            refused=(judged | hopeless) & ~(likely <= max(TOLERABLE_ERROR, 2 * accuracy)),
             steps=self.steps,
             residual=self.error,
         )
@@ -64,12 +72,12 @@ def solve(
     enough: Any = None,
 ) -> Refined:
     """Solve Ax = b for a positive semidefinite A, each column of `(n,)` or `(n, k)` b by itself."""
-    size = jnp.max(jnp.abs(b), axis=0, keepdims=True)
-    unit = jnp.where(size > 0, size, 1)
-    b = b / unit  # So that no square underflows.
+    unit = column_sizes(b)
+    b = b / unit
+    x = jnp.zeros_like(b) if start is None else jnp.where(dot(b, b) > 0, start / unit, 0)
     end = refine(
         lambda x, whole: jnp.where(whole, b, 0) - operator(x),
-        jnp.zeros_like(b) if start is None else jnp.where(size > 0, start / unit, 0),
+        x,
         dot(b, b),
         limits,
         residual=b if start is None else None,
@@ -102,18 +110,18 @@ def refine(
     tol, max_steps = limits.tol, jnp.where(limits.valid, limits.max_steps, 0)
     squared_size = jnp.where(squared_size > 0, squared_size, 1)
     enough = tol if enough is None else enough
-    # Over a longer fall than this, the recurrence drifts from the truth.
+    # The recurrence stays near the true residual only until its square has fallen by this.
     deepest = jnp.finfo(start.dtype).eps ** 1.4
 
     def relative(squared: jax.Array) -> jax.Array:
         return jnp.sqrt(jnp.max(squared / squared_size))
 
-    def restart(residual: jax.Array, steps: Any) -> Descent:
+    def restart(residual: jax.Array, steps: ArrayLike) -> Descent:
         target = jnp.maximum(tol**2 * squared_size / 2, deepest * dot(residual, residual))
         return begin(residual, target, steps)
 
     @jax.named_scope("cg_step")
-    def turn(state: tuple[Refined, Descent]) -> tuple[Refined, Descent]:
+    def step_or_restart(state: tuple[Refined, Descent]) -> tuple[Refined, Descent]:
         last, descent = state[0], state[1].aim(precondition)
         ended = ~descent.is_running(max_steps)
         if period:
@@ -141,12 +149,11 @@ def refine(
         ended = ~(last.error > enough) | last.stalled | (last.steps >= max_steps)
         return ended & (last.steps >= 0)
 
-    # With a residual of 0 the first turn takes no step, and only finds the true one.
+    # With a residual of 0 the first pass takes no step, and only finds the true one.
     residual = jnp.zeros_like(start) if residual is None else residual
-    first = Refined(
-        start, residual, jnp.full((), jnp.inf, start.dtype), jnp.array(False), jnp.int32(-1)
-    )
-    end = repeat_until(done, turn, (first, restart(residual, 0)), chunk or chunk_for(start))[0]
+    unknown = jnp.full((), jnp.inf, start.dtype)
+    first = Refined(start, residual, unknown, jnp.array(False), jnp.int32(-1)), restart(residual, 0)
+    end = repeat_until(done, step_or_restart, first, chunk or chunk_for(start))[0]
     if limits.progress:
         close_progress(limits.progress, end.steps)
     return end

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.passes import maxima
+from kernax._core.inputs.arrays import ArrayLike
 
 # A start may span the wrong eigenvectors exactly, so its random columns get this many steps.
 _LEAST_STEPS = 4
 
 
-def rounding_level(size: Any, scale: Any) -> jax.Array:
+def rounding_level(size: ArrayLike, scale: ArrayLike) -> jax.Array:
     """What cannot be told from 0, as an eigenvalue or a residual of an operator of this `size`."""
     return 32 * jnp.finfo(size.dtype).eps * jnp.maximum(size, scale)
 
@@ -32,26 +33,26 @@ def span_error(norms: jax.Array, values: jax.Array, k: int, size: jax.Array) -> 
 
 class Progress(NamedTuple):
     residual: Any  # the wanted pairs' largest ‖Av - λv‖ / |λ|, where mere rounding counts as `tol`
-    error: Any  # their `span_error`
-    size: Any  # the largest |Ritz value| so far
-    steps: Any
-    patience: Any  # the step at which to give up on a gap that rounding may hide
+    error: ArrayLike  # their `span_error`
+    size: ArrayLike  # the largest |Ritz value| so far
+    steps: ArrayLike
+    patience: ArrayLike  # the step at which to give up on a gap that rounding may hide
 
 
 class Goal(NamedTuple):
     """k pairs with relative residuals below `tol`, and a `span_error` below √`tol`."""
 
     k: int
-    tol: Any
-    max_steps: Any
-    scale: Any  # the size of what cancels within the operator
+    tol: ArrayLike
+    max_steps: ArrayLike
+    scale: ArrayLike  # the size of what cancels within the operator
 
     def start(self) -> Progress:
         zero = np.zeros((), jnp.result_type(self.tol))
         return Progress(zero, zero, zero, np.int32(0), jnp.int32(self.max_steps))
 
     def after(
-        self, last: Progress, values: jax.Array, residuals: jax.Array, counted: Any = True
+        self, last: Progress, values: jax.Array, residuals: jax.Array, counted: ArrayLike = True
     ) -> Progress:
         """With all the Ritz values of a step, descending, and the residuals of the first few."""
         k, steps = self.k, last.steps + counted

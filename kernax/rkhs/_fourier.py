@@ -1,14 +1,13 @@
 """Random Fourier features."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.fitted import Fitted
-from kernax._core.inputs.arrays import as_key, as_size, finite_rows, is_traced, on_host
+from kernax._core.inputs.arrays import ArrayLike, as_key, as_size, finite_rows, is_traced, on_host
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.origins import may_lose_digits
@@ -34,6 +33,7 @@ from kernax.kernels._internal import (
     takes_points,
 )
 from kernax.rkhs._frequencies import draw_frequencies
+from kernax.rkhs._nystrom import require_room_for_features
 
 
 class FourierFeatures(Fitted):
@@ -56,13 +56,9 @@ class FourierFeatures(Fitted):
         x, finite = check_points(Linear(), "x", given, like=self.origin)
         if any(map(may_lose_digits, split_parts(given)[0])) and not is_traced(self.frequencies):
             some = np.abs(on_host(self.frequencies)[:64])  # They tell the kernel's length.
-            finite &= survives_rounding(
-                Gaussian(1 / (some.mean(axis=0).max() + 1e-30)), "x", given, x
-            )
-        n, m = count(x), self.phases.shape[-1]
-        require_room(
-            f"{m:,} features for each of {n:,} points", n * m, "Pass fewer points at a time."
-        )
+            like = Gaussian(1 / (some.mean(axis=0).max() + 1e-30))
+            finite &= survives_rounding(like, "x", given, x)
+        require_room_for_features(count(x), self.phases.shape[-1])
         return _evaluate(self, x, finite)
 
 
@@ -105,7 +101,7 @@ def fourier_features(
 
 @compiled("m", "orthogonal")
 def _draw(
-    key: jax.Array, kernel: Kernel, x: Points, m: int, orthogonal: bool, valid: Any
+    key: jax.Array, kernel: Kernel, x: Points, m: int, orthogonal: bool, valid: ArrayLike
 ) -> tuple[FourierFeatures, jax.Array]:
     origin = jax.lax.stop_gradient(rows_at(x, jnp.argmax(jnp.asarray(finite_rows(x)))[None]))
     for_frequencies, for_phase = jax.random.split(key)
@@ -120,7 +116,7 @@ def _draw(
 
 
 @compiled()
-def _evaluate(features: FourierFeatures, x: Points, sound: Any) -> jax.Array:
+def _evaluate(features: FourierFeatures, x: Points, sound: ArrayLike) -> jax.Array:
     angles = (as_matrix(x) - as_matrix(features.origin)) @ features.frequencies.T
     values = features.amplitudes[None] * jnp.cos(angles + features.phases[None])
     return nan_unless(jnp.reshape(sound, (-1, 1)), values)

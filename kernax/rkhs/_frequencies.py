@@ -58,9 +58,8 @@ def draw_frequencies(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bo
         factors = (draw(i, kernel.kernel) for i in range(kernel.exponent))
         return functools.reduce(_convolution, factors, draw(0, Constant(1.0)))
     if kind is RationalQuadratic or smoothness(kernel):
-        return Draws(
-            _radial(key, kernel, m, d, orthogonal) * inverse_lengthscales(kernel, d)[None], ones
-        )
+        frequencies = _radial(key, kernel, m, d, orthogonal)
+        return Draws(frequencies * inverse_lengthscales(kernel, d)[None], ones)
     if kind not in (Laplacian, BSpline, Periodic, Circle) or getattr(kernel, "kind", "") == "sine":
         raise TypeError(
             f"fourier_features needs a built-in stationary kernel, but met {kernel!r:.80}. "
@@ -72,10 +71,8 @@ def draw_frequencies(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bo
         return Draws(cauchy(key, (m, d)) * inverse_lengthscales(kernel, d)[None], ones)
     if kind is BSpline:
         peak = diagonal_of(kernel, jnp.zeros((1, d), ones.dtype))[0]
-        return Draws(
-            _sinc_power(key, kernel.degree + 1, m, d) * inverse_lengthscales(kernel, d)[None],
-            peak * ones,
-        )
+        frequencies = _sinc_power(key, kernel.degree + 1, m, d)
+        return Draws(frequencies * inverse_lengthscales(kernel, d)[None], peak * ones)
     return _harmonics(key, kernel, m, d)
 
 

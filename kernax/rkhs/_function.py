@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
-from kernax._core.inputs.arrays import ArrayLike, any_traced, as_real, finite_rows, on_host
+from kernax._core.inputs.arrays import ArrayLike, all_finite, any_traced, as_real, on_host
 from kernax._core.inputs.checks import Checks, require_scalar, require_type
 from kernax._core.inputs.origins import add_origin, exactly, times_origin
 from kernax._core.inputs.points import Points, as_points, count, read_points, split_parts
@@ -141,12 +141,10 @@ class Function(Fitted):
     @on_model
     @takes_mesh
     def _values(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
-        checks = Checks()
-        check_kernel(checks, self.kernel)
-        check_domain(checks, self.kernel, "points", self.points, _unused(self.coefficients))
+        valid = check_function(self)
         x, finite = check_points(self.kernel, "x", x, like=self.points)
         options = is_eager(self, x), mesh
-        values, finite = on_new_points(evaluate, self, x, checks.valid & finite, *options)
+        values, finite = on_new_points(evaluate, self, x, valid & finite, *options)
         require_finite_result("The function", finite)
         return values
 
@@ -199,7 +197,7 @@ class OnAxes(Function):
 
 
 @exact_products
-def _product(a: Any, b: Any) -> Any:
+def _product(a: Any, b: ArrayLike) -> Any:
     return exactly(a) @ exactly(b)
 
 
@@ -228,21 +226,23 @@ def is_eager(f: Function, x: Points) -> bool:
     return not any_traced((f, x)) and is_built_in(f.kernel)
 
 
-def _unused(coefficients: Any) -> Any:
-    """The rows whose coefficients are all 0."""
-    zero = on_host(coefficients) == 0
-    return zero if zero.ndim == 1 else zero.all(axis=1)
+def check_function(f: Function) -> ArrayLike:
+    """Check its kernel and the points in use. Returns a flag if they are traced."""
+    checks, zero = Checks(), on_host(f.coefficients) == 0
+    check_kernel(checks, f.kernel)
+    check_domain(checks, f.kernel, "points", f.points, zero if zero.ndim == 1 else zero.all(axis=1))
+    return checks.valid
 
 
 @compiled("skip_zeros", "mesh")
 def evaluate(
-    f: Function, x: Points, sound: Any, skip_zeros: bool, mesh: Mesh | None = None
+    f: Function, x: Points, sound: ArrayLike, skip_zeros: bool, mesh: Mesh | None = None
 ) -> tuple[jax.Array, Any]:
     coefficients = f.coefficients
     if not count(x) or not count(f.points):
         return jnp.zeros((count(x), *coefficients.shape[1:]), coefficients.dtype), True
     gram = Gram.between(f.kernel, x, f.points, mesh)
     values = gram.times_sparse(coefficients) if skip_zeros else gram.times(coefficients)
-    sound &= jnp.all(finite_rows(f.points))
+    sound &= all_finite(f.points)
     values = nan_unless(jnp.reshape(sound, (-1, *(1,) * (values.ndim - 1))), values)
     return values, jnp.isfinite(values).all()

@@ -16,8 +16,6 @@ from kernax._core.transforms.compile import compiled
 from kernax.kernels import Kernel
 from kernax.kernels._internal import (
     Gram,
-    check_domain,
-    check_kernel,
     check_sample,
     constant_part,
     gram_diagonal,
@@ -30,7 +28,7 @@ from kernax.kernels._internal import (
     takes_points,
     usable_points,
 )
-from kernax.rkhs._function import Function, _unused, in_own_space, is_eager, same_space
+from kernax.rkhs._function import Function, check_function, in_own_space, is_eager, same_space
 
 _CANCELS = (
     "The terms of the expansion cancel to little more than their rounding. Fit it with more "
@@ -50,7 +48,8 @@ def inner(f: Function, g: Function) -> jax.Array:
     """
     same = same_space(f, g)
     require_alike("f.points", f.points, "g.points", g.points)
-    product, finite = _inner(f, g, same & _checked(f) & _checked(g), is_eager(g, (f,)))
+    valid = same & check_function(f) & check_function(g)
+    product, finite = _inner(f, g, valid, is_eager(g, (f,)))
     require_finite_result("inner", finite)
     return product
 
@@ -62,7 +61,7 @@ def norm(f: Function) -> jax.Array:
     It is refused if the coefficients are so large that their terms cancel to rounding.
     """
     require_type("f", f, Function, "model.function")
-    return _reported("norm", *_norm(f, None, _checked(f), is_eager(f, ())))
+    return _reported("norm", *_norm(f, None, check_function(f), is_eager(f, ())))
 
 
 @in_own_space
@@ -78,7 +77,7 @@ def distance(f: Function, g: Function) -> jax.Array:
     """
     same_space(f, g)
     gap, both = f - g, (f + g).coefficients
-    return _reported("distance", *_norm(gap, both, _checked(gap), is_eager(gap, ())))
+    return _reported("distance", *_norm(gap, both, check_function(gap), is_eager(gap, ())))
 
 
 @in_own_space
@@ -108,25 +107,16 @@ def mean_embedding(kernel: Kernel, x: Points, *, weights: ArrayLike | None = Non
     return Function(kernel, *_mean(kernel, sample.x, sample.weights, checks.valid))
 
 
-def _checked(f: Function) -> Any:
-    checks = Checks()
-    check_kernel(checks, f.kernel)
-    check_domain(checks, f.kernel, "points", f.points, _unused(f.coefficients))
-    return checks.valid
-
-
-def _reported(name: str, value: jax.Array, finite: Any, error: Any) -> jax.Array:
+def _reported(name: str, value: jax.Array, finite: ArrayLike, error: ArrayLike) -> jax.Array:
     require_finite_result(name, finite)
     report_rounding(name, error, value, _CANCELS)
     return value
 
 
-def _split(f: Function) -> tuple[Kernel, jax.Array]:
+def _split_constant(f: Function) -> tuple[Kernel, jax.Array]:
     """Its kernel less the constant part, which would drown the rest, and that part."""
-    weights = jax.lax.stop_gradient(
-        jnp.abs(f.coefficients).reshape(count(f.points), -1).max(axis=1)
-    )
-    weights += ~weights.any()
+    sizes = jnp.abs(jax.lax.stop_gradient(f.coefficients)).reshape(count(f.points), -1)
+    weights = sizes.max(axis=1) + ~sizes.any()
     return lowered(f.kernel, f.points, weights), constant_part(f.kernel, f.points, weights)
 
 
@@ -135,11 +125,11 @@ def _times(gram: Gram, v: jax.Array, skip_zeros: bool) -> jax.Array:
 
 
 @compiled("skip_zeros")
-def _inner(f: Function, g: Function, valid: Any, skip_zeros: bool) -> tuple[jax.Array, Any]:
+def _inner(f: Function, g: Function, valid: ArrayLike, skip_zeros: bool) -> tuple[jax.Array, Any]:
     c, d = f.coefficients, g.coefficients
     if not count(f.points) or not count(g.points):
         return c.T @ jnp.zeros((len(c), *d.shape[1:])), True
-    kernel, constant = _split(g)
+    kernel, constant = _split_constant(g)
     product = c.T @ _times(Gram.between(kernel, f.points, g.points), d, skip_zeros)
     product += constant * jnp.tensordot(c.sum(axis=0), d.sum(axis=0), 0)
     product = nan_unless(valid, product)
@@ -155,7 +145,7 @@ def _norm(f: Function, larger: Any, valid: Any, skip_zeros: bool) -> tuple[jax.A
     shape, n = f.coefficients.shape[1:], count(f.points)
     if not n:
         return jnp.zeros(shape), True, 0.0
-    (kernel, constant), k = _split(f), math.prod(shape)
+    (kernel, constant), k = _split_constant(f), math.prod(shape)
     c = jnp.column_stack([f.coefficients] if larger is None else [f.coefficients, larger])
     gram = Gram.square(kernel, f.points)
     values = _times(gram, c, skip_zeros)

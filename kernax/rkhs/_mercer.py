@@ -109,7 +109,7 @@ def _fit(kernel: Kernel, sample: Sample, k: int, mass: jax.Array, limits: Limits
         count(x),
         k,
         limits.replace(valid=valid),
-        faint_rows=measure < 1e-6 * measure.max(),
+        light_rows=measure < 1e-6 * measure.max(),
         faster=lambda v: roots * times(roots * v),
     )
     # After the first, a wide kernel's eigenfunctions are differences of its values.

@@ -40,10 +40,12 @@ class NystromFeatures(Fitted):
 
     def __call__(self, x: Points) -> jax.Array:
         n, m = count(as_points("x", x, allow_empty=True)), self.centers.shape[-1]
-        require_room(
-            f"{m:,} features for each of {n:,} points", n * m, "Pass fewer points at a time."
-        )
+        require_room_for_features(n, m)
         return self.function(x)
+
+
+def require_room_for_features(n: int, m: int) -> None:
+    require_room(f"{m:,} features for each of {n:,} points", n * m, "Pass fewer points at a time.")
 
 
 @takes_points()
@@ -98,7 +100,7 @@ def nystrom_features(
 
 @compiled("m", "method")
 def _fit(
-    key: jax.Array, kernel: Kernel, sample: Sample, m: int, method: str, valid: Any
+    key: jax.Array, kernel: Kernel, sample: Sample, m: int, method: str, valid: ArrayLike
 ) -> NystromFeatures:
     x, usable = usable_points(kernel, sample.x, sample.weights)
     valid &= jnp.all(usable | (sample.weights == 0))

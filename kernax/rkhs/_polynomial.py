@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks, require_type
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, count
@@ -47,7 +47,7 @@ def polynomial_features(kernel: Polynomial, x: Points) -> jax.Array:
 
 
 @compiled()
-def _features(kernel: Polynomial, x: Points, sound: Any) -> tuple[jax.Array, jax.Array]:
+def _features(kernel: Polynomial, x: Points, sound: ArrayLike) -> tuple[jax.Array, jax.Array]:
     x = jnp.sqrt(kernel.scale) * as_matrix(x)
     x = jnp.column_stack([jnp.full(len(x), jnp.sqrt(kernel.offset), x.dtype), x])
     choices = itertools.combinations_with_replacement(range(x.shape[1]), kernel.degree)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.points import Points, as_matrix, count, is_encoded
 from kernax._core.status import has_answer, make_info, nan_unless
 from kernax.kernels import Kernel
@@ -41,7 +42,7 @@ def has_few_features(affine: Affine, tall: bool, k: int) -> bool:
     return affine.n_features <= (max(384, 8 * k) if tall else 64)
 
 
-def principal_axes(features: jax.Array, weights: jax.Array, k: int, valid: Any) -> Eigenpairs:
+def principal_axes(features: jax.Array, weights: jax.Array, k: int, valid: ArrayLike) -> Eigenpairs:
     """The k leading pairs of FᵀWF, each eigenvalue with a small relative error.
 
     Those beyond the rank are 0. The signs are those of the pairs of √W FFᵀ √W.

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
 
-from kernax._backend import arithmetic
+from kernax._backend.arithmetic import exp, expm1, log, log1p, logsumexp
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.status import nan_unless
@@ -50,7 +51,7 @@ def smoothness(kernel: Any) -> float | None:
 
 
 @compiled()
-def _evaluate(kernel: Kernel, frequencies: Points, sound: Any) -> jax.Array:
+def _evaluate(kernel: Kernel, frequencies: Points, sound: ArrayLike) -> jax.Array:
     return nan_unless(sound, _density(kernel, as_matrix(frequencies)))
 
 
@@ -76,15 +77,15 @@ def _density(kernel: Any, frequencies: jax.Array) -> jax.Array:
         return jnp.prod(lengthscales / (math.pi * (1 + scaled**2)), axis=1)
     squared = jnp.sum(scaled**2, axis=1)
     if nu is None:
-        log = _log_rational_quadratic(jnp.asarray(kernel.alpha, squared.dtype), d, squared)
+        log_density = _log_rational_quadratic(jnp.asarray(kernel.alpha, squared.dtype), d, squared)
     elif nu > 1e15:
-        log = -squared / 2
+        log_density = -squared / 2
     else:
         from scipy.special import betaln
 
         ratio = math.lgamma(d / 2) - betaln(nu, d / 2) - d / 2 * math.log(nu)
-        log = float(ratio) - (nu + d / 2) * arithmetic.log1p(squared / (2 * nu))
-    return arithmetic.exp(log + arithmetic.log(lengthscales / math.sqrt(2 * math.pi)).sum())
+        log_density = float(ratio) - (nu + d / 2) * log1p(squared / (2 * nu))
+    return exp(log_density + log(lengthscales / math.sqrt(2 * math.pi)).sum())
 
 
 def _log_rational_quadratic(alpha: jax.Array, d: int, squared: jax.Array) -> jax.Array:
@@ -98,13 +99,11 @@ def _log_rational_quadratic(alpha: jax.Array, d: int, squared: jax.Array) -> jax
     squared = jnp.where(long_tail, 1, squared)
 
     def log_integrand(u: jax.Array) -> jax.Array:
-        prior = alpha * (u - arithmetic.expm1(u))
-        return prior - d / 2 * u - squared[None] / 2 * arithmetic.exp(-u)
+        prior = alpha * (u - expm1(u))
+        return prior - d / 2 * u - squared[None] / 2 * exp(-u)
 
     root = jnp.sqrt(power**2 + 2 * alpha * squared)
-    peak = arithmetic.log(
-        jnp.where(power > 0, (power + root) / (2 * alpha), squared / (root - power))
-    )
+    peak = log(jnp.where(power > 0, (power + root) / (2 * alpha), squared / (root - power)))
 
     def halve(_: int, bounds: jax.Array) -> jax.Array:
         middle = bounds.mean(axis=0)
@@ -118,10 +117,8 @@ def _log_rational_quadratic(alpha: jax.Array, d: int, squared: jax.Array) -> jax
     # α log α - α - log Γ(α), by Stirling's series where those terms would cancel.
     large = jnp.maximum(alpha, 20)
     series = -1 / (12 * large) + 1 / (360 * large**3) - 1 / (1260 * large**5)
-    direct = alpha * (arithmetic.log(alpha) - 1) - gammaln(alpha)
-    constant = jnp.where(alpha > 20, arithmetic.log(large / (2 * math.pi)) / 2 + series, direct)
-    at_zero = (
-        gammaln(jnp.where(power > 0, power, 1)) - gammaln(alpha) + d / 2 * arithmetic.log(alpha)
-    )
-    integral = constant + arithmetic.logsumexp(log_integrand(nodes), axis=0) + arithmetic.log(step)
+    direct = alpha * (log(alpha) - 1) - gammaln(alpha)
+    constant = jnp.where(alpha > 20, log(large / (2 * math.pi)) / 2 + series, direct)
+    at_zero = gammaln(jnp.where(power > 0, power, 1)) - gammaln(alpha) + d / 2 * log(alpha)
+    integral = constant + logsumexp(log_integrand(nodes), axis=0) + log(step)
     return jnp.where(long_tail, jnp.where(power > 0, at_zero, jnp.inf), integral)

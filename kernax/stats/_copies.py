@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import is_traced
+from kernax._core.inputs.arrays import ArrayLike, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, rows_at
 from kernax._core.transforms.compile import compiled
@@ -17,7 +17,7 @@ _MOST_COPIES = 2**15
 _MOST_GROWTH = 16
 
 
-def as_copies(checks: Checks, name: str, points: Points, weights: Any) -> tuple[Points, Any]:
+def as_copies(checks: Checks, name: str, points: Points, weights: ArrayLike) -> tuple[Points, Any]:
     """Each row as often as its weight says, and weights of 1, or of 0 for rows that are left over.
 
     Traced weights cannot shape the result, so their total must not exceed the number of rows.

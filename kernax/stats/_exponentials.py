@@ -1,18 +1,17 @@
 """Weighted sums of Gaussians that do not underflow."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from kernax._backend.arithmetic import exp
+from kernax._core.inputs.arrays import ArrayLike
 
 # Only a row of weight 0 can be nearer than the nearest. Its term must stay finite, to count as 0.
 _LARGEST_EXPONENT = 60
 
 
 def relative_gaussians(
-    squared: jax.Array, shares: jax.Array, precision: Any = 1.0
+    squared: jax.Array, shares: jax.Array, precision: ArrayLike = 1.0
 ) -> tuple[jax.Array, jax.Array]:
     """shares · exp(precision (nearest - r²) / 2), and `nearest`, the least r² that counts."""
     largest = jnp.finfo(squared.dtype).max

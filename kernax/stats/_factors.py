@@ -13,6 +13,7 @@ import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.sizes import tile_shape
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.status import nan_unless
 from kernax._core.transforms.batching import batch_any
@@ -22,11 +23,12 @@ from kernax.kernels import Kernel, Linear, Scaled
 from kernax.kernels._internal import ACCURATE, Gram, is_radial
 from kernax.stats._pairs import FEW_ROWS, pairs_of
 
-Outcome = tuple[jax.Array, Any, Any]
+Outcome = tuple[jax.Array, jax.Array, jax.Array]
+"""A statistic, whether the input left it finite, and its relative error."""
 Moments = list[tuple[jax.Array, jax.Array, jax.Array]]
 
 # A difference is trusted if it is at least this share of its terms.
-_LEFT = 2.0**-10
+_LEAST_SHARE = 2.0**-10
 
 
 class Features(NamedTuple):
@@ -36,9 +38,9 @@ class Features(NamedTuple):
     """A and B, or one matrix if they are the same."""
     origins: tuple[jax.Array, ...]
     """Their means but for rounding, on which no statistic depends."""
-    multiple: Any
+    multiple: ArrayLike
     """c, which would round the points if it met them before they were centred."""
-    trusted: Any
+    trusted: ArrayLike
 
     def centered(self) -> tuple[jax.Array, jax.Array]:
         parts = [a - origin[None] for a, origin in zip(self.factors, self.origins, strict=True)]
@@ -57,7 +59,7 @@ def features_of(kernel: Kernel, x: Points, weights: jax.Array) -> Features | Non
     while type(scaled := kernel) is Scaled:
         kernel, multiple = scaled.kernel, multiple * scaled.factor
     factors: Any
-    trusted: Any
+    trusted: ArrayLike
     if type(kernel) is Linear:  # Nothing has been rounded.
         factors, trusted = (as_matrix(x),), True
     else:
@@ -82,7 +84,7 @@ def mmd_of(
         value -= jnp.sum((shares @ jnp.sum(a * b, axis=1) - lengths) / (totals - 1))
         size += jnp.sum(lengths / (totals - 1))
     value, size = features.multiple * value, features.multiple * size
-    return value, features.trusted & _stands_out(value, size)
+    return value, features.trusted & _survives_cancellation(value, size)
 
 
 def hsic_of(
@@ -100,11 +102,13 @@ def hsic_of(
         own = shares @ (own_x * own_y) - (shares @ own_x) * (shares @ own_y) / (total - 1)
         value = (value - own / (total - 2)) / (1 - 3 / total)
     value, size = (of_x.multiple * part * of_y.multiple for part in (value, size))
-    return value, of_x.trusted & of_y.trusted & _stands_out(value, size)
+    return value, of_x.trusted & of_y.trusted & _survives_cancellation(value, size)
 
 
-def or_else(by_pairs: Callable[[], Outcome], value: jax.Array, trusted: Any, valid: Any) -> Outcome:
-    """The outcome for a trusted value. Any other is left to the sum over pairs and its audit."""
+def or_pairs(
+    by_pairs: Callable[[], Outcome], value: jax.Array, trusted: ArrayLike, valid: ArrayLike
+) -> Outcome:
+    """The outcome for a trusted value. Any other is left to the sum over pairs."""
     outcome = nan_unless(valid, value), jnp.asarray(valid), jnp.zeros_like(value)
     # Without the checkpoint, the usual branch would fill the other's residuals with zeros.
     by_pairs = jax.checkpoint(by_pairs, prevent_cse=False)
@@ -150,6 +154,6 @@ def _centered_diagonal(features: Features, shares: jax.Array) -> jax.Array:
     return jnp.sum(a * b, axis=1) - 2 * with_mean + shares @ with_mean
 
 
-def _stands_out(value: jax.Array, terms: jax.Array) -> jax.Array:
+def _survives_cancellation(value: jax.Array, terms: jax.Array) -> jax.Array:
     limits = jnp.finfo(value.dtype)
-    return (abs(value) > _LEFT * terms + limits.tiny / limits.eps) & jnp.isfinite(value)
+    return (abs(value) > _LEAST_SHARE * terms + limits.tiny / limits.eps) & jnp.isfinite(value)

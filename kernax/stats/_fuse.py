@@ -21,9 +21,9 @@ from kernax.stats._permutations import (
     PermutationTest,
     as_n_permutations,
     is_varied,
-    rank,
-    rounding,
+    rank_test,
     shuffled_first,
+    tie_tolerance,
 )
 
 _N_LENGTHSCALES = 10
@@ -62,7 +62,7 @@ def mmd_fuse_test(
     if kernels is not None and not (isinstance(kernels, Sequence) and kernels):
         raise TypeError(f"kernels must be a list of one or more kernels, but is {kernels!r:.80}.")
     checks, named = Checks(), {f"kernels[{i}]": kernel for i, kernel in enumerate(kernels or ())}
-    samples = check_two_samples(checks, named, x, y, weights_x, weights_y, unbiased=True)
+    samples = check_two_samples(checks, x, y, weights_x, weights_y, unbiased=True, **named)
     n_permutations = as_n_permutations(n_permutations, len(named) or 2 * _N_LENGTHSCALES)
     samples = repeated(checks, samples)
     result = _test(as_key(key), list(named.values()), samples, n_permutations, checks.valid)
@@ -94,11 +94,11 @@ def _test(
     scales = sharpness / norms
     exponents = scales[:, None] * shuffled.statistics
     values = _log_mean_exp(exponents)
-    tolerance = jnp.max(scales * shuffled.tolerance) + rounding(exponents, 0)
+    tolerance = jnp.max(scales * shuffled.tolerance) + tie_tolerance(exponents, 0)
     valid &= shuffled.valid.all() & jnp.isfinite(norms).all()
     varied = is_varied(*samples.pooled()[:2])
     # A kernel that is mostly rounding adds next to nothing to those that are not.
-    return rank(values / sharpness, tolerance / sharpness, valid, shuffled.error.min(), varied)
+    return rank_test(values / sharpness, tolerance / sharpness, valid, shuffled.error.min(), varied)
 
 
 def _log_mean_exp(exponents: jax.Array) -> jax.Array:

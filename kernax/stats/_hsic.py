@@ -14,8 +14,8 @@ from kernax._core.transforms.compile import compiled
 from kernax.kernels import Gaussian, Kernel
 from kernax.kernels._internal import Gram, is_tolerable, of_symmetric, sum_over_pairs, takes_points
 from kernax.stats._copies import as_copies
-from kernax.stats._factors import Outcome, features_of, hsic_of, or_else
-from kernax.stats._inputs import PairedSample, check_paired_sample, report_statistic, require_total
+from kernax.stats._factors import Outcome, features_of, hsic_of, or_pairs
+from kernax.stats._inputs import PairedSample, check_paired_sample, reported, require_total
 from kernax.stats._pairs import (
     Pairs,
     centered,
@@ -32,8 +32,8 @@ from kernax.stats._permutations import (
     is_varied,
     over_permutations,
     permutations,
-    rank,
-    rounding,
+    rank_test,
+    tie_tolerance,
 )
 
 # Up to this many features, a Gaussian kernel's value is quicker to compute than to look up.
@@ -67,9 +67,7 @@ def hsic(
     if unbiased:
         require_total(checks, "the sample", sample.weights, 3, "The unbiased HSIC")
     sample = sample.padded(kernel_x, kernel_y)
-    value, *found = _hsic(kernel_x, kernel_y, sample, unbiased, checks.valid)
-    report_statistic("hsic", value, *found)
-    return value
+    return reported("hsic", *_hsic(kernel_x, kernel_y, sample, unbiased, checks.valid))
 
 
 @takes_points(kernel="kernel_x", centered=True)
@@ -109,7 +107,7 @@ def hsic_test(
 
 @compiled("unbiased")
 def _hsic(
-    kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: Any
+    kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: ArrayLike
 ) -> Outcome:
     x, y, weights = sample
     by_pairs, n = partial(_by_pairs, kernel_x, kernel_y, sample, unbiased, valid), len(weights)
@@ -118,11 +116,11 @@ def _hsic(
     if of_x is None or of_y is None or min(len(of_x.origins[0]), len(of_y.origins[0])) > n:
         return by_pairs()
     found = hsic_of(of_x, of_y, weights, unbiased)
-    return or_else(by_pairs, *found, valid)
+    return or_pairs(by_pairs, *found, valid)
 
 
 def _by_pairs(
-    kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: Any
+    kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: ArrayLike
 ) -> Outcome:
     x, y, weights = sample
     of_x, of_y = pairs_of(kernel_x, x, weights), pairs_of(kernel_y, y, weights)
@@ -178,7 +176,7 @@ def _test(
     kernel_y: Kernel,
     sample: PairedSample,
     n_permutations: int,
-    valid: Any,
+    valid: ArrayLike,
 ) -> PermutationTest:
     x, y, weights = sample
     of_x, size_x = centered(pairs_of(kernel_x, x, weights), weights, unbiased=False)
@@ -188,16 +186,16 @@ def _test(
     shuffled_y = of_y.distinct if is_cheap else of_y.distinct.stored()
 
     def term(tile: Gram, left: Any, right: Any) -> jax.Array:
-        """One tile of K meets the tiles of L that each permutation brings to its place."""
+        """A tile of K times the tiles of L that each permutation brings to its place."""
         fixed = tile.block() * left[0][:, None] * right[0][None, :]
 
-        def meet(gram: Gram) -> jax.Array:
+        def contract(gram: Gram) -> jax.Array:
             def shuffled(places: Any) -> jax.Array:
                 return jnp.sum(fixed * gram.take(*places).block(), axis=1).sum()
 
             return jax.lax.map(jax.checkpoint(shuffled, prevent_cse=False), (left[1].T, right[1].T))
 
-        return shuffled_y.unguarded(meet)
+        return shuffled_y.unguarded(contract)
 
     def statistics(numbers: jax.Array) -> jax.Array:
         orders = permutations(key, numbers, weights > 0)
@@ -208,6 +206,6 @@ def _test(
     # Each matrix is rounded in proportion to its values before centring, and meets the other.
     spread_x, spread_y = (shares @ jnp.abs(gram.diagonal) for gram in (of_x, of_y))
     size = size_x.mean_absolute * spread_y + size_y.mean_absolute * spread_x
-    tolerance = rounding(values, size * jnp.sum(shares**2))
+    tolerance = tie_tolerance(values, size * jnp.sum(shares**2))
     valid, varied = valid & of_x.valid & of_y.valid, is_varied(x, weights) & is_varied(y, weights)
-    return rank(values, tolerance, valid, _error(of_x, of_y, shares), varied)
+    return rank_test(values, tolerance, valid, _error(of_x, of_y, shares), varied)

@@ -1,7 +1,7 @@
 """The checks that the statistics make of their input."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,7 @@ import numpy as np
 
 from kernax._core.inputs.arrays import ArrayLike, any_traced, float_dtype, is_traced
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import (
-    Points,
-    as_points,
-    count,
-    read_points,
-    require_alike,
-)
+from kernax._core.inputs.points import Points, as_points, count, read_points, require_alike
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import require_finite_result
 from kernax._core.subsets import concatenate
@@ -28,6 +22,8 @@ from kernax.kernels._internal import (
     survives_rounding,
 )
 
+T = TypeVar("T")
+
 # Weights that were normalised add up to 1 only to within rounding, and must not pass for more.
 _MARGIN = 1e-3
 
@@ -35,13 +31,17 @@ _MARGIN = 1e-3
 class TwoSamples(NamedTuple):
     x: Points
     y: Points
-    weights_x: Any
-    weights_y: Any
+    weights_x: ArrayLike
+    weights_y: ArrayLike
 
     def pooled(self) -> tuple[Points, jax.Array, jax.Array]:
         """The rows of both samples, their weights, and which of them are from x."""
         weights = jnp.concatenate([self.weights_x, self.weights_y])
         return concatenate([self.x, self.y]), weights, jnp.arange(len(weights)) < count(self.x)
+
+    def totals(self, in_x: jax.Array) -> jax.Array:
+        """For each pooled row, the total weight of its sample."""
+        return jnp.where(in_x, self.weights_x.sum(), self.weights_y.sum())
 
     def padded(self, kernel: Kernel) -> "TwoSamples":
         of_x, of_y = (paddings_for(part, part, kernel, self)[0] for part in (self.x, self.y))
@@ -52,18 +52,14 @@ class TwoSamples(NamedTuple):
 class PairedSample(NamedTuple):
     x: Points
     y: Points
-    weights: Any
+    weights: ArrayLike
 
     def padded(self, *kernels: Kernel) -> "PairedSample":
         pad = paddings_for(self[:2], self[:2], kernels, self.weights)[0]
         return PairedSample(*pad.copies(self[:2]), pad.zeros(self.weights))
 
 
-def exceeds(total: Any, bound: int) -> Any:
-    return total > bound + _MARGIN
-
-
-def require_total(checks: Checks, name: str, weights: Any, bound: int, purpose: str) -> None:
+def require_total(checks: Checks, name: str, weights: ArrayLike, bound: int, purpose: str) -> None:
     def describe() -> str:
         # Under `grad` a comparison is concrete while the value is still wrapped.
         total = (jax.lax.stop_gradient(weights) if is_traced(weights) else weights).sum()
@@ -72,22 +68,23 @@ def require_total(checks: Checks, name: str, weights: Any, bound: int, purpose: 
             f"has {total:.4g}. Weights are counts: do not normalise them."
         )
 
-    checks.require(exceeds(weights.sum(), bound), describe)
+    checks.require(weights.sum() > bound + _MARGIN, describe)
 
 
-def report_statistic(name: str, result: Any, finite: Any, error: Any) -> None:
-    """Tell the caller of the function `name` what its core found of a concrete kernel."""
+def reported(name: str, result: T, finite: ArrayLike, error: ArrayLike) -> T:
+    """The `result` of the function `name`. If it is concrete and unsound, this warns or raises."""
     require_finite_result(name, finite)
     report_rounding(name, error, result)
+    return result
 
 
 def check_rows(
-    checks: Checks, kernels: Iterable[Kernel], name: str, points: Points, weights: Any
+    checks: Checks, kernels: Iterable[Kernel], name: str, points: Points, weights: ArrayLike
 ) -> tuple[Points, Any]:
     """Check points from `read_points` for these kernels. Returns them and their weights."""
     given = points
     points = as_points(name, given)
-    kept: Any = True
+    kept: ArrayLike = True
     if any_traced(points) and not is_traced(weights) and weights.all():
         _require_finite(checks, name, points)
     else:
@@ -116,13 +113,12 @@ def _require_finite(checks: Checks, name: str, points: Points) -> None:
 
 def check_two_samples(
     checks: Checks,
-    kernels: Mapping[str, Kernel],
     x: Points,
     y: Points,
     weights_x: ArrayLike | None,
     weights_y: ArrayLike | None,
-    *,
-    unbiased: bool,
+    unbiased: bool = True,
+    **kernels: Kernel,
 ) -> TwoSamples:
     """Check two weighted samples, and the kernels to compare them with, by their names."""
     for name, kernel in kernels.items():

@@ -48,6 +48,7 @@ from kernax.kernels._internal import (
     survives_rounding,
     takes_points,
 )
+from kernax.rkhs._internal import shaped_like
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
 from kernax.stats._copies import no_derivative
 from kernax.stats._exponentials import relative_gaussians
@@ -127,16 +128,12 @@ def kde(
     d = sum(int(np.prod(leaf.shape[1:])) for leaf in jax.tree.leaves(x))
     require_room(f"A bandwidth for {d:,} features", 4 * d * d, "Project x onto fewer.")
     if not isinstance(bandwidth, str):
-        if (
-            isinstance(bandwidth, dict)
-            or np.ndim(bandwidth := as_real("bandwidth", bandwidth)) == 1
-        ):
+        if isinstance(bandwidth, dict) or as_real("bandwidth", bandwidth).ndim == 1:
             bandwidth = _by_feature(bandwidth, x)
         bandwidth = _as_bandwidth(checks, bandwidth, d)
         if not is_traced(bandwidth):
-            checks.valid &= survives_rounding(
-                Gaussian(np.diag(bandwidth).min()), "x", given, x, weights
-            )
+            narrowest = Gaussian(np.diag(bandwidth).min())
+            checks.valid &= survives_rounding(narrowest, "x", given, x, weights)
         pad = padding_for(x, weights, bandwidth)
         return pad.trim(_with_bandwidth(pad.copies(x), pad.zeros(weights), bandwidth, checks.valid))
 
@@ -157,9 +154,10 @@ def kde(
     return model
 
 
-def _by_feature(bandwidth: Any, x: Points) -> Any:
+def _by_feature(bandwidth: ArrayLike, x: Points) -> Any:
     """`(d,)` deviations, where those of named features are matched by name."""
-    bandwidth = Gaussian(bandwidth).lengthscale
+    given = bandwidth if isinstance(bandwidth, dict) else as_real("bandwidth", bandwidth)
+    bandwidth = Gaussian(given).lengthscale
     require_matching("bandwidth", bandwidth, x)
     parts = [on_host(part).ravel() for part in jax.tree.leaves(bandwidth)]
     return namespace(*parts).concatenate(parts)
@@ -210,7 +208,7 @@ def _with_rule(
 
 
 @compiled("concrete")
-def _log_density(model: KernelDensity, x: Points, finite: Any, concrete: bool) -> jax.Array:
+def _log_density(model: KernelDensity, x: Points, finite: ArrayLike, concrete: bool) -> jax.Array:
     x, points, deviations = as_matrix(x), as_matrix(model.points), jnp.diag(model.bandwidth)
     if not len(x):
         return jnp.zeros(0, x.dtype)
@@ -244,7 +242,4 @@ def _sample(key: jax.Array, model: KernelDensity, n_samples: int) -> Points:
     centers = rows_at(model.points, draw(row_key, model.weights, n_samples))
     noise = normal(noise_key, (n_samples, len(model.bandwidth))) @ model.bandwidth.T
     noise += no_derivative(model.weights)  # They choose the rows.
-    leaves, structure = jax.tree.flatten(centers)
-    parts = jnp.split(noise, np.cumsum([leaf[0].size for leaf in leaves])[:-1], axis=1)
-    moved = [leaf + part.reshape(leaf.shape) for leaf, part in zip(leaves, parts, strict=True)]
-    return jax.tree.unflatten(structure, moved)
+    return shaped_like(centers)(as_matrix(centers) + noise)

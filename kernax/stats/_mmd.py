@@ -25,11 +25,10 @@ from kernax.kernels._internal import (
     resolution,
     sum_over_pairs,
     takes_points,
-    usable_points,
 )
 from kernax.rkhs import Function
-from kernax.stats._factors import Outcome, features_of, is_linear, mmd_of, or_else
-from kernax.stats._inputs import TwoSamples, check_two_samples, report_statistic
+from kernax.stats._factors import Outcome, features_of, is_linear, mmd_of, or_pairs
+from kernax.stats._inputs import TwoSamples, check_two_samples, reported
 from kernax.stats._pairs import FEW_ROWS, Pairs, is_held_whole, off_diagonal, pairs_of, usable
 from kernax.stats._permutations import shuffled_first
 
@@ -55,12 +54,8 @@ def mmd(
     -0.3935
     """
     checks, unbiased = Checks(), as_flag("unbiased", unbiased)
-    samples = check_two_samples(
-        checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=unbiased
-    )
-    value, *found = _mmd(kernel, samples.padded(kernel), unbiased, checks.valid)
-    report_statistic("mmd", value, *found)
-    return value
+    samples = check_two_samples(checks, x, y, weights_x, weights_y, unbiased, kernel=kernel)
+    return reported("mmd", *_mmd(kernel, samples.padded(kernel), unbiased, checks.valid))
 
 
 @takes_points("x", "y", centered=True)
@@ -85,12 +80,9 @@ def linear_time_mmd(
     Array(9., dtype=float32)
     """
     checks = Checks()
-    samples = check_two_samples(
-        checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=True
-    )
-    value, *found = _linear_time_mmd(as_key(key), kernel, samples, checks.valid)
-    report_statistic("linear_time_mmd", value, *found)
-    return value
+    samples = check_two_samples(checks, x, y, weights_x, weights_y, kernel=kernel)
+    outcome = _linear_time_mmd(as_key(key), kernel, samples, checks.valid)
+    return reported("linear_time_mmd", *outcome)
 
 
 @takes_points("x", "y", centered=True)
@@ -113,34 +105,30 @@ def mmd_witness(
     Array([ 2., -2.], dtype=float32)
     """
     checks = Checks()
-    samples = check_two_samples(
-        checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=False
-    )
+    samples = check_two_samples(checks, x, y, weights_x, weights_y, kernel=kernel, unbiased=False)
     witness, finite, error = _witness(kernel, samples, checks.valid, lower=False)
     if not is_traced(error) and error > ACCURATE:
         witness, finite, error = _witness(kernel, samples, checks.valid, lower=True)
         kernel = witness.kernel
-    witness = witness.replace(kernel=kernel)
-    report_statistic("mmd_witness", witness, finite, error)
-    return witness
+    return reported("mmd_witness", witness.replace(kernel=kernel), finite, error)
 
 
 @compiled("unbiased")
-def _mmd(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: Any) -> Outcome:
+def _mmd(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: ArrayLike) -> Outcome:
     points, weights, in_x = samples.pooled()
     by_pairs = partial(_by_pairs, kernel, samples, unbiased, valid)
     if (features := features_of(kernel, points, weights)) is None:
         return by_pairs()
-    return or_else(by_pairs, *mmd_of(features, weights, in_x, unbiased), valid)
+    return or_pairs(by_pairs, *mmd_of(features, weights, in_x, unbiased), valid)
 
 
-def _by_pairs(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: Any) -> Outcome:
+def _by_pairs(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: ArrayLike) -> Outcome:
     points, weights, in_x = samples.pooled()
     gram = pairs_of(kernel, points, weights)
     common = _common_part(gram.distinct, samples)
     gram = gram._replace(shift=jnp.full_like(weights, common / 2))
 
-    totals = jnp.where(in_x, samples.weights_x.sum(), samples.weights_y.sum())
+    totals = samples.totals(in_x)
     shares, within = weights / totals, totals / (totals - unbiased)
 
     def term(tile: Gram, left: Any, right: Any) -> jax.Array:
@@ -158,7 +146,7 @@ def _by_pairs(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: Any) -
     return _outcome(value if unbiased else jnp.maximum(value, 0), gram, shares, valid)
 
 
-def _by_blocks(kernel: Kernel, samples: TwoSamples, common: Any, unbiased: bool) -> jax.Array:
+def _by_blocks(kernel: Kernel, samples: TwoSamples, common: ArrayLike, unbiased: bool) -> jax.Array:
     """The sum over distinct pairs, in blocks. A sample with no derivative then costs none."""
     x, y = (usable(kernel, *sample)[0] for sample in (samples[::2], samples[1::2]))
     of_x, of_y = (weights / weights.sum() for weights in samples[2:])
@@ -180,9 +168,7 @@ def _by_blocks(kernel: Kernel, samples: TwoSamples, common: Any, unbiased: bool)
 
 
 @compiled()
-def _linear_time_mmd(
-    key: jax.Array, kernel: Kernel, samples: TwoSamples, valid: Any
-) -> tuple[jax.Array, Any, Any]:
+def _linear_time_mmd(key: jax.Array, kernel: Kernel, samples: TwoSamples, valid: Any) -> Outcome:
     points, weights, in_x = samples.pooled()
     gram = pairs_of(kernel, points, weights)
     member = jnp.stack([in_x, ~in_x])
@@ -202,7 +188,7 @@ def _linear_time_mmd(
     value_of = jax.vmap(lambda pair: gram.distinct.take(*pair).block())
     values = map_blocks(value_of, pairs, tile_shape()[0])
 
-    totals = jnp.where(in_x, samples.weights_x.sum(), samples.weights_y.sum())
+    totals = samples.totals(in_x)
     shares = weights / totals
     masses = jnp.where((steps < sizes.max())[None, :], shares[first] * shares[second], 0)
     means = jnp.sum(masses * values.reshape(masses.shape), axis=1) / masses.sum(axis=1)
@@ -214,21 +200,18 @@ def _linear_time_mmd(
     return _outcome(value, gram, shares, valid)
 
 
-def _outcome(
-    value: jax.Array, gram: Pairs, shares: jax.Array, valid: Any
-) -> tuple[jax.Array, Any, Any]:
-    """The statistic, whether the input left it finite, and its relative error."""
+def _outcome(value: jax.Array, gram: Pairs, shares: jax.Array, valid: ArrayLike) -> Outcome:
     value, error = nan_unless(valid & gram.valid, value), gram.resolution.blur(shares)
     return nan_unless(is_tolerable(error), value), jnp.isfinite(value), error
 
 
 @compiled("lower")
 def _witness(
-    kernel: Kernel, samples: TwoSamples, valid: Any, lower: bool
+    kernel: Kernel, samples: TwoSamples, valid: ArrayLike, lower: bool
 ) -> tuple[Function, Any, Any]:
     points, weights, in_x = samples.pooled()
-    points, usable = usable_points(kernel, points, weights)
-    valid &= jnp.all(usable | (weights == 0))
+    points, finite = usable(kernel, points, weights)
+    valid &= finite
     if is_linear(kernel):
         # The coefficients add up to 0 but for rounding, which an offset would multiply.
         def centered(part: jax.Array) -> jax.Array:
@@ -236,8 +219,8 @@ def _witness(
             return part - mean.reshape(1, *part.shape[1:])
 
         points = jax.tree.map(centered, points)
-    totals = jnp.where(in_x, samples.weights_x.sum(), -samples.weights_y.sum())
-    kernel, shares = lowered(kernel, points, weights) if lower else kernel, weights / totals
+    kernel = lowered(kernel, points, weights) if lower else kernel
+    shares = jnp.where(in_x, weights, -weights) / samples.totals(in_x)
     error = resolution(Gram.square(kernel, points), points, weights).blur(jnp.abs(shares))
     points = without_removed(points, weights)
     return Function(kernel, points, nan_unless(valid & is_tolerable(error), shares)), valid, error

@@ -1,6 +1,6 @@
 """The permutation test of whether two samples have one distribution."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,9 @@ from kernax.stats._permutations import (
     as_n_permutations,
     is_varied,
     over_permutations,
-    rank,
+    rank_test,
     relabelings,
-    rounding,
+    tie_tolerance,
 )
 
 
@@ -53,9 +53,7 @@ def mmd_test(
     0.001
     """
     checks = Checks()
-    samples = check_two_samples(
-        checks, {"kernel": kernel}, x, y, weights_x, weights_y, unbiased=True
-    )
+    samples = check_two_samples(checks, x, y, weights_x, weights_y, kernel=kernel)
     n_permutations, samples = as_n_permutations(n_permutations), repeated(checks, samples)
     result = _test(as_key(key), kernel, samples, n_permutations, checks.valid)
     report("mmd_test", result, UNRESOLVED)
@@ -71,11 +69,11 @@ def repeated(checks: Checks, samples: TwoSamples) -> TwoSamples:
 
 @compiled("n_permutations")
 def _test(
-    key: jax.Array, kernel: Kernel, samples: TwoSamples, n_permutations: int, valid: Any
+    key: jax.Array, kernel: Kernel, samples: TwoSamples, n_permutations: int, valid: ArrayLike
 ) -> PermutationTest:
     shuffled = shuffled_mmds(key, kernel, samples, n_permutations)
     valid, varied = valid & shuffled.valid, is_varied(*samples.pooled()[:2])
-    return rank(shuffled.statistics, shuffled.tolerance, valid, shuffled.error, varied)
+    return rank_test(shuffled.statistics, shuffled.tolerance, valid, shuffled.error, varied)
 
 
 class Shuffled(NamedTuple):
@@ -104,7 +102,7 @@ def shuffled_mmds(
         return factor * sum_over_pairs(term, (gram.distinct,), signs * weights[:, None])
 
     values = over_permutations(statistics, n_permutations, len(weights))
-    tolerance = rounding(values, (1 / m + 1 / n) * size.mean_absolute)
+    tolerance = tie_tolerance(values, (1 / m + 1 / n) * size.mean_absolute)
     level = constant_part(recentered(kernel, points, weights), points, weights)
     mean_square = size.mean_square + level * (2 * size.mean + level * (1 - 1 / (m + n)))
     return Shuffled(values, tolerance, mean_square, gram.valid, gram.resolution.blur(weights))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import as_size
+from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
 from kernax._core.record import Record
@@ -49,7 +49,7 @@ class PermutationTest(Record):
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
         failed = np.isnan(np.asarray(fields["p_value"]))
         status: Any = np.where(failed, Status.INVALID_INPUT, Status.CONVERGED).astype(np.int32)
-        residual: Any = np.where(failed, np.nan, 0).astype(np.float32)
+        residual: ArrayLike = np.where(failed, np.nan, 0).astype(np.float32)
         return fields | {"info": Info(status, 0 * status, residual)}
 
 
@@ -78,7 +78,6 @@ def relabelings(key: jax.Array, numbers: jax.Array, first: jax.Array, live: jax.
     Knuth's selection sampling takes one pass over the rows, where a shuffle would sort them.
     """
     bits = jax.vmap(lambda i: _bits(key, i, live.shape), out_axes=1)(numbers)
-    live = jax.lax.optimization_barrier(live)  # XLA takes seconds to fold a constant's running sum.
     before = jnp.cumsum(live, dtype=np.int32) - live
     left = jnp.maximum(live.sum(dtype=np.int32) - before, 1).astype(np.uint32)
     draws = (bits[before] % left[:, None]).astype(np.int32)
@@ -93,7 +92,7 @@ def relabelings(key: jax.Array, numbers: jax.Array, first: jax.Array, live: jax.
     return jnp.where(live[:, None] & (numbers > 0)[None, :], chosen, first[:, None])
 
 
-def shuffled_first(key: jax.Array, number: Any, live: jax.Array) -> jax.Array:
+def shuffled_first(key: jax.Array, number: ArrayLike, live: jax.Array) -> jax.Array:
     """The numbers of the `live` rows in random order, and then those of the others."""
     order = _live_first(live)
     bits = _bits(key, number, (len(live), 2))  # 32 bits would tie among 10⁵ rows.
@@ -108,7 +107,7 @@ def permutations(key: jax.Array, numbers: jax.Array, live: jax.Array) -> jax.Arr
     return jnp.where((numbers > 0)[None, :], moved, jnp.arange(len(live), dtype=np.int32)[:, None])
 
 
-def rounding(statistics: jax.Array, size: Any) -> jax.Array:
+def tie_tolerance(statistics: jax.Array, size: ArrayLike) -> jax.Array:
     """How far apart equal statistics may be computed, if they are differences of this `size`."""
     largest = jnp.abs(statistics).max()
     return _ROUNDINGS * jnp.finfo(statistics.dtype).eps * (size + largest)
@@ -120,7 +119,7 @@ def is_varied(x: Points, weights: jax.Array) -> jax.Array:
     return jnp.any(others & differs_from(x, others.argmax()[None]))
 
 
-def rank(
+def rank_test(
     statistics: jax.Array, tolerance: jax.Array, valid: Any, error: jax.Array, varied: jax.Array
 ) -> PermutationTest:
     """The test whose observed statistic comes first. Ties count against it.
@@ -143,10 +142,10 @@ def rank(
 
 def _live_first(live: jax.Array) -> jax.Array:
     # A sort compiles to one routine, where `marked_first` takes ten.
-    return jnp.argsort(~jax.lax.optimization_barrier(live), stable=True).astype(np.int32)
+    return jnp.argsort(~live, stable=True).astype(np.int32)
 
 
-def _bits(key: jax.Array, number: Any, shape: tuple[int, ...]) -> jax.Array:
+def _bits(key: jax.Array, number: ArrayLike, shape: tuple[int, ...]) -> jax.Array:
     """Each entry depends on its place alone. `jax.random.bits` promises that only under a flag."""
     if str(jax.random.key_impl(key)) != "threefry2x32":
         key = jax.random.wrap_key_data(jax.random.bits(key, (2,), np.uint32), impl="threefry2x32")

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kernax as kx
-from kernax.linalg import _conjugate_gradients as _cg
 from kernax.linalg import conjugate_gradients
 from kernax.linalg._tangent import solve_tangent
 
@@ -40,19 +39,6 @@ def test_a_preconditioner_and_a_start_save_steps():
     assert fast.info.steps < plain.info.steps / 2
     assert conjugate_gradients(A, B, init=fast).info.steps == 0
     assert residual(A, conjugate_gradients(A, B, init=1e3 * B).value, B) <= 1e-4
-
-
-def test_the_private_solver_takes_both_too():
-    matrix, inverse = jnp.float32(A), jnp.float32(np.linalg.inv(A))
-    x, error = _cg.conjugate_gradients(
-        matrix.dot,
-        jnp.float32(B),
-        tol=1e-4,
-        max_steps=1,
-        precondition=inverse.dot,
-        start=matrix[:, :3],
-    )
-    assert max(error.max(), residual(A, x, B)) < 1e-3
 
 
 @pytest.mark.parametrize(

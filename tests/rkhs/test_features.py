@@ -192,6 +192,11 @@ def test_a_column_that_rounding_hides_is_flagged(method):
     assert flags == [False] * 5 + [True] * 2
 
 
+def test_a_kernel_that_the_pivots_show_to_be_indefinite_is_refused():
+    with pytest.raises(kx.NumericalError, match="not positive semidefinite"):
+        nystrom_features(KEY, k.Precomputed([[1, 2], [2, 1]]), [0, 1], 2)
+
+
 def test_features_that_cannot_fit_are_refused():
     with pytest.raises(ValueError, match="Lower n_features"):
         fourier_features(KEY, k.Gaussian(), [0.0], 10**12)

@@ -141,7 +141,7 @@ def _fit(
     valid &= jnp.isfinite(gram).all()
     precision = precision_of(kernel, x, gram, weights)
 
-    def against_the_rest(label: jax.Array, start: Any) -> tuple[jax.Array, ...]:
+    def against_the_rest(label: jax.Array, start: ArrayLike) -> tuple[jax.Array, ...]:
         problem = Problem(gram, jnp.where(labels == label, 1, -1).astype(gram.dtype), weights)
         alpha, system, steps, residual = find_mode(problem, start, limits.replace(valid=valid))
         evidence = problem.objective(alpha) - log_determinant(system) / 2
@@ -177,13 +177,13 @@ def _rounding(
     system, alpha = jax.lax.stop_gradient((system, alpha))
     noise = precision * jnp.linalg.norm(system.gram * alpha[None], axis=1)
     noise = jnp.where(weights > 0, noise, 0)
-    misfit = (2 * noise / (1 + jnp.abs(system.gram @ alpha)))[:, None]
+    delta_y = (2 * noise / (1 + jnp.abs(system.gram @ alpha)))[:, None]
     in_evidence = evidence_error(system, evidence, precision, jnp.linalg.norm(noise * alpha))
-    return jnp.maximum(system.error(misfit), in_evidence)
+    return jnp.maximum(system.error(delta_y), in_evidence)
 
 
 @compiled("what")
-def _answer(model: GaussianProcessClassifier, x: Points, finite: Any, what: str) -> Answer:
+def _answer(model: GaussianProcessClassifier, x: Points, finite: ArrayLike, what: str) -> Answer:
     f, binary = model.function, len(model.classes) == 2
     mean, _ = evaluate(f, x, finite & has_answer(model.info), False)
 
@@ -204,7 +204,7 @@ def _answer(model: GaussianProcessClassifier, x: Points, finite: Any, what: str)
         chances = _expected_sigmoid(mean, variance()[0])
         return chances / chances.sum(axis=1, keepdims=True)
 
-    accurate: Any = True
+    accurate: ArrayLike = True
     if checked := what == "variance":
         values, accurate = variance()
     elif what == "probabilities":

@@ -17,6 +17,7 @@ from kernax._backend.arithmetic import log, matmul
 from kernax._backend.dense import solve_factored, solve_lower
 from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_shape
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.points import Points, count
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.status import (
@@ -56,8 +57,8 @@ class Answer(NamedTuple):
     """What a model says of new points."""
 
     values: jax.Array
-    sound: Any
-    accurate: Any = True
+    sound: ArrayLike
+    accurate: ArrayLike = True
     """False if NaN stands for a variance that rounding may have moved by 1%."""
 
 
@@ -89,7 +90,7 @@ class Posterior(NamedTuple):
         def find() -> tuple[jax.Array, jax.Array]:
             values, accurate = plain(self._by_factor), jnp.ones(len(prior), bool)
             if checked:
-                values, accurate = self._mended(x, values, prior)
+                values, accurate = self._recomputed(x, values, prior)
             values = _clipped(values, prior)
             return values, accurate | jnp.isnan(values)  # That is the kernel's fault.
 
@@ -132,7 +133,7 @@ class Posterior(NamedTuple):
         system = Factorization(gram, self.weights, self.noise, self.lower).as_system()
         return lambda cross: (cross, system.inverse(self.weights[:, None] * cross))
 
-    def _mended(self, x: Points, values: jax.Array, prior: jax.Array) -> tuple[Any, Any]:
+    def _recomputed(self, x: Points, values: jax.Array, prior: jax.Array) -> tuple[Any, Any]:
         """`values`, with those that may have cancelled computed again, and which are accurate."""
         eps = jnp.finfo(values.dtype).eps
         condition = jnp.max(self.weights * diagonal_of(self.kernel, self.points)) / self.noise

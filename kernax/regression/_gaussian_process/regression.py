@@ -40,7 +40,7 @@ from kernax.regression._ridge.problem import (
     set_up,
 )
 from kernax.regression._system.dense import factorize
-from kernax.regression._system.rounding import outcome, target_sizes
+from kernax.regression._system.rounding import direct_info, target_sizes
 from kernax.rkhs import Function
 from kernax.rkhs._internal import evaluate
 
@@ -132,7 +132,7 @@ def gaussian_process(
 
 @compiled()
 def _fit(
-    kernel: Kernel, sample: Sample, targets: Targets, noise: Any, valid: Any
+    kernel: Kernel, sample: Sample, targets: Targets, noise: ArrayLike, valid: ArrayLike
 ) -> GaussianProcess:
     x, y, weights, _, valid = set_up(kernel, sample, targets, valid, intercept=False)
     system = factorize(gram_of(kernel, x), weights, noise)
@@ -145,25 +145,25 @@ def _fit(
     evidence = -(jnp.sum(y * alpha) + y.size // len(y) * volume) / 2
 
     precision = precision_of(kernel, x, system.gram, weights)
-    misfit = system.misfit(y, alpha, precision)
-    moves = misfit * target_sizes(y, weights) * alpha.reshape(misfit.shape)  # Those of yᵀα.
+    delta_y = system.backward_error(y, alpha, precision)
+    moves = delta_y * target_sizes(y, weights) * alpha.reshape(delta_y.shape)  # Those of yᵀα.
     unit = jnp.maximum(jnp.abs(evidence), 1)  # So that no square overflows.
-    each = jnp.linalg.norm(moves / unit) * unit / misfit.shape[1]
-    error = evidence_error(system, evidence / misfit.shape[1], precision, each)
-    info = outcome(valid, jnp.maximum(system.error(misfit), error))
+    each = jnp.linalg.norm(moves / unit) * unit / delta_y.shape[1]
+    error = evidence_error(system, evidence / delta_y.shape[1], precision, each)
+    info = direct_info(valid, jnp.maximum(system.error(delta_y), error))
     alpha, evidence = nan_unless(has_answer(info), (alpha, evidence))
     function = Function(kernel, without_removed(x, weights), alpha)
     return GaussianProcess(function, noise, evidence, info, weights, system.lower)
 
 
 @compiled("mesh")
-def _mean(model: GaussianProcess, x: Points, finite: Any, mesh: Mesh | None = None) -> Answer:
+def _mean(model: GaussianProcess, x: Points, finite: ArrayLike, mesh: Mesh | None = None) -> Answer:
     values, sound = evaluate(model.function, x, finite & has_answer(model.info), False, mesh)
     return Answer(values, sound | ~has_answer(model.info))
 
 
 @compiled()
-def _variance(model: GaussianProcess, x: Points, finite: Any) -> Answer:
+def _variance(model: GaussianProcess, x: Points, finite: ArrayLike) -> Answer:
     m, outputs = count(x), model.function.coefficients.shape[1:]
     if not m:
         return Answer(jnp.zeros((0, *outputs)), True)
@@ -175,7 +175,7 @@ def _variance(model: GaussianProcess, x: Points, finite: Any) -> Answer:
 
 
 @compiled()
-def _covariance(model: GaussianProcess, x: Points, finite: Any) -> Answer:
+def _covariance(model: GaussianProcess, x: Points, finite: ArrayLike) -> Answer:
     if not count(x):
         return Answer(jnp.zeros((0, 0)), True)
     values, accurate = model._posterior().checked_covariance(x)

@@ -1,17 +1,18 @@
 """The centres of Nyström ridge regression."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.points import Points, where_rows
 from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram
 from kernax.linalg._internal import search_pivots
-from kernax.regression._ridge.falkon import Features, Probes
+from kernax.regression._ridge.falkon import Features, RowSample
 from kernax.regression._ridge.problem import Problem
 
 
@@ -37,7 +38,7 @@ def basis_of(
 
 
 def spread_centers(
-    kernel: Kernel, x: Points, probes: Probes, m: int, wanted: Any, mesh: Mesh | None
+    kernel: Kernel, x: Points, probes: RowSample, m: int, wanted: ArrayLike, mesh: Mesh | None
 ) -> jax.Array:
     """Up to m of the probes if `wanted`, each where the earlier explain least, and then -1.
 

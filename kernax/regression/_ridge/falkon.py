@@ -17,6 +17,7 @@ import numpy as np
 from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_lower
 from kernax._backend.sizes import sizes, tile_shape
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.mesh import gather_rows
@@ -34,9 +35,9 @@ from kernax.linalg._internal import (
 # A factor is found again at most this often, each time in the coordinates of the last.
 _MOST_PASSES = 3
 # Steps that have gained nothing after so many only follow the rounding of the products.
-_PERIOD = 40
+_RESTART = 40
 # The jitter's effect to first order misses what it has damped most, by up to this factor.
-_SHORTFALL = 5
+_SAFETY_FACTOR = 5
 
 
 class Features(NamedTuple):
@@ -75,7 +76,7 @@ class Features(NamedTuple):
         return by_row(self.used, self.gram.unguarded(total))
 
 
-class Probes(NamedTuple):
+class RowSample(NamedTuple):
     """A sample of the rows that holds those of high leverage, where errors show most."""
 
     features: Features
@@ -119,7 +120,7 @@ def solve(
     start: jax.Array,
     squared_size: jax.Array,
     y: jax.Array,
-    b: Any = 0,
+    b: ArrayLike = 0,
 ) -> Refined:
     """Solve (FᵀWF + ridge·P)β = FᵀWy + b. The error is that of the fitted values."""
 
@@ -130,7 +131,7 @@ def solve(
 
     chunk = sizes().cg_steps.for_work(math.prod(features.gram.shape) * KERNEL_VALUE)
     end = refine(
-        residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk, period=_PERIOD
+        residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk, period=_RESTART
     )
     # What rounding leaves of the residual lies mostly where centres cancel, and moves nothing.
     size = jnp.sqrt(jnp.where(squared_size > 0, squared_size, 1))[0]
@@ -140,11 +141,11 @@ def solve(
 def likely_errors(
     end: Refined,
     factors: Preconditioner,
-    probes: Probes,
+    probes: RowSample,
     sizes: jax.Array,
     reach: jax.Array,
     jitter: jax.Array,
-    spread: Any,
+    spread: ArrayLike,
 ) -> tuple[jax.Array, jax.Array]:
     """How far a fitted value may be off through the iteration, and through jitter and rounding.
 
@@ -157,19 +158,21 @@ def likely_errors(
     steps = factors.lift(jnp.hstack([end.residual.reshape(beta.shape), pushed]))
     values = by_row(live, probes.features.times(jnp.hstack([beta, steps])))
     fitted, unsolved, bias = jnp.split(values, 3, axis=1)
-    # If most rows are centres, each of the later half stands for a new point to those before it.
+    # If most rows are centres, none shows the error at a new point. Each centre in the later half
+    # is a new point to the centres before it, so those serve instead.
     pivots = jnp.diag(factors.inner)
     unseen = by_row(pivots, solve_lower(factors.outer, pushed, transposed=True))[:-1]
     unseen = by_row(2 * jnp.arange(m) >= jnp.sum(sizes > 0) - 1, unseen)
     bias = jnp.maximum(jnp.abs(bias).max(), jnp.where(live.sum() > 2 * m, 0, jnp.abs(unseen).max()))
 
-    # Functions far below the jitter are lost whole. Each row pulls on them with its residual.
+    # The jitter removes directions far below it. The residuals bound what those would have fit.
     misses = probes.y.reshape(fitted.shape) - fitted
     pull = jnp.sqrt(jnp.sum(by_row(probes.features.weights * probes.counts, misses**2), axis=0))
     hidden = jnp.minimum(jitter * sizes.mean() * pull.max() / ridge / m**0.5, jnp.abs(misses).max())
     crowded = jnp.any(pivots[:-1] ** 2 < 4 * jitter * sizes) | spread & (sizes == 0).any()
     noise = jnp.finfo(beta.dtype).eps * jnp.sqrt(reach * jnp.max(sizes @ beta[:-1] ** 2))
-    return 2 * jnp.abs(unsolved).max(), _SHORTFALL * bias + jnp.where(crowded, hidden, 0) + noise
+    rest = _SAFETY_FACTOR * bias + jnp.where(crowded, hidden, 0) + noise
+    return 2 * jnp.abs(unsolved).max(), rest
 
 
 def least_jitter(gram: jax.Array, used: jax.Array) -> jax.Array:
@@ -183,9 +186,16 @@ def least_jitter(gram: jax.Array, used: jax.Array) -> jax.Array:
     return jax.lax.while_loop(fails, lambda share: 4 * share, jnp.asarray(first, gram.dtype))
 
 
+class _Pass(NamedTuple):
+    outer: jax.Array
+    right: jax.Array  # the sample's right-hand side, whitened
+    damped: jax.Array  # whether the jitter dominates in some direction
+    number: jax.Array
+
+
 def precondition(
     features: Features, y: jax.Array, penalty: jax.Array, ridges: jax.Array
-) -> tuple[Preconditioner, Probes, jax.Array]:
+) -> tuple[Preconditioner, RowSample, jax.Array]:
     """The factors, the sample of rows that they come from, and the solution on that sample."""
     inner = cholesky(jnp.pad(penalty, (0, 1)).at[-1, -1].set(1))
     n, m = len(y), len(penalty)
@@ -208,20 +218,20 @@ def precondition(
 
         return sample.gram.sum_rows(term, (sample.weights, y), height=2 * features.height)
 
-    def again(state: Any) -> Any:
-        """Beside a heavy row the matrix rounds the others away, but not once it is whitened."""
-        outer, *_, passes = state
+    def refactorize(state: _Pass) -> _Pass:
+        """Factorise in the last factor's coordinates, where no heavy row hides the others."""
+        outer = state.outer
         matrix, right = moments(partial(solve_lower, outer))
         root = solve_lower(outer, jnp.diag(jnp.sqrt(ridges)))
         more, damped = _factor(matrix, matmul(root, root.T))
-        return matmul(outer, more), solve_lower(more, right), damped, passes + 1
+        return _Pass(matmul(outer, more), solve_lower(more, right), damped, state.number + 1)
 
     matrix, right = moments(lambda z: z)
     outer, damped = _factor(matrix, jnp.diag(ridges))
-    state = outer, solve_lower(outer, right), damped, 0
-    outer, right, *_ = jax.lax.while_loop(lambda s: s[2] & (s[3] < _MOST_PASSES), again, state)
-    factors = Preconditioner(inner, outer, ridges)
-    return factors, Probes(sample, y, counts, indices), factors.lift(right)
+    first = _Pass(outer, solve_lower(outer, right), damped, jnp.int32(0))
+    last = jax.lax.while_loop(lambda s: s.damped & (s.number < _MOST_PASSES), refactorize, first)
+    factors = Preconditioner(inner, last.outer, ridges)
+    return factors, RowSample(sample, y, counts, indices), factors.lift(last.right)
 
 
 def _sample(
@@ -240,8 +250,8 @@ def _sample(
     leverages = jnp.fmin(weights * jnp.mean(features.times(sketch) ** 2, axis=1), 1)
     masses = jnp.where(weights > 0, leverages + weights / weights.sum() * leverages.sum() / 4, 0)
     masses += 1e-3 * weights / weights.sum()  # The intercept has some on every row.
-    races = jnp.abs(hashed_noise(masses.shape, 1, masses.dtype)) + 1e-9
-    priorities, indices = jax.lax.top_k(masses / races, size + 1)
+    uniforms = jnp.abs(hashed_noise(masses.shape, 1, masses.dtype)) + 1e-9
+    priorities, indices = jax.lax.top_k(masses / uniforms, size + 1)
     return indices[:-1], jnp.fmax(1, priorities[-1] / masses[indices[:-1]])
 
 

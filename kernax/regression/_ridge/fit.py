@@ -10,7 +10,6 @@ from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.checks import Checks, as_flag, require_choice
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
-from kernax._core.inputs.removed import without_removed
 from kernax._core.limits import Limits
 from kernax._core.status import report
 from kernax._core.transforms.compile import compiled
@@ -29,10 +28,9 @@ from kernax.regression._ridge.problem import (
     precision_of,
     rounding_advice,
     set_up,
-    with_offset,
 )
 from kernax.regression._system.dense import factorize
-from kernax.regression._system.rounding import outcome
+from kernax.regression._system.rounding import direct_info
 
 # Beyond this many rows the iteration is several times faster, and the factors pass 400 MB.
 _MOST_TO_FACTORIZE = 5000
@@ -153,11 +151,9 @@ def _fit_directly(
     system = factorize(matrix, problem.weights, ridge)
     alpha = system.solve(problem.y)
     precision = precision_of(working, problem.x, gram, problem.weights)
-    error = system.error(system.misfit(problem.y, alpha, precision, uncentered=gram))
-    info = outcome(problem.valid & jnp.isfinite(matrix).all(), error)
-    alpha, offset = with_offset(problem, alpha, gram.__matmul__, intercept)
-    points = without_removed(problem.x, problem.weights)
-    return make_model(kernel, working, points, alpha, offset, info)
+    error = system.error(system.backward_error(problem.y, alpha, precision, uncentered=gram))
+    info = direct_info(problem.valid & jnp.isfinite(matrix).all(), error)
+    return make_model(kernel, working, problem, alpha, info, gram.__matmul__ if intercept else None)
 
 
 @compiled("mesh", "intercept", "rank", "choose_tol")
@@ -176,6 +172,4 @@ def _fit_iteratively(
     working = recentered(kernel, problem.x, problem.weights) if intercept else kernel
     gram = Gram.square(working, problem.x, mesh)
     alpha, times, info = iterate(gram, problem, ridge, start, limits, **options)
-    alpha, offset = with_offset(problem, alpha, times, intercept)
-    points = without_removed(problem.x, problem.weights)
-    return make_model(kernel, working, points, alpha, offset, info, mesh)
+    return make_model(kernel, working, problem, alpha, info, times if intercept else None, mesh)

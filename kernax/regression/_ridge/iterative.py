@@ -23,13 +23,14 @@ from kernax.linalg._internal import (
     Operator,
     Refined,
     by_row,
+    column_sizes,
     low_rank_inverse,
     search_pivots,
     solve,
     solve_tangent,
 )
 from kernax.regression._ridge.problem import Problem, centered
-from kernax.regression._system.rounding import felt, prediction_error, target_sizes
+from kernax.regression._system.rounding import effective_residual, prediction_error, target_sizes
 from kernax.regression._system.weighted import WeightedSystem
 
 
@@ -91,11 +92,10 @@ def _sufficient_residual(problem: Problem, diagonal: jax.Array, ridge: jax.Array
     A residual acts as noise in y, which the fit magnifies by up to √(k(x, x) / 4 ridge).
     """
     y = jnp.where(problem.weights[:, None] > 0, problem.y.reshape(len(diagonal), -1), 0)
-    size = jnp.abs(y).max(axis=0, keepdims=True)
-    typical = jnp.sqrt(problem.shares @ (y / jnp.where(size > 0, size, 1)) ** 2).max()
+    typical = jnp.sqrt(problem.shares @ (y / column_sizes(y)) ** 2).max()
     # Heavy rows fill the norm of the residual, in which that of a light one may then hide.
     weights, used = problem.weights, problem.weights > 0
-    lightest = felt(jax.lax.rsqrt(weights)[:, None], weights, ridge, diagonal).max()
+    lightest = effective_residual(jax.lax.rsqrt(weights)[:, None], weights, ridge, diagonal).max()
     uneven = jnp.maximum(1, lightest * jnp.sqrt(jnp.mean(weights, where=used)))
     magnified = 4 * uneven + jnp.sqrt(jnp.max(weights * diagonal) / ridge) / 2
     return jnp.fmax(ACCURACY / (jnp.maximum(typical, 0.1) * magnified), jnp.finfo(y.dtype).eps)
@@ -106,11 +106,11 @@ def _error(
 ) -> jax.Array:
     """The likely error of predictions. The true residual holds the rounding of the products."""
     weights, n = problem.weights, len(diagonal)
-    residual = by_row(jax.lax.rsqrt(weights), end.residual.reshape(n, -1))
-    misfit = felt(residual / target_sizes(problem.y, weights), weights, ridge, diagonal)
+    residual = end.residual.reshape(n, -1) / target_sizes(problem.y, weights)
+    delta_y = effective_residual(by_row(jax.lax.rsqrt(weights), residual), weights, ridge, diagonal)
     largest = jnp.max(weights * diagonal)
     condition = 1 + jnp.fmin(largest / ridge, 100 / jnp.finfo(largest.dtype).eps)
-    return prediction_error(misfit, weights, ridge, diagonal, condition, solve)
+    return prediction_error(delta_y, weights, ridge, diagonal, condition, solve)
 
 
 def _intercept_error(gram: Gram, problem: Problem, alpha: jax.Array) -> jax.Array:

@@ -13,10 +13,11 @@ from jax.sharding import Mesh
 
 from kernax._core.transforms.blocks import split_blocks
 from kernax._core.transforms.mesh import axes_of, map_shards, on_every_device
+from kernax.linalg._internal import column_sizes
 
 # Singular values are judged in units of ε times the largest. Up to the first they are rounding.
 # Up to the second they are dropped too, but may be real.
-_ROUNDING, _DOUBTFUL = 3, 32
+_ROUNDING, _CUTOFF = 3, 32
 
 
 class LeastNorm(NamedTuple):
@@ -79,7 +80,7 @@ def _solve_tall(a: jax.Array, b: jax.Array, ridge: Any, sizes: jax.Array, n: int
     # An SVD of NaN may never end. The caller knows that such input is invalid.
     _, values, vt = jnp.linalg.svd(jnp.nan_to_num(jnp.vstack([scaled, blanks])), False)
     level = eps * jnp.maximum(values[0], 1)
-    null = values <= _DOUBTFUL * level
+    null = values <= _CUTOFF * level
     basis = _row_space(vt.T * null[None], null, sizes, level / values.min(where=~null, initial=1))
     basis -= blanks
 
@@ -94,13 +95,13 @@ def _solve_tall(a: jax.Array, b: jax.Array, ridge: Any, sizes: jax.Array, n: int
 
     averaging = min(n, 400) ** 0.5  # The rows' errors cancel, but not those of rows that repeat.
     spread, size = _norms(inverse.T).max(), jnp.maximum(_norms(b), jnp.abs(solution).max(axis=0))
-    misfit = _norms(triangle[p:, p:]) / averaging
+    residual = _norms(triangle[p:, p:]) / averaging
     # Perturbation theory, then what the projection cost, then a dropped direction that is real.
-    error = eps * spread * (_norms(solution) + spread * misfit) + _norms(a @ (beta - pinned))
-    doubt = jnp.max(values, where=null & (values > _ROUNDING * level), initial=0)
+    error = eps * spread * (_norms(solution) + spread * residual) + _norms(a @ (beta - pinned))
+    dropped = jnp.max(values, where=null & (values > _ROUNDING * level), initial=0)
     damping = jnp.min(ridge / sizes**2, where=~empty, initial=jnp.inf)
     error = jnp.max(error / jnp.where(size > 0, size, 1))
-    error += jnp.where(doubt > 0, doubt / (doubt**2 + damping) / averaging, 0)
+    error += jnp.where(dropped > 0, dropped / (dropped**2 + damping) / averaging, 0)
     return LeastNorm(
         beta,
         basis,
@@ -114,7 +115,7 @@ def _solve_tall(a: jax.Array, b: jax.Array, ridge: Any, sizes: jax.Array, n: int
 def _row_space(vectors: jax.Array, null: jax.Array, sizes: jax.Array, noise: Any) -> jax.Array:
     """The projector on the row space, from the last, `null`, right singular `vectors`."""
     # Undoing the scaling would magnify the noise in features that are in no dependency.
-    involved = _norms(vectors.T) > jnp.minimum(_DOUBTFUL * noise, 1e-3)
+    involved = _norms(vectors.T) > jnp.minimum(_CUTOFF * noise, 1e-3)
     factors = jnp.where(involved, 1 / sizes, 0)
     order = jnp.argsort(-factors)
     q = jnp.linalg.qr((factors[:, None] * vectors)[order, ::-1])[0] * null[None, ::-1]
@@ -124,5 +125,5 @@ def _row_space(vectors: jax.Array, null: jax.Array, sizes: jax.Array, noise: Any
 
 def _norms(a: jax.Array) -> jax.Array:
     """Each column's norm, even where its square would overflow or vanish."""
-    largest = jnp.abs(a).max(axis=0)
-    return largest * jnp.linalg.norm(a / jnp.where(largest > 0, largest, 1)[None], axis=0)
+    sizes = column_sizes(a)
+    return sizes[0] * jnp.linalg.norm(a / sizes, axis=0)

@@ -27,7 +27,7 @@ from kernax.linalg._internal import ACCURACY, subtract_mean
 from kernax.regression._ridge.least_norm import LeastNorm, least_norm
 from kernax.regression._ridge.model import require_room_for_values
 from kernax.regression._ridge.problem import Targets, as_targets
-from kernax.regression._system.rounding import outcome
+from kernax.regression._system.rounding import direct_info
 
 
 class LeastSquares(Fitted):
@@ -164,7 +164,7 @@ def fit_linear(
     sample: Sample,
     targets: Targets,
     ridge: jax.Array,
-    valid: Any,
+    valid: ArrayLike,
     intercept: bool,
     mesh: Mesh | None,
 ) -> tuple[LeastSquares, jax.Array]:
@@ -184,8 +184,8 @@ def fit_linear(
     valid &= jnp.isfinite(a).all()
     sound = jnp.isfinite(found.beta).all()
     if not intercept:
-        sound &= (found.rank == min(x.shape)) | ~_drowned(x, weights, ridge)
-    info = outcome(valid, jnp.where(sound, found.error, jnp.inf))
+        sound &= (found.rank == min(x.shape)) | ~_is_lost_beside_offset(x, weights, ridge)
+    info = direct_info(valid, jnp.where(sound, found.error, jnp.inf))
     beta, alpha = nan_unless(has_answer(info), _differentiable(found, x, y, weights, ridge))
     level -= rest @ beta
     like = jax.tree.map(lambda leaf: leaf[:0], sample.x)
@@ -201,12 +201,12 @@ def fit_linear(
     return model, alpha.reshape(len(alpha), *outputs)
 
 
-def _drowned(x: jax.Array, weights: jax.Array, ridge: jax.Array) -> jax.Array:
+def _is_lost_beside_offset(x: jax.Array, weights: jax.Array, ridge: jax.Array) -> jax.Array:
     """Whether a feature varies enough to matter, yet passes for a constant beside its offset."""
     used = weights[:, None] > 0
     low, high = x.min(0, where=used, initial=jnp.inf), x.max(0, where=used, initial=-jnp.inf)
-    faint = high - low < 64 * jnp.finfo(x.dtype).eps * jnp.abs(high)
-    return jnp.any(faint & (weights.sum() * (high - low) ** 2 > ACCURACY * ridge))
+    flat = high - low < 64 * jnp.finfo(x.dtype).eps * jnp.abs(high)
+    return jnp.any(flat & (weights.sum() * (high - low) ** 2 > ACCURACY * ridge))
 
 
 def _differentiable(

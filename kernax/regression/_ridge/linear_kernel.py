@@ -3,12 +3,11 @@
 On the rows, α is the residuals over the ridge, and Σ αᵢ k(·, xᵢ) cancels as the ridge falls.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.points import as_matrix
 from kernax._core.status import Status, has_answer, nan_unless
 from kernax._core.transforms.compile import compiled
@@ -17,7 +16,7 @@ from kernax.kernels._internal import Sample, as_affine
 from kernax.regression._ridge.least_squares import fit_linear
 from kernax.regression._ridge.model import KernelRidge
 from kernax.regression._ridge.problem import Targets
-from kernax.regression._system.rounding import outcome, target_sizes
+from kernax.regression._system.rounding import direct_info, target_sizes
 from kernax.rkhs._internal import OnAxes
 
 
@@ -27,7 +26,7 @@ def fit_on_axes(
     sample: Sample,
     targets: Targets,
     ridge: jax.Array,
-    valid: Any,
+    valid: ArrayLike,
     size: int,
     intercept: bool,
     dual: bool,
@@ -44,7 +43,7 @@ def fit_on_axes(
     terms = jnp.max(jnp.abs(features) @ jnp.abs(w), axis=0, where=weights[:, None] > 0, initial=0)
     rounding = jnp.finfo(w.dtype).eps * jnp.max(terms[None] / target_sizes(y, weights))
     valid = linear.info.status != Status.INVALID_INPUT
-    info = outcome(valid, jnp.fmax(linear.info.residual, rounding))
+    info = direct_info(valid, jnp.fmax(linear.info.residual, rounding))
     beta = form.coefficients(w, axes).reshape(size, *y.shape[1:])
     shift = (jnp.sqrt(form.slope) * origin @ w[: len(origin)]).reshape(y.shape[1:])
     beta, offset, alpha = nan_unless(has_answer(info), (beta, linear.intercept, alpha))

@@ -4,12 +4,14 @@ import math
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from kernax._core.fitted import Fitted
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.origins import exactly
 from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.removed import without_removed
 from kernax._core.record import assemble, data
 from kernax._core.status import Info, has_answer, nan_unless, require_finite_result, require_single
 from kernax._core.transforms.compile import compiled
@@ -17,6 +19,8 @@ from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import Fill, on_new_points
 from kernax.kernels import Kernel
 from kernax.kernels._internal import check_points, shift_of_origin
+from kernax.linalg._internal import Operator, by_row
+from kernax.regression._ridge.problem import Problem, zero_sum
 from kernax.rkhs import Function
 from kernax.rkhs._internal import ZeroSum, evaluate, has_origin
 
@@ -82,13 +86,20 @@ def require_room_for_values(x: Points, outputs: tuple[int, ...]) -> None:
 def make_model(
     kernel: Kernel,
     working: Kernel,
-    x: Points,
+    problem: Problem,
     alpha: jax.Array,
-    offset: jax.Array,
     info: Info,
+    multiply: Operator | None,
     mesh: Mesh | None = None,
 ) -> KernelRidge:
-    """The model that predicts Σ αᵢ working(·, xᵢ) + offset. `working` may be recentred."""
+    """The model that predicts Σ αᵢ working(·, xᵢ) + b. `working` may be recentred.
+
+    For an intercept, α solves the centred system and `multiply` is the product with K uncentred.
+    """
+    x, offset = without_removed(problem.x, problem.weights), problem.level
+    if multiply is not None:
+        alpha = zero_sum(alpha, problem.shares)
+        offset -= jnp.sum(by_row(problem.shares, multiply(alpha)), axis=0)
     alpha, offset = nan_unless(has_answer(info), (alpha, offset))
     intercept = offset + shift_of_origin(working, x, alpha, mesh)
     function = (ZeroSum if has_origin(working) else Function)(kernel, x, alpha)

@@ -15,7 +15,7 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
 from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import draw_distinct
-from kernax._core.status import TOLERABLE_ERROR, Info, Status, report
+from kernax._core.status import TOLERABLE_ERROR, Info, Status, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import implicit_solution
 from kernax._core.transforms.mesh import takes_mesh
@@ -34,16 +34,17 @@ from kernax.linalg._internal import (
 from kernax.regression._ridge.centers import Basis, basis_of, spread_centers
 from kernax.regression._ridge.falkon import (
     Preconditioner,
-    Probes,
+    RowSample,
     least_jitter,
     likely_errors,
     precondition,
     solve,
 )
 from kernax.regression._ridge.linear_kernel import fit_on_axes
-from kernax.regression._ridge.model import KernelRidge, make_model
+from kernax.regression._ridge.model import KernelRidge
 from kernax.regression._ridge.problem import Problem, Targets, check_regression, set_up
-from kernax.regression._system.rounding import outcome
+from kernax.regression._system.rounding import direct_info
+from kernax.rkhs import Function
 
 
 @takes_points()
@@ -136,7 +137,7 @@ def _fit(
     ridge: jax.Array,
     start: tuple[jax.Array, jax.Array] | None,
     limits: Limits,
-    own_tol: Any,
+    own_tol: ArrayLike,
     m: int,
     intercept: bool,
     mesh: Mesh | None,
@@ -159,7 +160,7 @@ def _fit(
     def find() -> tuple[jax.Array, _Attempt]:
         """The fit on drawn centres, or if they crowd too much for it, on centres spread out."""
 
-        def turn(state: Any) -> Any:
+        def retry(state: Any) -> Any:
             indices, first, (kept, best) = state
             found, others = attempt(indices, first)
             better = first | ~(found.error >= best.error) & ~jnp.isnan(found.error)
@@ -170,10 +171,10 @@ def _fit(
         square, zero = jnp.zeros((m + 1, m + 1), ridges.dtype), jnp.zeros((), ridges.dtype)
         beta = jnp.zeros((m + 1, *problem.y.shape[1:]), ridges.dtype)
         blank = _Attempt(
-            beta, Preconditioner(square, square, ridges), zero, zero, outcome(True, zero)
+            beta, Preconditioner(square, square, ridges), zero, zero, direct_info(True, zero)
         )
         state = drawn, jnp.array(True), (drawn, blank)
-        return jax.lax.while_loop(lambda state: state[0][0] >= 0, turn, state)[2]
+        return jax.lax.while_loop(lambda state: state[0][0] >= 0, retry, state)[2]
 
     indices, (beta, factors, jitter, _, info) = solve_apart(find)
     centers, gram, features = basis_at(indices)
@@ -190,7 +191,9 @@ def _fit(
         return unit * nan_unless_solved(end.x, end.error)
 
     beta = by_row(features.used, implicit_solution(gradient, beta, solve_tangent))
-    return make_model(kernel, kernel, centers, beta[:-1], problem.level + beta[-1], info)
+    beta = nan_unless(has_answer(info), beta)
+    offset = problem.level + beta[-1]
+    return KernelRidge(Function(kernel, centers, beta[:-1]), offset, info, kernel, offset)
 
 
 class _Attempt(NamedTuple):
@@ -206,21 +209,20 @@ def _solve(
     problem: Problem,
     ridges: jax.Array,
     start: tuple[jax.Array, jax.Array] | None,
-    drawn: Any,
+    drawn: ArrayLike,
     limits: Limits,
-    own_tol: Any,
-) -> tuple[_Attempt, Probes]:
+    own_tol: ArrayLike,
+) -> tuple[_Attempt, RowSample]:
     (_, gram, features), weights = basis, problem.weights
     limits = limits.replace(valid=limits.valid & jnp.isfinite(gram).all())
     targets = by_row(weights > 0, problem.y)
-    size = jnp.abs(targets).max(axis=0, keepdims=True)
-    unit = jnp.where(size > 0, size, 1)  # So that no square underflows.
+    unit = column_sizes(targets)
     targets, jitter = targets / unit, least_jitter(gram, features.used[:-1])
     penalty = gram + jnp.diag(jitter * jnp.diag(gram))
     factors, probes, first = precondition(features, targets, penalty, ridges)
     if start is not None:
         given = jnp.concatenate([start[0], (start[1] - problem.level)[None]])
-        given = by_row(features.used, jnp.where(size > 0, given / unit, 0))
+        given = by_row(features.used, jnp.where(dot(targets, targets) > 0, given / unit, 0))
         first = jnp.where(drawn, given, first)
 
     # The residual must be small beside the lightest rows that count, however heavy others are.
@@ -236,5 +238,5 @@ def _solve(
     broken = limits.valid & ~jnp.isfinite(factors.outer[-1, -1])
     error = jnp.where(broken, jnp.inf, rest + jnp.where(asked, 0, unsolved))
     info = end.info(limits, error, own_tol & ~asked, TOLERABLE_ERROR)
-    info = jax.tree.map(partial(jnp.where, broken), outcome(True, error), info)
+    info = jax.tree.map(partial(jnp.where, broken), direct_info(True, error), info)
     return _Attempt(end.x * unit, factors, jitter, error, info), probes

@@ -10,7 +10,6 @@ from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, is_traced
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
-from kernax._core.inputs.removed import without_removed
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.status import (
     TOLERABLE_ERROR,
@@ -32,15 +31,19 @@ from kernax.linalg._internal import ACCURACY, Operator, by_row
 from kernax.regression._ridge.model import KernelRidge, make_model
 from kernax.regression._ridge.problem import (
     Targets,
-    balanced,
     check_regression,
     dense_matrices,
     precision_of,
     rounding_advice,
     set_up,
-    with_offset,
+    zero_sum,
 )
-from kernax.regression._system.rounding import misfit_of, outcome, prediction_error, target_sizes
+from kernax.regression._system.rounding import (
+    backward_error,
+    direct_info,
+    prediction_error,
+    target_sizes,
+)
 from kernax.regression._system.weighted import WeightedSystem
 
 
@@ -97,7 +100,7 @@ class RidgePath(Fitted):
         """The best model's predictions."""
         return self.model().predict(x)
 
-    def _model_at(self, index: Any, valid: Any) -> KernelRidge:
+    def _model_at(self, index: ArrayLike, valid: ArrayLike) -> KernelRidge:
         pad = padding_of(self, index)
         return pad.trim(_select(pad.model(self), index, valid))
 
@@ -164,7 +167,7 @@ def _fit(
     values, vectors = jnp.linalg.eigh(jnp.where(valid, scaled, 0), symmetrize_input=False)
     free = vectors - jnp.outer(roots, roots @ vectors / (roots @ roots)) if intercept else vectors
 
-    points = without_removed(problem.x, weights)
+    uncentered = gram.__matmul__ if intercept else None
     precision = precision_of(working, problem.x, gram, weights)
 
     def solver_at(ridge: jax.Array) -> Operator:
@@ -183,35 +186,35 @@ def _fit(
         scales = jnp.where(used, 1 / weights, 0) / diagonal
         loo_error = mean_square(by_row(scales, alpha))
         condition = jnp.max(diagonal * (jnp.diag(scaled) + ridge), where=used, initial=1)
-        misfit = misfit_of(matrix, gram, weights, ridge, y, alpha, precision)
-        error = prediction_error(misfit, weights, ridge, jnp.diag(matrix), condition, solve)
+        delta_y = backward_error(matrix, gram, weights, ridge, y, alpha, precision)
+        error = prediction_error(delta_y, weights, ridge, jnp.diag(matrix), condition, solve)
         error = jnp.where(values[0] + ridge > 0, error, jnp.inf)
         # The misses move with that noise, and with the diagonal's 1 / (eigenvalue + ridge).
-        noise = misfit * target_sizes(y, weights) * jnp.sign(hashed_noise(misfit.shape, 0, y.dtype))
+        signs = jnp.sign(hashed_noise(delta_y.shape, 0, y.dtype))
+        noise = delta_y * target_sizes(y, weights) * signs
         moved = mean_square(by_row(scales * roots, solve(by_row(roots, noise))))
-        blurred = eps * values[-1] / 16 * diagonal.max(where=used, initial=0)
-        return loo_error, jnp.where(moved == 0, 0, jnp.sqrt(moved / loo_error)) + blurred, error
+        of_diagonal = eps * values[-1] / 16 * diagonal.max(where=used, initial=0)
+        return loo_error, jnp.where(moved == 0, 0, jnp.sqrt(moved / loo_error)) + of_diagonal, error
 
     def fit_at(ridge: jax.Array) -> tuple[KernelRidge, jax.Array, jax.Array, jax.Array]:
         alpha = system_at(ridge).solve(y)
-        loo_error, blur, error = jax.lax.stop_gradient(
+        loo_error, loo_rounding, error = jax.lax.stop_gradient(
             errors_at(*jax.lax.stop_gradient((ridge, alpha)))
         )
-        alpha, offset = with_offset(problem, alpha, gram.__matmul__, intercept)
-        model = make_model(kernel, working, points, alpha, offset, outcome(valid, error))
-        return model, loo_error, jnp.maximum(blur, error), error
+        model = make_model(kernel, working, problem, alpha, direct_info(valid, error), uncentered)
+        return model, loo_error, jnp.maximum(loo_rounding, error), error
 
     @jax.checkpoint
     def loo_error_at(ridge: jax.Array) -> jax.Array:
         """The same with derivatives, also at weight 0 and at repeated eigenvalues."""
         identity = jnp.eye(len(y), dtype=y.dtype)
-        inverse = system_at(ridge).inverse(balanced(identity, shares) if intercept else identity)
+        inverse = system_at(ridge).inverse(zero_sum(identity, shares) if intercept else identity)
         return mean_square(by_row(1 / jnp.diag(inverse), inverse.T @ y))
 
-    models, loo_errors, blurs, errors = jax.vmap(fit_at)(ridges)
+    models, loo_errors, loo_roundings, errors = jax.vmap(fit_at)(ridges)
     loo_errors = with_derivative_of(lambda: jax.lax.map(loo_error_at, ridges), loo_errors)
-    known = 2 * blurs <= TOLERABLE_ERROR  # The misses are squared.
-    info = outcome(valid, blurs.max())
+    known = 2 * loo_roundings <= TOLERABLE_ERROR  # The misses are squared.
+    info = direct_info(valid, loo_roundings.max())
     info = info.replace(refused=valid & ~known.any())
     return RidgePath(
         nan_unless(has_answer(info), ridges),
@@ -235,9 +238,9 @@ def _best_index(loo_errors: jax.Array, errors: jax.Array) -> jax.Array:
 
 
 @compiled()
-def _select(path: RidgePath, index: Any, valid: Any) -> KernelRidge:
+def _select(path: RidgePath, index: ArrayLike, valid: ArrayLike) -> KernelRidge:
     index = _best_index(path.loo_errors, path._errors) if index is None else index
-    info = outcome(valid & (path.info.status != Status.INVALID_INPUT), path._errors[index])
+    info = direct_info(valid & (path.info.status != Status.INVALID_INPUT), path._errors[index])
     stacks = path._coefficients, path._intercepts, path._offsets
     alpha, intercept, offset = nan_unless(has_answer(info), [stack[index] for stack in stacks])
     function = path._first.function.replace(coefficients=alpha)

@@ -7,15 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._core.inputs.arrays import (
-    ArrayLike,
-    as_array,
-    as_real,
-    float_dtype,
-    is_traced,
-    stays_on_device,
-)
+from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, float_dtype, is_traced, on_host
 from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.origins import may_lose_digits, measure_from, used_rows
 from kernax._core.inputs.points import Points
 from kernax._core.transforms.padding import Padding
 from kernax.kernels import Kernel
@@ -33,8 +27,8 @@ from kernax.linalg._internal import Operator, by_row, check_targets, subtract_me
 class Targets(NamedTuple):
     """y is `values + origin`. So a large offset does not round its differences away."""
 
-    values: Any
-    origin: Any
+    values: ArrayLike
+    origin: ArrayLike
 
     def padded(self, pad: Padding) -> "Targets":
         return Targets(pad.copies(self.values), self.origin)
@@ -49,7 +43,7 @@ class Problem(NamedTuple):
     weights: jax.Array
     level: jax.Array
     """The weighted mean of the targets if there is an intercept, and otherwise their origin."""
-    valid: Any
+    valid: ArrayLike
 
     @property
     def shares(self) -> jax.Array:
@@ -74,29 +68,23 @@ def as_targets(checks: Checks, y: ArrayLike, weights: Any, has_level: bool) -> t
     """The targets, and which rows were kept. Their origin is 0 unless the model `has_level`."""
     y = as_array("y", y)
     origin = np.zeros(y.shape[1:], float_dtype())
-    rounds = y.dtype.itemsize >= 4 and y.dtype not in (np.float32, float_dtype())
-    if has_level and rounds and not stays_on_device(y) and y.shape[:1] == weights.shape:
-        y, origin = _less_origin(np.asarray(y), weights)
-    y, kept = check_targets(checks, as_real("y", y), weights)
+    if has_level and may_lose_digits(y) and len(y) == len(weights):
+        y, rows = on_host(y), used_rows(weights, len(y))
+        used = y if rows is None else y[rows]
+        # The point of y's range that is nearest to 0, so that no value grows.
+        nearest = np.clip(0.0, np.fmin.reduce(used), np.fmax.reduce(used))
+        nearest = np.where(np.isfinite(as_real("y", nearest)), nearest, 0)
+        y = measure_from(np.stack([nearest.ravel(), 0 * nearest.ravel()]), y)
+        origin = as_real("y", nearest)
+    y, kept = check_targets(checks, y, weights)
     return Targets(y, origin), kept
-
-
-def _less_origin(y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The origin is the point of y's range nearest to 0, so that no value grows."""
-    used = y if is_traced(weights) else y[weights > 0]
-    origin = np.clip(y.dtype.type(0), np.fmin.reduce(used), np.fmax.reduce(used))
-    origin = np.where(np.isfinite(as_real("y", origin)), origin, 0)
-    if y.dtype.kind == "u":
-        y = (np.maximum(y, origin) - origin) - (origin - np.minimum(y, origin)).astype(float)
-        return y, as_real("y", origin)
-    return y - origin, as_real("y", origin)
 
 
 def set_up(
     kernel: Kernel,
     sample: Sample,
     targets: Targets,
-    valid: Any,
+    valid: ArrayLike,
     intercept: bool,
     mesh: Mesh | None = None,
 ) -> Problem:
@@ -109,7 +97,7 @@ def set_up(
     return Problem(x, y, weights, targets.origin + (mean + rest), valid)
 
 
-def balanced(alpha: jax.Array, shares: jax.Array) -> jax.Array:
+def zero_sum(alpha: jax.Array, shares: jax.Array) -> jax.Array:
     """Coefficients that sum to 0, as an intercept requires."""
     return alpha - by_row(shares, alpha.sum(axis=0, keepdims=True))
 
@@ -121,7 +109,7 @@ def centered(multiply: Operator, shares: jax.Array) -> Operator:
     """
 
     def product(v: jax.Array) -> jax.Array:
-        values = multiply(balanced(v, shares))
+        values = multiply(zero_sum(v, shares))
         return values - jnp.sum(by_row(shares, values), axis=0, keepdims=True)
 
     return product
@@ -163,13 +151,3 @@ def rounding_advice(ridge: str, weights: ArrayLike | None, name: str = "weights"
         f"repeat or crowd. Raise {ridge}{heavy}, standardise the points, or compute in float64 "
         "(jax_enable_x64). The kernel must also be positive semidefinite."
     )
-
-
-def with_offset(
-    problem: Problem, alpha: jax.Array, multiply: Operator, intercept: bool
-) -> tuple[jax.Array, jax.Array]:
-    """The coefficients and the intercept, from the solution for centred features and targets."""
-    if not intercept:
-        return alpha, problem.level
-    alpha = balanced(alpha, problem.shares)
-    return alpha, problem.level - jnp.sum(by_row(problem.shares, multiply(alpha)), axis=0)

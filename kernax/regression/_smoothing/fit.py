@@ -133,15 +133,21 @@ def _fit(kernel: Kernel, sample: Sample, targets: Targets, degree: int, valid: A
     if degree:
         as_matrix(sample.x)  # Refuses strings and graphs.
     x, y, weights, origin, valid = set_up(kernel, sample, targets, valid, intercept=False)
-    rounded = jax.lax.optimization_barrier(y + origin[None])
-    residues = jax.lax.stop_gradient(y - (rounded - origin[None]))
+    rounded, residues = _fast_two_sum(origin[None], y)
     info = make_info(valid=valid, converged=True, steps=0, residual=0.0)
     x, rounded, residues = without_removed((x, rounded, residues), weights)
     return Smoother(kernel, x, nan_unless(valid, rounded), weights, info, degree, residues)
 
 
+def _fast_two_sum(large: jax.Array, small: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Their rounded sum, and its rounding error (Dekker, 1971)."""
+    # Without the barrier, XLA (jaxlib 0.10) may regroup the terms and find an error of 0.
+    total = jax.lax.optimization_barrier(large + small)
+    return total, jax.lax.stop_gradient(small - (total - large))
+
+
 @compiled()
-def _predict(model: Smoother, x: Points, finite: Any) -> tuple[jax.Array, jax.Array]:
+def _predict(model: Smoother, x: Points, finite: ArrayLike) -> tuple[jax.Array, jax.Array]:
     m, n, outputs = count(x), len(model.weights), model.targets.shape[1:]
     if not m:
         return jnp.zeros((0, *outputs), model.targets.dtype), jnp.ones(0, bool)

@@ -13,7 +13,7 @@ _LARGEST_EXPONENT = 60
 # A row this far below the best, in logarithms, does not compete with it.
 _NEGLIGIBLE = 16
 # The share of a weight that rounding may get wrong, and of all weight that may be negative.
-_DOUBT, _NEGATIVE = 1e-2, 1e-4
+_WEIGHT_ERROR, _NEGATIVE = 1e-2, 1e-4
 _REFINEMENTS = 8
 
 
@@ -35,8 +35,8 @@ def local_shares(band: Gram, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         # From very far away, rounding makes all rows look equally near.
         error = 2 * limits.eps * jnp.abs(best)
         heights = jax.lax.stop_gradient(jnp.where(live, logs + log(weights), -jnp.inf))
-        rivals = jnp.sum(heights > (heights.max(axis=1) - _NEGLIGIBLE - 4 * error)[:, None], axis=1)
-        sound = (error < _DOUBT) | (rivals == 1)
+        cutoff = heights.max(axis=1) - _NEGLIGIBLE - 4 * error
+        sound = (error < _WEIGHT_ERROR) | (jnp.sum(heights > cutoff[:, None], axis=1) == 1)
     total = terms.sum(axis=1)
     return terms / jnp.where(total > 0, total, 1)[:, None], sound & (total > 0)
 
@@ -52,7 +52,7 @@ def linear_prediction(
     heaviest, damping = shares.argmax(), 1000 * limits.eps
 
     def around_mean(values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """By way of the heaviest row, so that its rounding cannot drown the faint ones."""
+        """By way of the heaviest row, so that its rounding cannot hide the light ones."""
         anchor = jax.lax.stop_gradient(values[:, heaviest])
         offset = jnp.sum((values - anchor[:, None]) * shares[None, :], axis=1)
         return values - anchor[:, None] - offset[:, None], anchor, offset

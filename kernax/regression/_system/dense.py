@@ -2,18 +2,19 @@
 
     system = factorize(gram, weights, ridge)
     alpha = system.solve(y)
-    info = outcome(valid, system.error(system.misfit(y, alpha, precision)))
+    error = system.error(system.backward_error(y, alpha, precision))
 
 Derivatives reach the Gram matrix, the weights (at 0 too), the ridge and y.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from kernax._backend.dense import cholesky, solve_factored
-from kernax.regression._system.rounding import misfit_of, prediction_error
+from kernax._core.inputs.arrays import ArrayLike
+from kernax.regression._system.rounding import backward_error, prediction_error
 from kernax.regression._system.weighted import WeightedSystem, ridges_for
 
 
@@ -45,18 +46,18 @@ class Factorization(NamedTuple):
         gram, weights, ridge, lower = jax.lax.stop_gradient(tuple(self))
         return jnp.where(weights > 0, (weights * jnp.diag(gram) + ridge) / jnp.diag(lower) ** 2, 0)
 
-    def misfit(
-        self, y: jax.Array, alpha: jax.Array, precision: Any, uncentered: Any = None
+    def backward_error(
+        self, y: jax.Array, alpha: jax.Array, precision: ArrayLike, uncentered: ArrayLike = None
     ) -> jax.Array:
-        """`misfit_of` `alpha = solve(y)`. If `gram` was centred, give it `uncentered`."""
+        """That of `alpha = solve(y)`. If `gram` was centred, give it `uncentered`."""
         rounded = self.gram if uncentered is None else uncentered
-        return misfit_of(self.gram, rounded, self.weights, self.ridge, y, alpha, precision)
+        return backward_error(self.gram, rounded, self.weights, self.ridge, y, alpha, precision)
 
-    def error(self, misfit: jax.Array) -> jax.Array:
+    def error(self, delta_y: jax.Array) -> jax.Array:
         """The likely error of predictions, relative to max |y|."""
         lower, condition = jax.lax.stop_gradient(self.lower), self.cancellation().max()
         return prediction_error(
-            misfit,
+            delta_y,
             self.weights,
             self.ridge,
             jnp.diag(self.gram),

@@ -4,7 +4,6 @@ Written as (WK + ridge·I)α = Wy it holds at weight 0 too, and so do its deriva
 through the symmetric B = √W K √W + ridge·I, whose square roots are never differentiated.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -59,10 +58,10 @@ class WeightedSystem(NamedTuple):
     def inverse_of(self, product: Operator, b: jax.Array) -> jax.Array:
         weights, ridge, diagonal = jax.lax.stop_gradient((self.weights, self.ridge, self.diagonal))
         roots = jnp.sqrt(weights)
-        # A faint row is nearly ridge·I. It is solved as that first, so as not to divide by √w.
-        faint = weights * diagonal <= 1e-3 * ridge
-        direct = jnp.where(faint, 1 / ridges_for(weights, ridge), 0)
-        scaled = jnp.where(faint, 0, 1 / roots)
+        # A light row of J is nearly ridge·I. Solving it as that first avoids dividing by √w.
+        light = weights * diagonal <= 1e-3 * ridge
+        direct = jnp.where(light, 1 / ridges_for(weights, ridge), 0)
+        scaled = jnp.where(light, 0, 1 / roots)
 
         def solve(_: Any, b: jax.Array) -> jax.Array:
             first = by_row(direct, b)
@@ -73,8 +72,8 @@ class WeightedSystem(NamedTuple):
             z = self.solve_symmetric(by_row(roots, b))
             return by_row(scaled, z) + by_row(direct, b - self.multiply(by_row(roots, z)))
 
-        solvers: list[Callable[..., Any]] = [*map(exact_products, (solve, solve_transposed))]
-        return jax.lax.custom_linear_solve(product, b, *solvers)
+        forward, backward = exact_products(solve), exact_products(solve_transposed)
+        return jax.lax.custom_linear_solve(product, b, forward, backward)
 
 
 def ridges_for(weights: jax.Array, ridge: jax.Array) -> jax.Array:

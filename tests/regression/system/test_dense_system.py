@@ -33,7 +33,9 @@ def test_float32_is_right_or_flagged_and_ordinary_ridges_are_not_flagged():
     def fit(gram, y, ridge):
         system = factorize(gram, jnp.ones(len(y)), ridge)
         alpha = system.solve(y)
-        return alpha, system.error(system.misfit(y, alpha, np.finfo("f").eps / 2)) <= ACCURACY
+        return alpha, system.error(
+            system.backward_error(y, alpha, np.finfo("f").eps / 2)
+        ) <= ACCURACY
 
     rng, flagged = np.random.default_rng(0), 0
     for _ in range(150):
