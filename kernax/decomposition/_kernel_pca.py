@@ -17,7 +17,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import Padding, padding_for
 from kernax.decomposition._components import KernelPCA, linear_pca, trimmed
-from kernax.decomposition._doubts import (
+from kernax.decomposition._rounding import (
     first_error,
     is_indefinite,
     light_rows_error,

@@ -14,7 +14,7 @@ from kernax._core.numerics.sampling import draw
 from kernax._core.status import Info, Status, has_answer, make_info, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax.decomposition._components import KernelPCA, linear_pca
-from kernax.decomposition._doubts import first_error
+from kernax.decomposition._rounding import first_error
 from kernax.kernels import Kernel
 from kernax.kernels._internal import (
     BLURRED,
