@@ -5,9 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike, any_traced, float_dtype, is_traced
+from kernax._core.inputs.arrays import ArrayLike, all_finite, any_traced, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_points, count, read_points, require_alike
 from kernax._core.inputs.weights import as_weights, clean_rows
@@ -85,8 +84,9 @@ def check_rows(
     given = points
     points = as_points(name, given)
     kept: ArrayLike = True
-    if any_traced(points) and not is_traced(weights) and weights.all():
-        _require_finite(checks, name, points)
+    keeps_all = any_traced(points) and not is_traced(weights) and weights.all()
+    if keeps_all and is_traced(finite := all_finite(points)):  # Spares a copy of the points.
+        checks.valid &= finite
     else:
         points, kept = clean_rows(checks, name, points, weights)
     for kernel in kernels:
@@ -94,21 +94,6 @@ def check_rows(
         checks.valid &= survives_rounding(kernel, name, given, points, weights)
     # A stand-in has no derivative. Concrete weights stay so, for the checks that follow.
     return points, weights * kept if is_traced(weights) else weights
-
-
-def _require_finite(checks: Checks, name: str, points: Points) -> None:
-    """With no row to replace, one sum will do, and is several times faster than a mask."""
-    floats = [leaf for leaf in jax.tree.leaves(points) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    small = jnp.full(count(points), 2.0**-40, float_dtype())  # So that no finite sum overflows.
-    sums = (
-        jnp.tensordot(small, leaf, 1, precision="highest").sum()
-        for leaf in jax.lax.stop_gradient(floats)
-    )
-    finite = jnp.isfinite(sum(sums))
-    if is_traced(finite) or finite:
-        checks.valid &= finite
-    else:  # Under `grad` it is concrete, and the row can be named.
-        clean_rows(checks, name, points, np.ones(count(points)))
 
 
 def check_two_samples(
