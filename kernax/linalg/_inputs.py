@@ -38,7 +38,7 @@ def as_symmetric(checks: Checks, name: str, matrix: ArrayLike) -> ArrayLike:
     return matrix
 
 
-def as_start(checks: Checks, init: ArrayLike | None, shape: tuple[int, ...]) -> ArrayLike | None:
+def as_start(checks: Checks, init: ArrayLike | None, shape: tuple[int, ...]) -> ArrayLike:
     if init is None:
         return None
     init = as_real("init", init)

@@ -160,21 +160,20 @@ def _fit(
     def find() -> tuple[jax.Array, _Attempt]:
         """The fit on drawn centres, or if they crowd too much for it, on centres spread out."""
 
-        def retry(state: Any) -> Any:
-            indices, first, (kept, best) = state
-            found, others = attempt(indices, first)
-            better = first | ~(found.error >= best.error) & ~jnp.isnan(found.error)
-            chosen = jax.tree.map(partial(jnp.where, better), (indices, found), (kept, best))
-            return others, jnp.array(False), chosen
+        def retry(state: _Search) -> _Search:
+            found, others = attempt(state.to_try, state.first)
+            better = state.first | ~(found.error >= state.best.error) & ~jnp.isnan(found.error)
+            new, old = (state.to_try, found), (state.centers, state.best)
+            chosen = jax.tree.map(partial(jnp.where, better), new, old)
+            return _Search(others, jnp.array(False), *chosen)
 
         drawn = draw_distinct(key, problem.weights, m).astype(np.int32)
         square, zero = jnp.zeros((m + 1, m + 1), ridges.dtype), jnp.zeros((), ridges.dtype)
         beta = jnp.zeros((m + 1, *problem.y.shape[1:]), ridges.dtype)
-        blank = _Attempt(
-            beta, Preconditioner(square, square, ridges), zero, zero, direct_info(True, zero)
-        )
-        state = drawn, jnp.array(True), (drawn, blank)
-        return jax.lax.while_loop(lambda state: state[0][0] >= 0, retry, state)[2]
+        factors = Preconditioner(square, square, ridges)
+        blank = _Attempt(beta, factors, zero, zero, direct_info(True, zero))
+        first = _Search(drawn, jnp.array(True), drawn, blank)
+        return jax.lax.while_loop(lambda state: state.to_try[0] >= 0, retry, first)[2:]
 
     indices, (beta, factors, jitter, _, info) = solve_apart(find)
     centers, gram, features = basis_at(indices)
@@ -202,6 +201,13 @@ class _Attempt(NamedTuple):
     jitter: jax.Array
     error: jax.Array
     info: Info
+
+
+class _Search(NamedTuple):
+    to_try: jax.Array  # the rows of the next centres, or -1 to stop
+    first: jax.Array
+    centers: jax.Array  # the rows of `best`
+    best: _Attempt
 
 
 def _solve(
