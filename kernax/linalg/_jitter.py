@@ -12,11 +12,7 @@ def jittered_cholesky(matrix: jax.Array, share: ArrayLike | None = None) -> jax.
 
     A row of zeros gets a pivot of 1. The factor is NaN if the matrix is indefinite beyond that.
     """
+    if share is None:  # The rounding errors of an n × n factorisation add up like √n.
+        share = jnp.finfo(matrix.dtype).eps * (32 + 4 * len(matrix) ** 0.5)
     diagonal = jnp.diag(matrix)
-    jitter = (jitter_share(matrix) if share is None else share) * diagonal
-    return cholesky(matrix + jnp.diag(jnp.where(diagonal == 0, 1, jitter)))
-
-
-def jitter_share(matrix: jax.Array) -> float:
-    """The default share. The rounding errors of an n × n factorisation add up like √n."""
-    return float(jnp.finfo(matrix.dtype).eps) * (32 + 4 * len(matrix) ** 0.5)
+    return cholesky(matrix + jnp.diag(jnp.where(diagonal == 0, 1, share * diagonal)))

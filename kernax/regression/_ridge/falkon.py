@@ -27,7 +27,6 @@ from kernax.linalg._internal import (
     Operator,
     Refined,
     by_row,
-    jitter_share,
     jittered_cholesky,
     refine,
 )
@@ -258,7 +257,9 @@ def _sample(
 def _factor(matrix: jax.Array, penalty: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The jittered factor of the sum, and whether the jitter dominates in some direction."""
     matrix += penalty
-    lower, shift = jittered_cholesky(matrix), jitter_share(matrix) * jnp.diag(matrix)
+    # Less than the usual share, since beside a heavy row each bit of it hides the others more.
+    share = jnp.finfo(matrix.dtype).eps * (8 + 4 * len(matrix) ** 0.5)
+    lower, shift = jittered_cholesky(matrix, share), share * jnp.diag(matrix)
 
     def power_step(_: Any, v: jax.Array) -> jax.Array:
         v = solve_lower(lower, v / jnp.linalg.norm(v), transposed=True)
