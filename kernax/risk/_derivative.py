@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from kernax._core.transforms.compile import may_be_differentiated
 from kernax._core.transforms.implicit import implicit_solution
 from kernax.kernels._internal import Gram
+from kernax.linalg._internal import solve_tangent
 from kernax.risk._matrix import as_matrix
 from kernax.risk._problem import Problem, Solution, apply, resolvent
 from kernax.risk._system import newton_system, row_scales, sketch
@@ -63,14 +64,12 @@ def differentiable(
         # As in Newton's step, start where each row's own condition already holds.
         move = apply(inverse, apply(curvature, b[0]) - b[1])
         reduced = system.reduce(jnp.where(used, prox_step * move - fixed.times(move), 0))
-        x = system.solve(reduced, eps**0.7, 1000)[0]
+        x = solve_tangent(system.product, reduced, max_steps=1000, precondition=system.precondition)
         alpha = move + system.expand(x)
         moved = apply(inverse, fixed.times(alpha) - b[0] - prox_step * (alpha + b[1]))
-
-        solved = jnp.abs(system.product(x) - reduced).max() <= 0.01 * jnp.abs(reduced).max()
         diagonals = jnp.diagonal(curvature, axis1=1, axis2=2)
         convex = diagonals.min() >= -1e-4 * diagonals.max()
-        return jnp.where(sound & solved & convex, jnp.stack([alpha, moved]), jnp.nan)
+        return jnp.where(sound & convex, jnp.stack([alpha, moved]), jnp.nan)
 
     # One array, since JAX cannot transpose a solve for a pair of which one half is constant.
     alpha, moving = implicit_solution(conditions, jnp.stack([solution.alpha, solution.z]), solve)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from kernax._backend.dense import cholesky, solve_lower
+from kernax._backend.dense import solve_lower
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.implicit import implicit_solution
-from kernax.linalg._internal import solve_conjugate_gradients
+from kernax.linalg._internal import ACCURACY, jittered_cholesky, nan_unless_solved, solve
 from kernax.risk._line_search import line_search
 from kernax.risk._problem import Problem, Solution, apply
 from kernax.risk._stopping import Goal, Progress, no_progress, relative, typical_sum
@@ -46,8 +47,8 @@ class Primal(NamedTuple):
             beta = model.beta
             # The gradient rounds too. A sample of that error shows how far it could move f.
             error = eps * jnp.sqrt(features.T**2 @ beta**2) * hashed_noise(w.shape, 0, w.dtype)
-            solve = jax.vmap(partial(self._solve_hessian, model.curvature))
-            (direction, noise), unsolved = solve(jnp.stack([features.T @ beta - w, error]))
+            divide = jax.vmap(partial(self._solve_hessian, model.curvature))
+            (direction, noise), unsolved = divide(jnp.stack([features.T @ beta - w, error]))
             change = jnp.where(used, features @ direction, 0)
 
             counts = jnp.abs(beta) + eps * slope * problem.costs  # An exact fit has no β.
@@ -83,13 +84,12 @@ class Primal(NamedTuple):
         def gradient(w: jax.Array) -> jax.Array:
             return w + self.features.T @ (costs * rows.slopes(values(w)))
 
-        def solve(_: object, b: jax.Array) -> jax.Array:
+        def divide(_: object, b: jax.Array) -> jax.Array:
             curvature = problem.local_model(solution.f).curvature
             fixed, curvature = jax.lax.stop_gradient((self, curvature))
-            x, unsolved = fixed._solve_hessian(curvature, b)
-            return jnp.where(sound & (unsolved <= 0.01), x, jnp.nan)
+            return jnp.where(sound, nan_unless_solved(*fixed._solve_hessian(curvature, b)), jnp.nan)
 
-        w = implicit_solution(gradient, solution.alpha, solve)
+        w = implicit_solution(gradient, solution.alpha, divide)
         return w, jnp.vdot(w, w) / 2 + costs[:, 0] @ rows.values(values(w))
 
     def _solve_hessian(self, curvature: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -106,8 +106,7 @@ class Primal(NamedTuple):
             return whiten @ b, jnp.zeros((), b.dtype)
         z, prior = self.features @ whiten, whiten.T @ whiten
         hessian = weighted_products(z.T, curvature) + jnp.kron(jnp.eye(k, dtype=b.dtype), prior)
-        jitter = jnp.finfo(b.dtype).eps * (32 + 4 * (p * k) ** 0.5) * jnp.diag(hessian)
-        divide = partial(solve_lower, cholesky(hessian + jnp.diag(jitter)))
+        divide = partial(solve_lower, jittered_cholesky(hessian))
 
         def lift(u: jax.Array) -> jax.Array:
             return divide(u, transposed=True).reshape(k, p).T
@@ -117,10 +116,8 @@ class Primal(NamedTuple):
             return divide((z.T @ weighted + prior @ lift(u)).T.ravel())
 
         # The jitter hides the directions in which classes are well apart. Products do not.
-        u, unsolved = solve_conjugate_gradients(
-            product, divide(b.T.ravel()), tol=1e-3, max_steps=50
-        )
-        return _centred(whiten @ lift(u)), jnp.minimum(unsolved, 0.999)
+        end = solve(product, divide(b.T.ravel()), Limits(ACCURACY, 50, valid=True))
+        return _centred(whiten @ lift(end.x)), jnp.minimum(end.error, 0.999)
 
 
 def _centred(w: jax.Array) -> jax.Array:

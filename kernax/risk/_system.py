@@ -12,7 +12,7 @@ from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import repeat_until
 from kernax._core.numerics.sampling import hashed_noise
 from kernax.kernels._internal import Gram
-from kernax.linalg._internal import Descent, Operator, begin, chunk_for, dot
+from kernax.linalg._internal import Descent, Operator, begin, chunk_for, dot, jittered_cholesky
 from kernax.risk._matrix import Matrix
 from kernax.risk._problem import apply, over_all
 
@@ -40,8 +40,7 @@ def nystrom_factor(gram: Matrix, importance: jax.Array, rank: int) -> jax.Array:
     block = gram.rows(centers)
     block = jnp.where((importance[centers] > 0)[:, None] & (importance > 0)[None, :], block, 0)
     square = block[:, centers]
-    jitter = (rank + 8) * jnp.finfo(square.dtype).eps * jnp.diag(square)
-    lower = _cholesky(square + jnp.diag(jnp.where(jitter > 0, jitter, 1)))
+    lower = _or_diagonal(jittered_cholesky(square), square)
     # A solve with the whole block would cost as much again in changes of layout.
     return matmul(solve_lower(lower, jnp.eye(rank, dtype=lower.dtype)), block)
 
@@ -147,15 +146,14 @@ def weighted_products(factor: jax.Array, weights: jax.Array) -> jax.Array:
     return blocks.reshape(k, k, r, r).swapaxes(1, 2).reshape(k * r, k * r)
 
 
-def _cholesky(matrix: jax.Array) -> jax.Array:
-    """The lower factor, or that of a diagonal bound if the matrix is not positive definite."""
-    lower = cholesky(matrix)
-    bound = jnp.diag(jnp.sqrt(len(matrix) * jnp.abs(jnp.diag(matrix))))
-    return jnp.where(lower[-1, -1] > 0, lower, bound)
+def _or_diagonal(lower: jax.Array, matrix: jax.Array) -> jax.Array:
+    """The matrix's factor `lower`, or that of a diagonal bound if the factorisation failed."""
+    bound = len(matrix) * jnp.abs(jnp.diag(matrix))
+    return jnp.where(lower[-1, -1] > 0, lower, jnp.diag(jnp.sqrt(jnp.where(bound > 0, bound, 1))))
 
 
 def _inverse(matrix: jax.Array) -> Operator:
-    return partial(solve_factored, _cholesky(matrix))
+    return partial(solve_factored, _or_diagonal(cholesky(matrix), matrix))
 
 
 def square_roots(blocks: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from kernax._backend.smo.problem import Problem
 from kernax._core.numerics.select import marked_first
 from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
 from kernax.kernels._internal import Gram
-from kernax.linalg._internal import Operator, solve_conjugate_gradients
+from kernax.linalg._internal import Operator, solve_tangent
 
 
 def differentiable(
@@ -58,13 +58,13 @@ def differentiable(
 
     def solve(_: Operator, b: jax.Array) -> jax.Array:
         fixed, only = constant(gram), marked_first(free)
-        x, error = solve_conjugate_gradients(
-            lambda v: project(fixed.times_sparse(project(v), only)),
-            project(project(b)),
-            tol=jnp.finfo(b.dtype).eps ** 0.7,
-            max_steps=20 * only[1] + 100,
-        )
-        return jnp.where(near & (error < 0.01), x, jnp.nan) + b - project(b)
+
+        def times(v: jax.Array) -> jax.Array:
+            return project(fixed.times_sparse(project(v), only))
+
+        # Projecting twice removes the first one's rounding, which no v could match.
+        x = solve_tangent(times, project(project(b)), max_steps=20 * only[1] + 100)
+        return jnp.where(near, x, jnp.nan) + b - project(b)
 
     move = implicit_solution(stationarity, jnp.zeros_like(beta), solve)
     moved = start + project(move)
