@@ -57,9 +57,10 @@ def solve_lagrangian(gram: Matrix, problem: Problem, start: jax.Array, goal: Goa
             unsolved, change = (
                 norm(jnp.sqrt(newton.sizes) * (v - moved.alpha)) for v in (beta, multipliers)
             )
-            updated = moved.alpha, jnp.maximum(_SHARPENING * smoothing, sharpest)
-            choose = partial(jnp.where, (step == 1) & (unsolved <= change / 2))
-            return _State(moved, *map(choose, updated, (multipliers, smoothing)), progress)
+            solved = (step == 1) & (unsolved <= change / 2)
+            sharper = jnp.maximum(_SHARPENING * smoothing, sharpest)
+            updated = jnp.where(solved, moved.alpha, multipliers)
+            return _State(moved, updated, jnp.where(solved, sharper, smoothing), progress)
 
         return jax.lax.cond(progress.done, lambda: state._replace(progress=progress), advance)
 

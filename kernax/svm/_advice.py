@@ -13,7 +13,7 @@ from kernax.kernels._internal import Sample, diagonal_of
 _LARGE = 1e3
 
 
-def report_machine(name: str, model: Any, sample: Sample, C: Any = None) -> None:
+def report_machine(name: str, model: Any, sample: Sample, C: Any) -> None:
     """`report`, with advice in the arguments of the function `name`."""
 
     def likeliest() -> str:

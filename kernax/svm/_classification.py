@@ -10,15 +10,12 @@ from kernax._core.inputs.checks import Checks, as_flag, require_choice
 from kernax._core.inputs.labels import class_totals, encode_labels, weigh_classes
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
-from kernax._core.limits import Limits
 from kernax._core.transforms.mesh import takes_mesh
-from kernax._core.transforms.padding import padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, check_sample, takes_points
-from kernax.svm._advice import report_machine
-from kernax.svm._fitting import Start, as_limits, as_nu, as_start
+from kernax.svm._fitting import as_nu, fit_model
 from kernax.svm._models import Classifier
-from kernax.svm._multiclass import Formulation, Labelled, fit_classifier, pair_size
+from kernax.svm._multiclass import SVC, pair_size
 
 # Beyond this many classes, one-vs-one would fit more than two million machines.
 _MOST_PAIRED = 2048
@@ -73,12 +70,8 @@ def svc(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     sample, labelled, _ = _check_labels(checks, sample, y, classes, class_weights, multiclass)
-    formulation = Formulation(checks.scalar("C", C), None, as_flag("intercept", intercept))
-    start = as_start(checks, init, labelled.coefficient_shape)
-    limits = as_limits(checks, "svc", len(sample.weights), tol, max_steps, progress)
-    model = _fit(kernel, sample, labelled, formulation, start, limits, mesh)
-    report_machine("svc", model, sample, formulation.C)
-    return model
+    form = SVC(as_flag("intercept", intercept), checks.scalar("C", C), None, *labelled)
+    return fit_model("svc", checks, kernel, sample, form, init, tol, max_steps, mesh, progress)
 
 
 @takes_points(centered=True)
@@ -113,8 +106,9 @@ def nu_svc(
     sample = check_sample(checks, kernel, x, weights)
     sample, labelled, totals = _check_labels(checks, sample, y, classes, class_weights, multiclass)
     nu = as_nu(checks, nu)
+    form = SVC(True, None, nu, *labelled)
     smallest = namespace(totals).where(totals > 0, totals, np.inf).min()
-    most = 2 * smallest / (smallest + totals.max() if labelled.pair_size else totals.sum())
+    most = 2 * smallest / (smallest + totals.max() if form.pair_size else totals.sum())
     checks.require(
         nu <= most * (1 + 4 * np.finfo(nu.dtype).eps),
         lambda: (
@@ -122,31 +116,13 @@ def nu_svc(
             f"problem, but is {nu}. Lower it, or balance the classes with class_weights."
         ),
     )
-    start = as_start(checks, init, labelled.coefficient_shape)
-    limits = as_limits(checks, "nu_svc", len(sample.weights), tol, max_steps, progress)
-    model = _fit(kernel, sample, labelled, Formulation(None, nu, True), start, limits, mesh)
-    report_machine("nu_svc", model, sample)
-    return model
-
-
-def _fit(
-    kernel: Kernel,
-    sample: Sample,
-    labelled: Labelled,
-    formulation: Formulation,
-    start: Start,
-    limits: Limits,
-    mesh: Mesh | None,
-) -> Classifier:
-    pad = padding_for(sample.x, kernel, sample, labelled, formulation, start, limits, mesh)
-    rows = sample.padded(pad), labelled.padded(pad)
-    return pad.trim(fit_classifier(kernel, *rows, formulation, pad.zeros(start), limits, mesh))
+    return fit_model("nu_svc", checks, kernel, sample, form, init, tol, max_steps, mesh, progress)
 
 
 def _check_labels(
     checks: Checks, sample: Sample, y: ArrayLike, classes: Any, class_weights: Any, multiclass: str
-) -> tuple[Sample, Labelled, Any]:
-    """The sample with its class weights applied, its labels, and the weight of each class."""
+) -> tuple[Sample, tuple[Any, Any, int], Any]:
+    """The sample with its class weights, the last fields of `SVC`, and each class's weight."""
     require_choice("multiclass", multiclass, ("one_vs_one", "one_vs_rest"))
     classes, labels = encode_labels(checks, y, sample.weights, classes, strings=True)
     _require_size(len(labels), len(classes), multiclass)
@@ -157,7 +133,7 @@ def _check_labels(
         "y must hold at least two classes of positive weight, but holds only one.",
     )
     size = pair_size(labels, len(classes)) if len(classes) > 2 and multiclass == "one_vs_one" else 0
-    return sample._replace(weights=weights), Labelled(classes, labels, size), totals
+    return sample._replace(weights=weights), (classes, labels, size), totals
 
 
 def _require_size(n: int, k: int, multiclass: str) -> None:

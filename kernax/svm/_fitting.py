@@ -1,6 +1,6 @@
-"""What the five machines share on the way into the solver and out of it."""
+"""The path of a fit, which the five machines share. Each brings its own `Formulation`."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,16 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
 from kernax._core.inputs.removed import without_removed
 from kernax._core.limits import Limits, check_limits
+from kernax._core.record import Record, data, static
 from kernax._core.status import Info, Status, has_answer, nan_unless
+from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.padding import Padding, padding_for
 from kernax._core.transforms.progress import close_progress
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, recentered, shift_of_origin, usable_points
 from kernax.rkhs import Function
 from kernax.rkhs._internal import has_origin
+from kernax.svm._advice import report_machine
 from kernax.svm._dual.machine import Machine
 from kernax.svm._models import Model
 from kernax.svm._one_vs_one import sum_by_pair
@@ -37,14 +41,48 @@ class Setting(NamedTuple):
     limits: Limits
 
 
-def as_limits(
-    checks: Checks, name: str, n: int, tol: ArrayLike, max_steps: int | None, progress: bool
-) -> Limits:
-    """The stopping rules. Call it after every other check, since it records their outcome."""
-    given = np.bool_(max_steps is not None)
+class Formulation(Record):
+    """What sets one machine apart: its targets, its parameters and its dual problem."""
+
+    intercept: bool = static()
+    """Whether the coefficients sum to 0, so that the kernel may move its origin."""
+    C: Any = data()
+    nu: Any = data()
+    """Either may be None."""
+
+    def coefficient_shape(self, n: int) -> tuple[int, ...]:
+        return (n,)
+
+    def padded(self, pad: Padding) -> Self:
+        return self
+
+    def fit(self, setting: Setting, start: Start) -> Model:
+        raise NotImplementedError
+
+
+def fit_model(
+    name: str,
+    checks: Checks,
+    kernel: Kernel,
+    sample: Sample,
+    formulation: Formulation,
+    init: Model | ArrayLike | None,
+    tol: ArrayLike,
+    max_steps: int | None,
+    mesh: Mesh | None,
+    progress: bool,
+) -> Any:
+    """The rest of the public function `name`, once it has checked its own arguments."""
+    n, given = len(sample.weights), np.bool_(max_steps is not None)
+    start = _as_start(checks, init, formulation.coefficient_shape(n))
     max_steps = max_steps if given else max(10**7, 100 * n)  # LIBSVM's default.
     bar = name if progress else None
-    return check_limits(checks, tol, max_steps, keep_iterate=given, progress=bar)
+    limits = check_limits(checks, tol, max_steps, keep_iterate=given, progress=bar)
+    pad = padding_for(sample.x, kernel, sample, formulation, start, limits, mesh)
+    padded = sample.padded(pad), formulation.padded(pad), pad.zeros(start)
+    model = pad.trim(_fit(kernel, *padded, limits, mesh))
+    report_machine(name, model, sample, formulation.C)
+    return model
 
 
 def as_nu(checks: Checks, nu: ArrayLike) -> Any:
@@ -53,7 +91,7 @@ def as_nu(checks: Checks, nu: ArrayLike) -> Any:
     return nu
 
 
-def as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, ...]) -> Start:
+def _as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, ...]) -> Start:
     if init is None:
         return None
     start = as_real("init", init.dual_coefficients if isinstance(init, Model) else init)
@@ -66,15 +104,15 @@ def as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, .
     return start
 
 
-def set_up(
-    kernel: Kernel, sample: Sample, limits: Limits, mesh: Mesh | None, *, recenter: bool
-) -> Setting:
-    """Prepare the points. Coefficients that sum to 0 let the kernel `recenter`."""
+@compiled("mesh")
+def _fit(
+    kernel: Kernel, sample: Sample, form: Formulation, start: Start, limits: Limits, mesh: Mesh
+) -> Model:
     x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
     limits = limits.replace(valid=limits.valid & jnp.all(usable | (sample.weights == 0)))
-    working = recentered(kernel, x, sample.weights) if recenter else kernel
+    working = recentered(kernel, x, sample.weights) if form.intercept else kernel
     weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
-    return Setting(kernel, x, weights, Gram.square(working, x, mesh), limits)
+    return form.fit(Setting(kernel, x, weights, Gram.square(working, x, mesh), limits), start)
 
 
 def model_fields(

@@ -1,6 +1,6 @@
 """ε-SVR and ν-SVR."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +15,14 @@ from kernax._core.inputs.labels import as_column
 from kernax._core.inputs.origins import TargetOrigin, require_resolved, target_origin
 from kernax._core.inputs.points import Points
 from kernax._core.inputs.weights import clean_rows
-from kernax._core.limits import Limits
+from kernax._core.record import data
 from kernax._core.status import has_answer, nan_unless
-from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
-from kernax._core.transforms.padding import padding_for
+from kernax._core.transforms.padding import Padding
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Sample, check_sample, takes_points
-from kernax.svm._advice import report_machine
 from kernax.svm._dual.machine import Scale, fit_machine
-from kernax.svm._fitting import Setting, Start, as_limits, as_nu, as_start, model_fields, set_up
+from kernax.svm._fitting import Formulation, Setting, Start, as_nu, fit_model, model_fields
 from kernax.svm._models import Regressor
 
 
@@ -60,15 +58,10 @@ def svr(
     if not (intercept := as_flag("intercept", intercept)):
         require_resolved("svr", "y", as_column("y", y, len(sample.weights)), sample.weights)
     sample, y, origin = _as_targets(checks, y, sample, intercept)
-    C = checks.scalar("C", C)
-    epsilon = checks.scalar("epsilon", epsilon, allow_zero=True)
-    start = as_start(checks, init, y.shape)
-    limits = as_limits(checks, "svr", len(y), tol, max_steps, progress)
-    pad = padding_for(sample.x, kernel, sample, y, C, epsilon, start, limits, mesh)
-    rows = sample.padded(pad), pad.copies(y), pad.zeros(start)
-    model = _at(origin, pad.trim(_fit_svr(kernel, *rows, C, epsilon, limits, mesh, intercept)))
-    report_machine("svr", model, sample, C)
-    return model
+    C, epsilon = checks.scalar("C", C), checks.scalar("epsilon", epsilon, allow_zero=True)
+    form = _SVR(intercept, C, None, y, epsilon)
+    model = fit_model("svr", checks, kernel, sample, form, init, tol, max_steps, mesh, progress)
+    return _at(origin, model)
 
 
 @takes_points(centered=True)
@@ -98,63 +91,44 @@ def nu_svr(
     checks = Checks()
     sample = check_sample(checks, kernel, x, weights)
     sample, y, origin = _as_targets(checks, y, sample, intercept=True)
-    C, nu = checks.scalar("C", C), as_nu(checks, nu)
-    start = as_start(checks, init, y.shape)
-    limits = as_limits(checks, "nu_svr", len(y), tol, max_steps, progress)
-    pad = padding_for(sample.x, kernel, sample, y, C, nu, start, limits, mesh)
-    rows = sample.padded(pad), pad.copies(y), pad.zeros(start)
-    model = _at(origin, pad.trim(_fit_nu_svr(kernel, *rows, C, nu, limits, mesh)))
-    report_machine("nu_svr", model, sample, C)
-    return model
+    form = _NuSVR(True, checks.scalar("C", C), as_nu(checks, nu), y, None)
+    model = fit_model("nu_svr", checks, kernel, sample, form, init, tol, max_steps, mesh, progress)
+    return _at(origin, model)
 
 
-@compiled("mesh", "intercept")
-def _fit_svr(
-    kernel: Kernel,
-    sample: Sample,
-    y: jax.Array,
-    start: Start,
-    C: jax.Array,
-    epsilon: jax.Array,
-    limits: Limits,
-    mesh: Mesh | None,
-    intercept: bool,
-) -> Regressor:
-    setting = set_up(kernel, sample, limits, mesh, recenter=intercept)
-    box, (level, scale) = C * setting.weights, _level_and_scale(y, setting, epsilon, intercept)
-    problem = Problem(y - level, -box, box, (jnp.zeros(()),) if intercept else (), epsilon=epsilon)
-    machine = fit_machine(setting.gram, problem, start, setting.limits, scale)
-    fields = model_fields(setting, machine, level + machine.thresholds[0])
-    return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), epsilon))
+class _SVR(Formulation):
+    y: jax.Array = data()
+    epsilon: Any = data()
+
+    def padded(self, pad: Padding) -> Self:
+        return self.replace(y=pad.copies(self.y))
+
+    def fit(self, setting: Setting, start: Start) -> Regressor:
+        level, scale = _level_and_scale(self.y, setting, self.epsilon, self.intercept)
+        box, totals = self.C * setting.weights, (jnp.zeros(()),) if self.intercept else ()
+        problem = Problem(self.y - level, -box, box, totals, epsilon=self.epsilon)
+        machine = fit_machine(setting.gram, problem, start, setting.limits, scale)
+        fields = model_fields(setting, machine, level + machine.thresholds[0])
+        return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), self.epsilon))
 
 
-@compiled("mesh")
-def _fit_nu_svr(
-    kernel: Kernel,
-    sample: Sample,
-    y: jax.Array,
-    start: Start,
-    C: jax.Array,
-    nu: jax.Array,
-    limits: Limits,
-    mesh: Mesh | None,
-) -> Regressor:
-    setting = set_up(kernel, sample, limits, mesh, recenter=True)
-    level, scale = _level_and_scale(y, setting, 0, intercept=True)
-    # Each row has two variables, α and -α*, and each kind has a fixed sum.
-    rows, above = np.tile(np.arange(len(y)), 2), np.arange(2 * len(y)) < len(y)
-    box, half = C * setting.weights[rows], C * nu * setting.weights.sum() / 2
-    lower, upper = jnp.where(above, 0, -box), jnp.where(above, box, 0)
-    problem = Problem((y - level)[rows], lower, upper, (half, -half), above)
-    start = jnp.zeros_like(box) if start is None else start[rows]
-    machine = fit_machine(setting.gram.among(rows), problem, start, setting.limits, scale)
-    machine = machine._replace(
-        coefficients=machine.coefficients.reshape(2, -1).sum(axis=0),
-        slacks=machine.slacks.reshape(2, -1).sum(axis=0),
-    )
-    high, low = machine.thresholds
-    fields = model_fields(setting, machine, level + (high + low) / 2)
-    return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), (high - low) / 2))
+class _NuSVR(_SVR):
+    def fit(self, setting: Setting, start: Start) -> Regressor:
+        n, (level, scale) = len(self.y), _level_and_scale(self.y, setting, 0, intercept=True)
+        # Each row has two variables, α and -α*, and each kind has a fixed sum.
+        rows, above = np.tile(np.arange(n), 2), np.arange(2 * n) < n
+        box, half = self.C * setting.weights[rows], self.C * self.nu * setting.weights.sum() / 2
+        lower, upper = jnp.where(above, 0, -box), jnp.where(above, box, 0)
+        problem = Problem((self.y - level)[rows], lower, upper, (half, -half), above)
+        start = jnp.zeros_like(box) if start is None else start[rows]
+        machine = fit_machine(setting.gram.among(rows), problem, start, setting.limits, scale)
+        machine = machine._replace(
+            coefficients=machine.coefficients.reshape(2, -1).sum(axis=0),
+            slacks=machine.slacks.reshape(2, -1).sum(axis=0),
+        )
+        high, low = machine.thresholds
+        fields = model_fields(setting, machine, level + (high + low) / 2)
+        return Regressor(**fields, epsilon=nan_unless(has_answer(machine.info), (high - low) / 2))
 
 
 def _level_and_scale(

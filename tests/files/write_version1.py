@@ -201,7 +201,8 @@ NEVER_SAVED = {
     "kernels.Counts",
     "linalg._Operand",
     "risk.Optimizer",
-    "svm.Formulation",
-    "svm.Labelled",
     "svm.Problem",
+    "svm.SVC",
+    "svm._NuSVR",
+    "svm._OneClass",
 }
