@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
-from kernax._core.inputs.arrays import as_size, is_traced, namespace, on_host
+from kernax._core.inputs.arrays import all_finite, as_size, is_traced, namespace, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import labels_at
 from kernax._core.inputs.memory import require_room
@@ -30,8 +30,9 @@ from kernax._core.transforms.padding import Fill, on_new_points
 from kernax.kernels import Kernel, Linear
 from kernax.kernels._internal import Gram, check_points
 from kernax.rkhs import Function
-from kernax.rkhs._internal import ZeroSum, evaluate, has_origin, is_eager
+from kernax.rkhs._internal import ZeroSum, has_origin, is_eager
 from kernax.svm import _one_vs_one
+from kernax.svm._dual.audit import as_audited
 
 # Up to this many multiply-adds, each pair of classes takes a whole column of coefficients. That
 # wastes a millisecond at most, and is a far smaller program than one that goes class by class.
@@ -247,10 +248,13 @@ def _outputs(
     if labels is not None and max(count(x), 64) * len(labels) * len(model._offset) <= _LITTLE_WORK:
         table = _one_vs_one.by_pair(expansion.coefficients, labels)
         expansion, labels = expansion.replace(coefficients=table), None
-    if labels is None:
-        values, sound = finish(evaluate(expansion, x, finite, skip_zeros, mesh)[0])
-    elif not count(x):
-        values, sound = finish(jnp.zeros((0, len(model._offset))))
+    if not count(x) or not count(expansion.points):
+        values, sound = finish(jnp.zeros((count(x), *model._offset.shape)))
+    elif labels is None:
+        gram = as_audited(expansion.kernel, x, expansion.points, mesh)
+        sums = (gram.times_sparse if skip_zeros else gram.times)(expansion.coefficients)
+        usable = jnp.reshape(finite & all_finite(expansion.points), (-1, *[1] * (sums.ndim - 1)))
+        values, sound = finish(nan_unless(usable, sums))
     elif mesh is None:
         values, sound = _one_vs_one.map_pair_sums(finish, expansion, labels, x, finite, skip_zeros)
     else:

@@ -19,6 +19,7 @@ from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import n_blocks
 from kernax.kernels._internal import Gram
 from kernax.rkhs import Function
+from kernax.svm._dual.audit import as_audited
 
 
 def pairs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +100,7 @@ def map_pair_sums(
 
     height = max(16, 2 * tile_area() // max(width, k * k))
     sound = jnp.broadcast_to(finite, count(x))
-    gram = Gram.between(expansion.kernel, x, expansion.points)
+    gram = as_audited(expansion.kernel, x, expansion.points)
     return gram.unguarded(lambda gram: gram.map_rows(band, sound, height=height))
 
 

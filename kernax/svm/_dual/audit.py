@@ -9,11 +9,16 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
+from kernax._backend.distances import Vectors
 from kernax._backend.passes import maxima, sums
 from kernax._backend.smo.cache import RowCache
 from kernax._backend.smo.problem import Problem
+from kernax._core.inputs.points import Points
 from kernax._core.numerics.summation import mixed_order
+from kernax._core.record import records_in
+from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram
 from kernax.svm._dual.solver import Solution
 
@@ -39,8 +44,7 @@ def audit(
     fitted = problem.targets - found.scores
     (largest,) = maxima(jnp.where(live, jnp.abs(fitted + found.thresholds.mean()), 0))
     exact = gram.with_differences().replace(values=None)
-    is_exact = len(jax.tree.leaves(exact.cols)) == len(jax.tree.leaves(gram.cols))
-    if is_exact and cache.known is None:
+    if _uses_differences(gram) and cache.known is None:
         exact = exact.replace(values=cache.matrix)  # It may be padded.
 
     def probe() -> tuple[jax.Array, jax.Array]:
@@ -67,6 +71,21 @@ def audit(
     doubtful = _WORST * found.rounding > tol * jnp.clip(largest, *scales)
     error, size = jax.lax.cond(doubtful, probe, lambda: (found.rounding, largest))
     return error, jnp.clip(size, *scales)
+
+
+def as_audited(kernel: Kernel, x: Points, fitted: Points, mesh: Mesh | None = None) -> Gram:
+    """The Gram matrix of new points with the `fitted` ones, as exact as it was in the audit.
+
+    A small fit takes its distances from differences, where many new points would take products.
+    """
+    gram = Gram.between(kernel, x, fitted, mesh)
+    if _uses_differences(gram) or not _uses_differences(Gram.between(kernel, fitted, fitted)):
+        return gram
+    return gram.with_differences()
+
+
+def _uses_differences(gram: Gram) -> bool:
+    return all(points.centered is None for points in records_in(gram.cols, Vectors))
 
 
 def _rows_to_probe(gram: Gram, problem: Problem, beta: jax.Array) -> jax.Array:
