@@ -34,8 +34,6 @@ from kernax.rkhs import Function
 
 NEWTON_STEPS = 500
 
-Solver = Callable[[Problem, jax.Array], Solution]
-
 
 class LossChecks(NamedTuple):
     """What the fit found of a user's loss. It is invalid unless all hold."""
@@ -91,32 +89,25 @@ def fit(
     if form := primal_form(kernel, x, targets, optimizer):
         points, primal = form.axes(x, weights, form.n_features), Primal(form.features(x))
         starts = form.features(x if len(start) == len(x) else points).T @ starts
-        attach = primal.differentiable
-
-        def make_solver() -> Solver:
-            return partial(primal.solve, goal=goal)
+        solver, attach = partial(primal.solve, goal=goal), primal.differentiable
     else:
-        probe = gram.among(np.arange(1)).block()
+        probe = gram.among(np.arange(1)).block()  # It depends on all that the kernel closes over.
         differentiated = is_differentiated((probe, costs, at_zero))
         points = without_removed(x, weights) if weighted else x
+        solver = partial(_solve_dual, gram, optimizer, differentiated, goal=goal)
         attach = partial(differentiable, gram)
-        make_solver = partial(_dual_solver, gram, optimizer, goal, differentiated)
 
-    def solve_all() -> tuple[Solution, jax.Array]:
-        solver = make_solver()
-
-        def solve(output: jax.Array, start: jax.Array) -> tuple[Solution, jax.Array]:
-            problem = problem_of(output)
-            found = solver(problem, start)
-            return found, _is_convex(targets, problem, found)
-
-        return _each_output(solve, starts.reshape(-1, *shape[1:]).swapaxes(0, 1))
+    def solve(output: jax.Array, start: jax.Array) -> tuple[Solution, jax.Array]:
+        problem = problem_of(output)
+        found = solver(problem, start)
+        return found, _is_convex(targets, problem, found)
 
     def finish(output: jax.Array, solution: Solution) -> tuple[jax.Array, jax.Array]:
         close = solution.converged | ((optimizer is None) & (solution.residual <= NEAR))
         return attach(problem_of(output), solution, close)
 
-    solutions, convex = solve_apart(solve_all)
+    starts = starts.reshape(-1, *shape[1:]).swapaxes(0, 1)
+    solutions, convex = solve_apart(lambda: _each_output(solve, starts))
     alpha, objectives = _each_output(finish, solutions)
     alpha = alpha.swapaxes(0, 1).reshape(len(points), -1)
     alpha = form.coefficients(alpha, points) if form else alpha
@@ -124,14 +115,9 @@ def fit(
     minimizable = jnp.all(convex | ((optimizer is not None) & solutions.beta.any(axis=(1, 2))))
     valid &= minimizable & jnp.isfinite(solutions.f).all(where=used[None])
     info = _outcome(solutions, limits.replace(valid=valid), is_smooth(targets.loss))
-    coefficients, objective, gap = nan_unless(
-        has_answer(info),
-        (
-            alpha.reshape(-1, *start.shape[1:]),
-            2 * regularization * objectives.sum(),
-            jnp.where(convex, 2 * regularization * solutions.gap, jnp.nan).sum(),
-        ),
-    )
+    alpha, objective = alpha.reshape(-1, *start.shape[1:]), 2 * regularization * objectives.sum()
+    gap = jnp.where(convex, 2 * regularization * solutions.gap, jnp.nan).sum()
+    coefficients, objective, gap = nan_unless(has_answer(info), (alpha, objective, gap))
     function = Function(kernel, points, coefficients)
     fields = function, targets.loss, objective, jax.lax.stop_gradient(gap), info
     model = Regressor(*fields) if targets.classes is None else Classifier(*fields, targets.classes)
@@ -154,26 +140,21 @@ def _outcome(solutions: Solution, limits: Limits, smooth: bool) -> Info:
     )
 
 
-def _dual_solver(
-    gram: Gram, optimizer: Optimizer | None, goal: Goal, differentiated: jax.Array
-) -> Solver:
+def _solve_dual(
+    gram: Gram, optimizer: Any, differentiated: Any, problem: Problem, start: jax.Array, goal: Goal
+) -> Solution:
     """The search for α, which runs on to `goal.aim` only if it is `differentiated`."""
-    matrix = as_matrix(gram)
+    matrix, newton = as_matrix(gram), solve_newton if problem.rows.smooth else solve_lagrangian
+    if optimizer is None:
+        aim = jnp.where(differentiated, goal.aim, goal.tol / 10)
+        return newton(matrix, problem, start, goal._replace(aim=aim))
+    rough = solve_with(optimizer, matrix, problem, start, goal)
 
-    def solve(problem: Problem, start: jax.Array) -> Solution:
-        newton = solve_newton if problem.rows.smooth else solve_lagrangian
-        if optimizer is None:
-            aim = jnp.where(differentiated, goal.aim, goal.tol / 10)
-            return newton(matrix, problem, start, goal._replace(aim=aim))
-        rough = solve_with(optimizer, matrix, problem, start, goal)
+    def polish() -> Solution:
+        found = newton(matrix, problem, rough.alpha, Goal(goal.aim, 1e-3, NEWTON_STEPS))
+        return found._replace(steps=rough.steps)
 
-        def polish() -> Solution:
-            found = newton(matrix, problem, rough.alpha, Goal(goal.aim, 1e-3, NEWTON_STEPS))
-            return found._replace(steps=rough.steps)
-
-        return jax.lax.cond(differentiated & rough.converged, polish, lambda: rough)
-
-    return solve
+    return jax.lax.cond(differentiated & rough.converged, polish, lambda: rough)
 
 
 def _each_output(function: Callable[[Any, Any], Any], batch: Any) -> Any:

@@ -39,6 +39,7 @@ def logistic_peer(x, labels, regularization):
 
 
 def assert_close(actual, expected, tol=1e-3):
+    assert np.isfinite(expected).all()
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tol * np.abs(expected).max())
 
 
@@ -165,7 +166,7 @@ def test_softmax_has_the_derivative_of_a_row_of_weight_zero(x64):
 
     run = jax.jit(jax.value_and_grad(answer))
     (value, slope), (nearby, _) = run(0.0), run(1e-6)
-    np.testing.assert_allclose(slope, (nearby - value) / 1e-6, rtol=1e-4)
+    np.testing.assert_allclose(slope, (nearby - value) / 1e-6, rtol=1e-4, equal_nan=False)
 
 
 @pytest.mark.parametrize(
@@ -233,6 +234,7 @@ def test_the_weight_of_a_row_of_nan_has_no_derivative():
         return model.objective + risk.empirical_risk("squared", y, x[:, 0], weights=weights)
 
     slopes = jax.jit(jax.grad(risks))(np.r_[0, 0, np.ones(N - 2)])
+    assert np.isfinite(slopes).all()
     np.testing.assert_array_equal(slopes != 0, np.arange(N) >= 2)
 
 

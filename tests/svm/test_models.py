@@ -81,7 +81,7 @@ def test_float32_gradient_at_the_default_tol_through_a_closure():
     with jax.enable_x64():
         exact = jax.jit(lambda scale: loss(scale, tol=1e-10))
         expected = (exact(1 + 1e-5) - exact(1 - 1e-5)) / 2e-5
-    np.testing.assert_allclose(reverse, float(expected), rtol=0.02)
+    np.testing.assert_allclose(reverse, float(expected), rtol=0.02, equal_nan=False)
 
 
 def test_forward_derivatives_in_the_cost_and_at_weight_zero(x64):

@@ -138,4 +138,4 @@ def test_gradient_against_central_differences(regime, x64):
 
     point = np.array([1.0, 0.7])
     expected = [(loss(point + 1e-6 * e)[0] - loss(point - 1e-6 * e)[0]) / 2e-6 for e in np.eye(2)]
-    np.testing.assert_allclose(loss(point)[1], expected, rtol=1e-3)
+    np.testing.assert_allclose(loss(point)[1], expected, rtol=1e-3, equal_nan=False)

@@ -57,9 +57,9 @@ def exponentials(program):
     return total, most
 
 
-@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)], ids=["kernel_outside", "kernel_inside"])
-@pytest.mark.slow(unless=["kernel_inside"])
-def test_a_grid_computes_one_matrix_for_each_kernel(order):
+def test_a_grid_computes_one_matrix_for_each_kernel():
+    order = 2, 1, 0  # The kernel's axis is the innermost, which is the hardest case.
+
     def search(x):
         def decisions(gamma, C, train):
             model = kx.svm.svc(Gaussian.from_gamma(gamma), x, Y > 0, C=C, weights=train)

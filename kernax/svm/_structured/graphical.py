@@ -124,6 +124,7 @@ class Forest(Graphical):
     """A label at each site, where a site has at most one parent, which comes before it."""
 
     n_states: int = static()
+    cost: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         as_size("n_states", self.n_states, minimum=2)
@@ -140,17 +141,23 @@ class Forest(Graphical):
 
     def log_partition(self, scores: Any, truth: Any, loss_weight: jax.Array) -> jax.Array:
         unary, pairwise = scores
-        beliefs = unary + loss_weight * self._costs(truth)
-        parents, present = self._parents(len(unary)), jnp.asarray(truth) >= 0
+        unary, present = unary + loss_weight * self._costs(truth), jnp.asarray(truth) >= 0
+        beliefs = self._beliefs(unary, present, lambda _, b: logsumexp(pairwise + b[None], axis=1))
+        return jnp.sum(logsumexp(beliefs, axis=1), where=present & (self._parents(len(unary)) < 0))
+
+    def _beliefs(self, unary: jax.Array, present: jax.Array, message: Any) -> jax.Array:
+        """Each site's scores plus `message(t, belief)` from each child t, from the leaves up."""
+        parents = self._parents(len(unary))
 
         def send(beliefs: jax.Array, site: Any) -> tuple[jax.Array, None]:
             t, parent, linked = site
-            message = logsumexp(pairwise + beliefs[t][None], axis=1)
-            return beliefs.at[parent].add(jnp.where(linked, message, 0)), None
+            return beliefs.at[parent].add(jnp.where(linked, message(t, beliefs[t]), 0)), None
 
         sites = np.arange(len(unary)), parents, present & (parents >= 0)
-        beliefs, _ = jax.lax.scan(send, beliefs, sites, reverse=True)
-        return jnp.sum(logsumexp(beliefs, axis=1), where=present & (parents < 0))
+        return jax.lax.scan(send, unary, sites, reverse=True)[0]
+
+    def _labels(self) -> tuple[int, Any]:
+        return self.n_states, self.cost
 
     def _parents(self, n_sites: int) -> np.ndarray:
         raise NotImplementedError
@@ -175,23 +182,15 @@ class Forest(Graphical):
 
     def _max_product(self, unary: jax.Array, edges: jax.Array, present: jax.Array) -> jax.Array:
         """The best labels. `edges[t, a, b]` scores b at t below a, with a = 0 for a root."""
-        n_sites = len(unary)
-        sites, parents = np.arange(n_sites), self._parents(n_sites)
-
-        def send(beliefs: jax.Array, site: Any) -> tuple[jax.Array, None]:
-            t, parent, linked = site
-            message = jnp.max(edges[t] + beliefs[t][None], axis=1)
-            return beliefs.at[parent].add(jnp.where(linked, message, 0)), None
-
-        linked = present & (parents >= 0)
-        beliefs, _ = jax.lax.scan(send, unary, (sites, parents, linked), reverse=True)
+        beliefs = self._beliefs(unary, present, lambda t, b: jnp.max(edges[t] + b[None], axis=1))
 
         def choose(y: jax.Array, site: Any) -> tuple[jax.Array, None]:
             t, parent = site
             above = jnp.where(parent >= 0, y[parent], 0)
             return y.at[t].set(jnp.argmax(edges[t, above] + beliefs[t]).astype(y.dtype)), None
 
-        y, _ = jax.lax.scan(choose, jnp.zeros(n_sites, np.int32), (sites, parents))
+        sites = np.arange(len(unary)), self._parents(len(unary))
+        y, _ = jax.lax.scan(choose, jnp.zeros(len(unary), np.int32), sites)
         return jnp.where(present, y, -1)
 
     def _shaped(self, y: Any) -> Any:
@@ -213,11 +212,6 @@ class Chain(Forest):
     >>> kx.svm.Chain(2).argmax((unary, sticky), None)
     Array([0, 0, 0], dtype=int32)
     """
-
-    cost: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
-
-    def _labels(self) -> tuple[int, Any]:
-        return self.n_states, self.cost
 
     def _parents(self, n_sites: int) -> np.ndarray:
         return np.arange(n_sites) - 1
@@ -253,7 +247,6 @@ class Tree(Forest):
     """
 
     parents: tuple[int, ...] = static()
-    cost: ArrayLike | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -267,9 +260,6 @@ class Tree(Forest):
             "-1 for a root and otherwise an earlier node (number the nodes from the root down)",
         )
         vars(self)["parents"] = tuple(parents.tolist())
-
-    def _labels(self) -> tuple[int, Any]:
-        return self.n_states, self.cost
 
     def _parents(self, n_sites: int) -> np.ndarray:
         if n_sites != len(self.parents):

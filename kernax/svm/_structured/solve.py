@@ -86,9 +86,8 @@ def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> S
             search = raise_bound(search, other, value)
 
         # The true output has violation 0, and no dual value exceeds a primal one.
-        excess = jnp.maximum(
-            problem.shares @ jnp.maximum(-last.hinges, 0), search.bound - best.primal
-        )
+        below_truth = problem.shares @ jnp.maximum(-last.hinges, 0)
+        excess = jnp.maximum(below_truth, search.bound - best.primal)
         consistent = ~(excess > 1000 * (last.rounding + best.rounding))
         steps = search.steps + 1
         if limits.progress:
@@ -99,9 +98,8 @@ def solve(key: jax.Array, problem: Problem, solver: Solver, limits: Limits) -> S
     state, point = solver.start(problem)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(certify, point))
     far = jnp.full_like(point.loss, jnp.inf)
-    first = _Search(
-        state, point, blank._replace(primal=far), point, -far, jnp.int32(-1), jnp.bool_(True), far
-    )
+    worst = blank._replace(primal=far)
+    first = _Search(state, point, worst, point, -far, jnp.int32(-1), jnp.bool(True), far)
     end = jax.lax.while_loop(unfinished, advance, first)
     gap = end.best.primal - end.bound
     tolerable, rounding = jnp.maximum(tol, TOLERABLE_ERROR * end.at_zero), end.best.rounding
