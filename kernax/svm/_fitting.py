@@ -106,7 +106,7 @@ def _as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, 
 
 @compiled("mesh")
 def _fit(
-    kernel: Kernel, sample: Sample, form: Formulation, start: Start, limits: Limits, mesh: Mesh
+    kernel: Kernel, sample: Sample, form: Formulation, start: Start, limits: Limits, mesh: Any
 ) -> Model:
     x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
     limits = limits.replace(valid=limits.valid & jnp.all(usable | (sample.weights == 0)))

@@ -57,7 +57,7 @@ def descend(
     if cache.known is None:
         return cache, in_rounds(cache, start)[0]
 
-    def turn(cache: RowCache, iterate: Iterate, _: Any) -> tuple[RowCache, Iterate, jax.Array]:
+    def turn(cache: RowCache, iterate: Iterate, _: Any) -> tuple[RowCache, Iterate, Any]:
         iterate, wanted, going = in_rounds(cache, iterate)
         # This is `if going`, but a `cond` may copy the matrix in jaxlib 0.10. Adding the counter,
         # which is 0, keeps XLA from computing the rows ahead of the loop, needed or not.
