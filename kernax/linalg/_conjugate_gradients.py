@@ -1,7 +1,7 @@
 """Conjugate gradients, for the cores of other functions. Nothing here is differentiated."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from kernax._backend.loops import repeat_until
 from kernax._backend.sizes import Chunk, sizes
 from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.limits import Limits
 
 Operator = Callable[[jax.Array], jax.Array]
 
@@ -16,72 +17,67 @@ KERNEL_VALUE = 32
 """About the multiply-adds that take as long as computing an entry, or reading it from memory."""
 
 
-class Descent(NamedTuple):
-    """Conjugate gradients on Ax = b, from 0. A step is `aim`, one product with A, and `advance`."""
+class CGState(NamedTuple):
+    """Conjugate gradients on Ax = b from 0, for each column by itself.
+
+    A step is `next_direction`, one product with A, and `advance`.
+    """
 
     x: jax.Array
-    residual: jax.Array  # b - Ax, by recurrence
-    direction: jax.Array
-    energy: jax.Array  # each column's rᵀM⁻¹r when that direction was chosen
-    target: jax.Array  # the squared residual at which a column stops
-    moving: jax.Array  # the columns that have not
+    r: jax.Array  # the residual b - Ax, by recurrence
+    p: jax.Array  # the direction
+    rho: jax.Array  # rᵀM⁻¹r when p was chosen, for the preconditioner M
+    target: jax.Array  # the ‖r‖² at which a column stops
+    active: jax.Array  # the columns that have not stopped
     step: jax.Array
 
-    def aim(self, precondition: Operator | None) -> "Descent":
-        guess = self.residual if precondition is None else precondition(self.residual)
-        energy = dot(self.residual, guess)
-        carried = jnp.where(self.moving, energy / self.energy, 0)
-        return self._replace(direction=guess + carried * self.direction, energy=energy)
+    @classmethod
+    def start(cls, b: jax.Array, target: jax.Array, step: ArrayLike = 0) -> Self:
+        zeros, squared = jnp.zeros_like(b), dot(b, b)
+        rho = jnp.full_like(squared, jnp.inf)  # So that the first beta is 0.
+        return cls(zeros, b, zeros, rho, target, squared > target, jnp.int32(step))
 
-    def advance(self, image: jax.Array) -> tuple["Descent", jax.Array]:
-        """The move along `direction`, whose product with A is `image`, and its length."""
-        curvature = dot(self.direction, image)
-        moving = self.moving & (curvature > 0) & (self.energy > 0)
-        length = jnp.where(moving, self.energy / curvature, 0)
-        residual = self.residual - length * image
-        x = self.x + length * self.direction
-        moving &= dot(residual, residual) > self.target
-        return self._replace(x=x, residual=residual, moving=moving, step=self.step + 1), length
+    def next_direction(self, precondition: Operator | None) -> Self:
+        z = self.r if precondition is None else precondition(self.r)
+        rho = dot(self.r, z)
+        beta = jnp.where(self.active, rho / self.rho, 0)
+        return self._replace(p=z + beta * self.p, rho=rho)
 
-    def is_running(self, max_steps: ArrayLike) -> jax.Array:
-        return self.moving.any() & (self.step < max_steps)
+    def advance(self, ap: jax.Array) -> tuple[Self, jax.Array]:
+        """The state after a step along p, given Ap, and that step's length."""
+        curvature = dot(self.p, ap)
+        active = self.active & (curvature > 0) & (self.rho > 0)
+        alpha = jnp.where(active, self.rho / curvature, 0)
+        x, r = self.x + alpha * self.p, self.r - alpha * ap
+        active &= dot(r, r) > self.target
+        return self._replace(x=x, r=r, active=active, step=self.step + 1), alpha
+
+    def is_done(self, max_steps: ArrayLike) -> jax.Array:
+        return ~self.active.any() | (self.step >= max_steps)
 
 
-def begin(b: jax.Array, target: jax.Array, step: ArrayLike = 0) -> Descent:
-    zeros, squared = jnp.zeros_like(b), dot(b, b)
-    unknown = jnp.full_like(squared, jnp.inf)
-    return Descent(zeros, b, zeros, unknown, target, squared > target, jnp.int32(step))
-
-
-def solve_conjugate_gradients(
-    operator: Operator,
+def solve_with_image(
+    products: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
     b: jax.Array,
-    *,
-    tol: ArrayLike,
-    max_steps: ArrayLike,
-    precondition: Operator | None = None,
-    start: jax.Array | None = None,
-) -> tuple[jax.Array, jax.Array]:
-    """Solve Ax = b for a positive semidefinite A, each column of `(n,)` or `(n, k)` b by itself.
+    shape: tuple[int, ...],
+    limits: Limits,
+    precondition: Operator,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """x = A⁻¹b for `(n,)` b, its image Cx, and the steps. It trusts the recurrence's residual.
 
-    `precondition` applies a positive definite approximation of A⁻¹. Returns x, and each column's
-    true residual relative to its b.
+    `products(v)` gives Av, and on the way Cv of this `shape`. So Cx costs no further product.
     """
-    size = jnp.max(jnp.abs(b), axis=0, keepdims=True)
-    unit = jnp.where(size > 0, size, 1)
-    b = b / unit  # So that no square underflows.
-    x = jnp.zeros_like(b) if start is None else jnp.where(size > 0, start / unit, 0)
-    residual = b if start is None else b - operator(x)
+    unit, zeros = column_sizes(b)[0], jnp.zeros(shape, b.dtype)
 
-    @jax.named_scope("cg_step")
-    def iterate(state: Descent) -> Descent:
-        state = state.aim(precondition)
-        return state.advance(operator(state.direction))[0]
+    def step(carry: tuple[CGState, jax.Array]) -> tuple[CGState, jax.Array]:
+        state = carry[0].next_direction(precondition)
+        ap, cp = products(state.p)
+        state, alpha = state.advance(ap)
+        return state, carry[1] + alpha[0] * cp
 
-    first = begin(residual, tol**2 * dot(b, b))
-    x += repeat_until(lambda state: ~state.is_running(max_steps), iterate, first, chunk_for(b)).x
-    error = b - operator(x)
-    return x * size, jnp.sqrt(dot(error, error) / jnp.where(size > 0, dot(b, b), 1))[0]
+    first = CGState.start(b / unit, limits.tol**2 * dot(b / unit, b / unit)), zeros
+    end, cx = repeat_until(lambda c: c[0].is_done(limits.max_steps), step, first, chunk_for(zeros))
+    return unit * end.x, unit * cx, end.step
 
 
 def chunk_for(b: jax.Array) -> Chunk:

@@ -14,13 +14,10 @@ from kernax.linalg._chebyshev import lowest_subspace
 from kernax.linalg._columns import by_row, check_targets, subtract_mean
 from kernax.linalg._conjugate_gradients import (
     KERNEL_VALUE,
-    Descent,
     Operator,
-    begin,
-    chunk_for,
     column_sizes,
     dot,
-    solve_conjugate_gradients,
+    solve_with_image,
 )
 from kernax.linalg._eigen_derivative import differentiable_subspace, small_eigenpairs, weight_roots
 from kernax.linalg._eigenpairs import (

@@ -17,14 +17,7 @@ from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.limits import Limits
 from kernax._core.status import TOLERABLE_ERROR, Info, make_info
 from kernax._core.transforms.progress import close_progress, show_progress
-from kernax.linalg._conjugate_gradients import (
-    Descent,
-    Operator,
-    begin,
-    chunk_for,
-    column_sizes,
-    dot,
-)
+from kernax.linalg._conjugate_gradients import CGState, Operator, chunk_for, column_sizes, dot
 
 ACCURACY = 1e-3
 """A fit is `ILL_CONDITIONED` if rounding is likely to move its answer by this share."""
@@ -116,35 +109,35 @@ def refine(
     def relative(squared: jax.Array) -> jax.Array:
         return jnp.sqrt(jnp.max(squared / squared_size))
 
-    def restart(residual: jax.Array, steps: ArrayLike) -> Descent:
+    def restart(residual: jax.Array, steps: ArrayLike) -> CGState:
         target = jnp.maximum(tol**2 * squared_size / 2, deepest * dot(residual, residual))
-        return begin(residual, target, steps)
+        return CGState.start(residual, target, steps)
 
     @jax.named_scope("cg_step")
-    def step_or_restart(state: tuple[Refined, Descent]) -> tuple[Refined, Descent]:
-        last, descent = state[0], state[1].aim(precondition)
-        ended = ~descent.is_running(max_steps)
+    def step_or_restart(state: tuple[Refined, CGState]) -> tuple[Refined, CGState]:
+        last, cg = state[0], state[1].next_direction(precondition)
+        ended = cg.is_done(max_steps)
         if period:
-            ended |= descent.step >= last.steps + period
-        x = jnp.where(ended, last.x, 0) + lift(jnp.where(ended, descent.x, descent.direction))
+            ended |= cg.step >= last.steps + period
+        x = jnp.where(ended, last.x, 0) + lift(jnp.where(ended, cg.x, cg.p))
         residual = residual_of(x, ended)
         error = relative(dot(residual, residual))
-        checked = Refined(x, residual, error, ~(error < last.error / 2), descent.step)
+        checked = Refined(x, residual, error, ~(error < last.error / 2), cg.step)
         if period:
-            undone = last._replace(stalled=checked.stalled, steps=descent.step)
-            worse = ~(error < last.error) & (last.steps >= 0) & (descent.step < max_steps)
+            undone = last._replace(stalled=checked.stalled, steps=cg.step)
+            worse = ~(error < last.error) & (last.steps >= 0) & (cg.step < max_steps)
             checked = jax.tree.map(partial(jnp.where, worse), undone, checked)
-        last, descent = jax.tree.map(
+        last, cg = jax.tree.map(
             partial(jnp.where, ended),
-            (checked, restart(residual, descent.step)),
-            (last, descent.advance(-residual)[0]),
+            (checked, restart(residual, cg.step)),
+            (last, cg.advance(-residual)[0]),
         )
         if limits.progress:
-            squared = dot(descent.residual, descent.residual)
-            show_progress(limits.progress, descent.step, residual=relative(squared))
-        return last, descent
+            squared = dot(cg.r, cg.r)
+            show_progress(limits.progress, cg.step, residual=relative(squared))
+        return last, cg
 
-    def done(state: tuple[Refined, Descent]) -> jax.Array:
+    def done(state: tuple[Refined, CGState]) -> jax.Array:
         last = state[0]
         ended = ~(last.error > enough) | last.stalled | (last.steps >= max_steps)
         return ended & (last.steps >= 0)

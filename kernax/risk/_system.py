@@ -9,10 +9,10 @@ import numpy as np
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.dense import cholesky, solve_factored, solve_lower
-from kernax._backend.loops import repeat_until
+from kernax._core.limits import Limits
 from kernax._core.numerics.sampling import hashed_noise
 from kernax.kernels._internal import Gram
-from kernax.linalg._internal import Descent, Operator, begin, chunk_for, dot, jittered_cholesky
+from kernax.linalg._internal import Operator, jittered_cholesky, solve_with_image
 from kernax.risk._matrix import Matrix
 from kernax.risk._problem import apply, over_all
 
@@ -70,22 +70,13 @@ class System(NamedTuple):
 
     def solve(self, b: jax.Array, tol: Any, max_steps: int) -> tuple[jax.Array, ...]:
         """x by conjugate gradients, KSx, which their products add up to, and their steps."""
-        size = jnp.maximum(jnp.abs(b).max(), jnp.finfo(b.dtype).tiny)
 
-        def iterate(state: tuple[Descent, jax.Array]) -> tuple[Descent, jax.Array]:
-            descent = state[0].aim(self.precondition)
-            image = self.times(self.expand(descent.direction))
-            descent, length = descent.advance(descent.direction + self.reduce(image))
-            return descent, state[1] + length[:, None] * image
+        def products(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            image = self.times(self.expand(x))
+            return x + self.reduce(image), image
 
-        first = begin(b / size, tol**2 * dot(b / size, b / size))
-        last, image = repeat_until(
-            lambda state: ~state[0].is_running(max_steps),
-            iterate,
-            (first, jnp.zeros(self.roots.shape[:2], b.dtype)),
-            chunk_for(self.roots[:, :, 0]),
-        )
-        return size * last.x, size * image, last.step
+        limits = Limits(tol, max_steps, valid=True)
+        return solve_with_image(products, b, self.roots.shape[:2], limits, self.precondition)
 
 
 def no_sketch(like: jax.Array) -> jax.Array | None:
