@@ -98,7 +98,9 @@ def test_shared_neighborhoods_of_any_alphabet(mismatches, alphabet):
     kernel = k.Mismatch(3, mismatches, alphabet_size=len(alphabet))
     for d in range(4 if len(alphabet) > 1 else 1):
         other = "b" * d + "a" * (3 - d)
-        assert kernel._near_both(d) == by_hand.mismatch("aaa", other, 3, mismatches, alphabet)
+        assert kernel._common_neighbors(d) == by_hand.mismatch(
+            "aaa", other, 3, mismatches, alphabet
+        )
 
 
 def test_subsequences_across_tiles():
