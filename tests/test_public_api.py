@@ -50,8 +50,10 @@ def members(cls):
                 found |= {name: signature(value, method=True)} if is_ours(value) else {}
             elif not name.startswith(("_", "set_")):
                 found[name] = ": attribute"
-    if dataclasses.is_dataclass(cls):
+    if kx.Record in cls.__mro__[1:]:
         found |= {name: f": {mark}" for name, mark in marks(cls).items()}
+    elif dataclasses.is_dataclass(cls):  # An estimator, whose signature has its parameters.
+        found = {name: text for name, text in found.items() if name not in cls.__dataclass_fields__}
     return {n: text for n, text in found.items() if n[0] != "_" or OPERATOR.fullmatch(n)}
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +15,14 @@ from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax.sklearn._base import as_sample_weight, dense
-from kernax.sklearn._kernels import KernelLike
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class _Classifier(ClassifierMixin, SupportVectorEstimator):
-    class_weight: dict[Any, float] | str | None
-    decision_function_shape: str
-    break_ties: bool
+    class_weight: dict[Any, float] | str | None = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """`(m,)` for two classes, positive for `classes_[1]`.
@@ -93,6 +94,7 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
             self.intercept_ = -self.intercept_
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class SVC(_Classifier):
     """`kx.svm.svc` with the parameters and attributes of `sklearn.svm.SVC`.
 
@@ -102,38 +104,14 @@ class SVC(_Classifier):
     array(['high'], dtype='<U4')
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
+    C: float = 1.0
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit a machine to each pair of classes. A row's weight multiplies its C."""
         return self._fit(svm.svc, X, y, sample_weight, C=self.C)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class NuSVC(_Classifier):
     """`kx.svm.nu_svc` with the parameters and attributes of `sklearn.svm.NuSVC`.
 
@@ -144,32 +122,7 @@ class NuSVC(_Classifier):
     array([5])
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-    ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
+    nu: float = 0.5
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit a machine to each pair of classes. `nu` is a share of that pair's weight."""

@@ -1,5 +1,6 @@
 """Kernel principal component analysis."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ from kernax.sklearn._layout import bucket
 _ZERO, _NEGATIVE = 1e-12, {True: 1e-5, False: 5e-3}
 
 
+@dataclass(repr=False, eq=False)
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """`kx.decomposition.kernel_pca` with the interface of `sklearn.decomposition.KernelPCA`.
 
@@ -36,32 +38,18 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     array([[-5.]])
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        kernel: KernelLike = "linear",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        alpha: float = 1.0,
-        fit_inverse_transform: bool = False,
-        tol: float = 0,
-        max_iter: int | None = None,
-        remove_zero_eig: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.alpha = alpha
-        self.fit_inverse_transform = fit_inverse_transform
-        self.tol = tol
-        self.max_iter = max_iter
-        self.remove_zero_eig = remove_zero_eig
+    n_components: int | None = None
+    _: KW_ONLY
+    kernel: KernelLike = "linear"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
+    alpha: float = 1.0
+    fit_inverse_transform: bool = False
+    tol: float = 0
+    max_iter: int | None = None
+    remove_zero_eig: bool = False
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Find the components, and with `fit_inverse_transform` a ridge regression back to `X`."""

@@ -1,5 +1,6 @@
 """Kernel ridge regression."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from kernax.sklearn._base import as_sample_weight, dense
 from kernax.sklearn._kernels import KernelEstimator, KernelLike, design_of, on_pairs
 
 
+@dataclass(repr=False, eq=False)
 class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     """`kx.regression.kernel_ridge` with the interface of `sklearn.kernel_ridge.KernelRidge`.
 
@@ -22,22 +24,13 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     array([3.])
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1,
-        *,
-        kernel: KernelLike = "linear",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
+    alpha: ArrayLike = 1
+    _: KW_ONLY
+    kernel: KernelLike = "linear"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Solve (K + alpha W⁻¹) `dual_coef_` = y, for `(n,)` or `(n, n_targets)` y."""

@@ -1,6 +1,7 @@
 """k-means."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import jax
@@ -18,6 +19,7 @@ from kernax.sklearn._layout import layout_of
 _SEEDINGS = {"k-means++": "kmeans++", "random": "forgy"}
 
 
+@dataclass(repr=False, eq=False)
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """`kx.cluster.kmeans` with the parameters and attributes of `sklearn.cluster.KMeans`.
 
@@ -28,22 +30,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     ([0.5, 10.5], 1.0)
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: str | Callable[..., Any] | ArrayLike = "k-means++",
-        n_init: str | int = "auto",
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: str | Callable[..., Any] | ArrayLike = "k-means++"
+    n_init: str | int = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    random_state: Any = None
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Run Lloyd's iteration from `n_init` starts, and keep the result of least inertia."""

@@ -1,6 +1,7 @@
 """k-medoids."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from kernax.sklearn._layout import Layout, layout_of
 _METHODS = ("swap", "pam", "alternate")
 
 
+@dataclass(repr=False, eq=False)
 class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """`kx.cluster.kmedoids` and `kx.cluster.pam`, with the interface of `KMeans`.
 
@@ -55,24 +57,14 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     array([1, 4])
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        metric: str | Callable[..., float] = "euclidean",
-        method: str = "swap",
-        init: ArrayLike | None = None,
-        n_init: int = 1,
-        max_iter: int = 100_000,
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.method = method
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.random_state = random_state
+    n_clusters: int = 8
+    _: KW_ONLY
+    metric: str | Callable[..., float] = "euclidean"
+    method: str = "swap"
+    init: ArrayLike | None = None
+    n_init: int = 1
+    max_iter: int = 100_000
+    random_state: Any = None
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Choose the medoids among the rows of positive weight."""

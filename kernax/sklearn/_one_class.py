@@ -1,5 +1,6 @@
 """The one-class SVM."""
 
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -8,10 +9,10 @@ from sklearn.base import OutlierMixin
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
 from kernax.sklearn._base import as_sample_weight, dense
-from kernax.sklearn._kernels import KernelLike
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class OneClassSVM(OutlierMixin, SupportVectorEstimator):
     """`kx.svm.one_class` with the parameters and attributes of `sklearn.svm.OneClassSVM`.
 
@@ -21,26 +22,7 @@ class OneClassSVM(OutlierMixin, SupportVectorEstimator):
     array([ 1, -1])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        nu: float = 0.5,
-        verbose: bool = False,
-        max_iter: int = -1,
-    ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.nu = nu
-        self.verbose = verbose
-        self.max_iter = max_iter
+    nu: float = 0.5
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find a region that holds all but a share `nu` of the weight."""

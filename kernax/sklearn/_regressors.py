@@ -1,6 +1,7 @@
 """Support vector regressors."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,6 @@ from sklearn.base import RegressorMixin
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
 from kernax.sklearn._base import as_sample_weight, dense
-from kernax.sklearn._kernels import KernelLike
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -30,6 +30,7 @@ class _Regressor(RegressorMixin, SupportVectorEstimator):
         return self
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class SVR(_Regressor):
     """`kx.svm.svr` with the parameters and attributes of `sklearn.svm.SVR`.
 
@@ -39,34 +40,15 @@ class SVR(_Regressor):
     array([0.5, 3.5])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        verbose: bool = False,
-        max_iter: int = -1,
-    ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.C = C
-        self.epsilon = epsilon
-        self.verbose = verbose
-        self.max_iter = max_iter
+    C: float = 1.0
+    epsilon: float = 0.1
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A row's weight multiplies its C."""
         return self._fit(svm.svr, X, y, sample_weight, C=self.C, epsilon=self.epsilon)
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class NuSVR(_Regressor):
     """`kx.svm.nu_svr` with the parameters and attributes of `sklearn.svm.NuSVR`.
 
@@ -76,28 +58,8 @@ class NuSVR(_Regressor):
     array([1., 4.])
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        verbose: bool = False,
-        max_iter: int = -1,
-    ) -> None:
-        self.nu = nu
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.verbose = verbose
-        self.max_iter = max_iter
+    nu: float = 0.5
+    C: float = 1.0
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the machine. A row's weight multiplies its C, and `nu` is a share of the weight."""

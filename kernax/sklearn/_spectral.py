@@ -1,5 +1,6 @@
 """Spectral clustering."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import jax
@@ -26,6 +27,7 @@ _TOLERANCES: dict[type, float] = {np.float32: 1e-5, np.float64: 1e-9}
 _MAX_ROTATIONS = 100
 
 
+@dataclass(repr=False, eq=False)
 class SpectralClustering(ClusterMixin, Estimator):
     """`kx.cluster.spectral_embedding` with the interface of `sklearn.cluster.SpectralClustering`.
 
@@ -37,34 +39,19 @@ class SpectralClustering(ClusterMixin, Estimator):
     array([ True,  True,  True, False, False])
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        n_components: int | None = None,
-        random_state: Any = None,
-        n_init: int = 10,
-        gamma: float = 1.0,
-        affinity: KernelLike = "rbf",
-        n_neighbors: int = 10,
-        eigen_tol: str | float = "auto",
-        assign_labels: str = "kmeans",
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.n_components = n_components
-        self.random_state = random_state
-        self.n_init = n_init
-        self.gamma = gamma
-        self.affinity = affinity
-        self.n_neighbors = n_neighbors
-        self.eigen_tol = eigen_tol
-        self.assign_labels = assign_labels
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
+    n_clusters: int = 8
+    _: KW_ONLY
+    n_components: int | None = None
+    random_state: Any = None
+    n_init: int = 10
+    gamma: float = 1.0
+    affinity: KernelLike = "rbf"
+    n_neighbors: int = 10
+    eigen_tol: str | float = "auto"
+    assign_labels: str = "kmeans"
+    degree: int = 3
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
 
     @property
     def affinity_matrix_(self) -> Any:

@@ -1,6 +1,7 @@
 """What the five support vector machines share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernax._core.inputs.arrays import as_size
 from kernax.kernels import Linear
-from kernax.sklearn._kernels import ByModel, Design, KernelEstimator, design_of
+from kernax.sklearn._kernels import ByModel, Design, KernelEstimator, KernelLike, design_of
 from kernax.svm import Model
 
 
@@ -33,13 +34,15 @@ class ByPairs(NamedTuple):
         return np.concatenate([of_block(values[i : i + size]) for i in range(0, len(X), size)])
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class SupportVectorEstimator(KernelEstimator):
-    degree: int
-    gamma: str | float
-    coef0: float
-    tol: float
-    verbose: bool
-    max_iter: int
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: str | float = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    verbose: bool = False
+    max_iter: int = -1
 
     @property
     def coef_(self) -> np.ndarray:
