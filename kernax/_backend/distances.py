@@ -53,6 +53,8 @@ class Vectors(Record):
     """`(n,)`, each point's number if rows and columns are one set. Its own distance is then 0."""
     symmetric: bool = static(default=False)
     """Whether the distances from a to b and from b to a must add their terms in one order."""
+    origins: Any = data(default=None)
+    """`(n, d)` copies of the origin, if one was given and only a derivative will centre on it."""
 
     @property
     def n_features(self) -> int:
@@ -69,9 +71,11 @@ def prepare_vectors(
     places = jnp.arange(len(x), dtype=np.int32) if y is x and x.shape[1] > FEW_FEATURES else None
     a = Vectors(x, None, None, smooth, places)
     b = a if y is x else Vectors(y, None, None, smooth)
-    if x.shape[1] <= FEW_FEATURES or _has_few_terms(x, y):
-        return a, b
-    return _for_product(a, b, scale, origin)
+    if not _has_few_terms(x, y):
+        return (a, b) if x.shape[1] <= FEW_FEATURES else _for_product(a, b, scale, origin)
+    if origin is not None:
+        b = b.replace(origins=jnp.broadcast_to(origin, y.shape))
+    return b if y is x else a, b
 
 
 def _has_few_terms(x: jax.Array, y: jax.Array) -> bool:
@@ -160,7 +164,8 @@ def _by_product(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """Backwards, differences take a pass for each feature, where the product takes one in all."""
 
     def guarded(a: Vectors, b: Vectors, scale: Any) -> jax.Array:
-        return squared_distances(*_for_product(a, b, scale), scale)
+        origin = None if b.origins is None else b.origins[:1]
+        return squared_distances(*_for_product(a, b, scale, origin), scale)
 
     return jax.jvp(guarded, primals, tangents)
 

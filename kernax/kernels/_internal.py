@@ -49,3 +49,4 @@ from kernax.kernels._stationary import (
     per_feature,
     with_levels,
 )
+from kernax.kernels._transforms import in_column_order

@@ -65,8 +65,11 @@ def _half_integer(nu: float, squared: jax.Array, level: Level) -> jax.Array:
 @_half_integer.defjvp
 def _slope(nu: float, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """In r² it is the closed form one order lower. Through the square root it would be 0 at 0."""
-    slope = -nu / (2 * (nu - 1)) * _closed_form(int(nu) - 1, _argument(nu, primals[0]))
-    return _half_integer(nu, *primals), slope * tangents[0]
+    if nu > 2:  # That form has a slope of its own at 0.
+        lower = _half_integer(nu - 1, primals[0] * nu / (nu - 1), None)
+    else:
+        lower = exp(-_argument(nu, primals[0]))
+    return _half_integer(nu, *primals), -nu / (2 * (nu - 1)) * lower * tangents[0]
 
 
 def _argument(nu: float, squared: jax.Array) -> jax.Array:

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import PyTree, any_traced, finite_rows, is_tracing
+from kernax._core.files.record_names import is_ours
+from kernax._core.inputs.arrays import PyTree, any_traced, finite_rows, is_tracing, namespace
 from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.containers import column_names
 from kernax._core.inputs.points import Points, as_points, count, require_alike
 from kernax._core.inputs.schema import Invariance, columns_of
 from kernax._core.inputs.weights import as_weights, clean_rows, replace_rows
-from kernax._core.record import data, static
+from kernax._core.record import assemble, data, fields_of, static
 from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled
 from kernax.kernels._algebra import require_kernel
@@ -88,7 +90,9 @@ class Centered(BlockKernel):
 
     def __post_init__(self) -> None:
         if any(columns := columns_of(self.x)):
-            vars(self)["_columns"] = columns
+            vars(self).update(
+                _columns=columns, kernel=in_column_order(self.kernel, column_names(self.x))
+            )
         vars(self)["x"] = as_points("Centered.x", self.x)
         if self.weights is not None:
             vars(self)["weights"] = as_quantities("Centered.weights", self.weights)
@@ -198,3 +202,16 @@ class Mapped(BlockKernel):
 
 def _is_dict(part: Any) -> bool:
     return isinstance(part, dict)
+
+
+def in_column_order(value: Any, columns: Any) -> Any:
+    """A kernel or a parameter, with what names exactly these columns as a vector in their order."""
+    if columns is None or isinstance(value, Mapped):  # Its kernel meets other features.
+        return value
+    if isinstance(value, Kernel) and is_ours(type(value)):
+        fields = {name: in_column_order(v, columns) for name, v in fields_of(value).items()}
+        return assemble(type(value), fields)
+    if hasattr(value, "keys") and set(value.keys()) == set(columns):
+        entries = [value[column] for column in columns]
+        return namespace(*entries).hstack(entries)
+    return value

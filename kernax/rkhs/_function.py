@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
 from kernax._core.inputs.arrays import ArrayLike, all_finite, any_traced, as_real, on_host
 from kernax._core.inputs.checks import Checks, require_scalar, require_type
+from kernax._core.inputs.containers import column_names
 from kernax._core.inputs.origins import add_origin, exactly, times_origin
 from kernax._core.inputs.points import Points, as_points, count, read_points, split_parts
 from kernax._core.inputs.schema import describe
@@ -28,6 +29,7 @@ from kernax.kernels._internal import (
     check_domain,
     check_kernel,
     check_points,
+    in_column_order,
     invariances,
     split_linear,
 )
@@ -76,9 +78,9 @@ class Function(Fitted):
     __array_ufunc__ = None  # So that `np.float32(2) * f` reaches `__rmul__`.
 
     def __post_init__(self) -> None:
-        schema, points = describe(
-            "points", vars(self)["points"], lambda x: invariances(self.kernel, x)
-        )
+        points = vars(self)["points"]
+        vars(self)["kernel"] = in_column_order(self.kernel, column_names(points))
+        schema, points = describe("points", points, lambda x: invariances(self.kernel, x))
         points = as_points("points", points, allow_empty=True)
         coefficients, n = as_real("coefficients", self.coefficients), count(points)
         if coefficients.ndim not in (1, 2) or len(coefficients) != n:

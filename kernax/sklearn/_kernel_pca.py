@@ -58,7 +58,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
             raise ValueError("fit_inverse_transform needs features, but the kernel is precomputed.")
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
         kernel = on_pairs(self.kernel, self.kernel_params)
-        design = design_of(X, kernel, self.gamma_, self.degree, self.coef0)
+        design = design_of(self, X, kernel, self.gamma_)
         k = len(X) if self.n_components is None else as_size("n_components", self.n_components)
         k = min(k, len(X))
         model = self._solve(design, k)

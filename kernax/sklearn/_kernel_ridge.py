@@ -38,7 +38,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         X, y = dense(X), dense(y)
         gamma = 1 / X.shape[1] if self.gamma is None else self.gamma
         kernel = on_pairs(self.kernel, self.kernel_params)
-        design = design_of(X, kernel, gamma, self.degree, self.coef0)
+        design = design_of(self, X, kernel, gamma)
         weights = design.layout.weights(as_sample_weight(sample_weight, len(X)))
         targets = design.layout.copies(y)
 

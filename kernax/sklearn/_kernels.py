@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import chi2_kernel
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax.kernels import Gaussian, Kernel, Laplacian, Linear, Normalized, Polynomial, Precomputed
+from kernax.kernels._internal import in_column_order
 from kernax.sklearn._base import FLOATS, Estimator, dense, require_square
 from kernax.sklearn._layout import Layout, layout_of
 
@@ -72,10 +73,11 @@ class Design(NamedTuple):
         return ByMatrix(self.values, by_row, np.asarray(offset))
 
 
-def design_of(X: np.ndarray, kernel: KernelLike, gamma: Any, degree: Any, coef0: Any) -> Design:
+def design_of(estimator: Any, X: np.ndarray, kernel: KernelLike, gamma: Any) -> Design:
     """A `kernel` that is a function maps two arrays of rows to their matrix."""
     if isinstance(kernel, Kernel):  # It may count the features, as a lengthscale for each does.
         layout = layout_of(X, widen=False)
+        kernel = in_column_order(kernel, getattr(estimator, "feature_names_in_", None))
         return Design(layout, kernel, layout.points(X), len(X))
     layout = layout_of(X)
     if kernel == "chi2":
@@ -93,7 +95,8 @@ def design_of(X: np.ndarray, kernel: KernelLike, gamma: Any, degree: Any, coef0:
         values = np.asarray
     else:
         with layout.precision():
-            return Design(layout, _named(kernel, gamma, degree, coef0), layout.points(X), len(X))
+            kernel = _named(kernel, gamma, estimator.degree, estimator.coef0)
+        return Design(layout, kernel, layout.points(X), len(X))
     matrix = Precomputed(layout.square(values(X)))
     return Design(layout, matrix, layout.copies(np.arange(len(X))), len(X), values)
 

@@ -104,7 +104,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             as_count("n_neighbors", self.n_neighbors, n)
             graph: Any = cluster.neighbor_graph(layout.points(dense(X)), others, weights=weights)
             return graph, None, _connectivity(np.asarray(graph.neighbors)[:, :n])
-        design = design_of(dense(X), affinity, self.gamma, self.degree, self.coef0)
+        design = design_of(self, dense(X), affinity, self.gamma)
         return cluster.similarity_graph(design.kernel, design.points, weights=weights), None, design
 
     def _advice(self) -> str:

@@ -63,7 +63,7 @@ class SupportVectorEstimator(KernelEstimator):
         elif gamma == "scale":
             variance = X.var(dtype=np.float64)
             gamma = 1 / (X.shape[1] * variance) if variance else 1.0
-        return design_of(X, self.kernel, gamma, self.degree, self.coef0)
+        return design_of(self, X, self.kernel, gamma)
 
     def _solve(
         self, solver: Callable[..., Model], design: Design, *targets: np.ndarray, **options: Any

@@ -175,6 +175,13 @@ def test_a_series_meets_the_columns_by_name():
     for points in frame.to_numpy(), frame.rename(columns={"a": "c"}):
         with pytest.raises(ValueError, match="same keys"):
             kx.gram(k.Gaussian(lengths), points)
+    kernel, value = k.Gaussian(lengths), np.exp(-(9 + 4) / 2)
+    assert_allclose(kx.rkhs.Function(kernel, frame, [0, 1])(frame[["a", "b"]])[0], value, 1e-5)
+    assert_allclose(kx.gram(k.Centered(kernel, frame), frame)[0, 0], (1 - value) / 2, 1e-5)
+    both = kernel + k.Gaussian([0.5, 10])
+    assert_allclose(kx.gram(both, frame, frame.to_numpy())[0, 1], 2 * value, 1e-5)
+    ridge = kx.sklearn.KernelRidge(kernel=kernel).fit(frame, [0, 1])
+    assert_allclose(ridge.dual_coef_, np.linalg.solve([[2, value], [value, 2]], [0, 1]), 1e-5)
     by_position = kx.gram(k.Gaussian(pd.Series([0.5, 10.0])), frame)
     assert_allclose(by_position[0, 1], np.exp(-(9 + 4) / 2), rtol=1e-5)
 
@@ -182,3 +189,10 @@ def test_a_series_meets_the_columns_by_name():
 def test_a_tiny_alpha_survives_distances_that_round_below_0():
     x = np.random.default_rng(0).normal(size=(40, 20)).astype(np.float32)
     assert_allclose(kx.gram(k.RationalQuadratic(alpha=1e-8), x, x.copy()), 1, rtol=1e-6)
+
+
+def test_a_smooth_matern_has_its_fourth_derivative_at_distance_0():
+    def value(a):  # 1 - s²/6 + s⁴/24 - ..., with s² = 5a².
+        return k.Matern(nu=2.5)(a, 0.0)
+
+    assert_allclose(jax.jacfwd(jax.jacfwd(jax.jacfwd(jax.jacfwd(value))))(0.0), 25, rtol=1e-5)

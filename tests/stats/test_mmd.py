@@ -327,3 +327,15 @@ def test_explicit_features_give_the_sum_over_pairs(unbiased):
     z = np.float64(Z + far) - far
     actual = mmd(3 * Linear(), X + far, Y + far, unbiased=unbiased, **WEIGHTS)
     assert_allclose(actual, dense.mmd(3 * z @ z.T, IN_X, COUNTS, unbiased), rtol=1e-5)
+
+
+def test_far_rows_of_weight_0_do_not_blur_the_gradient_of_a_wide_kernel():
+    x, y = np.random.default_rng(0).normal(size=(2, 40, 8))
+    y, in_x, length = y + 0.5, np.arange(80) < 40, 1e4
+    filled, weights = np.r_[x, np.full((20, 8), -9999)], np.arange(60) < 40
+    slope = jax.grad(
+        lambda s: mmd(Gaussian(s), np.float32(filled), np.float32(y), weights_x=weights)
+    )
+    squared = cdist(np.r_[x, y], np.r_[x, y], "sqeuclidean")
+    expected = dense.mmd(squared / length**3 * np.exp(-squared / 2 / length**2), in_x)
+    assert_allclose(slope(length), expected, rtol=1e-3)

@@ -24,7 +24,7 @@ from kernax._core.record import assemble, fields_of
 from kernax._core.transforms.compile import standard_modes
 from kernax.kernels._inputs.invariance import common, invariances
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._transforms import Centered, Mapped
+from kernax.kernels._transforms import Centered, Mapped, in_column_order
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -88,13 +88,13 @@ def _read_sets(
         return None, {}
     kernel, schema, changes = arguments.get(measure), None, {}
     given = {name: _match_columns(kernel, name, x) for name, x in given.items()}
-    if hasattr(kernel, "iloc"):
-        changes[measure] = _in_order_of(given.get("x"), kernel)
     # The origin must come from points that have all their digits, and not from centres.
     first = next(name for name in given if not _is_plain(given[name]))
+    if kernel is not None:
+        changes[measure] = in_column_order(kernel, column_names(given[first]))
     if first == sets[0] or measure:
         weights = arguments.get(f"weights_{first}", arguments.get("weights"))
-        how = functools.partial(_invariances_of_call, arguments, measure, centered)
+        how = functools.partial(_invariances_of_call, arguments | changes, measure, centered)
         schema, changes[first] = describe(first, given.pop(first), how, weights)
     return schema, changes | {n: conform(schema, n, x) if schema else x for n, x in given.items()}
 
@@ -118,21 +118,13 @@ def _has_points(measure: str, options: dict[str, Any]) -> bool:
     return not (isinstance(value, str) and value == "precomputed")
 
 
-def _in_order_of(frame: Any, series: Any) -> Any:
-    """A Series that has a number for each column, such as a bandwidth."""
-    columns = column_names(frame) or ()
-    return series.loc[list(columns)] if set(series.index) == set(columns) else series
-
-
 def _match_columns(kernel: Any, name: str, x: Points) -> Points:
-    """A frame, in the order of one that the kernel holds, or as a dict if its parameters are."""
+    """A frame, in the order of one that the kernel holds."""
     if isinstance(kernel, Centered):
         x = order_columns(kernel._columns, name, x)
     if isinstance(kernel, Kernel) and not isinstance(kernel, Mapped):
         for value in vars(kernel).values():
             x = _match_columns(value, name, x)
-    elif isinstance(kernel, dict) and set(column_names(x) or [None]) == set(kernel):
-        return {column: x[column] for column in kernel}
     return x
 
 

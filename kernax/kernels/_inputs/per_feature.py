@@ -50,7 +50,7 @@ def require_matching(name: str, value: Any, x: Points) -> None:
         raise ValueError(
             f"{name} is a dict or a Series, so the points must be a frame or a dict with the same "
             f"keys, and as many features under each. It has {found} numbers, but the points have "
-            f"{wanted}. Pass an array to go by position."
+            f"{wanted}. To go by position, make {name} an array."
         )
 
 
