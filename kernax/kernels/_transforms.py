@@ -90,9 +90,8 @@ class Centered(BlockKernel):
 
     def __post_init__(self) -> None:
         if any(columns := columns_of(self.x)):
-            vars(self).update(
-                _columns=columns, kernel=in_column_order(self.kernel, column_names(self.x))
-            )
+            kernel = in_column_order(self.kernel, column_names(self.x))
+            vars(self).update(_columns=columns, kernel=kernel)
         vars(self)["x"] = as_points("Centered.x", self.x)
         if self.weights is not None:
             vars(self)["weights"] = as_quantities("Centered.weights", self.weights)
@@ -206,12 +205,13 @@ def _is_dict(part: Any) -> bool:
 
 def in_column_order(value: Any, columns: Any) -> Any:
     """A kernel or a parameter, with what names exactly these columns as a vector in their order."""
-    if columns is None or isinstance(value, Mapped):  # Its kernel meets other features.
+    # `Mapped`'s kernel meets other features, and `Centered`'s has met the columns of its points.
+    if columns is None or isinstance(value, Mapped | Centered):
         return value
     if isinstance(value, Kernel) and is_ours(type(value)):
         fields = {name: in_column_order(v, columns) for name, v in fields_of(value).items()}
         return assemble(type(value), fields)
-    if hasattr(value, "keys") and set(value.keys()) == set(columns):
+    if hasattr(value, "keys") and np.ndim(value) < 2 and set(value.keys()) == set(columns):
         entries = [value[column] for column in columns]
         return namespace(*entries).hstack(entries)
     return value

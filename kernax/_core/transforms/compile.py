@@ -108,8 +108,8 @@ def compiled(*static_argnames: str, quick: bool = False) -> Callable[[F], F]:
 
 
 def _most_rows(arguments: Any) -> int:
-    arrays = (leaf for leaf in jax.tree.leaves(arguments) if hasattr(leaf, "dtype"))
-    return max((size for array in arrays for size in array.shape), default=1)
+    shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arguments))
+    return max((size for shape in shapes for size in shape), default=1)
 
 
 def _call_with_arrays(core: Any, static_argnames: tuple[str, ...], args: Any, kwargs: Any) -> Any:

@@ -119,8 +119,10 @@ def _has_points(measure: str, options: dict[str, Any]) -> bool:
 
 
 def _match_columns(kernel: Any, name: str, x: Points) -> Points:
-    """A frame, in the order of one that the kernel holds."""
+    """A frame, arranged as the points that the kernel holds."""
     if isinstance(kernel, Centered):
+        if isinstance(kernel.x, dict) and set(column_names(x) or [None]) == set(kernel.x):
+            return {column: x[column] for column in kernel.x}
         x = order_columns(kernel._columns, name, x)
     if isinstance(kernel, Kernel) and not isinstance(kernel, Mapped):
         for value in vars(kernel).values():
