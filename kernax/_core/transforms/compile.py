@@ -108,7 +108,7 @@ def compiled(*static_argnames: str, quick: bool = False) -> Callable[[F], F]:
 
 
 def _most_rows(arguments: Any) -> int:
-    shapes = (getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arguments))
+    shapes = (leaf.shape for leaf in jax.tree.leaves(arguments) if getattr(leaf, "ndim", 0))
     return max((size for shape in shapes for size in shape), default=1)
 
 

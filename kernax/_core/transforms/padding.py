@@ -112,7 +112,7 @@ def padding_for(x: Points, *others: PyTree, dense: bool = False, work: int = 0) 
     """
     n, width = count(x), point_size(x)
     # A row of targets or of coefficients may be far wider than a point, and so may one of results.
-    shapes = [leaf.shape for leaf in jax.tree.leaves(others) if getattr(leaf, "shape", ())]
+    shapes = [leaf.shape for leaf in jax.tree.leaves(others) if getattr(leaf, "ndim", 0)]
     widest = max((math.prod(shape[1:]) for shape in shapes), default=1)
     size = padded_size(n, max(work or GRAIN * width, widest, 1))
     width = max([width, *(math.prod(shape[1:]) for shape in shapes if shape[0] == n)])
