@@ -20,7 +20,9 @@ class Limits(Record):
     """The name of the progress bar, if there is one."""
 
 
-def check_limits(checks: Checks, tol: ArrayLike, max_steps: Any, **others: Any) -> Limits:
+def check_limits(
+    checks: Checks, tol: ArrayLike, max_steps: Any, *, allow_zero: bool = False, **others: Any
+) -> Limits:
     """Call it after every other check, since it records their outcome."""
-    tol, max_steps = checks.scalar("tol", tol), checks.step_limit("max_steps", max_steps)
-    return Limits(tol, max_steps, checks.valid, **others)
+    tol = checks.scalar("tol", tol, allow_zero=allow_zero)
+    return Limits(tol, checks.step_limit("max_steps", max_steps), checks.valid, **others)

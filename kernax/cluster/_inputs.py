@@ -26,7 +26,6 @@ from kernax._core.inputs.points import (
     split_parts,
 )
 from kernax._core.inputs.weights import as_weights, clean_rows
-from kernax._core.limits import Limits
 from kernax._core.status import require_accuracy
 from kernax.kernels._internal import Sample
 
@@ -94,12 +93,6 @@ def as_n_clusters(n_clusters: int, n: int, name: str = "n_clusters") -> int:
     if as_size(name, n_clusters) > n:
         raise ValueError(f"{name} must be at most the {n} rows, but is {n_clusters}.")
     return int(n_clusters)
-
-
-def check_stopping(checks: Checks, tol: ArrayLike, max_steps: int) -> Limits:
-    """`check_limits` for an iteration that reaches a fixed point, so that `tol` may be 0."""
-    tol = checks.scalar("tol", tol, allow_zero=True)
-    return Limits(tol, checks.step_limit("max_steps", max_steps), checks.valid)
 
 
 def as_codes(checks: Checks, name: str, labels: ArrayLike, weights: Any) -> Any:

@@ -43,7 +43,7 @@ from kernax.kernels._internal import (
     is_tolerable,
     resolution,
     takes_points,
-    usable_points,
+    usable_sample,
 )
 from kernax.linalg._internal import (
     as_limits,
@@ -176,8 +176,7 @@ def _fit(
     weights = first.weights * (first.kept & second.kept)  # A stand-in has no derivative.
     bases, whiteners, white = [], [], []
     for kernel, sample in views:
-        x, usable = usable_points(kernel, sample.x, weights)
-        valid &= jnp.all(usable | (weights == 0))
+        (x, _, _), valid = usable_sample(kernel, sample._replace(weights=weights), valid)
         basis = (_primal if _is_primal(kernel, x) else _dual)(kernel, x, weights, ridge)
         valid &= jnp.isfinite(basis.values).all()
         scatter = basis.values.T @ (weights[:, None] * basis.values) + ridge * basis.gram

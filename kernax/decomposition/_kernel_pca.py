@@ -42,7 +42,7 @@ from kernax.kernels._internal import (
     share_of,
     stored_if_small,
     takes_points,
-    usable_points,
+    usable_sample,
     with_error,
 )
 from kernax.linalg._internal import (
@@ -146,10 +146,7 @@ def _fit(
     tall: bool,
     mesh: Mesh | None,
 ) -> tuple[KernelPCA, _Findings]:
-    x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
-    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
-    kept = usable & sample.kept
-    weights = sample.weights * kept  # A stand-in has no derivative.
+    (x, weights, kept), valid = usable_sample(kernel, sample, limits.valid, mesh)
     affine = affine_form(kernel, x)
     if affine is not None and has_few_features(affine, tall, k):
         return linear_pca(kernel, affine, x, weights, kept, k, valid), _Findings()

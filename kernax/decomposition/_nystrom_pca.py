@@ -25,7 +25,7 @@ from kernax.kernels._internal import (
     recentered,
     resolution,
     takes_points,
-    usable_points,
+    usable_sample,
     with_error,
 )
 from kernax.linalg._internal import as_limits, largest_entry_signs, solve_eigenpairs
@@ -93,12 +93,10 @@ def nystrom_pca(
 def _fit(
     key: jax.Array, kernel: Kernel, sample: Sample, k: int, m: int, limits: Limits
 ) -> KernelPCA:
-    x, usable = usable_points(kernel, sample.x, sample.weights)
-    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
-    weights = sample.weights * (usable & sample.kept)  # A stand-in has no derivative.
+    (x, weights, kept), valid = usable_sample(kernel, sample, limits.valid)
     affine = affine_form(kernel, x)
     if affine is not None and affine.shape[0] <= m:  # The centres would span all the features.
-        return linear_pca(kernel, affine, x, weights, usable & sample.kept, k, valid)
+        return linear_pca(kernel, affine, x, weights, kept, k, valid)
 
     kernel, total = recentered(kernel, x, weights), weights.sum()
     features, rough_mean, search = _choose_features(key, kernel, x, weights, m)
@@ -119,7 +117,7 @@ def _fit(
     axes = pairs.scaled(0.0)
     coefficients, offset = features.coefficients @ axes, mean @ axes
     embedding = gram.times(coefficients) - offset[None]
-    embedding *= (usable & sample.kept)[:, None]
+    embedding *= kept[:, None]
     signs = largest_entry_signs(jnp.sqrt(weights)[:, None] * embedding)
     variance = trace - total * mean @ mean
     outside = jnp.where(variance <= pairs._rounding, 0, 1 - jnp.trace(scatter) / variance)

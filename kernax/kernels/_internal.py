@@ -36,6 +36,7 @@ from kernax.kernels._inputs.checks import (
     check_kernel,
     check_points,
     check_sample,
+    usable_sample,
 )
 from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._inputs.invariance import invariances

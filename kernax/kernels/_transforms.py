@@ -132,7 +132,7 @@ class Centered(BlockKernel):
     def _centering(self) -> tuple[Kernel, Callable[[Points], jax.Array]]:
         """A kernel k and a function s for which this one is k(a, b) - s(a) - s(b)."""
         sample, weights = self._sample(Checks())
-        sample, usable = usable_points(self.kernel, sample, weights)
+        sample, usable = usable_points(self.kernel, sample)
         kernel, shares = for_differences(self.kernel, sample, weights), weights / weights.sum()
 
         def mean(points: Points) -> jax.Array:
@@ -146,7 +146,7 @@ class Centered(BlockKernel):
 
 @compiled()
 def _blur(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
-    x, _ = usable_points(kernel, x, weights)
+    x, _ = usable_points(kernel, x)
     gram = Gram.square(for_differences(kernel, x, weights), x)
     return resolution(gram, x, weights).blur(weights / weights.sum())
 

@@ -66,7 +66,7 @@ def fit(
     limits: Limits,
     weighted: bool,
 ) -> tuple[Model, LossChecks]:
-    x, usable = usable_points(kernel, sample.x, sample.weights)
+    x, usable = usable_points(kernel, sample.x)
     gram = Gram.square(kernel, x)
     weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
     costs = (weights / weights.sum() / (2 * regularization))[:, None]

@@ -173,6 +173,6 @@ def _norm(f: Function, larger: Any, valid: Any, skip_zeros: bool) -> tuple[jax.A
 
 @compiled()
 def _mean(kernel: Kernel, x: Points, weights: jax.Array, valid: Any) -> tuple[Points, jax.Array]:
-    x, usable = usable_points(kernel, x, weights)
+    x, usable = usable_points(kernel, x)
     x = without_removed(x, weights)
     return x, nan_unless(valid & jnp.all(usable | (weights == 0)), weights / weights.sum())

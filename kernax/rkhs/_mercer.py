@@ -1,7 +1,6 @@
 """The eigensystem of a kernel's integral operator."""
 
 import jax
-import jax.numpy as jnp
 
 from kernax._core.fitted import Fitted
 from kernax._core.inputs.arrays import ArrayLike
@@ -20,7 +19,7 @@ from kernax.kernels._internal import (
     resolution,
     stored_if_small,
     takes_points,
-    usable_points,
+    usable_sample,
     with_error,
 )
 from kernax.linalg._internal import as_limits, as_n_components, solve_eigenpairs, weight_roots
@@ -90,9 +89,8 @@ def mercer(
 
 @compiled("k")
 def _fit(kernel: Kernel, sample: Sample, k: int, mass: jax.Array, limits: Limits) -> Mercer:
-    x, usable = usable_points(kernel, sample.x, sample.weights)
+    (x, _, _), valid = usable_sample(kernel, sample, limits.valid)
     measure = sample.weights / sample.weights.sum() * mass
-    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
     affine = affine_form(kernel, x)
     if affine is not None and has_few_features(affine, is_tall(x), k):
         pairs = principal_axes(affine.features(as_matrix(x)), measure, k, valid)

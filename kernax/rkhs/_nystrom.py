@@ -20,7 +20,7 @@ from kernax._core.status import Info, has_answer, make_info, nan_unless, report
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax.kernels import Kernel
-from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_points
+from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_sample
 from kernax.linalg._internal import inverse_root, search_pivots
 from kernax.rkhs._function import Function
 
@@ -102,8 +102,7 @@ def nystrom_features(
 def _fit(
     key: jax.Array, kernel: Kernel, sample: Sample, m: int, method: str, valid: ArrayLike
 ) -> NystromFeatures:
-    x, usable = usable_points(kernel, sample.x, sample.weights)
-    valid &= jnp.all(usable | (sample.weights == 0))
+    (x, _, _), valid = usable_sample(kernel, sample, valid)
     shares = jax.lax.stop_gradient(sample.weights / sample.weights.sum())
     gram = Gram.square(kernel, x)
     diagonal, steps, indefinite = shares * gram.diagonal, jnp.int32(0), jnp.array(False)

@@ -83,7 +83,7 @@ def usable(kernel: Kernel, x: Points, weights: jax.Array) -> tuple[Points, Any]:
     """`usable_points`, and whether all rows of positive weight were kept."""
     if is_radial(kernel):  # It is finite on all points.
         return x, True
-    x, kept = usable_points(kernel, x, weights)
+    x, kept = usable_points(kernel, x)
     return x, jnp.all(kept | (weights == 0))
 
 

@@ -19,7 +19,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Padding, padding_for
 from kernax._core.transforms.progress import close_progress
 from kernax.kernels import Kernel
-from kernax.kernels._internal import Gram, Sample, recentered, shift_of_origin, usable_points
+from kernax.kernels._internal import Gram, Sample, recentered, shift_of_origin, usable_sample
 from kernax.rkhs import Function
 from kernax.rkhs._internal import has_origin
 from kernax.svm._advice import report_machine
@@ -108,10 +108,9 @@ def _as_start(checks: Checks, init: Model | ArrayLike | None, shape: tuple[int, 
 def _fit(
     kernel: Kernel, sample: Sample, form: Formulation, start: Start, limits: Limits, mesh: Any
 ) -> Model:
-    x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
-    limits = limits.replace(valid=limits.valid & jnp.all(usable | (sample.weights == 0)))
+    (x, weights, _), valid = usable_sample(kernel, sample, limits.valid, mesh)
+    limits = limits.replace(valid=valid)
     working = recentered(kernel, x, sample.weights) if form.intercept else kernel
-    weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
     return form.fit(Setting(kernel, x, weights, Gram.square(working, x, mesh), limits), start)
 
 

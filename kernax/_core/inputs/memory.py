@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import sys
 
 import jax
 import numpy as np
@@ -13,7 +14,8 @@ CACHE_BYTES = 2**28
 def require_room(what: str, entries: int, instead: str) -> None:
     """Refuse a dense array that cannot fit, naming the matrix-free way `instead`."""
     needed = entries * jax.dtypes.canonicalize_dtype(np.float64).itemsize
-    if needed > CACHE_BYTES and needed > (limit := os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE):
+    limit = np.inf if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    if needed > limit:
         raise ValueError(
             f"{what} needs {needed / 1e9:,.1f} GB of memory, but this machine has "
             f"{limit / 1e9:,.1f} GB. {instead}"

@@ -10,14 +10,13 @@ from jax.sharding import Mesh
 from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
-from kernax._core.limits import Limits
+from kernax._core.limits import Limits, check_limits
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import axes_of, map_shards, takes_mesh
 from kernax._core.transforms.padding import padding_for
 from kernax.cluster._inputs import (
     as_n_clusters,
     check_centers,
-    check_stopping,
     check_vectors,
     n_features,
     require_distances,
@@ -83,7 +82,8 @@ def kmeans(
     require_distances(checks, "kmeans", sample)
     k = as_n_clusters(n_clusters, count(sample.x))
     seeding, centers = check_init(checks, init, sample.x, k)
-    limits, n_init = check_stopping(checks, tol, max_steps), as_size("n_init", n_init)
+    limits = check_limits(checks, tol, max_steps, allow_zero=True)
+    n_init = as_size("n_init", n_init)
     n_init = as_n_init(n_init, count(sample.x) + k * n_features(sample.x)) if seeding else 1
     size = _as_sample_size(sample_size, k, count(sample.x))
     model = _fit(as_key(key), sample, centers, limits, k, seeding, n_init, mesh, size)
@@ -128,7 +128,7 @@ def lloyd(
     require_distances(checks, "lloyd", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     k = as_n_clusters(count(centers), count(sample.x), "The number of centers")
-    limits = check_stopping(checks, tol, max_steps)
+    limits = check_limits(checks, tol, max_steps, allow_zero=True)
     pad = padding_for(sample.x, sample, centers, limits, mesh, work=k * n_features(centers))
     model = pad.trim(_fit(None, sample.padded(pad), centers, limits, k, None, 1, mesh))
     report_clusters("lloyd", model)

@@ -33,7 +33,7 @@ from kernax.kernels._internal import (
     resolution,
     share_of,
     takes_points,
-    usable_points,
+    usable_sample,
     with_error,
 )
 from kernax.rkhs import Function
@@ -131,9 +131,8 @@ def _fit(
     k: int,
     n_init: int,
 ) -> KernelKMeans:
-    weights, constant = sample.weights, jax.lax.stop_gradient
-    x, usable = usable_points(kernel, sample.x, weights)
-    valid &= jnp.all(usable | (weights == 0))
+    (x, weights, kept), valid = usable_sample(kernel, sample, valid)
+    constant = jax.lax.stop_gradient
     gram = Gram.square(for_differences(kernel, x, weights), x)
     diagonal = gram.diagonal
     errors = jnp.maximum(resolution(gram, x, weights).noise, noise_of(constant(diagonal)))
@@ -185,7 +184,7 @@ def _fit(
     info = with_error(info, share_of(rounding + missed, inertia))
     valid = has_answer(info)
     counts, inertia, shares, norms = nan_unless(valid, (counts, inertia, shares, norms))
-    labels = jnp.where(valid & usable & sample.kept, labels, -1)
+    labels = jnp.where(valid & kept, labels, -1)
     function = Function(kernel, without_removed(x, sample.weights), shares)
     return KernelKMeans(labels, counts, inertia, function, info, gram.kernel, norms)
 

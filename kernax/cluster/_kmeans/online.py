@@ -16,7 +16,7 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree, as_key, as_size, is_tr
 from kernax._core.inputs.checks import Checks, require_type
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
-from kernax._core.limits import Limits
+from kernax._core.limits import Limits, check_limits
 from kernax._core.numerics.sampling import FANOUT, draw
 from kernax._core.numerics.select import at
 from kernax._core.status import Status, nan_unless, require_finite_result
@@ -26,7 +26,6 @@ from kernax._core.transforms.padding import padding_for
 from kernax.cluster._inputs import (
     as_n_clusters,
     check_centers,
-    check_stopping,
     check_vectors,
     n_features,
     require_distances,
@@ -122,7 +121,7 @@ def macqueen(
     require_distances(checks, "macqueen", sample)
     centers = check_centers(checks, "centers", centers, sample.x)
     as_n_clusters(count(centers), count(sample.x), "The number of centers")
-    limits = check_stopping(checks, tol, max_steps)
+    limits = check_limits(checks, tol, max_steps, allow_zero=True)
     pad = padding_for(sample.x, sample, centers, limits)
     model = pad.trim(_macqueen(sample.padded(pad), centers, limits))
     report_clusters("macqueen", model)
@@ -200,7 +199,7 @@ def minibatch_kmeans(
     require_room(f"Drawing batches of {size:,} rows", entries, "Lower batch_size.")
     require_distances(checks, "minibatch_kmeans", sample)
     seeding, centers = check_init(checks, init, sample.x, k)
-    limits = check_stopping(checks, tol, max_steps)
+    limits = check_limits(checks, tol, max_steps, allow_zero=True)
     model = _minibatch(as_key(key), sample, centers, limits, k, seeding, size)
     report_clusters("minibatch_kmeans", model)
     return model

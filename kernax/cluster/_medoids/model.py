@@ -12,7 +12,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_array, is_traced, namespace
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count, rows_at
-from kernax._core.limits import Limits
+from kernax._core.limits import Limits, check_limits
 from kernax._core.record import data
 from kernax._core.status import (
     TOLERABLE_ERROR,
@@ -25,7 +25,7 @@ from kernax._core.status import (
 )
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.padding import Fill, padding_for
-from kernax.cluster._inputs import as_n_clusters, check_stopping
+from kernax.cluster._inputs import as_n_clusters
 from kernax.cluster._medoids.swaps import Search
 from kernax.cluster._metric import TOO_CLOSE, Metric, MetricLike, check_metric
 from kernax.kernels._internal import Sample, recentered
@@ -124,7 +124,7 @@ def check_problem(
     require_room(f"The distances from {n:,} rows to {k:,} medoids", 3 * n * k, "Lower n_clusters.")
     if init is not None:
         init = _as_medoids(checks, init, sample.weights, k)
-    return Problem(metric, sample, init, check_stopping(checks, tol, max_steps)), k
+    return Problem(metric, sample, init, check_limits(checks, tol, max_steps, allow_zero=True)), k
 
 
 def _as_medoids(checks: Checks, init: ArrayLike, weights: Any, k: int) -> Any:

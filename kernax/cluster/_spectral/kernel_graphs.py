@@ -27,7 +27,7 @@ from kernax.kernels._internal import (
     check_sample,
     stored_if_small,
     takes_points,
-    usable_points,
+    usable_sample,
 )
 from kernax.linalg._internal import Operator
 
@@ -230,8 +230,5 @@ def _landmark_graph(key: jax.Array, kernel: Kernel, sample: Sample, m: int, vali
 
 
 def _vertices(kernel: Kernel, sample: Sample, valid: Any) -> tuple[Any, Any, Kernel, Points, Any]:
-    x, usable = usable_points(kernel, sample.x, sample.weights)
-    valid &= jnp.all(usable | (sample.weights == 0))
-    kept = usable & sample.kept
-    # Rows that were replaced get no derivative with respect to their weights.
-    return sample.weights * kept, valid, kernel, x, kept
+    (x, weights, kept), valid = usable_sample(kernel, sample, valid)
+    return weights, valid, kernel, x, kept

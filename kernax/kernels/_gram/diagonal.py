@@ -1,7 +1,5 @@
 """The values k(xᵢ, xᵢ), and the points on which they are finite."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
@@ -19,14 +17,8 @@ def diagonal_of(kernel: Kernel, x: Points, mesh: Mesh | None = None) -> jax.Arra
     return map_shards(mesh, lambda x, _, kernel: (kernel._diagonal(x), None), x, None, kernel)[0]
 
 
-def usable_points(
-    kernel: Kernel, x: Points, _weights: Any, mesh: Mesh | None = None
-) -> tuple[Points, jax.Array]:
-    """Replace the points on which the kernel is not finite, and say which were kept.
-
-    The input is invalid unless `kept | (weights == 0)` holds throughout. The points do not depend
-    on the weights, so that the folds of a `vmap` share them.
-    """
+def usable_points(kernel: Kernel, x: Points, mesh: Mesh | None = None) -> tuple[Points, jax.Array]:
+    """Replace the points on which the kernel is not finite, and say which were kept."""
     if isinstance(kernel, Stationary) and is_built_in(kernel):  # It is 1 at every point.
         return x, jnp.ones(count(x), bool)
     # Without the barrier, jaxlib 0.10 spends seconds folding a million constant values.

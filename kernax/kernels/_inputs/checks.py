@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.inputs.arrays import ArrayLike, finite_rows
@@ -17,6 +18,7 @@ from kernax._core.inputs.points import (
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.transforms.padding import Padding
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._gram.diagonal import usable_points
 from kernax.kernels._inputs.rounded_points import survives_rounding
 from kernax.kernels._kernel import Kernel
 
@@ -31,6 +33,18 @@ class Sample(NamedTuple):
 
     def padded(self, pad: Padding) -> "Sample":
         return Sample(pad.copies(self.x), pad.zeros(self.weights), pad.copies(self.kept))
+
+
+def usable_sample(
+    kernel: Kernel, sample: Sample, valid: Any, mesh: Any = None
+) -> tuple[Sample, Any]:
+    """`usable_points` in a core. The input is `valid` only if the rows replaced have weight 0.
+
+    The points do not depend on the weights, so that the folds of a `vmap` share them.
+    """
+    x, usable = usable_points(kernel, sample.x, mesh)
+    kept, valid = usable & sample.kept, valid & jnp.all(usable | (sample.weights == 0))
+    return Sample(x, jnp.where(kept, sample.weights, 0), kept), valid  # A stand-in has no gradient.
 
 
 def check_kernel(checks: Checks, kernel: Kernel, name: str = "kernel") -> None:

@@ -19,7 +19,7 @@ from kernax.kernels._internal import (
     check_sample,
     diagonal_of,
     recentered,
-    usable_points,
+    usable_sample,
 )
 from kernax.linalg._internal import Operator, by_row, check_targets, subtract_mean
 
@@ -88,9 +88,7 @@ def set_up(
     intercept: bool,
     mesh: Mesh | None = None,
 ) -> Problem:
-    x, usable = usable_points(kernel, sample.x, sample.weights, mesh)
-    valid &= jnp.all(usable | (sample.weights == 0))
-    weights = jnp.where(usable & sample.kept, sample.weights, 0)  # A stand-in has no derivative.
+    (x, weights, _), valid = usable_sample(kernel, sample, valid, mesh)
     if not intercept:
         return Problem(x, targets.values, weights, jnp.asarray(targets.origin), valid)
     y, mean, rest = subtract_mean(targets.values, weights)

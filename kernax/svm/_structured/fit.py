@@ -18,7 +18,7 @@ from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.progress import close_progress
 from kernax.kernels import Kernel
-from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_points
+from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_sample
 from kernax.rkhs import Function
 from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative
 from kernax.svm._structured.graphical import Forest
@@ -166,8 +166,7 @@ def _fit(
     solver: str,
 ) -> tuple[StructuredModel, jax.Array]:
     (order, slots), y, weights = examples
-    sites, usable = usable_points(kernel, sample.x, sample.weights)
-    valid = limits.valid & jnp.all(usable | (sample.weights == 0))
+    (sites, _, _), valid = usable_sample(kernel, sample, limits.valid)
     sites, shares = rows_at(sites, order), weights / weights.sum()
     # The loss is included for the sake of parameters that a user's function closes over.
     structure, y, own_loss = refuse_derivative((structure, y, jax.vmap(structure.loss)(y, y)))
