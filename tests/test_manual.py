@@ -12,7 +12,7 @@ from matplotlib import pyplot
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *NOTEBOOKS]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")), *NOTEBOOKS]
 
 
 @pytest.fixture
