@@ -57,7 +57,7 @@ from kernax.linalg._internal import (
 from kernax.rkhs import Function
 from kernax.rkhs._internal import affine_form, has_few_features, is_tall
 
-# A dense eigendecomposition makes rows costly, so padding never doubles them.
+# The multiply-adds of a padded row. A dense eigendecomposition makes it costly.
 _ROW_WORK = 2**22
 
 _INDEFINITE = (
@@ -170,7 +170,7 @@ def _fit(
 
         return operator
 
-    # The first column serves also for the level that all entries share, and for the offset.
+    # Column 0 also gives the constant part of the matrix, and the offset of the projections.
     chosen = choose_columns(weights, k, is_costly(gram), weighted)
     columns = gram.take(cols=chosen).matrix()
     level = jnp.maximum(columns[:, 0].min(where=weights > 0, initial=jnp.inf), 0)
@@ -189,27 +189,27 @@ def _fit(
         sketch=centered_sketch(columns + constant, chosen, weights, k),
     )
     coefficients = as_coefficients(pairs.scaled(-0.5))
-    hidden = 1.0 * loses_a_feature(gram, weights, pairs, coefficients) if affine else 0.0
+    lost = 1.0 * loses_a_feature(gram, weights, pairs, coefficients) if affine else 0.0
     if weighted:  # Dividing by a tiny root would ruin d/dweight, so project as for new points.
         values = gram.times(jnp.column_stack([coefficients, shares]))
         means = inner(shares[:, None], values)[0]
         offset, embedding = means[:k], (values[:, :k] - means[None, :k]) * kept[:, None]
-        left = gram.diagonal - 2 * values[:, k] + means[k] - jnp.sum(embedding**2, axis=1)
-        hidden += light_rows_error(pairs, weights, embedding, left)
-        left = jnp.where(weights > 0, left, 0)
+        unexplained = gram.diagonal - 2 * values[:, k] + means[k] - jnp.sum(embedding**2, axis=1)
+        lost += light_rows_error(pairs, weights, embedding, unexplained)
+        unexplained = jnp.where(weights > 0, unexplained, 0)
     else:  # The axes' values at point 0, less its coordinates, are their values at the mean.
-        embedding, left = pairs.scaled(0.5), jnp.zeros_like(weights)
+        embedding, unexplained = pairs.scaled(0.5), jnp.zeros_like(weights)
         offset = inner(columns[:, :1], coefficients)[0] - embedding[0]
         if count(x) <= SMALL:  # The eigenvalues 0 of added rows would hide negative ones.
-            left = gram.diagonal - gram.times(shares) - jnp.sum(embedding**2, axis=1)
+            unexplained = gram.diagonal - gram.times(shares) - jnp.sum(embedding**2, axis=1)
 
     rows = resolution(gram, x, weights, columns[:, 0])
-    terms = [weights * v for v in (rows.distances, noise_of(sizes), left)]
+    terms = [weights * v for v in (rows.distances, noise_of(sizes), unexplained)]
     terms += [others * rows.noise, others, (rows.noise > 0).astype(others.dtype)]
-    spread, all_noise, rest, noise, others_weight, n_noisy = sums(*jax.lax.stop_gradient(terms))
+    spread, all_noise, missing, noise, others_weight, n_noisy = sums(*jax.lax.stop_gradient(terms))
     blur = jnp.where(n_noisy > 0, jnp.maximum(share_of(noise, spread), first_error(pairs)), 0)
-    indefinite = is_indefinite(pairs, rest, all_noise)
-    info = with_error(pairs.info, jnp.maximum(blur, hidden + indefinite))
+    indefinite = is_indefinite(pairs, missing, all_noise)
+    info = with_error(pairs.info, jnp.maximum(blur, lost + indefinite))
     eigenvalues, embedding, coefficients, offset = nan_unless(
         has_answer(info), (pairs._resolved_eigenvalues(), embedding, coefficients, offset)
     )

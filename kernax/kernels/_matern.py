@@ -11,7 +11,7 @@ import numpy as np
 from kernax._backend.arithmetic import exp, safe_sqrt
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import static
-from kernax.kernels._stationary import Level, Radial, exp_minus
+from kernax.kernels._stationary import Level, Radial, exp_minus_level
 
 # Beyond this the closed form's polynomial overflows before its exponential underflows.
 _LARGEST_CLOSED_FORM = 10.5
@@ -42,9 +42,9 @@ class Matern(Radial):
 
     def _profile(self, squared: jax.Array, level: Level = None) -> jax.Array:
         if self.nu * jnp.finfo(squared.dtype).eps > 1:  # It differs from the limit by under 1/ν.
-            return exp_minus(-0.5 * squared, level)
+            return exp_minus_level(-0.5 * squared, level)
         if self.nu == 0.5:
-            return exp_minus(-safe_sqrt(squared), level)
+            return exp_minus_level(-safe_sqrt(squared), level)
         if self.nu % 1 == 0.5 and self.nu <= _LARGEST_CLOSED_FORM:
             return _half_integer(self.nu, squared, level)
         return _gaussian_mixture(self.nu, squared, level)
@@ -102,7 +102,7 @@ def _gaussian_mixture(nu: float, squared: jax.Array, level: Level) -> jax.Array:
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def add(total: jax.Array, node: jax.Array) -> tuple[jax.Array, None]:
-        return total + node[0] * exp_minus(-node[1] * squared, level), None
+        return total + node[0] * exp_minus_level(-node[1] * squared, level), None
 
     nodes = _quadrature(nu, squared.dtype)
     total = jax.lax.scan(add, jnp.zeros_like(squared), nodes, unroll=8)[0]

@@ -36,7 +36,7 @@ Level: TypeAlias = jax.Array | None
 """0 or 1, to be subtracted from a kernel's values with no loss of digits. See `Lowered`."""
 
 
-def exp_minus(t: jax.Array, level: Level) -> jax.Array:
+def exp_minus_level(t: jax.Array, level: Level) -> jax.Array:
     return exp(t) if level is None else exp_less(t, level)
 
 
@@ -142,7 +142,7 @@ class Radial(Stationary):
         raise NotImplementedError
 
     def _profile(self, squared: jax.Array, level: Level = None) -> jax.Array:
-        return exp_minus(self._log_profile(squared), level)
+        return exp_minus_level(self._log_profile(squared), level)
 
     def _is_smooth(self) -> bool:
         """Whether the profile has a bounded slope."""
@@ -237,7 +237,7 @@ class Laplacian(Radial):
         return as_matrix(x), as_matrix(y)
 
     def _block(self, rows: PyTree, cols: PyTree, level: Level = None) -> jax.Array:
-        return exp_minus(Laplacian._log_block(self, rows, cols), level)
+        return exp_minus_level(Laplacian._log_block(self, rows, cols), level)
 
     def _block_times(self, rows: Any, cols: Any, v: jax.Array, level: Level = None) -> jax.Array:
         base = Radial if self.metric == "euclidean" else Stationary
@@ -293,7 +293,7 @@ class Periodic(Stationary):
 
         lengthscale = per_feature("lengthscale", self.lengthscale, rows.shape[1])
         period = per_feature("period", self.period, rows.shape[1])
-        return exp_minus(-2 * sum_over_features(term, rows, cols, lengthscale, period), level)
+        return exp_minus_level(-2 * sum_over_features(term, rows, cols, lengthscale, period), level)
 
     def _diagonal(self, x: Points) -> jax.Array:
         return ones_for(x)

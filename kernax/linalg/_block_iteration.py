@@ -17,7 +17,7 @@ from kernax._backend.sizes import sizes
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.blocks import n_blocks
-from kernax.linalg._conjugate_gradients import KERNEL_VALUE, Operator, column_sizes
+from kernax.linalg._conjugate_gradients import WORK_PER_ENTRY, Operator, column_sizes
 from kernax.linalg._ritz_error import Goal, Progress
 
 # The basis has four blocks: two of Ritz vectors, one of their past, and one of residuals.
@@ -145,7 +145,7 @@ def leading_subspace(
     start = start if init is None else start.at[:, : goal.k].set(init)
     zeros, identity = jnp.zeros((n, width), dtype), np.eye(width, dtype=dtype)
     state = _State(zeros, zeros, zeros[0, :block], identity, start, goal.start(), *[np.False_] * 2)
-    chunk = sizes().eigen_steps.for_work(n**2 * max(KERNEL_VALUE, block))
+    chunk = sizes().eigen_steps.for_work(n**2 * max(WORK_PER_ENTRY, block))
     state = repeat_until(lambda s: s.settled & s.trusted, iterate, state, chunk)
     leading = state.rotation[:, :block]
     return Subspace(state.basis @ leading, state.images @ leading, state.values, state.progress)

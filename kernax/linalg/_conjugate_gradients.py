@@ -13,7 +13,7 @@ from kernax._core.limits import Limits
 
 Operator = Callable[[jax.Array], jax.Array]
 
-KERNEL_VALUE = 32
+WORK_PER_ENTRY = 32
 """About the multiply-adds that take as long as computing an entry, or reading it from memory."""
 
 
@@ -82,7 +82,7 @@ def solve_with_image(
 
 def chunk_for(b: jax.Array) -> Chunk:
     """The steps between two tests, if each is a product with an n × n Gram matrix."""
-    return sizes().cg_steps.for_work(len(b) ** 2 * max(KERNEL_VALUE, b.size // len(b)))
+    return sizes().cg_steps.for_work(len(b) ** 2 * max(WORK_PER_ENTRY, b.size // len(b)))
 
 
 def column_sizes(b: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ from kernax.linalg._block_iteration import (
 from kernax.linalg._chebyshev import lowest_subspace
 from kernax.linalg._columns import by_row, check_targets, subtract_mean
 from kernax.linalg._conjugate_gradients import (
-    KERNEL_VALUE,
+    WORK_PER_ENTRY,
     Operator,
     column_sizes,
     dot,

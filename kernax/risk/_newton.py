@@ -67,9 +67,9 @@ class Newton(NamedTuple):
     gram: Matrix
     problem: Problem
     goal: Goal
-    sizes: jax.Array  # see `row_scales`
+    sizes: jax.Array  # K's diagonal, from `row_scales`
     prox_step: jax.Array
-    length: jax.Array  # see `Problem.units`
+    length: jax.Array  # a loss at 0 over its slope, from `Problem.units`
 
     @classmethod
     def on(cls, gram: Matrix, problem: Problem, goal: Goal) -> "Newton":
@@ -123,7 +123,7 @@ class Newton(NamedTuple):
     ) -> Progress:
         """`progress` with one more iterate, whose residual is the largest relative `shift`.
 
-        `answer.alpha` is a β at z, so it is exact for losses that are each shifted by Kβ - z.
+        `answer` exactly solves the problem whose losses are each shifted by Kβ - z.
         """
         (beta, image), rows = answer, self.problem.rows
         spread = typical_sum(beta, self.sizes)

@@ -132,7 +132,7 @@ def _fit(
     left = jnp.abs(trace - shares @ chosen.map_rows(explained, height=tile_shape()[1]))
     valid &= jnp.isfinite(left)
     factors = gram.factors()
-    # Only vectors have features that are the user's. Those of strings and graphs may well be tiny.
+    # Check only vectors for a lost feature. Those of strings and graphs may rightly be tiny.
     if factors and not any(map(is_encoded, jax.tree.leaves(x, is_encoded))):
         spanned = (method == "pivoted") & ~used.all()  # The search found nothing more to explain.
         exact = jnp.full(count(x), spanned).at[indices].set(True) & (shares > 0)

@@ -147,9 +147,10 @@ def _by_pairs(kernel: Kernel, samples: TwoSamples, unbiased: bool, valid: ArrayL
 
 
 def _by_blocks(kernel: Kernel, samples: TwoSamples, common: ArrayLike, unbiased: bool) -> jax.Array:
-    """The sum over distinct pairs, in blocks. A sample with no derivative then costs none."""
-    x, y = (usable(kernel, *sample)[0] for sample in (samples[::2], samples[1::2]))
-    of_x, of_y = (weights / weights.sum() for weights in samples[2:])
+    """The sum over distinct pairs, as xx, yy and xy, so that `grad` can skip a constant sample."""
+    x, _ = usable(kernel, samples.x, samples.weights_x)
+    y, _ = usable(kernel, samples.y, samples.weights_y)
+    of_x, of_y = (weights / weights.sum() for weights in (samples.weights_x, samples.weights_y))
     across = (Gram.between(kernel, x, y).block() - common) @ of_y
     # The three means are nearly equal, and would be rounded before they cancel.
     level = jax.lax.stop_gradient(of_x @ across)
@@ -227,7 +228,7 @@ def _witness(
 
 
 def _common_part(gram: Gram, samples: TwoSamples) -> jax.Array:
-    """What a few values across the samples share. It may be nearly all of each."""
+    """A constant, from 8 × 8 values across the samples, to subtract before the sums cancel."""
 
     def some_rows(weights: jax.Array) -> jax.Array:
         places = spaced_rows(weights, 8)

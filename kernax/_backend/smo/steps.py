@@ -1,7 +1,8 @@
 """Sequential minimal optimisation: select i, select j, step, update the gradient.
 
-The scores t - Kβ are the negative gradient. Pairs are selected by the second-order rule of Fan,
-Chen and Lin, JMLR 6 (2005), as in LIBSVM.
+The variables are βᵢ = yᵢαᵢ, and the scores t - Kβ are the negative gradient. A group is the
+variables under one equality constraint. Pairs are selected by the second-order rule of Fan, Chen
+and Lin, JMLR 6 (2005), as in LIBSVM.
 """
 
 from functools import partial
@@ -53,7 +54,7 @@ class _State(NamedTuple):
 
 
 def smo(problem: Problem, gram: Block, start: Iterate, stop: Stop) -> Iterate:
-    """Move β until `stop`. The thresholds must be near 0, so that `choose` can rank the scores."""
+    """Move β until `stop`. The scores must be free of the intercept, or their ranks would blur."""
     end = repeat_until(
         lambda state: ~(state.gap > stop.gap) | (state.steps >= stop.steps),
         partial(_pair_step if problem.totals else _single_step, problem, gram),
@@ -70,11 +71,11 @@ def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:
     variables = problem, beta, scores, gram.diagonal
 
     # Select i, one in each group: the steepest of the variables that can rise.
-    firsts = [choose(_rate_i, *variables, group)[:2] for group in problem.groups()]
-    candidates = [(i, gram.row(i), *values) for i, values in firsts]
+    steepest = [choose(_rate_i, *variables, group)[:2] for group in problem.groups()]
+    candidates = [(i, gram.row(i), *values) for i, values in steepest]
     # Select j: the variable that lowers the objective most when it falls as its group's i rises.
     j, (i, length, beta_i, beta_j), gap = choose(_rate_j, *variables, candidates)
-    # Step.
+    # Step by the `length` that `_rate_j` found. If it is 0, no place matches.
     places = jnp.where(length > 0, jnp.arange(len(beta)), -1)
     beta = jnp.where(places == i, beta_i, jnp.where(places == j, beta_j, beta))
     # Update the gradient.
@@ -89,7 +90,7 @@ def _rate_i(problem: Problem, beta: Array, scores: Array, diagonal: Array, group
 
 
 def _rate_j(problem: Problem, beta: Array, scores: Array, k_jj: Array, candidates: Any) -> Rating:
-    """Along (i, j) the objective is a parabola, which falls by slope² / 2 curvature at most."""
+    """Along (i, j) the objective is a parabola, which falls by at most slope² / (2 curvature)."""
     i, k_ij, slope_i, k_ii, beta_i, upper_i = map(problem.per_row, zip(*candidates, strict=True))
     slope = jnp.maximum(slope_i - problem.falling(beta, scores), 0)
     curvature = _positive(k_ii + k_jj - 2 * k_ij, k_ii + k_jj)

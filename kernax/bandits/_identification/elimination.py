@@ -15,7 +15,7 @@ from kernax.bandits._interface import Choice, Environment, Feedback, Problem
 from kernax.bandits._policies.averages import Averages
 from kernax.bandits._policies.builtin import Builtin, supported
 from kernax.bandits._random.draws import bits, random_argmax
-from kernax.bandits._simulator.round import choose
+from kernax.bandits._simulator.round import tree_where
 
 _ORDER_SALT = 8
 
@@ -113,7 +113,7 @@ class InRounds(Identifier, Builtin):
         current = state.current.add(feedback.arm, supported(state.noise.family, feedback.reward))
         state = state._replace(current=current)
         over = jnp.all(~state.active | (current.pulls >= state.quota)) & ~self.stopped(state)
-        return choose(over, self._end_round(state, current.means), state)
+        return tree_where(over, self._end_round(state, current.means), state)
 
     def _pulls_in_bulk(self, environment: Environment) -> bool:
         return is_stochastic(environment) and hasattr(environment, "_draw_averages")

@@ -27,10 +27,10 @@ from kernax.bandits._simulator.failure import advising_static, explain
 from kernax.bandits._simulator.round import (
     RunState,
     as_arm,
-    choose,
     initial_state,
     is_arm,
     play_round,
+    tree_where,
 )
 from kernax.bandits._simulator.setup import LAST_STEP, EnvironmentLike, always_compiled, set_up
 
@@ -208,7 +208,7 @@ def _step(shared: _Shared, time: jax.Array, search: _Search, own: PyTree) -> _Se
     # A step beyond the limit is undone. The difference is exact where the total is rounded.
     fits = ~((pulls.rounded - shared.limit) + pulls.lost > 0)
     after = _Search(state, pulls, sound & ~stopped, stopped, sound)
-    return choose(search.live & fits, after, search._replace(live=jnp.array(False)))
+    return tree_where(search.live & fits, after, search._replace(live=jnp.array(False)))
 
 
 def _search_block(progress: bool, shared: _Shared, block: PyTree, _place: jax.Array) -> _Found:

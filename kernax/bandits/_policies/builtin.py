@@ -25,7 +25,7 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.status import NumericalError, nan_unless, require_accuracy
 from kernax.bandits._families import SUPPORTS, in_support
 from kernax.bandits._interface import Feedback, Policy, Problem
-from kernax.bandits._simulator.round import choose, in_simulator
+from kernax.bandits._simulator.round import in_simulator, tree_where
 
 Method = Callable[..., Any]
 
@@ -127,7 +127,7 @@ def _checked_update(update: Method) -> Method:
             feedback = _as_pull(checks, feedback, self._count_arms(state, feedback))
             _require_digits(self, feedback.reward)
         updated = nan_unless(checks.valid, update(self, state, feedback))
-        return updated if feedback.valid is None else choose(feedback.valid, updated, state)
+        return updated if feedback.valid is None else tree_where(feedback.valid, updated, state)
 
     return checked
 

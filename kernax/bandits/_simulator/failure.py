@@ -18,7 +18,7 @@ from kernax._core.transforms.compile import compiled
 from kernax.bandits._interface import Environment, Policy, on_device
 from kernax.bandits._policies.builtin import Builtin, nan_by_leaf
 from kernax.bandits._random.keys import Keys
-from kernax.bandits._simulator.round import RunState, choose, initial_state, is_arm, play_round
+from kernax.bandits._simulator.round import RunState, initial_state, is_arm, play_round, tree_where
 from kernax.bandits._simulator.setup import Setup
 
 _LONGEST_REPLAY = 2**22
@@ -104,7 +104,7 @@ def _replay(
         state, previous, first_nan = loop
         state, step = one_step(previous.step + 1, state)
         fresh = [step.has_nan[path] & ~had for path, had in previous.has_nan.items()]
-        return state, step, choose(jnp.array(fresh).any() & ~step.failed, step, first_nan)
+        return state, step, tree_where(jnp.array(fresh).any() & ~step.failed, step, first_nan)
 
     state = initial_state(policy.init(problem), environment, problem, keys)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_step, jnp.int32(0), state)[1])

@@ -1,4 +1,4 @@
-"""The loop of `simulate`: one block of runs, from checkpoint to checkpoint."""
+"""One block of runs, which the back end's `rollout` steps from checkpoint to checkpoint."""
 
 from functools import partial
 from typing import Any, NamedTuple

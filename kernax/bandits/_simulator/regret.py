@@ -9,7 +9,7 @@ import numpy as np
 from kernax._backend.bandits.arms import add_at
 from kernax._backend.bandits.totals import Sum, Total
 from kernax.bandits._interface import Problem
-from kernax.bandits._simulator.round import Round, choose, is_arm
+from kernax.bandits._simulator.round import Round, is_arm, tree_where
 
 
 class Tally(NamedTuple):
@@ -64,6 +64,6 @@ def _best_in_hindsight(best: Sum, rewards: jax.Array) -> tuple[Sum, jax.Array]:
     """
     if len(best.rounded) > 1:
         switched = jnp.append(-jnp.inf, best.value[:-1].max(axis=1))[:, None]
-        best = choose(switched > best.value, Sum(switched, jnp.zeros(())), best)
+        best = tree_where(switched > best.value, Sum(switched, jnp.zeros(())), best)
     gain = jnp.max(best.value[-1] + rewards)
     return best.add((rewards - gain)[None]), gain

@@ -52,17 +52,17 @@ def play_round(
         context = computed_once(environment.observe(keys(Stream.CONTEXT), state.environment))
 
         choice = policy.select(keys(Stream.POLICY), state.policy, context)
-        arm, selected = _read_choice(policy, choice)
+        arm, policy_state = _read_choice(policy, choice)
 
         outcome = environment.step(keys(Stream.REWARD), state.environment, context, arm)
-        feedback, stepped = _read_outcome(environment, outcome, arm, context)
+        feedback, environment_state = _read_outcome(environment, outcome, arm, context)
 
-        updated = _same_form(policy, state.policy, policy.update(selected, feedback))
+        updated = _require_same_shapes(policy, state.policy, policy.update(policy_state, feedback))
 
     this_round = Round(context, arm, feedback)
     after = state._replace(
-        policy=choose(this_round.arrived, updated, selected),
-        environment=_same_form(environment, state.environment, stepped),
+        policy=tree_where(this_round.arrived, updated, policy_state),
+        environment=_require_same_shapes(environment, state.environment, environment_state),
     )
     return _pay(problem, state, after, this_round)
 
@@ -85,7 +85,7 @@ def as_arm(arm: ArrayLike) -> jax.Array:
     return jnp.where(narrow.astype(arm.dtype) == arm, narrow, -1) if arm.itemsize > 4 else narrow
 
 
-def choose(flag: jax.Array | bool, new: PyTree, old: PyTree) -> PyTree:
+def tree_where(flag: jax.Array | bool, new: PyTree, old: PyTree) -> PyTree:
     """`new` if `flag`, and otherwise `old`."""
     if flag is True:
         return new
@@ -103,7 +103,7 @@ def _pay(
     # Ten pulls at 0.1 fit a budget of 1, although 0.1 is rounded up.
     limit = problem.budget * (1 + 2 * jnp.finfo(spent.value.dtype).eps)
     played = before.within_budget & ~(spent.value > limit)
-    after = choose(played, after._replace(spent=spent), before)
+    after = tree_where(played, after._replace(spent=spent), before)
     return after._replace(within_budget=played), pull._replace(played=played, cost=cost)
 
 
@@ -138,7 +138,7 @@ def _read_outcome(
     return feedback.replace(reward=computed_once(feedback.reward)), outcome[1]
 
 
-def _same_form(owner: Policy | Environment, before: PyTree, after: PyTree) -> PyTree:
+def _require_same_shapes(owner: Policy | Environment, before: PyTree, after: PyTree) -> PyTree:
     after = on_device(after)
     old, new = jax.tree.map(lambda a: f"{a.dtype}{list(a.shape)}", (before, after))
     if jax.tree.flatten(old) != jax.tree.flatten(new):

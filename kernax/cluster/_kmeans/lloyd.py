@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -57,9 +57,20 @@ class _State(NamedTuple):
     relocated: jax.Array  # whether a far point stands in for the mean of an empty cluster
     previous: jax.Array | None  # the means of the step before, if there is momentum
     steps: jax.Array  # -1 until the first assignment
-    unit: jax.Array  # of the residual
+    unit: jax.Array  # the variance that the residual is relative to
     residual: jax.Array
     converged: jax.Array
+
+    @classmethod
+    def start(cls, centers: jax.Array, first: _Assignment, unit: jax.Array, coast: bool) -> Self:
+        no, residual = jnp.array(False), jnp.array(jnp.inf, centers.dtype)
+        previous = centers if coast else None
+        return cls(centers, first, centers, no, previous, jnp.int32(-1), unit, residual, no)
+
+    @property
+    def shift(self) -> jax.Array:
+        """Σ ‖shift‖² of the move to the means."""
+        return jnp.where(self.steps >= 0, jnp.sum((self.means - self.centers) ** 2), jnp.inf)
 
 
 def run_lloyd(
@@ -73,48 +84,45 @@ def run_lloyd(
     relabel: bool = True,
     axes: Axes = (),
 ) -> Solution:
-    """Iterate until no label changes, or the centres' squared shifts sum to `tol` units.
+    """Iterate until no label changes, or Σ ‖shift‖² is `tol` times the features' mean variance.
 
-    If `accelerated`, centres have momentum and a point may be late to change cluster, except in
-    steps that may end the run. Without `relabel`, step `max_steps` only moves the centres. With
-    `axes`, the points are one device's share. Call it within `solve_apart`.
+    If `accelerated`, centres have momentum and labels may be stale, except in steps that may end
+    the run. Without `relabel`, the last step only moves the centres. With `axes`, the points are
+    one device's share. A CPU's assigner cannot be batched, so call it within `solve_apart`.
     """
     assign, unassigned = _assignment(x, weights, spread, centers, accelerated, axes)
     max_steps = jnp.where(limits.valid, limits.max_steps, -1)
+    last_step = max_steps if relabel else max_steps - 1
 
     def step(old: _State, careful: bool) -> tuple[_State, jax.Array]:
-        shift = jnp.where(old.steps >= 0, jnp.sum((old.means - old.centers) ** 2), jnp.inf)
-        is_small = ~(shift / old.unit > limits.tol)  # NaN ends the run too.
+        is_small = ~(old.shift / old.unit > limits.tol)  # NaN ends the run too.
         may_end = is_small | old.assignment.unchanged | (old.steps + 1 >= max_steps)
-        centers, previous = _advance(old, may_end)
+        centers, previous = _next_centers(old, may_end)
 
         # Assign: each point joins its nearest centre.
-        assignment, counts, offsets, doubt = assign(centers, old.assignment, careful, may_end)
+        assignment, counts, offsets, is_unsure = assign(centers, old.assignment, careful, may_end)
 
         # Update: each centre's next place is the mean of its points.
-        means, empty, moved = centers + mean_shifts(counts, offsets), counts <= 0, old.relocated
+        means, empty, relocated = centers + mean_shifts(counts, offsets), counts <= 0, old.relocated
         if careful:
-            means, moved = relocate_empty(x, weights, means, assignment.labels, empty, axes)
-        new = old._replace(centers=centers, assignment=assignment, means=means, relocated=moved)
-        new = new._replace(previous=previous, steps=old.steps + 1, residual=shift / old.unit)
+            means, relocated = relocate_empty(x, weights, means, assignment.labels, empty, axes)
+        counters = old.steps + 1, old.unit, old.shift / old.unit, old.converged
+        new = _State(centers, assignment, means, relocated, previous, *counters)
 
-        # Test. A step that is not `careful` is taken again if it was `rare`, so it needs none.
-        rare = is_small | assignment.unchanged | empty.any() | doubt
-        return _test(old, new, shift, is_small, limits.tol) if careful else new, rare
+        # Test. A quick step skips this and the relocation, and is redone if either may matter.
+        needs_care = is_small | assignment.unchanged | empty.any() | is_unsure
+        return _test(old, new, is_small, limits.tol) if careful else new, needs_care
 
     def done(state: _State) -> jax.Array:
-        return state.converged | (state.steps >= max_steps - (not relabel))
+        return state.converged | (state.steps >= last_step)
 
-    no, far = jnp.array(False), jnp.array(jnp.inf, x.dtype)
-    previous = centers if accelerated else None
-    start = _State(centers, unassigned, centers, no, previous, jnp.int32(-1), spread.unit, far, no)
+    start = _State.start(centers, unassigned, spread.unit, accelerated)
     chunk = sizes().kmeans.steps.for_work(x.size * len(centers))
     end = repeat_speculatively(done, step, start, chunk, "lloyd_step")
     found = Solution(end.centers, end.assignment.labels, end.steps, end.residual, end.converged)
     if relabel:
         return found
-    residual = jnp.sum((end.means - end.centers) ** 2) / end.unit
-    moved = found._replace(centers=end.means, steps=max_steps, residual=residual)
+    moved = found._replace(centers=end.means, steps=max_steps, residual=end.shift / end.unit)
     return jax.tree.map(partial(jnp.where, end.converged | (max_steps < 1)), found, moved)
 
 
@@ -131,9 +139,9 @@ def _assignment(
     def anywhere(flag: jax.Array) -> jax.Array:
         return jax.lax.psum(jnp.int32(flag), axes) > 0 if axes else flag
 
-    def assign(centers: jax.Array, old: _Assignment, repair: bool, exact: jax.Array) -> Any:
+    def assign(centers: jax.Array, old: _Assignment, careful: bool, may_end: jax.Array) -> Any:
         bounds, running = old.memory
-        labels, doubt, exact, bounds = nearest(centers, old.labels, bounds, repair, exact)
+        labels, doubt, exact, bounds = nearest(centers, old.labels, bounds, careful, may_end)
         unchanged = ~anywhere(jnp.any((labels != old.labels) & (weights > 0)))
         sums, running = add_up(centers, labels, running, unchanged & ~old.unchanged)
         new = _Assignment(labels, unchanged, exact, (bounds, running))
@@ -143,13 +151,11 @@ def _assignment(
     return assign, _Assignment(labels, jnp.array(False), jnp.array(True), (bounds, running))
 
 
-def _test(
-    old: _State, new: _State, shift: jax.Array, is_small: jax.Array, tol: jax.Array
-) -> _State:
-    """`new` with its residual and verdict, where `shift` is Σ ‖shift‖² of the step from `old`."""
+def _test(old: _State, new: _State, is_small: jax.Array, tol: jax.Array) -> _State:
+    """`new` with its residual, and whether it has converged."""
     before, after = old.assignment, new.assignment
     # The labels must hold twice, since only then do the centres come from fresh sums.
-    shift = jnp.where(before.unchanged & after.unchanged & ~old.relocated, 0, shift)
+    shift = jnp.where(before.unchanged & after.unchanged & ~old.relocated, 0, old.shift)
     recheck = is_small & (shift > 0)
     finer = jax.lax.cond(batch_any(recheck), finer_unit, lambda u, _: u, old.unit, new.centers)
     unit = jnp.where(recheck, finer, old.unit)
@@ -158,7 +164,7 @@ def _test(
     return new._replace(unit=unit, residual=residual, converged=converged)
 
 
-def _advance(state: _State, may_end: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+def _next_centers(state: _State, may_end: jax.Array) -> tuple[jax.Array, jax.Array | None]:
     """The next step's `centers` and `previous`."""
     if state.previous is None:
         return state.means, None
@@ -242,6 +248,7 @@ def relocate_empty(
     def move_all() -> tuple[jax.Array, ...]:
         distances = jnp.where(weights > 0, own_distances(x, centers, labels), 0)
         start = centers, distances, empty, jnp.array(False)
-        return jax.lax.while_loop(lambda state: batch_any(state[2]), move_one, start)[::3]
+        moved, _, _, relocated = jax.lax.while_loop(lambda s: batch_any(s[2]), move_one, start)
+        return moved, relocated
 
     return jax.lax.cond(batch_any(empty), move_all, lambda: (centers, jnp.array(False)))

@@ -23,7 +23,7 @@ from kernax._core.numerics.sampling import hashed_noise
 from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels._internal import Gram
 from kernax.linalg._internal import (
-    KERNEL_VALUE,
+    WORK_PER_ENTRY,
     Operator,
     Refined,
     by_row,
@@ -128,7 +128,7 @@ def solve(
         gradient = features.descent(beta, jnp.where(whole, y, 0)) + jnp.where(whole, b, 0)
         return factors.whiten(gradient, beta)
 
-    chunk = sizes().cg_steps.for_work(math.prod(features.gram.shape) * KERNEL_VALUE)
+    chunk = sizes().cg_steps.for_work(math.prod(features.gram.shape) * WORK_PER_ENTRY)
     end = refine(
         residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk, period=_RESTART
     )

@@ -2,6 +2,7 @@
 
 What a round does depends on the size of the problem: see `whole` and `parts`. Both throw away the
 scores that SMO kept, and give this loop those from one product with the change in β.
+SMO's own step is in `_backend/smo/steps.py`.
 """
 
 from collections.abc import Callable
