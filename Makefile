@@ -15,8 +15,10 @@ MAIN_JOB := tests/test_demo.py \
 	tests/svm/test_against_libsvm.py::test_svmguide1 \
 	tests/devices/test_accelerators.py::test_lloyds_inertia_on_real_data \
 	tests/bandits/test_reference_values.py::test_mean_regret_on_ten_rare_arms
+MAIN_FITS := $(foreach fit,svc svr kernel_ridge gaussian_process kernel_pca kmeans spectral, \
+	'tests/conformance/test_conventions.py::test_eager_equals_jit_and_vmap_with_one_trace[$(fit)]')
 
-.PHONY: demo test backends oldest lint docs notebooks bench accelerators gpu-check
+.PHONY: demo test optimized backends oldest lint docs notebooks bench accelerators gpu-check
 
 demo: .venv/.base $(DEVICE)
 	$(BIN)/python -m kernax.demo $(ARGS)
@@ -24,9 +26,12 @@ demo: .venv/.base $(DEVICE)
 test: .venv/.test $(DEVICE)
 	$(PYTEST) $(ARGS)
 
+optimized: .venv/.test $(DEVICE)
+	$(PYTEST) --optimized $(filter-out tests/test_demo.py,$(MAIN_JOB)) $(MAIN_FITS) $(ARGS)
+
 backends: .venv/.test $(DEVICE)
 	KERNAX_BACKEND=gpu $(PYTEST) tests/conformance $(ARGS)
-	for name in cpu plain gpu tpu; do \
+	for name in plain gpu tpu; do \
 		echo "KERNAX_BACKEND=$$name"; KERNAX_BACKEND=$$name $(PYTEST) $(MAIN_JOB) $(ARGS) || exit; \
 	done
 

@@ -21,7 +21,7 @@ def cauchy(a, b, width):
 @pytest.mark.parametrize("name", ["linear", "poly", "rbf", "laplacian", "cosine"])
 def test_named_kernels_agree_after_padding(name):
     x, options = np.vstack([X, np.zeros(5)]), {"gamma": 0.3, "degree": 2, "coef0": 0.7}
-    design = design_of(x, name, **options)
+    design = design_of(kx.sklearn.KernelRidge(**options), x, name, options["gamma"])
     with design.layout.precision():
         matrix = np.asarray(kx.gram(design.kernel, design.points))[: N + 1, : N + 1]
     expected = pairwise_kernels(x, metric=name, filter_params=True, **options)

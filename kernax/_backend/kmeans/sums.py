@@ -25,7 +25,6 @@ from kernax._core.transforms.blocks import even_size, n_blocks, slice_rows, spli
 _SHORT_RUN, _LONG_RUN = 512, 4096
 
 
-@primitive(cpu=cpu.cluster_sums)
 def cluster_sums(
     x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
@@ -79,7 +78,6 @@ def cluster_counts(weights: jax.Array, labels: jax.Array, k: int) -> jax.Array:
     return _sums_within(sizes().kmeans.sums, x, weights, centers, labels)[0]
 
 
-@primitive(cpu=cpu.accumulator)
 def accumulator(
     x: jax.Array, weights: jax.Array, variance: jax.Array, centers: jax.Array
 ) -> tuple[Callable[..., tuple[tuple[jax.Array, jax.Array], PyTree]], PyTree]:
@@ -87,10 +85,15 @@ def accumulator(
 
     The function takes the centres, the labels, the memory of its last call, and `afresh`, which
     forbids the rounding of earlier steps. It returns sums and memory, and has no derivative.
-    `variance` is the data's. Adding everything afresh, as here, needs no memory.
+    `variance` is the data's. Adding everything afresh needs no memory.
     """
 
     def add_up(centers: jax.Array, labels: jax.Array, memory: PyTree, _afresh: jax.Array) -> Any:
         return share_budget(_sums_within, sizes().kmeans.sums)(x, weights, centers, labels), memory
 
-    return add_up, ()
+    return _running_sums(x, weights, variance, centers) or (add_up, ())
+
+
+@primitive(cpu=cpu.running_sums)
+def _running_sums(*_: jax.Array) -> Any:
+    """An `accumulator` that keeps its sums from step to step, or None if that gains nothing."""

@@ -1,6 +1,7 @@
 """The library bounds the compiled programs that it keeps."""
 
 import collections
+import gc
 
 import jax
 import numpy as np
@@ -18,6 +19,9 @@ def _no_other_programs(monkeypatch):
     monkeypatch.setattr(programs, "_traces", collections.Counter())
     monkeypatch.setattr(programs, "_ALWAYS_KEPT", 8)
     monkeypatch.setattr(programs, "MAX_MAPS", np.inf)
+    gc.freeze()  # Each collection would otherwise search all that earlier tests left.
+    yield
+    gc.unfreeze()
 
 
 def _executables():

@@ -1,4 +1,4 @@
-"""Sums by label in blocks that fit the cache, and running sums that visit only what changed."""
+"""Running sums by label, which visit only the points that changed cluster."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,9 +10,8 @@ import numpy as np
 from kernax._backend.cpu.kmeans.marked import Marked, find_marked
 from kernax._backend.cpu.kmeans.nearest import is_small
 from kernax._backend.cpu.routine import as_one_routine
-from kernax._core.inputs.points import rows_at
 from kernax._core.numerics.select import at
-from kernax._core.transforms.blocks import n_blocks, split_blocks, sum_blocks
+from kernax._core.transforms.blocks import n_blocks
 
 # Sums run in blocks of this many rows, so that their rounding does not pile up.
 _SUM_ROWS = 4096
@@ -24,22 +23,6 @@ _LONG_MOVE = 100
 _Sums = tuple[jax.Array, jax.Array]  # counts and offsets
 
 
-def cluster_sums(x: jax.Array, weights: jax.Array, centers: jax.Array, labels: jax.Array) -> _Sums:
-    def block_sums(block: tuple[Any, jax.Array]) -> _Sums:
-        (points, owners), masses = block
-        offsets = masses[:, None] * (points - rows_at(centers, owners))
-        return _block_totals((masses, offsets), owners, len(centers))
-
-    blocks = split_blocks((x, labels), _SUM_ROWS), split_blocks(weights, _SUM_ROWS, zeros=True)
-    return sum_blocks(block_sums, blocks)
-
-
-def _block_totals(terms: _Sums, labels: jax.Array, k: int) -> _Sums:
-    """Without the barrier jaxlib 0.10 scatters into the running total, where rounding piles up."""
-    totals = jax.tree.map(lambda values: jax.ops.segment_sum(values, labels, k), terms)
-    return jax.lax.optimization_barrier(totals)
-
-
 class _Running(NamedTuple):
     centers: jax.Array  # about which the offsets are taken
     labels: jax.Array  # that the sums describe
@@ -47,12 +30,12 @@ class _Running(NamedTuple):
     peaks: jax.Array  # (k,), the largest counts since the sums were last taken afresh
 
 
-def accumulator(
+def running_sums(
     x: jax.Array, weights: jax.Array, variance: jax.Array, centers: jax.Array
-) -> tuple[Callable[..., tuple[_Sums, Any]], Any]:
-    """It visits only the points that changed cluster, and cannot be batched."""
+) -> tuple[Callable[..., tuple[_Sums, Any]], Any] | None:
+    """They cannot be batched, and for a small table they do not repay their compilation."""
     if is_small(x, len(centers)):
-        return lambda centers, labels, *_: (cluster_sums(x, weights, centers, labels), ()), ()
+        return None
 
     def add_up(centers: jax.Array, labels: jax.Array, old: _Running, afresh: jax.Array) -> Any:
         (counts, offsets), moves = old.sums, centers - old.centers
