@@ -8,11 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import safe_sqrt
-from kernax._backend.distances import (
-    manhattan_distances,
-    prepare_vectors,
-    squared_distances,
-)
+from kernax._backend.distances import manhattan_distances, prepare_vectors, squared_distances
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, count

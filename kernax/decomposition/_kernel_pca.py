@@ -10,7 +10,7 @@ from kernax._backend.passes import sums
 from kernax._core.inputs.arrays import ArrayLike, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.limits import Limits
 from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernax._backend.loops import solve_apart
 from kernax._core.inputs.points import Points, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.limits import Limits
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless
 from kernax._core.transforms.batching import each_member

@@ -6,14 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import (
-    ArrayLike,
-    as_array,
-    as_real,
-    float_dtype,
-    namespace,
-    on_host,
-)
+from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, float_dtype, namespace, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import encode_labels
 from kernax._core.inputs.memory import require_room

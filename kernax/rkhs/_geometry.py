@@ -10,7 +10,7 @@ from kernax._backend.arithmetic import safe_sqrt
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks, require_type
 from kernax._core.inputs.points import Points, as_points, count, require_alike
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.transforms.compile import compiled
 from kernax.kernels import Kernel

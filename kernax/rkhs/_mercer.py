@@ -6,7 +6,7 @@ from kernax._core.fitted import Fitted
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.limits import Limits
 from kernax._core.status import Info, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled

@@ -10,6 +10,7 @@ from kernax._core.inputs.arrays import ArrayLike, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, rows_at
 from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import no_derivative
 
 # A test takes time quadratic in the observations. Counts may make this many of fewer rows,
 _MOST_COPIES = 2**15
@@ -46,12 +47,3 @@ def _traced_copies(points: Points, weights: jax.Array) -> tuple[Points, jax.Arra
     ends, places = jnp.cumsum(weights.astype(np.int32)), jnp.arange(len(weights), dtype=np.int32)
     rows = jnp.searchsorted(ends, jnp.minimum(places, ends[-1] - 1), side="right")
     return rows_at(points, rows), (places < ends[-1]).astype(weights.dtype) + no_derivative(weights)
-
-
-@jax.custom_jvp
-def no_derivative(value: jax.Array) -> jax.Array:
-    """0, with a derivative of NaN: for what depends on `value` only through a discrete choice."""
-    return jnp.zeros((), value.dtype)
-
-
-no_derivative.defjvps(lambda tangent, *_: jnp.sum(tangent * jnp.nan))

@@ -30,14 +30,14 @@ from kernax._core.inputs.points import (
     require_finite_rows,
     rows_at,
 )
-from kernax._core.inputs.removed import without_removed
-from kernax._core.inputs.weights import as_weights
+from kernax._core.inputs.weights import as_weights, without_removed
 from kernax._core.limits import Limits, check_limits
 from kernax._core.numerics.sampling import FANOUT, draw, normal
 from kernax._core.record import data
 from kernax._core.status import Info, Status, make_info, nan_unless, report, require_single
 from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import no_derivative
 from kernax._core.transforms.interrupt import is_outermost
 from kernax._core.transforms.padding import Fill, padding_for
 from kernax.kernels import Gaussian
@@ -50,7 +50,6 @@ from kernax.kernels._internal import (
 )
 from kernax.rkhs._internal import shaped_like
 from kernax.stats._bandwidth import leave_one_out_factor, mean_and_root, rule_factor, whiten
-from kernax.stats._copies import no_derivative
 from kernax.stats._exponentials import relative_gaussians
 from kernax.stats._inputs import check_rows, require_total
 

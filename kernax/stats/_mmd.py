@@ -10,7 +10,7 @@ from kernax._backend.sizes import tile_shape
 from kernax._core.inputs.arrays import ArrayLike, as_key, is_traced
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.points import Points, as_matrix, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.numerics.select import spaced_rows
 from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import map_blocks

@@ -11,7 +11,7 @@ from kernax._backend.passes import maxima_and_sums
 from kernax._core.inputs.arrays import ArrayLike, as_real
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.limits import Limits, check_limits
 from kernax._core.record import Record, data, static
 from kernax._core.status import Info, Status, has_answer, nan_unless

@@ -15,6 +15,7 @@ from kernax._core.inputs.arrays import (
 )
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, require_finite_rows, row_at, where_rows
+from kernax._core.transforms.implicit import is_differentiated
 
 
 def as_weights(checks: Checks, weights: ArrayLike | None, n: int, name: str = "weights") -> Any:
@@ -58,3 +59,12 @@ def replace_rows(kept: Any, points: Points, weights: Any = None) -> Points:
         return np.asarray(leaf)[chosen] if namespace(leaf, chosen) is np else row_at(leaf, chosen)
 
     return where_rows(kept, points, jax.tree.map(stand_in, points))
+
+
+def without_removed(rows: Points, weights: Any) -> Points:
+    """`rows`, any tree of arrays with an entry a row, with the heaviest for those of weight 0.
+
+    A core passes what it stores through this, beside coefficients that are 0 in those rows. They
+    stay while `weights` is being differentiated, since a coefficient then moves off 0.
+    """
+    return replace_rows((weights > 0) | is_differentiated(weights), rows, weights)

@@ -95,6 +95,15 @@ def implicit_root(
     )
 
 
+@jax.custom_jvp
+def no_derivative(value: jax.Array) -> jax.Array:
+    """0, with a derivative of NaN: for what depends on `value` only through a discrete choice."""
+    return jnp.zeros((), value.dtype)
+
+
+no_derivative.defjvps(lambda tangent, *_: jnp.sum(tangent * jnp.nan))
+
+
 def _guarded(found: T, inputs: PyTree) -> T:
     """`found` plus a zero that the compiler removes, and whose derivative is NaN.
 

@@ -11,7 +11,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.record import data
 from kernax._core.status import Info, has_answer, make_info, nan_unless
 from kernax._core.transforms.batching import batch_any

@@ -25,7 +25,7 @@ from kernax._core.numerics.sampling import draw, draw_distinct
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
-from kernax._core.transforms.implicit import with_derivative_of
+from kernax._core.transforms.implicit import no_derivative
 from kernax.cluster._inputs import as_n_clusters, check_vectors, require_distances
 from kernax.cluster._kmeans.anomalous_patterns import anomalous_patterns, intelligent
 from kernax.cluster._kmeans.lloyd import Spread, mean_shifts, spread_of
@@ -276,7 +276,4 @@ def _patterns(sample: Sample, k: int) -> tuple[jax.Array, jax.Array]:
 
 
 def _without_derivative(centers: jax.Array, sample: Sample) -> jax.Array:
-    def unknown() -> jax.Array:
-        return jnp.full_like(centers, jnp.nan) * (as_matrix(sample.x).sum() + sample.weights.sum())
-
-    return with_derivative_of(unknown, centers)
+    return centers + no_derivative(as_matrix(sample.x)) + no_derivative(sample.weights)

@@ -13,7 +13,7 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import encode_labels, labels_at
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.limits import Limits
 from kernax._core.record import data
 from kernax._core.status import TOLERABLE_ERROR, Info, has_answer, make_info, nan_unless, report

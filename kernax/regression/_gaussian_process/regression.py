@@ -14,7 +14,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_points, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.numerics.sampling import normal
 from kernax._core.record import assemble, data
 from kernax._core.status import Info, has_answer, nan_unless, report

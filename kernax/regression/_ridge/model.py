@@ -11,7 +11,7 @@ from kernax._core.fitted import Fitted
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.origins import exactly
 from kernax._core.inputs.points import Points, as_matrix, count
-from kernax._core.inputs.removed import without_removed
+from kernax._core.inputs.weights import without_removed
 from kernax._core.record import assemble, data
 from kernax._core.status import Info, has_answer, nan_unless, require_finite_result, require_single
 from kernax._core.transforms.compile import compiled

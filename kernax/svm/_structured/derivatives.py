@@ -49,17 +49,6 @@ def _refuse(_primals: Any, _tangents: Any) -> Any:
 
 
 @jax.custom_jvp
-def with_unknown_derivative(value: jax.Array, _cause: jax.Array) -> jax.Array:
-    """`value`, marked as moving with `_cause`. Raising here would stop the objective's too."""
-    return value
-
-
-@with_unknown_derivative.defjvp
-def _unknown(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    return primals[0], jnp.full_like(primals[0], jnp.nan) * tangents[1]
-
-
-@jax.custom_jvp
 def _only_once(value: jax.Array) -> jax.Array:
     return value
 

@@ -11,16 +11,16 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree, as_key, is_traced
 from kernax._core.inputs.checks import Checks, require_choice, require_type
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_points, count, rows_at
-from kernax._core.inputs.removed import without_removed
-from kernax._core.inputs.weights import as_weights
+from kernax._core.inputs.weights import as_weights, without_removed
 from kernax._core.limits import Limits, check_limits
 from kernax._core.status import has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled
+from kernax._core.transforms.implicit import no_derivative
 from kernax._core.transforms.progress import close_progress
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, check_sample, takes_points, usable_sample
 from kernax.rkhs import Function
-from kernax.svm._structured.derivatives import objective, refuse_derivative, with_unknown_derivative
+from kernax.svm._structured.derivatives import objective, refuse_derivative
 from kernax.svm._structured.graphical import Forest
 from kernax.svm._structured.model import StructuredModel
 from kernax.svm._structured.problem import Problem
@@ -182,7 +182,7 @@ def _fit(
     value = objective(solution, kernel, sites, shares, regularization)
     valid = has_answer(solution.info)
     coefficients, shared = (
-        with_unknown_derivative(nan_unless(valid, part), value) for part in solution.best.point[:2]
+        nan_unless(valid, part) + no_derivative(value) for part in solution.best.point[:2]
     )
     kept = without_removed(sites, jax.lax.stop_gradient(sample.weights[order]))
     function = Function(kernel, kept, coefficients)
