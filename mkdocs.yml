@@ -66,6 +66,8 @@ nav:
       - stats.md
       - clustering.md
       - bandits.md
+      - sweeps.md
+      - policies.md
   - Tools:
       - plot.md
       - files.md
@@ -76,6 +78,7 @@ nav:
       - notebooks/lengthscales.md
       - notebooks/kmeans_in_training.md
       - notebooks/regret.md
+      - notebooks/tuning.md
       - notebooks/molecules_and_dna.md
       - notebooks/mmd_power.md
       - notebooks/kernel_pca_and_spectral.md

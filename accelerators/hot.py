@@ -26,12 +26,23 @@ def _array(*shape, dtype=np.float32):
     return jax.ShapeDtypeStruct(shape, dtype)
 
 
-def _sweep(policy):
+def _sweep(policy, make=bandits.Bernoulli, n_arms=10, n_runs=65_536, **options):
     def sweep(means):
-        arms = bandits.Bernoulli(means)
-        return bandits.simulate(key(), policy, arms, horizon=102_400, n_runs=65_536)
+        return bandits.simulate(
+            key(), policy, make(means), horizon=102_400, n_runs=n_runs, **options
+        )
 
-    return Program(sweep, (_array(10),))
+    return Program(sweep, (_array(n_arms),))
+
+
+def _late(means):
+    arms = bandits.Bernoulli(means)
+    return bandits.Delayed(arms, lambda key, arm: jax.random.randint(key, (), 0, 9), max_delay=8)
+
+
+def _slope(temperature, means):
+    runs = _sweep(bandits.Softmax(temperature)).function(means)
+    return runs.regret[:, -1].mean()
 
 
 def _on(n, d, job):
@@ -54,6 +65,23 @@ HOT = {
     "UCB1, 65,536 runs": Hot(_sweep(bandits.UCB1()), "bandit_step", launches=3, steps=256),
     "Thompson, 65,536 runs": Hot(_sweep(bandits.Thompson()), "bandit_step", steps=256),
     "a user's UCB, 65,536 runs": Hot(_sweep(sweeps.OwnUCB()), "bandit_step", steps=256),
+    "GPUCB with a trace, 200 points, 256 runs": Hot(
+        _sweep(
+            bandits.GPUCB(kx.kernels.Gaussian(20)),
+            bandits.Gaussian,
+            200,
+            256,
+            trace=lambda s: s.means,
+        ),
+        "bandit_step",
+        steps=256,
+    ),
+    "restarts under random delays, 65,536 runs": Hot(
+        _sweep(bandits.Restarting(bandits.UCB1()), _late), "bandit_step", steps=256
+    ),
+    "the gradient of Softmax's regret, 65,536 runs": Hot(
+        Program(jax.grad(_slope), (_array(), _array(10))), "bandit_step", steps=256
+    ),
     "SVC, 50,000 × 64": Hot(
         _on(50_000, 64, lambda k, x, y: kx.svm.svc(k, x, y > 0, classes=[False, True])), **_SMO
     ),

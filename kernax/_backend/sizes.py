@@ -5,6 +5,8 @@ A CPU's are measured. An accelerator's follow from its compiler's counts of laun
 
 from typing import NamedTuple
 
+import numpy as np
+
 from kernax._backend.choice import backend
 
 # On a card, about this many multiply-adds take as long as ten tests of a loop's condition.
@@ -39,6 +41,8 @@ class Rollouts(NamedTuple):
     chunk: Chunk  # between tests, where the length is not static. Its unrolling divides 256
     search: Chunk  # of one that ends when all runs have stopped, and wastes the rest of a chunk
     halvings: Chunk  # of a binomial draw, which takes log₂(count) of them
+    alone: float = np.inf  # from this many pulls, a sweep plays its simulations one by one
+    strips: int = 1  # the most into which a triangle that fills up is cut
 
 
 class KMeansSizes(NamedTuple):
@@ -76,7 +80,9 @@ _CPU = Sizes(
     svm=SVM(whole=4096, part=2048, dense=2048, dense_if_long=256, grain=64, steps=Chunk()),
     cg_steps=Chunk(),
     eigen_steps=Chunk(),
-    rollouts=Rollouts(2**19, chunk=Chunk(1024), search=Chunk(), halvings=Chunk()),
+    rollouts=Rollouts(
+        2**19, chunk=Chunk(1024), search=Chunk(), halvings=Chunk(), alone=2**18, strips=16
+    ),
     host_waits=False,
     kmeans=KMeansSizes(distances=2**19, sums=2**19, one_hot=0, steps=Chunk(), unroll=1),
 )

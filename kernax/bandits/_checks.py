@@ -2,12 +2,14 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike, as_real, float_dtype, is_traced, on_host
+from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, float_dtype, is_traced, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.points import Points, as_points
 from kernax._core.status import TOLERABLE_ERROR, require_accuracy
 
 
@@ -91,3 +93,28 @@ def require_resolved(checks: Checks, name: str, means: ArrayLike, noise: ArrayLi
             "Subtract their common part first, or enable jax_enable_x64."
         ),
     )
+
+
+def require_digits(name: str, x: ArrayLike) -> None:
+    """Refuse features, such as timestamps, whose differences the working type would blur."""
+    if is_traced(x) or x.dtype != np.float64 or x.dtype == float_dtype() or x.size == 0:
+        return
+    x = np.asarray(on_host(x), float).reshape(len(x), -1)
+    with np.errstate(over="ignore", invalid="ignore"):  # Other checks report what is not finite.
+        error, span = np.abs(x - x.astype(float_dtype())).max(axis=0), np.ptp(x, axis=0)
+        blurred = (error > 1e-4 * span) & (span > 1e-12 * np.abs(x[0])) & np.isfinite(error)
+    first = blurred.argmax()
+    require_accuracy(
+        f"A bandit with this {name}",
+        ~blurred,
+        f"Feature {first} lies near {x[0, first]:.3g} and spans only {span[first]:.3g}, which "
+        f"{float_dtype()} cannot resolve. Subtract its mean first, or enable jax_enable_x64.",
+    )
+
+
+def as_exact_points(name: str, given: Points) -> Points:
+    points = as_points(name, given)
+    for leaf in jax.tree.leaves(given, is_leaf=lambda part: type(part) is list):
+        if np.ndim(leaf):
+            require_digits(name, as_array(name, leaf))
+    return points

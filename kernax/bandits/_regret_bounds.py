@@ -9,8 +9,8 @@ from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled, standard_modes
 from kernax.bandits._checks import within_open_unit, within_unit
 from kernax.bandits._environments.adversaries import RewardTable
+from kernax.bandits._environments.delayed import Delayed
 from kernax.bandits._environments.stochastic import Gaussian, Stochastic, is_stochastic
-from kernax.bandits._environments.wrappers import Delayed
 from kernax.bandits._interface import Environment, Policy
 from kernax.bandits._policies.adversarial import Randomized
 from kernax.bandits._policies.exponential import Exp4

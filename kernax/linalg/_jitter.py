@@ -7,12 +7,15 @@ from kernax._backend.dense import cholesky
 from kernax._core.inputs.arrays import ArrayLike
 
 
-def jittered_cholesky(matrix: jax.Array, share: ArrayLike | None = None) -> jax.Array:
+def jittered_cholesky(
+    matrix: jax.Array, share: ArrayLike | None = None, *, of: jax.Array | None = None
+) -> jax.Array:
     """The factor of a positive semidefinite matrix, with its diagonal raised by a `share`.
 
-    A row of zeros gets a pivot of 1. The factor is NaN if the matrix is indefinite beyond that.
+    That is a share `of` another diagonal, if one is given. A row of zeros gets a pivot of 1. The
+    factor is NaN if the matrix is indefinite beyond that.
     """
     if share is None:  # The rounding errors of an n × n factorisation add up like √n.
         share = jnp.finfo(matrix.dtype).eps * (32 + 4 * len(matrix) ** 0.5)
-    diagonal = jnp.diag(matrix)
+    diagonal = jnp.diag(matrix) if of is None else of
     return cholesky(matrix + jnp.diag(jnp.where(diagonal == 0, 1, share * diagonal)))

@@ -31,6 +31,20 @@ def as_axes(ax: Axes | None) -> Axes:
     return ax
 
 
+def as_panels(ax: Any, n: int) -> np.ndarray:
+    """`n` axes: those in `ax`, or those of a new figure."""
+    if ax is not None or n == 1:
+        axes = [as_axes(own) for own in np.array(ax, object).ravel()]
+        if len(axes) != n:
+            raise ValueError(f"ax must hold {n} axes, one for each panel, but holds {len(axes)}.")
+        return np.array(axes)
+    first, columns = as_axes(None), min(n, max(3, round(n**0.5))) if n != 4 else 2
+    figure, rows = first.figure, -(-n // columns)
+    first.remove()
+    figure.set_size_inches(3.3 * columns + 2, 2.8 * rows)  # type: ignore[union-attr]
+    return np.array([figure.add_subplot(rows, columns, i + 1) for i in range(n)])
+
+
 def class_colors(classes: np.ndarray) -> np.ndarray:
     """`(k, 3)` colours. The labels 0 to 19 keep theirs when others are absent, so panels agree."""
     from matplotlib import colormaps
@@ -55,7 +69,7 @@ def as_label(name: Any, math: bool) -> str:
     return _UNSEEN + text if text.startswith("_") else text
 
 
-def draw_legend(ax: Axes, *entries: Any, **style: Any) -> None:
+def draw_legend(ax: Any, *entries: Any, **style: Any) -> None:
     """A legend of these entries, or of all that have labels. Its texts are the user's own again."""
     legend = ax.legend(*entries, frameon=False, fontsize="small", **style)
     for text in legend.get_texts():
@@ -64,6 +78,22 @@ def draw_legend(ax: Axes, *entries: Any, **style: Any) -> None:
         text.set_text(label.replace(r"\$", "$") if is_plain else label)
         if is_plain:
             text.set_parse_math(False)
+
+
+def legend_of_panels(axes: np.ndarray, *, owns_figure: bool) -> None:
+    """One legend for all. It stands beside the panels if it could hide their lines."""
+    entries = {
+        label: handle
+        for ax in axes
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    if not entries:
+        return
+    style = {"handlelength": 3.2, "ncols": 1 + len(entries) // 25}
+    if owns_figure and (len(axes) > 1 or len(entries) > 8):
+        draw_legend(axes[0].figure, entries.values(), entries, loc="outside right upper", **style)
+    else:
+        draw_legend(axes[0], entries.values(), entries, loc="upper left", **style)
 
 
 def dot_area(n: int) -> float:

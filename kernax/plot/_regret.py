@@ -1,4 +1,4 @@
-"""Regret against time."""
+"""Regret against time, or against a parameter."""
 
 from __future__ import annotations
 
@@ -7,38 +7,45 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from scipy.special import stdtrit
 
 from kernax._core.inputs.checks import as_flag, require_choice, require_type
-from kernax.bandits import Environment, Simulation, lai_robbins_constant
-from kernax.plot._canvas import as_axes, as_label, draw_legend
+from kernax.bandits import Environment, Simulation, Sweep, lai_robbins_constant
+from kernax.plot._canvas import as_panels, legend_of_panels
+from kernax.plot._curves import Curve, draw_curves
 from kernax.plot._inputs import as_finite, require_concrete, require_drawable
+from kernax.plot._sweeps import panels_of
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    pass
 
 
 def regret(
-    runs: Simulation | Mapping[Any, Simulation],
+    runs: Simulation | Sweep | Mapping[Any, Simulation],
     *,
+    against: str | None = None,
     label: str | Sequence[Any] | None = None,
     band: str | None = "runs",
     coverage: float = 0.8,
     lai_robbins: Environment | None = None,
     math: bool = False,
-    ax: Axes | None = None,
-) -> Axes:
+    ax: Any = None,
+) -> Any:
     """The mean regret of simulations against time, each within a band.
 
+    A `Sweep` gets a panel for each environment and a line for each policy, with each member of a
+    grid counted as one. It returns the `Axes`, or an array of them if there are several.
+
     Args:
-        runs: a result of `simulate`, a dict of them by name, or a sweep that `vmap` made.
-        label: the name of one simulation, or a name for each member of a sweep.
+        runs: a result of `simulate` or `sweep`, a dict of simulations by name, or a batch of them.
+        against: a parameter of a `Sweep`, against which to draw the regret at the horizon. A policy
+            without it is a level line, and an environment without it is left out.
+        label: the name of one simulation, or a name for each member of a batch.
         band: `"runs"` holds the central share `coverage` of the runs. `"mean"` is Student's
             confidence interval of the mean at that level. `None` draws no band, nor does one run.
         coverage: between 0 and 1.
         lai_robbins: an environment, whose asymptotic lower bound c log t is drawn dashed.
         math: read what lies between two dollar signs in a name as mathematics.
-        ax: where to draw; by default a new figure.
+        ax: where to draw, with one for each panel; by default a new figure.
 
     >>> from kernax import plot
     >>> arms, policy = kx.bandits.Bernoulli([0.0, 1.0]), kx.bandits.UCB1()
@@ -47,37 +54,39 @@ def regret(
     array([2., 1.])
     """
     math = as_flag("math", math)
-    curves = [
-        (name and as_label(name, math), *_played(member)) for name, member in _members(runs, label)
-    ]
+    if isinstance(runs, Sweep):
+        if label is not None:
+            raise TypeError("label cannot be given with a Sweep, which has its names.")
+        panels = panels_of(runs, against)
+    elif against is not None:
+        raise TypeError("against names a parameter of a result of kx.bandits.sweep.")
+    else:
+        members = _members(runs, label)
+        panels = {"": [Curve(name, *_played(member), None) for name, member in members]}
     if band is not None:
         require_choice("band", band, ("runs", "mean"))
     coverage = float(as_finite("coverage", coverage, 0, "one number"))
     if not 0 < coverage < 1:
         raise ValueError(f"coverage must lie between 0 and 1, but is {coverage}.")
     if lai_robbins is not None:
+        if len(panels) > 1 or against is not None:
+            raise ValueError("lai_robbins is for a figure of one environment, against time.")
         require_type("lai_robbins", lai_robbins, Environment, "Bernoulli([0.1, 0.2])")
         constant = as_finite("lai_robbins", lai_robbins_constant(lai_robbins), 0, "one environment")
 
-    ax, shaded = as_axes(ax), False
-    for name, times, values in curves:
-        (line,) = ax.plot(times, values.mean(axis=0), label=name, marker="o" * (len(times) == 1))
-        if band is not None and len(values) > 1:
-            limits = _limits(values, band, coverage)
-            ax.fill_between(times, *limits, color=line.get_color(), alpha=0.2, linewidth=0)
-            shaded = True
+    axes = as_panels(ax, len(panels))
+    for own, (title, curves) in zip(axes, panels.items(), strict=True):
+        draw_curves(own, curves, band, coverage, math, against_time=against is None)
+        if title:
+            own.set_title(title, fontsize="medium", parse_math=math)
+        own.set_xlabel(against or "step", parse_math=math)
+        own.set_ylabel("mean regret" if against is None else "mean regret at the horizon")
     if lai_robbins is not None:
-        spans = np.concatenate([times for _, times, _ in curves])
+        spans = np.concatenate([curve.x for curve in curves])
         times = np.geomspace(spans.min(), spans.max(), 200)
-        ax.plot(times, constant * np.log(times), "k--", lw=1, label="Lai-Robbins, asymptotic")
-    if shaded:
-        meaning = "of runs" if band == "runs" else "interval of the mean"
-        ax.fill([], [], color="k", alpha=0.15, linewidth=0, label=f"{100 * coverage:g}% {meaning}")
-    ax.set(xlabel="step", ylabel="mean regret")
-    entries = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))  # Once for all calls.
-    if entries:
-        draw_legend(ax, entries.values(), entries.keys(), loc="upper left")
-    return ax
+        own.plot(times, constant * np.log(times), "k--", lw=1, label="Lai-Robbins, asymptotic")
+    legend_of_panels(axes, owns_figure=ax is None)
+    return axes[0] if len(axes) == 1 else axes
 
 
 def _members(runs: Any, label: Any) -> list[tuple[str | None, Simulation]]:
@@ -112,11 +121,3 @@ def _played(runs: Simulation) -> tuple[np.ndarray, np.ndarray]:
     if not reached.any():
         raise ValueError("runs was paused before its first checkpoint, so it has no regret yet.")
     return times[reached], values[:, reached]
-
-
-def _limits(values: np.ndarray, band: str, coverage: float) -> np.ndarray:
-    levels = [(1 - coverage) / 2, (1 + coverage) / 2]
-    if band == "runs":
-        return np.quantile(values, levels, axis=0)
-    error = values.std(axis=0, ddof=1) / np.sqrt(len(values))
-    return values.mean(axis=0) + np.outer(stdtrit(len(values) - 1, levels), error)

@@ -6,6 +6,7 @@ yield probabilities, and are sent the arms and rewards.
 """
 
 import functools
+import types
 
 import numpy as np
 from scipy import special
@@ -256,3 +257,68 @@ def kernel_ucb(p, gram, ridge=2.0):
     solved = np.linalg.solve(gram[arms[:, :, None], arms[:, None]] + ridge * np.eye(p.t), cross)
     variances = np.diag(gram) - np.sum(cross * solved, axis=1)
     return np.einsum("rt,rta->ra", rewards, solved) + np.sqrt(variances / ridge)
+
+
+def _gp_posterior(p, gram):
+    """Of the arms' means, from the sample means with a noise of 0.5 / √n."""
+    covariance = np.linalg.inv(np.linalg.inv(gram) + np.eye(p.K) * p.n[:, None] / 0.25)
+    return np.einsum("rab,rb->ra", covariance, p.total / 0.25), covariance
+
+
+def gp_ucb(p, gram):
+    mean, covariance = _gp_posterior(p, gram)
+    beta = 2 * np.log(p.K * (p.t + 1) ** 2 * np.pi**2 / 0.6)
+    return mean + np.sqrt(beta * np.einsum("raa->ra", covariance))
+
+
+def gp_thompson(p, gram):
+    mean, covariance = _gp_posterior(p, gram)
+    noise = p.rng.normal(size=mean.shape)
+    return mean + np.einsum("rab,rb->ra", np.linalg.cholesky(covariance), noise)
+
+
+def logistic_thompson(p, features):
+    """Keeps its Laplace approximation in `p`, and finds each mode by Newton's method in full."""
+    if p.t == 0:
+        p.mode, p.precision = np.zeros((len(p.n), 2)), np.tile(np.eye(2), (len(p.n), 1, 1))
+    else:
+        x, reward, mode = p.played[p.t - 1] @ features, p.paid[p.t - 1].sum(axis=1), p.mode
+        for _ in range(8):
+            mean = special.expit(np.sum(x * mode, axis=1))
+            hessian = p.precision + np.einsum("r,ri,rj->rij", mean * (1 - mean), x, x)
+            slope = np.einsum("rij,rj->ri", p.precision, mode - p.mode)
+            slope += (mean - reward)[:, None] * x
+            mode = mode - np.linalg.solve(hessian, slope[..., None])[..., 0]
+        p.mode, p.precision = mode, hessian
+    root = np.linalg.cholesky(np.linalg.inv(p.precision))
+    return (p.mode + np.einsum("rij,rj->ri", root, p.rng.normal(size=p.mode.shape))) @ features.T
+
+
+def _from_steps(p, counted):
+    """The past as if it held only the steps that are `counted`, `(t, runs)`."""
+    n, total = (np.einsum("tr,tra->ra", counted, rows[: p.t]) for rows in (p.played, p.paid))
+    return types.SimpleNamespace(n=n, t=n.sum(axis=1, keepdims=True), m=total / np.maximum(n, 1))
+
+
+def batched_ucb1(p, size):
+    return ucb1(_from_steps(p, np.outer(np.arange(p.t) < p.t // size * size, np.ones(len(p.n)))))
+
+
+def glr_ucb1(p, delta, exploration):
+    """Tries every split of the last arm's rewards. It keeps each run's last restart in `p`."""
+    if p.t == 0:
+        p.restart = np.zeros(len(p.n), int)
+    else:
+        last, since = p.played[p.t - 1], np.arange(p.t)[:, None] >= p.restart
+        s, early = (
+            np.cumsum(since * np.einsum("tra,ra->tr", rows[: p.t], last), axis=0, dtype=float)
+            for rows in (p.played, p.paid)
+        )
+        n, total = s[-1], early[-1]
+        with np.errstate(all="ignore"):
+            ratios = s * bernoulli_kl(early / s, total / n)
+            ratios += (n - s) * bernoulli_kl((total - early) / (n - s), total / n)
+        p.restart[np.nan_to_num(ratios).max(axis=0) >= np.log(n**1.5 / delta)] = p.t
+    turn = (p.t - p.restart)[:, None] % int(p.K / exploration)
+    free = ucb1(_from_steps(p, 1.0 * (np.arange(p.t)[:, None] >= p.restart)))
+    return np.where(turn < p.K, np.arange(p.K) == turn, free)

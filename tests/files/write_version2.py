@@ -5,16 +5,19 @@
 A new kind of record takes one line in `KINDS`. Once a release has shipped a file, it stays.
 """
 
+import jax
 import networkx as nx
 import numpy as np
 import pandas as pd
 
 import kernax as kx
+from kernax import bandits as b
 from tests.files import write_version1
-from tests.files.write_version1 import G, X, Y
+from tests.files.write_version1 import G, X, Y, distance
 
 FOLDER = write_version1.FOLDER.with_name("version2")
 FRAME = pd.DataFrame(X + np.array([1.7e9, 0]), columns=["time", "size"])
+ARMS, LOG = b.Bernoulli([0.2, 0.8]), b.Log([0, 1], [1.0, 0.0], [0.5, 0.5])
 
 KINDS = {
     "Schema": lambda: kx.rkhs.Function(G, FRAME, Y),
@@ -24,6 +27,19 @@ KINDS = {
     "rkhs.ZeroSum": lambda: kx.svm.svc(kx.kernels.Linear(), X, Y > 0).function,
     "TargetOrigin": lambda: kx.svm.svr(G, FRAME, 1.7e9 + Y),
     "decomposition.Plane": lambda: kx.decomposition.kernel_pca(kx.kernels.Linear(), X, 1),
+    "bandits.Batched": lambda: b.Batched(b.UCB1(), 4),
+    "bandits.CombThompson": b.CombThompson,
+    "bandits.CombUCB": b.CombUCB,
+    "bandits.Combinatorial": lambda: b.Combinatorial(ARMS, 1),
+    "bandits.Continuous": lambda: b.Continuous(distance, 0, 1, best=0),
+    "bandits.Evaluation": lambda: b.evaluate([1, 0], LOG),
+    "bandits.GPThompson": lambda: b.GPThompson(G),
+    "bandits.GPUCB": lambda: b.GPUCB(G, X),
+    "bandits.Log": lambda: LOG,
+    "bandits.Logistic": lambda: b.Logistic([1, 2], X),
+    "bandits.LogisticThompson": b.LogisticThompson,
+    "bandits.Restarting": lambda: b.Restarting(b.UCB1()),
+    "bandits.Sweep": lambda: b.sweep(jax.random.key(0), b.grid(b.UCB1, scale=[1]), ARMS, horizon=3),
 }
 
 if __name__ == "__main__":

@@ -101,3 +101,37 @@ def test_traced_input_is_refused(ax):
         jax.eval_shape(lambda runs: plot.regret(runs, ax=ax), SWEEP)
     with pytest.raises(TypeError, match="outside jit"):
         jax.eval_shape(lambda values: plot.spectrum(values, ax=ax), jnp.ones(3))
+
+
+@pytest.fixture(scope="module")
+def swept():
+    b = kx.bandits
+    policies = {"$5": b.EpsilonGreedy(1.0), "greedy": b.grid(b.EpsilonGreedy, epsilon=[0.3, 0.01])}
+    arms = {"two": b.grid(lambda gap: b.Bernoulli([0.5, 0.5 + gap]), gap=[0.1, 0.2])}
+    return b.sweep(jax.random.key(0), policies, arms, horizon=50, n_runs=5)
+
+
+def test_a_sweep_has_a_panel_for_each_environment_and_lines_that_differ_without_colour(swept):
+    axes = plot.regret(swept)
+    assert [ax.get_title() for ax in axes] == ["two, gap = 0.1", "two, gap = 0.2"]
+    names = [text.get_text() for text in axes[0].figure.legends[0].get_texts()]
+    assert names == ["$5", "greedy, epsilon = 0.3", "greedy, epsilon = 0.01", "80% of runs"]
+    expected = swept["greedy", "two"].regret[0, 1].mean(axis=0)
+    np.testing.assert_allclose(axes[1].lines[1].get_ydata(), expected, 1e-6)
+    assert len({line.get_marker() for line in axes[0].lines}) == 3
+
+
+def test_a_sweep_against_a_parameter_of_either_side(swept, ax):
+    final = swept["greedy", "two"].regret[..., -1].mean(axis=-1)
+    assert plot.regret(swept, against="gap", ax=ax) is ax
+    np.testing.assert_allclose(ax.lines[2].get_xydata().T, [[0.1, 0.2], final[1]], 1e-6)
+    panel = plot.regret(swept, against="epsilon")[1]
+    np.testing.assert_allclose(panel.lines[1].get_xydata().T, [[0.01, 0.3], final[::-1, 1]], 1e-6)
+    np.testing.assert_allclose(
+        panel.lines[0].get_ydata(), swept["$5", "two"].regret[1, :, -1].mean(), 1e-6
+    )
+    assert panel.get_xscale() == "log"
+    with pytest.raises(ValueError, match=r"one of \['gap', 'epsilon'\]"):
+        plot.regret(swept, against="scale")
+    with pytest.raises(ValueError, match="must hold 2 axes"):
+        plot.regret(swept, ax=ax)

@@ -11,7 +11,7 @@ from jax import lax
 from kernax._backend.choice import primitive
 from kernax._backend.cpu.bandits import arms as on_cpu
 from kernax._backend.cpu.bandits.reductions import Terms, fold, lowest
-from kernax._core.inputs.arrays import ArrayLike
+from kernax._core.inputs.arrays import ArrayLike, PyTree
 
 T = TypeVar("T")
 
@@ -35,6 +35,20 @@ def computed_once(values: T) -> T:
 def zeros_unless(needed: ArrayLike, compute: Callable[[], jax.Array]) -> jax.Array:
     """`compute()`, which is all zeros unless `needed`. A GPU's host would wait at a branch."""
     return compute()
+
+
+@primitive(cpu=on_cpu.for_each)
+def for_each(chosen: jax.Array, items: PyTree, step: Callable[[T, PyTree], T], state: T) -> T:
+    """The state after `step(state, item)` for the `chosen` of the `items`, in order.
+
+    It visits them all, since a GPU's host would wait at each test of a shorter loop.
+    """
+
+    def visit(state: T, entry: PyTree) -> tuple[T, None]:
+        after = step(state, entry[1])
+        return jax.tree.map(lambda new, old: jnp.where(entry[0], new, old), after, state), None
+
+    return lax.scan(visit, state, (chosen, items))[0]
 
 
 @primitive(cpu=fold)

@@ -42,6 +42,11 @@ def from_lanes(tree: PyTree, width: int) -> PyTree:
     return jax.tree.map(move, tree)
 
 
+def swap_first(tree: PyTree) -> PyTree:
+    """Exchange the axes of the runs and of time."""
+    return jax.tree.map(lambda array: array.swapaxes(0, 1), tree)
+
+
 def typed_as(array: jax.Array, like: jax.core.ShapedArray) -> jax.Array:
     """`array`, weakly typed if `like` is. That decides the type of its sum with a narrow number."""
     if jax.typeof(array).weak_type == like.weak_type:

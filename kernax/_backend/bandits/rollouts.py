@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import subjaxprs
 
-from kernax._backend.bandits.layout import from_lanes, to_lanes
+from kernax._backend.bandits.layout import from_lanes, swap_first, to_lanes
 from kernax._backend.bandits.totals import Total
 from kernax._backend.choice import primitive
 from kernax._backend.cpu.bandits import lanes
@@ -29,7 +29,10 @@ from kernax._core.transforms.interrupt import Switch, costly_zero, unless_stoppe
 _UNROLLED_OPERATIONS = 8000
 
 Step = Callable[[jax.Array, PyTree, PyTree], tuple[PyTree, dict[str, jax.Array], PyTree]]
-"""(time, state, input) -> (state, a term for each total, scalars for the history)"""
+"""(time, state, input) -> (state, a term for each total, a row of the history)"""
+
+Read = Callable[[PyTree], PyTree]
+"""What to keep of one run's state at each checkpoint."""
 
 Report = Callable[[jax.Array, jax.Array], None]
 """Called with the times before and after each stretch of steps."""
@@ -40,7 +43,7 @@ class Runs(NamedTuple):
 
     states: PyTree
     totals: dict[str, Total]
-    history: PyTree = None  # (runs, horizon)
+    history: PyTree = None  # (runs, horizon, ...)
 
 
 class Schedule(NamedTuple):
@@ -56,7 +59,8 @@ class _Loop(NamedTuple):
     states: PyTree
     total: Total  # (totals, runs): stacked, since each array costs a few launches.
     readings: jax.Array  # (checkpoints, totals, runs)
-    history: PyTree  # (horizon, runs)
+    kept: PyTree  # (checkpoints, runs, ...)
+    history: PyTree  # (horizon, runs, ...)
 
 
 @primitive(cpu=lanes.over_runs)
@@ -73,9 +77,9 @@ def needs_length() -> bool:
 
 @primitive(cpu=on_cpu.rollout)
 def rollout(
-    step: Step, runs: Runs, inputs: PyTree, schedule: Schedule, report: Report | None = None
-) -> tuple[Runs, dict[str, jax.Array]]:
-    """The runs after the scheduled steps, and each total at the checkpoints, `(runs, checkpoints)`.
+    step: Step, read: Read, runs: Runs, inputs: PyTree, schedule: Schedule, report: Report | None
+) -> tuple[Runs, dict[str, jax.Array], PyTree]:
+    """The runs after the scheduled steps; the totals and what was `read`, `(runs, checkpoints)`.
 
     A GPU's host waits at every test of a loop whose length it does not know. So the loops do not
     end at checkpoints: every step offers its totals, and those between checkpoints are dropped.
@@ -87,7 +91,11 @@ def rollout(
     @jax.jit  # So that the loops share one trace.
     def step_all(states: PyTree, time: jax.Array) -> tuple[PyTree, PyTree]:
         states, terms, row = over_runs(step, width, time, states, inputs)
-        return states, (jnp.stack([terms[name] for name in names]), row)
+        terms, kept = jnp.stack([terms[name] for name in names]), read_all(states)
+        return states, (terms, kept, from_lanes(row, width))
+
+    def read_all(states: PyTree) -> PyTree:
+        return jax.vmap(read)(from_lanes(states, width))
 
     def stretch(length: int, unroll: int, _: Any, loop: _Loop) -> _Loop:
         trip = partial(_unrolled, step_all, times, unroll)
@@ -102,7 +110,10 @@ def rollout(
         states=to_lanes(runs.states),
         total=total,
         readings=lax.broadcast(total.value, times.shape),
-        history=jax.tree.map(jnp.transpose, runs.history),
+        kept=jax.tree.map(
+            lambda leaf: lax.broadcast(leaf, times.shape), jax.vmap(read)(runs.states)
+        ),
+        history=swap_first(runs.history),
     )
     chunk = _unrolling(sizes().rollouts.chunk, step_all, loop.states, loop.time)
     for history in jax.tree.leaves(loop.history):  # A trip's rows must fit, even if none is taken.
@@ -118,9 +129,10 @@ def rollout(
     loop = lax.cond(batch_any(schedule.stop > 0), all_stretches, lambda loop: loop, loop)
 
     totals = {name: jax.tree.map(itemgetter(i), loop.total) for i, name in enumerate(names)}
-    runs = Runs(from_lanes(loop.states, width), totals, jax.tree.map(jnp.transpose, loop.history))
-    readings = loop.readings[_first_place(times, times)]  # A checkpoint may be repeated.
-    return runs, dict(zip(names, readings.transpose(1, 2, 0), strict=True))
+    runs = Runs(from_lanes(loop.states, width), totals, swap_first(loop.history))
+    places = _first_place(times, times)  # A checkpoint may be repeated.
+    readings, kept = jax.tree.map(lambda leaf: leaf[places], (loop.readings, loop.kept))
+    return runs, dict(zip(names, readings.transpose(1, 2, 0), strict=True)), swap_first(kept)
 
 
 def _repeat(switch: Switch, trips: Any, body: Callable[[Any, _Loop], _Loop], loop: _Loop) -> _Loop:
@@ -156,17 +168,21 @@ def _unrolled(step_all: Callable[..., PyTree], times: jax.Array, length: int, lo
         return total, total.value
 
     def write(history: jax.Array, rows: jax.Array) -> jax.Array:
-        return lax.dynamic_update_slice_in_dim(history, rows.reshape(length, -1), loop.time, 0)
+        return lax.dynamic_update_slice_in_dim(history, rows, loop.time, 0)
 
     offsets = jnp.arange(length, dtype=times.dtype)
-    states, (terms, rows) = lax.scan(step_all, loop.states, loop.time + offsets, unroll=True)
+    states, (terms, kept, rows) = lax.scan(step_all, loop.states, loop.time + offsets, unroll=True)
     total, values = lax.scan(add, loop.total, terms, unroll=True)
     ends = loop.time + offsets + 1
     places = _first_place(times, ends)
     places = jnp.where(times[places] == ends, places, len(times) + offsets)
-    readings = loop.readings.at[places].set(values, mode="drop", unique_indices=True)
-    history = jax.tree.map(write, loop.history, rows)
-    return _Loop(loop.time + length, states, total.flush(loop.time + length), readings, history)
+    readings, kept = jax.tree.map(
+        lambda old, new: old.at[places].set(new, mode="drop", unique_indices=True),
+        (loop.readings, loop.kept),
+        (values, kept),
+    )
+    history, time = jax.tree.map(write, loop.history, rows), loop.time + length
+    return _Loop(time, states, total.flush(time), readings, kept, history)
 
 
 def _first_place(times: jax.Array, wanted: jax.Array) -> jax.Array:

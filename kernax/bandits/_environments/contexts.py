@@ -12,55 +12,34 @@ from kernax._core.inputs.arrays import (
     PyTree,
     as_array,
     finite_rows,
-    float_dtype,
     is_traced,
     namespace,
     on_host,
 )
 from kernax._core.inputs.checks import Checks, require_scalar
 from kernax._core.inputs.labels import as_column
-from kernax._core.inputs.points import Points, as_points, count, require_finite_rows, rows_at
+from kernax._core.inputs.points import Points, count, require_finite_rows, rows_at
 from kernax._core.record import data, positive
-from kernax._core.status import require_accuracy
 from kernax._core.transforms.compile import exact_products
-from kernax.bandits._checks import require_distributions, require_resolved, require_rows
+from kernax.bandits._checks import (
+    as_exact_points,
+    require_digits,
+    require_distributions,
+    require_resolved,
+    require_rows,
+)
 from kernax.bandits._environments.adversaries import row_at
 from kernax.bandits._environments.wrappers import Wrapper
 from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
-from kernax.bandits._random.draws import bits, fold_in, normal
+from kernax.bandits._random.draws import bits, fold_in, normal, uniform
+from kernax.bandits._random.samplers import expit
 
 
-def _require_digits(name: str, x: ArrayLike) -> None:
-    """Refuse features, such as timestamps, whose differences the working type would blur."""
-    if is_traced(x) or x.dtype != np.float64 or x.dtype == float_dtype() or x.size == 0:
-        return
-    x = np.asarray(on_host(x), float).reshape(len(x), -1)
-    with np.errstate(over="ignore", invalid="ignore"):  # Other checks report what is not finite.
-        error, span = np.abs(x - x.astype(float_dtype())).max(axis=0), np.ptp(x, axis=0)
-        blurred = (error > 1e-4 * span) & (span > 1e-12 * np.abs(x[0])) & np.isfinite(error)
-    first = blurred.argmax()
-    require_accuracy(
-        f"A bandit with this {name}",
-        ~blurred,
-        f"Feature {first} lies near {x[0, first]:.3g} and spans only {span[first]:.3g}, which "
-        f"{float_dtype()} cannot resolve. Subtract its mean first, or enable jax_enable_x64.",
-    )
-
-
-class Linear(Environment):
-    """Arm a pays N(features[a] · coefficients, scale²), and the context is `features`.
-
-    `coefficients` is `(d,)`. `features` is `(n_arms, d)`, or a function of a key that draws such an
-    array for each step.
-
-    >>> draw = lambda key: jax.random.normal(key, (5, 2))
-    >>> kx.bandits.Linear([1.0, -1.0], draw, scale=0.1).n_arms
-    5
-    """
+class _WithFeatures(Environment):
+    """Arms whose means depend on features[a] · coefficients. The context is `features`."""
 
     coefficients: ArrayLike
     features: ArrayLike | Callable[[jax.Array], ArrayLike]
-    scale: ArrayLike = positive(default=1.0)
 
     def __post_init__(self) -> None:
         stack_rows(self, "features")
@@ -71,29 +50,43 @@ class Linear(Environment):
         shape = jax.eval_shape(lambda: self.observe(jax.random.key(0), None)).shape
         if len(shape) != 2 or shape[1:] != np.shape(self.coefficients):
             raise ValueError(
-                "Linear needs coefficients of shape (d,) and features of shape (n_arms, d), "
-                f"but they have shapes {np.shape(self.coefficients)} and {shape}."
+                f"{type(self).__name__} needs coefficients of shape (d,) and features of shape "
+                f"(n_arms, d), but they have shapes {np.shape(self.coefficients)} and {shape}."
             )
         return shape[0]
 
     def _check(self, checks: Checks, name: str) -> None:
         checks.finite(f"{name}.coefficients", self.coefficients)
-        require_scalar(f"{name}.scale", self.scale)
+        noise = getattr(self, "scale", None)
+        require_scalar(f"{name}.scale", noise)
         if not callable(self.features):
             checks.finite(f"{name}.features", self.features)
         drawn = callable(self.features)  # One draw then stands for all.
         features = on_host(self.observe(jax.random.key(0), None) if drawn else self.features)
         if features.ndim == 2 and features.shape[1:] == np.shape(self.coefficients):
-            _require_digits(f"{name}.features", features)
+            require_digits(f"{name}.features", features)
             means = (features * on_host(self.coefficients)[None]).sum(axis=1)
-            require_resolved(checks, f"{name}.features @ coefficients", means, self.scale)
-
-    def problem(self, horizon: int | None) -> Problem:
-        problem = super().problem(horizon)
-        return problem.replace(family="gaussian", scale=self.scale, context_kind="per_arm")
+            require_resolved(checks, f"{name}.features @ coefficients", means, noise)
 
     def observe(self, key: jax.Array, state: PyTree) -> jax.Array:
         return jnp.asarray(self.features(key) if callable(self.features) else self.features, float)
+
+
+class Linear(_WithFeatures):
+    """Arm a pays N(features[a] · coefficients, scale²), and the context is `features`.
+
+    `coefficients` is `(d,)`. `features` is `(n_arms, d)`, or a function of a key that draws such an
+    array for each step.
+
+    >>> draw = lambda key: jax.random.normal(key, (5, 2))
+    >>> kx.bandits.Linear([1.0, -1.0], draw, scale=0.1).n_arms
+    5
+    """
+
+    scale: ArrayLike = positive(default=1.0)
+
+    def problem(self, horizon: int | None) -> Problem:
+        return self._problem(horizon, family="gaussian", scale=self.scale, context_kind="per_arm")
 
     @exact_products
     def expected_rewards(self, state: PyTree, context: jax.Array) -> jax.Array:
@@ -104,6 +97,30 @@ class Linear(Environment):
     ) -> tuple[Feedback, PyTree]:
         reward = self.expected_rewards(state, context)[arm] + self.scale * normal(key, arm)
         return Feedback(arm, reward), state
+
+
+class Logistic(_WithFeatures):
+    """Arm a pays 1 with probability 1 / (1 + exp(-features[a] · coefficients)), and otherwise 0.
+
+    The arguments and the context are those of `Linear`.
+
+    >>> clicks = kx.bandits.Logistic([2.0], [[0.0], [1.0]])
+    >>> print(clicks.expected_rewards(None, clicks.features).round(2))
+    [0.5  0.88]
+    """
+
+    def problem(self, horizon: int | None) -> Problem:
+        return self._problem(horizon, family="bernoulli", context_kind="per_arm")
+
+    @exact_products
+    def expected_rewards(self, state: PyTree, context: jax.Array) -> jax.Array:
+        return expit(jnp.asarray(context @ self.coefficients))
+
+    def step(
+        self, key: jax.Array, state: PyTree, context: jax.Array, arm: jax.Array
+    ) -> tuple[Feedback, PyTree]:
+        mean = self.expected_rewards(state, context)[arm]
+        return Feedback(arm, (uniform(key, arm) < mean).astype(float)), state
 
 
 class Classification(Environment):
@@ -122,10 +139,7 @@ class Classification(Environment):
     _arms: ArrayLike = data(default=None, kw_only=True)  # Each row's arm, or -1 if it has none.
 
     def __post_init__(self) -> None:
-        x = as_points("x", self.x)
-        for leaf in jax.tree.leaves(self.x, is_leaf=lambda part: type(part) is list):
-            if np.ndim(leaf):
-                _require_digits("x", as_array("x", leaf))
+        x = as_exact_points("x", self.x)
         y = as_column("y", self.y, count(x))
         if self.classes is None and namespace(y) is jnp:
             raise ValueError("classes must be given when y is traced, as in classes=[0, 1].")

@@ -8,9 +8,9 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import data
 from kernax.bandits._checks import require_distributions, require_per_arm, require_resolved
-from kernax.bandits._interface import Choice, Environment, Feedback, Problem, stack_rows
-from kernax.bandits._policies.builtin import Builtin
-from kernax.bandits._random.draws import draw, random_argmax
+from kernax.bandits._interface import Environment, Feedback, Problem, stack_rows
+from kernax.bandits._policies.builtin import Maximizing
+from kernax.bandits._random.draws import draw
 
 
 def check_chains(
@@ -85,7 +85,7 @@ class Markov(Environment):
         return Feedback(arm, jnp.asarray(self.rewards)[arm, state[arm]]), state.at[arm].set(moved)
 
 
-class IndexPolicy(Builtin):
+class IndexPolicy(Maximizing):
     """Plays the arm a with the largest `indices[a, s]`, where s is its state in the context.
 
     With the indices of `gittins_index` it earns the greatest expected discounted reward.
@@ -117,10 +117,10 @@ class IndexPolicy(Builtin):
                 f"but has shape {np.shape(self.indices)}."
             )
 
-    def select(self, key: jax.Array, state: None, context: jax.Array) -> Choice[None]:
+    def _indices(self, state: None, context: jax.Array) -> jax.Array:
         states = jnp.asarray(context)
         known = (states >= 0) & (states < self.indices.shape[1])
-        return random_argmax(key, jnp.where(known, _at_states(self.indices, states), jnp.nan)), None
+        return jnp.where(known, _at_states(self.indices, states), jnp.nan)
 
     def update(self, state: None, feedback: Feedback) -> None:
         return None

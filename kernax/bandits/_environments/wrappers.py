@@ -1,18 +1,15 @@
-"""Environments made from others: with delays, with costs, or with changes."""
-
-from typing import NamedTuple
+"""Environments made from others: with costs, or with changes."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike, PyTree, as_size, on_host
+from kernax._core.inputs.arrays import ArrayLike, PyTree, on_host
 from kernax._core.inputs.checks import Checks, require_scalar, require_type
-from kernax._core.record import data, positive, static
+from kernax._core.record import data, positive
 from kernax.bandits._checks import require_per_arm
 from kernax.bandits._environments.stochastic import Stochastic
 from kernax.bandits._interface import Environment, Feedback, Problem, as_feedback, on_device
-from kernax.bandits._queue import Queue
 
 
 class Wrapper(Environment):
@@ -31,6 +28,9 @@ class Wrapper(Environment):
     def problem(self, horizon: int | None) -> Problem:
         return self.environment.problem(horizon)
 
+    def _fault(self) -> str:
+        return self.environment._fault()
+
     def init(self, key: jax.Array) -> PyTree:
         return self.environment.init(key)
 
@@ -41,57 +41,10 @@ class Wrapper(Environment):
         return self.environment.expected_rewards(state, context)
 
     def _inner_step(
-        self, key: jax.Array, state: PyTree, context: PyTree, arm: jax.Array
+        self, key: jax.Array, state: PyTree, context: PyTree, arm: PyTree
     ) -> tuple[Feedback, PyTree]:
         outcome, state = self.environment.step(key, state, context, arm)
         return as_feedback(outcome, arm, context), state
-
-
-class _Waiting(NamedTuple):
-    inner: PyTree
-    queue: Queue  # Of (arm, reward, context, valid).
-
-
-class Delayed(Wrapper):
-    """`environment`, with each reward arriving `delay` steps late.
-
-    The feedback of the first `delay` steps is not `valid`, and later feedback names the arm and the
-    context that earned it. Regret and cost count a pull when it is made, and reward when it
-    arrives. The other arms' rewards are not revealed.
-
-    >>> late = kx.bandits.Delayed(kx.bandits.Bernoulli([1, 1]), delay=2)
-    >>> kx.bandits.simulate(jax.random.key(0), kx.bandits.UCB1(), late, horizon=4).reward.tolist()
-    [[0.0, 0.0, 1.0, 2.0]]
-    """
-
-    delay: int = static()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        as_size("delay", self.delay, minimum=0)
-
-    def init(self, key: jax.Array) -> _Waiting:
-        inner = self.environment.init(key)
-        context = self.environment.observe(key, inner)
-        entry = jnp.int32(0), jnp.zeros(()), context, jnp.array(False)
-        return _Waiting(inner, Queue.of_zeros("delay", self.delay, entry))
-
-    def observe(self, key: jax.Array, state: _Waiting) -> PyTree:
-        return self.environment.observe(key, state.inner)
-
-    def expected_rewards(self, state: _Waiting, context: PyTree) -> jax.Array:
-        return self.environment.expected_rewards(state.inner, context)
-
-    def step(
-        self, key: jax.Array, state: _Waiting, context: PyTree, arm: jax.Array
-    ) -> tuple[Feedback, _Waiting]:
-        now, inner = self._inner_step(key, state.inner, context, arm)
-        if self.delay == 0:
-            return now, state._replace(inner=inner)
-        entry = now.arm, now.reward, now.context, True if now.valid is None else now.valid
-        queue, (arm, reward, context, valid) = state.queue.push(self.delay, entry)
-        feedback = Feedback(arm, reward, context=context, cost=now.cost, valid=valid)
-        return feedback, _Waiting(inner, queue)
 
 
 class Budgeted(Wrapper):
@@ -114,9 +67,12 @@ class Budgeted(Wrapper):
         return jnp.broadcast_to(jnp.asarray(self.costs, float), (self.n_arms,))
 
     def problem(self, horizon: int | None) -> Problem:
+        inner = self.environment.problem(horizon)
+        if inner.action is not None:
+            raise ValueError("Budgeted needs an environment whose actions are single arms.")
         require_per_arm("Budgeted.costs", self.costs, self.n_arms)
         require_scalar("Budgeted.budget", self.budget)
-        return self.environment.problem(horizon).replace(costs=self._costs(), budget=self.budget)
+        return inner.replace(costs=self._costs(), budget=self.budget)
 
     def step(
         self, key: jax.Array, state: PyTree, context: PyTree, arm: jax.Array

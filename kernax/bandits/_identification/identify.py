@@ -20,18 +20,12 @@ from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.programs import bounded_jit
 from kernax._core.transforms.progress import close_progress, show_progress
 from kernax._core.warn import ConvergenceWarning, warn
-from kernax.bandits._interface import Environment, Policy, on_device
+from kernax.bandits._interface import Environment, Policy, Problem, first_state, on_device
 from kernax.bandits._random.keys import Keys, Stream
+from kernax.bandits._simulator.actions import as_arm, is_arm
 from kernax.bandits._simulator.derivatives import differentiable_only_in
 from kernax.bandits._simulator.failure import advising_static, explain
-from kernax.bandits._simulator.round import (
-    RunState,
-    as_arm,
-    initial_state,
-    is_arm,
-    play_round,
-    tree_where,
-)
+from kernax.bandits._simulator.round import RunState, initial_state, play_round, tree_where
 from kernax.bandits._simulator.setup import LAST_STEP, EnvironmentLike, always_compiled, set_up
 
 _DEFAULT_LIMIT = 1e7
@@ -128,7 +122,7 @@ def identify(
     checks.record("method", method)
     with advising_static(method, environment):
         key = as_key(key)
-        setup = set_up(checks, key, environment, None, n_runs, first_run, lambda _: 4, _LESS)
+        setup = set_up(checks, key, environment, None, n_runs, first_run, _result_size, _LESS)
     method._check_arms(checks, setup.n_arms)
     if max_pulls is None:
         max_pulls = np.inf if method._always_stops else _DEFAULT_LIMIT
@@ -155,6 +149,12 @@ def identify(
             ConvergenceWarning,
         )
     return result
+
+
+def _result_size(problem: Problem) -> int:
+    if problem.action is not None:
+        raise ValueError("identify looks for one arm, but this environment has other actions.")
+    return 4
 
 
 class _Shared(NamedTuple):
@@ -185,7 +185,8 @@ def _initial_runs(_progress: bool, shared: _Shared, block: PyTree) -> _Search:
     def one_run(words: jax.Array, instance: Environment | None) -> _Search:
         environment, keys = instance or shared.environment, Keys(shared.experiment, words, 0)
         problem = on_device(environment.problem(None))
-        state = initial_state(shared.method.init(problem), environment, problem, keys)
+        first = first_state(shared.method, keys(Stream.POLICY_START), problem)
+        state = initial_state(first, environment, problem, keys)
         stopped = jnp.asarray(shared.method.stopped(state.policy), bool)
         return _Search(state, Sum.zeros(), shared.valid & ~stopped, stopped, jnp.array(True))
 

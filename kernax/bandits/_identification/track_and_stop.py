@@ -1,7 +1,8 @@
 """The search for the best arm that tracks the ideal proportions of pulls."""
 
+from collections.abc import Callable
 from dataclasses import field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,12 @@ import jax.numpy as jnp
 from kernax._backend import arithmetic
 from kernax._backend.bandits.arms import computed_once
 from kernax._core.inputs.arrays import ArrayLike, PyTree
+from kernax._core.inputs.checks import Checks
 from kernax.bandits._checks import within_open_unit
 from kernax.bandits._identification.identify import Identifier
 from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.ucb import InFamily, UsingDivergence
+from kernax.bandits._random.draws import among_best, random_argmax
 
 
 class _Tracking(NamedTuple):
@@ -52,6 +55,9 @@ class TrackAndStop(Identifier, UsingDivergence):
     passes 2 t (K - 1) / δ, a threshold that is proven for Bernoulli rewards. The divergence is that
     of `family`, as in `KLUCB`. It never stops if the best arms are tied.
 
+    `threshold(t, delta)` replaces that threshold's logarithm. The paper's experiments use
+    log((log t + 1) / δ), which stops much sooner and has no proof.
+
     Garivier and Kaufmann (2016), Optimal best arm identification with fixed confidence.
 
     >>> kx.bandits.TrackAndStop(0.05).delta.item()
@@ -59,13 +65,33 @@ class TrackAndStop(Identifier, UsingDivergence):
     """
 
     delta: ArrayLike = field()
+    threshold: Callable[[jax.Array, jax.Array], ArrayLike] | None = field(
+        default=None, kw_only=True
+    )
     _ranges = (("delta", within_open_unit),)
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"threshold": None}
+
+    def _check(self, checks: Checks, name: str) -> None:
+        super()._check(checks, name)
+        if self.threshold is not None and not callable(self.threshold):
+            raise TypeError(f"{name}.threshold must be a function of t and delta, or None.")
 
     def init(self, problem: Problem) -> _Tracking:
         sample = super().init(problem.replace(scale=jnp.max(problem.scale)))
         return _Tracking(sample, jnp.ones(problem.n_arms))
 
     def select(self, key: jax.Array, state: _Tracking, context: PyTree) -> Choice[_Tracking]:
+        ratios, lags = self._lags(state)
+        return random_argmax(key, lags), state._replace(ratios=ratios)
+
+    def probabilities(self, state: _Tracking, context: PyTree) -> jax.Array:
+        return among_best(self._lags(state)[1])
+
+    def _lags(self, state: _Tracking) -> tuple[jax.Array, jax.Array]:
+        """The ideal ratios, and how far each arm's pulls are behind them."""
         arms = state.sample.arms
         means = computed_once(arms.means)
         # The means move little in one pull, so one step from the last answer keeps up with them.
@@ -73,8 +99,7 @@ class TrackAndStop(Identifier, UsingDivergence):
         steps, pulls = arms.steps.astype(float), arms.pulls.astype(float)
         undersampled = pulls.min() < jnp.sqrt(steps) - len(pulls) / 2
         lags = jnp.where(undersampled, 0, steps * ratios / ratios.sum()) - pulls
-        arm = arms.best(key, jnp.where(jnp.isnan(means), jnp.nan, lags))
-        return arm, state._replace(ratios=ratios)
+        return ratios, arms.untried_first(jnp.where(jnp.isnan(means), jnp.nan, lags))
 
     def update(self, state: _Tracking, feedback: Feedback) -> _Tracking:
         return state._replace(sample=state.sample.add(feedback))
@@ -87,7 +112,10 @@ class TrackAndStop(Identifier, UsingDivergence):
         middle = means + (top - means) * (top_pulls / (top_pulls + pulls))
         evidence = top_pulls * sample.divergence(top, middle)
         evidence += pulls * sample.divergence(means, middle)
-        threshold = arms.log_steps + arithmetic.log(2 * (len(means) - 1) / self.delta)
+        if self.threshold is None:
+            threshold = arms.log_steps + arithmetic.log(2 * (len(means) - 1) / self.delta)
+        else:
+            threshold = self.threshold(jnp.maximum(arms.steps, 1).astype(float), self.delta)
         beaten = (evidence > threshold) | (jnp.arange(len(means)) == best)
         return jnp.all(beaten & (arms.pulls > 0))
 

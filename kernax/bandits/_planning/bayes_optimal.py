@@ -19,7 +19,7 @@ from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled, standard_modes
 from kernax.bandits._checks import require_per_arm
 from kernax.bandits._interface import Problem
-from kernax.bandits._policies.thompson import BetaPosterior, Trials
+from kernax.bandits._policies.thompson import BetaIndex, Trials
 
 _MOST_ARMS = 8  # The optimal arms of a state are the bits of one byte.
 _MOST_ENTRIES = 3e8
@@ -69,7 +69,7 @@ def _solve(
     return values[0], table
 
 
-class BayesOptimal(BetaPosterior):
+class BayesOptimal(BetaIndex):
     """The policy with the greatest expected total reward in `horizon` pulls of Bernoulli arms.
 
     The means have independent Beta(alpha, beta) priors, with single numbers or one for each arm. It

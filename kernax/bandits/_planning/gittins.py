@@ -20,7 +20,7 @@ from kernax._core.record import data, positive, static
 from kernax._core.status import nan_unless
 from kernax._core.transforms.compile import compiled, standard_modes
 from kernax.bandits._checks import as_discount, require_broadcast
-from kernax.bandits._policies.thompson import BetaPosterior, Trials
+from kernax.bandits._policies.thompson import BetaIndex, Trials
 
 _REACH = 7  # A look-ahead of this many times 1 / (1 - γ) pulls leaves an error below 1e-5.
 _TRACED_DEPTH = 704  # Enough for γ = 0.99.
@@ -134,7 +134,7 @@ def _bonuses(
     return nan_unless(valid, indices - (alpha + jnp.minimum(wins, pulls)) / (alpha + beta + pulls))
 
 
-class Gittins(BetaPosterior):
+class Gittins(BetaIndex):
     """Plays the arm with the largest `bernoulli_gittins_index` of its posterior.
 
     For Bernoulli arms with Beta(alpha, beta) priors this earns the greatest expected discounted

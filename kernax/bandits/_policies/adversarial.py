@@ -42,6 +42,9 @@ class Randomized(Builtin):
     def select(self, key: jax.Array, state: PyTree, context: PyTree) -> Choice[PyTree]:
         return draw(key, state.probabilities), state
 
+    def probabilities(self, state: PyTree, context: PyTree) -> jax.Array:
+        return state.probabilities
+
     def _bound(self, problem: Problem, delta: jax.Array) -> jax.Array:
         """See `regret_bound`."""
         raise NotImplementedError

@@ -46,7 +46,10 @@ class Averages(NamedTuple):
 
     def best(self, key: jax.Array, scores: jax.Array) -> jax.Array:
         """An arm that has not been pulled, or else one with the highest score."""
-        return random_argmax(key, jnp.where(self.pulls == 0, jnp.inf, scores))
+        return random_argmax(key, self.untried_first(scores))
+
+    def untried_first(self, scores: jax.Array) -> jax.Array:
+        return jnp.where(self.pulls == 0, jnp.inf, scores)
 
     def recommend(self, key: jax.Array) -> jax.Array:
         """An arm with the best sample mean, among those that have been pulled."""

@@ -14,7 +14,7 @@ from kernax._backend.bandits.arms import computed_once
 from kernax._core.inputs.arrays import ArrayLike, float_dtype
 from kernax._core.record import positive
 from kernax.bandits._families import excess, solve_bernoulli
-from kernax.bandits._policies.thompson import BetaPosterior, Trials
+from kernax.bandits._policies.thompson import BetaIndex, Trials
 
 _NODES = 16
 _NEGLIGIBLE = 13  # The integral stops where the log-density has fallen by at least this much.
@@ -77,7 +77,7 @@ def logit_quantile(a: jax.Array, b: jax.Array, tail: jax.Array) -> jax.Array:
     return jnp.where(above, 1, -1) * (arithmetic.log(a / b) + offset)
 
 
-class BayesUCB(BetaPosterior):
+class BayesUCB(BetaIndex):
     """Plays the arm whose Beta posterior has the largest quantile of order 1 - 1/t, at step t.
 
     The priors and rewards are as in `Thompson`. The first step compares the medians.

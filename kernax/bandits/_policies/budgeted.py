@@ -10,8 +10,8 @@ from kernax._core.record import positive
 from kernax.bandits._identification.identify import Identifier
 from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
-from kernax.bandits._policies.builtin import Builtin, supported
-from kernax.bandits._random.draws import random_argmax, uniform
+from kernax.bandits._policies.builtin import Builtin, Maximizing, supported
+from kernax.bandits._random.draws import certainly, random_argmax, uniform
 
 
 class _Turn(NamedTuple):
@@ -35,6 +35,9 @@ class RoundRobin(Identifier, Averaging):
 
     def select(self, key: jax.Array, state: _Turn, context: PyTree) -> Choice[_Turn]:
         return state.arm, state._replace(arm=(state.arm + 1) % len(state.arms.pulls))
+
+    def probabilities(self, state: _Turn, context: PyTree) -> jax.Array:
+        return certainly(state.arm, len(state.arms.pulls))
 
     def recommend(self, key: jax.Array, state: _Turn) -> jax.Array:
         return state.arms.recommend(key)
@@ -66,6 +69,9 @@ class BiasedRobin(Identifier, Builtin):
     def select(self, key: jax.Array, state: _Streak, context: PyTree) -> Choice[_Streak]:
         return state.arm, state._replace(coin=uniform(key))
 
+    def probabilities(self, state: _Streak, context: PyTree) -> jax.Array:
+        return certainly(state.arm, len(state.arms.pulls))
+
     def update(self, state: _Streak, feedback: Feedback) -> _Streak:
         reward = supported("bounded", feedback.reward)
         moves = (reward <= state.coin) & (feedback.arm == state.arm)
@@ -82,7 +88,7 @@ class _Priced(NamedTuple):
     costs: jax.Array  # (n_arms,)
 
 
-class CostUCB(Averaging):
+class CostUCB(Maximizing, Averaging):
     """Plays the arm with the largest (m + scale √(2 log t / n)) / cost: `UCB1` per unit of cost.
 
     The costs are the problem's, as `Budgeted` declares them. Its regret is logarithmic in the
@@ -102,7 +108,7 @@ class CostUCB(Averaging):
             raise ValueError("CostUCB needs the arms' costs. Wrap the environment in Budgeted.")
         return _Priced(Averages.empty(problem), jnp.asarray(problem.costs, float))
 
-    def select(self, key: jax.Array, state: _Priced, context: PyTree) -> Choice[_Priced]:
+    def _indices(self, state: _Priced, context: PyTree) -> jax.Array:
         arms = state.arms
         limits = arms.means + self.scale * jnp.sqrt(2 * arms.log_steps / arms.counts)
-        return arms.best(key, limits / state.costs), state
+        return arms.untried_first(limits / state.costs)

@@ -23,11 +23,21 @@ from kernax._core.inputs.arrays import (
 from kernax._core.inputs.checks import Checks, require_scalar
 from kernax._core.inputs.memory import require_room
 from kernax._core.status import NumericalError, nan_unless, require_accuracy
+from kernax._core.transforms.compile import exact_products
 from kernax.bandits._families import SUPPORTS, in_support
-from kernax.bandits._interface import Feedback, Policy, Problem
+from kernax.bandits._interface import Choice, Feedback, Policy, Problem
+from kernax.bandits._random.draws import among_best, random_argmax
+from kernax.bandits._simulator.actions import blank
 from kernax.bandits._simulator.round import in_simulator, tree_where
 
 Method = Callable[..., Any]
+
+_ACTIONS = {
+    "arm": "one arm",
+    "arms": "a set of arms, as in Combinatorial",
+    "point": "a point, as in Continuous",
+    None: "an action of its own kind",
+}
 
 
 class Builtin(Policy):
@@ -39,6 +49,7 @@ class Builtin(Policy):
 
     _arrays: ClassVar[tuple[str, ...]] = ()
     _ranges: ClassVar[tuple[tuple[str, Callable[[Checks, str, ArrayLike], object]], ...]] = ()
+    _actions: ClassVar[tuple[str, ...]] = ("arm",)  # What it can play: that, or an `action_kind`.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         guards = {"init": _checked_init, "select": _checked_select, "update": _checked_update}
@@ -56,6 +67,12 @@ class Builtin(Policy):
     def _count_arms(self, state: PyTree, feedback: Feedback) -> int:
         """Most states begin with a number for each arm."""
         return len(jax.tree.leaves(getattr(state, "arms", state))[0])
+
+    def _as_pull(self, checks: Checks, state: PyTree, feedback: Feedback) -> Feedback:
+        """Feedback that was given by hand, checked."""
+        if np.ndim(feedback.arm):
+            raise ValueError(_one_pull(feedback))
+        return as_pulls(checks, feedback, self._count_arms(state, feedback))
 
     def _require_family(self, problem: Problem, *families: str, instead: str) -> None:
         if problem.family not in (None, *families):
@@ -80,9 +97,20 @@ def supported(family: str, reward: ArrayLike) -> jax.Array:
     return jnp.where(in_support(family, reward), jnp.asarray(reward, float), jnp.nan)
 
 
+def require_actions(policy: Builtin, problem: Problem) -> None:
+    kind = "arm" if problem.action is None else problem.action_kind
+    if kind not in policy._actions:
+        plays = " or ".join(_ACTIONS[own] for own in policy._actions)
+        raise ValueError(
+            f"{type(policy).__name__} plays {plays}, but the environment takes {_ACTIONS[kind]}."
+        )
+
+
 def _checked_init(init: Method) -> Method:
     def checked(self: Builtin, problem: Problem) -> PyTree:
-        require_room(f"A state for {problem.n_arms:,} arms", 8 * problem.n_arms, "Use fewer arms.")
+        require_actions(self, problem)
+        n_arms = problem.n_arms or 0
+        require_room(f"A state for {n_arms:,} arms", 8 * n_arms, "Use fewer arms.")
         return init(self, problem)
 
     return checked
@@ -95,8 +123,9 @@ def _checked_select(select: Method) -> Method:
             return arm, after
         sound = ~functools.reduce(operator.or_, nan_by_leaf(state).values(), np.False_)
         if is_traced(arm) or is_traced(sound):
-            return jnp.where(sound, arm, -1), after
-        if sound and on_host(arm) >= 0:
+            return jnp.where(sound, arm, blank(arm)), after
+        found = on_host(arm)
+        if sound and np.all(np.isfinite(found) if found.dtype.kind == "f" else found >= 0):
             return arm, after
         _require_context(Checks(), context)
         if self._rounding is not None:
@@ -116,15 +145,11 @@ def _checked_update(update: Method) -> Method:
     """It ignores feedback that is not `valid`. Wrong traced feedback makes the state NaN."""
 
     def checked(self: Builtin, state: PyTree, feedback: Feedback) -> PyTree:
-        if np.ndim(feedback.arm) or np.ndim(feedback.reward):
-            raise ValueError(
-                "update takes one arm and one reward, but they have shapes "
-                f"{np.shape(feedback.arm)} and {np.shape(feedback.reward)}. "
-                "Use jax.lax.scan for several pulls."
-            )
+        if np.ndim(feedback.reward):
+            raise ValueError(_one_pull(feedback))
         checks = Checks()
         if not in_simulator.get():
-            feedback = _as_pull(checks, feedback, self._count_arms(state, feedback))
+            feedback = self._as_pull(checks, state, feedback)
             _require_digits(self, feedback.reward)
         updated = nan_unless(checks.valid, update(self, state, feedback))
         return updated if feedback.valid is None else tree_where(feedback.valid, updated, state)
@@ -132,7 +157,14 @@ def _checked_update(update: Method) -> Method:
     return checked
 
 
-def _as_pull(checks: Checks, feedback: Feedback, n_arms: int) -> Feedback:
+def _one_pull(feedback: Feedback) -> str:
+    return (
+        f"update takes one arm and one reward, but they have shapes {np.shape(feedback.arm)} and "
+        f"{np.shape(feedback.reward)}. Use jax.lax.scan for several pulls."
+    )
+
+
+def as_pulls(checks: Checks, feedback: Feedback, n_arms: int) -> Feedback:
     arm, reward = on_host(feedback.arm), feedback.reward
     if feedback.valid is None:
         _require_context(checks, feedback.context)
@@ -171,3 +203,18 @@ def nan_by_leaf(state: PyTree) -> dict[str, ArrayLike]:
         for path, leaf in jax.tree.leaves_with_path(state)
         if jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
     }
+
+
+class Maximizing(Builtin):
+    """A policy that plays the arm with the largest index. Its only chance is in breaking ties."""
+
+    def _indices(self, state: PyTree, context: PyTree) -> jax.Array:
+        raise NotImplementedError
+
+    @exact_products
+    def select(self, key: jax.Array, state: PyTree, context: PyTree) -> Choice[PyTree]:
+        return random_argmax(key, self._indices(state, context)), state
+
+    @exact_products
+    def probabilities(self, state: PyTree, context: PyTree) -> jax.Array:
+        return among_best(self._indices(state, context))

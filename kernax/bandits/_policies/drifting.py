@@ -16,11 +16,10 @@ from kernax._backend.bandits.totals import Sum
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_size
 from kernax._core.record import positive, static
 from kernax.bandits._checks import within_open_unit
-from kernax.bandits._interface import Choice, Feedback, Problem
+from kernax.bandits._interface import Feedback, Problem
 from kernax.bandits._policies.averages import Averages
-from kernax.bandits._policies.builtin import Builtin
+from kernax.bandits._policies.builtin import Maximizing
 from kernax.bandits._queue import Queue
-from kernax.bandits._random.draws import random_argmax
 
 
 class _Window(NamedTuple):
@@ -28,7 +27,7 @@ class _Window(NamedTuple):
     queue: Queue  # Of (arm + 1, reward), so that its first zeros are no arm.
 
 
-class SlidingWindowUCB(Builtin):
+class SlidingWindowUCB(Maximizing):
     """Plays the largest m + scale √(exploration · log min(t, window) / n).
 
     An arm's sample mean m and pulls n are those of the last `window` steps. For Υ changes in T
@@ -49,10 +48,10 @@ class SlidingWindowUCB(Builtin):
         queue = Queue.of_zeros("window", window, (jnp.int32(0), jnp.zeros(())))
         return _Window(Averages.empty(problem), queue)
 
-    def select(self, key: jax.Array, state: _Window, context: PyTree) -> Choice[_Window]:
+    def _indices(self, state: _Window, context: PyTree) -> jax.Array:
         arms = state.arms
         bonus = self.scale * jnp.sqrt(self.exploration * arms.log_steps / arms.counts)
-        return arms.best(key, arms.means + bonus), state
+        return arms.untried_first(arms.means + bonus)
 
     def update(self, state: _Window, feedback: Feedback) -> _Window:
         entry = jnp.asarray(feedback.arm + 1, np.int32), jnp.asarray(feedback.reward, float)
@@ -68,7 +67,7 @@ class _Faded(NamedTuple):
     rewards: Sum
 
 
-class DiscountedUCB(Builtin):
+class DiscountedUCB(Maximizing):
     """Plays the largest m + 2 scale √(exploration · log(Σ n) / n).
 
     In an arm's sample mean m and pulls n, a pull s steps ago has weight `discount`ˢ. For Υ changes
@@ -89,11 +88,11 @@ class DiscountedUCB(Builtin):
         zeros = Sum.zeros(problem.n_arms)
         return _Faded(zeros, zeros)
 
-    def select(self, key: jax.Array, state: _Faded, context: PyTree) -> Choice[_Faded]:
+    def _indices(self, state: _Faded, context: PyTree) -> jax.Array:
         pulls = state.pulls.value
         level = self.exploration * arithmetic.log(jnp.maximum(pulls.sum(), 1))
         scores = state.rewards.value / pulls + 2 * self.scale * jnp.sqrt(level / pulls)
-        return random_argmax(key, jnp.where(pulls > 0, scores, jnp.inf)), state
+        return jnp.where(pulls > 0, scores, jnp.inf)
 
     def update(self, state: _Faded, feedback: Feedback) -> _Faded:
         played, fade = jnp.arange(len(state.pulls.value)) == feedback.arm, 1 - self.discount

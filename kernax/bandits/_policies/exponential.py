@@ -139,6 +139,10 @@ class Exp4(Randomized):
         sound = jnp.all(advice >= 0) & jnp.all(jnp.abs(advice.sum(axis=1) - 1) < 1e-3)
         return jnp.where(sound, draw(key, state.probabilities @ advice), -1), state
 
+    @exact_products
+    def probabilities(self, state: Weights, context: PyTree) -> jax.Array:
+        return state.probabilities @ jnp.asarray(context, float)
+
     def update(self, state: Weights, feedback: Feedback) -> Weights:
         support = jnp.asarray(context_of(self, feedback), float).T[feedback.arm]
         estimate = (1 - self._reward(feedback)) / jnp.sum(state.probabilities * support)

@@ -14,14 +14,14 @@ from kernax._core.record import positive
 from kernax.bandits._checks import within_unit
 from kernax.bandits._interface import Choice, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
-from kernax.bandits._random.draws import draw, random_argmax, uniform
+from kernax.bandits._random.draws import among_best, certainly, draw, random_argmax, uniform
 
 Schedule = ArrayLike | Callable[[jax.Array], ArrayLike]
 
 
-def _scheduled(schedule: Schedule, state: Averages) -> jax.Array:
-    """A parameter's value at this step. It is NaN, and so reported, if it is negative."""
-    value = schedule(state.steps.astype(float) + 1) if callable(schedule) else schedule
+def scheduled(schedule: Schedule, steps: jax.Array) -> jax.Array:
+    """A parameter's value after so many `steps`. It is NaN, and so reported, if it is negative."""
+    value = schedule(steps.astype(float) + 1) if callable(schedule) else schedule
     return jnp.where(value >= 0, value, jnp.nan)
 
 
@@ -45,9 +45,15 @@ class EpsilonGreedy(Averaging):
             within_unit(checks, f"{name}.epsilon", self.epsilon)
 
     def select(self, key: jax.Array, state: Averages, context: PyTree) -> Choice[Averages]:
-        margin = computed_once(_scheduled(self.epsilon, state) - uniform(key))
+        margin = computed_once(scheduled(self.epsilon, state.steps) - uniform(key))
         scores = jnp.where(margin > 0, jnp.inf, state.means)
         return jnp.where(jnp.isnan(margin), -1, state.best(key, scores)), state
+
+    def probabilities(self, state: Averages, context: PyTree) -> jax.Array:
+        epsilon = scheduled(self.epsilon, state.steps)
+        epsilon = jnp.where(epsilon > 1, 1, epsilon)
+        greedy = among_best(state.untried_first(state.means))
+        return epsilon / len(greedy) + (1 - epsilon) * greedy
 
 
 class Softmax(Averaging):
@@ -65,11 +71,17 @@ class Softmax(Averaging):
     temperature: Schedule = positive()
 
     def select(self, key: jax.Array, state: Averages, context: PyTree) -> Choice[Averages]:
+        return draw(key, self._chances(state)), state
+
+    def probabilities(self, state: Averages, context: PyTree) -> jax.Array:
+        return self._chances(state)
+
+    def _chances(self, state: Averages) -> jax.Array:
         means = computed_once(state.means)
-        weights = arithmetic.exp((means - means.max()) / _scheduled(self.temperature, state))
+        weights = arithmetic.exp((means - means.max()) / scheduled(self.temperature, state.steps))
         untried = state.pulls == 0
         weights = jnp.where(untried.any(), untried, weights)
-        return draw(key, weights / weights.sum()), state
+        return weights / weights.sum()
 
 
 class _Commitment(NamedTuple):
@@ -94,15 +106,27 @@ class ExploreThenCommit(Averaging):
         return _Commitment(Averages.empty(problem), jnp.int32(-1))
 
     def select(self, key: jax.Array, state: _Commitment, context: PyTree) -> Choice[_Commitment]:
-        arms, exploring = state.arms, state.arms.pulls.min() < self.pulls
-        arm = random_argmax(key, jnp.where(exploring, -arms.pulls.astype(float), arms.means))
-        arm = jnp.where(state.arm < 0, arm, state.arm)
+        exploring, scores = self._scores(state.arms)
+        arm = jnp.where(state.arm < 0, random_argmax(key, scores), state.arm)
         return arm, state._replace(arm=jnp.where(exploring, -1, arm))
+
+    def probabilities(self, state: _Commitment, context: PyTree) -> jax.Array:
+        free = among_best(self._scores(state.arms)[1])
+        return jnp.where(state.arm < 0, free, certainly(state.arm, len(free)))
+
+    def _scores(self, arms: Averages) -> tuple[jax.Array, jax.Array]:
+        exploring = arms.pulls.min() < self.pulls
+        return exploring, jnp.where(exploring, -arms.pulls.astype(float), arms.means)
 
 
 class _Forced(NamedTuple):
     arms: Averages
     step: jax.Array  # Choices so far, which run ahead of the feedback under a delay.
+
+    def forced(self) -> tuple[jax.Array, jax.Array]:
+        """Whether this step is set aside, and for which arm."""
+        lap, turn = divmod(self.step, len(self.arms.pulls))
+        return jnp.round(jnp.sqrt(lap.astype(float))).astype(lap.dtype) ** 2 == lap, turn
 
 
 class ForcedExploration(Averaging):
@@ -121,7 +145,12 @@ class ForcedExploration(Averaging):
         return _Forced(Averages.empty(problem), jnp.int32(0))
 
     def select(self, key: jax.Array, state: _Forced, context: PyTree) -> Choice[_Forced]:
-        lap, turn = divmod(state.step, len(state.arms.pulls))
-        forced = jnp.round(jnp.sqrt(lap.astype(float))).astype(lap.dtype) ** 2 == lap
-        arm = jnp.where(forced, turn, state.arms.best(key, state.arms.means))
+        arm = jnp.where(*state.forced(), state.arms.best(key, state.arms.means))
         return arm, state._replace(step=state.step + 1)
+
+    def probabilities(self, state: _Forced, context: PyTree) -> jax.Array:
+        (forced, turn), free = (
+            state.forced(),
+            among_best(state.arms.untried_first(state.arms.means)),
+        )
+        return jnp.where(forced, certainly(turn, len(free)), free)

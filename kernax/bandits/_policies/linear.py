@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kernax._backend import arithmetic
 from kernax._backend.bandits.totals import Sum, is_short
 from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.inputs.checks import Checks
@@ -16,10 +17,11 @@ from kernax._core.record import positive
 from kernax._core.status import TOLERABLE_ERROR
 from kernax._core.transforms.compile import exact_products
 from kernax.bandits._interface import Choice, Feedback, Policy, Problem, context_of
-from kernax.bandits._policies.builtin import Builtin
+from kernax.bandits._policies.builtin import Builtin, Maximizing, supported
 from kernax.bandits._random.draws import normal, random_argmax
 
 _STEEP = 1e4  # Of ‖S x‖². Up to here Potter's form loses two digits at most.
+_NEWTON_STEPS = 24  # In the sigmoid's tail each gains about 1, and the root is within log xᵀA⁻¹x.
 
 
 def is_per_arm(policy: Policy, problem: Problem) -> bool:
@@ -85,12 +87,17 @@ class _Linear(Builtin):
         """Recursive least squares in square-root form."""
         x, arm = state.features(context_of(self, feedback)), feedback.arm
         if state.per_arm:
-            return _observe(state, x[arm], feedback.reward)
-        own = _observe(jax.tree.map(lambda part: jnp.asarray(part)[arm], state), x, feedback.reward)
+            return self._learn(state, x[arm], feedback.reward)
+        own = self._learn(
+            jax.tree.map(lambda part: jnp.asarray(part)[arm], state), x, feedback.reward
+        )
         return jax.tree.map(lambda part, row: jnp.asarray(part).at[arm].set(row), state, own)
 
+    def _learn(self, model: _Ridge, x: jax.Array, reward: jax.Array) -> _Ridge:
+        return _observe(model, x, reward - x @ model.coefficients.value)
 
-def _observe(model: _Ridge, x: jax.Array, reward: jax.Array) -> _Ridge:
+
+def _observe(model: _Ridge, x: jax.Array, residual: jax.Array) -> _Ridge:
     """One regression after one more point. It is NaN if rounding has blurred that point.
 
     Potter's form shrinks S along w = S x by subtraction, which cancels if w is long, as it is for
@@ -100,7 +107,7 @@ def _observe(model: _Ridge, x: jax.Array, reward: jax.Array) -> _Ridge:
     whitened = root @ x
     square, gain = whitened @ whitened, whitened @ root
     length, spread = jnp.sqrt(square), 1 + square
-    shift = gain * ((reward - x @ model.coefficients.value) / spread)
+    shift = gain * (residual / spread)
     blur = jnp.finfo(root.dtype).eps * (abs(root) @ abs(x))
     shift = jnp.where(blur @ blur <= TOLERABLE_ERROR**2 * spread, shift, jnp.nan)
 
@@ -115,7 +122,7 @@ def _observe(model: _Ridge, x: jax.Array, reward: jax.Array) -> _Ridge:
     return _Ridge(model.coefficients.add(shift), Sum(rounded, lost))
 
 
-class LinUCB(_Linear):
+class LinUCB(Maximizing, _Linear):
     """Plays the largest θ·x + alpha √(xᵀA⁻¹x), for A = ridge I + Σ x xᵀ and θ = A⁻¹ Σ r x.
 
     If the context has a row x for each arm, they share one regression. If it is one x for all arms,
@@ -135,13 +142,12 @@ class LinUCB(_Linear):
     def init(self, problem: Problem) -> _Ridge:
         return self._start(problem, self.ridge)
 
-    @exact_products
-    def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> Choice[_Ridge]:
+    def _indices(self, state: _Ridge, context: PyTree) -> jax.Array:
         x, coefficients = state.features(context), state.coefficients.value
         means = x @ coefficients if state.per_arm else coefficients @ x
         whitened = x @ state.root.value.T if state.per_arm else state.root.value @ x
         widths = jnp.sqrt(jnp.sum(whitened**2, axis=-1))
-        return random_argmax(key, means + self.alpha * widths), state
+        return means + self.alpha * widths
 
 
 class LinearThompson(_Linear):
@@ -168,3 +174,38 @@ class LinearThompson(_Linear):
         noise = normal(key, jnp.arange(coefficients.size).reshape(coefficients.shape))
         drawn = coefficients + self.scale * jnp.einsum("...ji,...j", state.root.value, noise)
         return random_argmax(key, x @ drawn if state.per_arm else drawn @ x), state
+
+
+class LogisticThompson(LinearThompson):
+    """`LinearThompson` for rewards in [0, 1] whose mean is p = 1 / (1 + exp(-θ·x)).
+
+    The posterior is a running Laplace approximation, from the prior N(0, I / ridge). Each reward
+    moves θ to the mode of its likelihood times the last approximation, and adds p (1 - p) x xᵀ to
+    A. The paper keeps only the diagonal of A; this keeps all of it.
+
+    Chapelle and Li (2011), An empirical evaluation of Thompson sampling, algorithm 3.
+
+    >>> kx.bandits.LogisticThompson()
+    LogisticThompson(scale=1.0, ridge=1.0)
+    """
+
+    def init(self, problem: Problem) -> _Ridge:
+        self._require_bounded(problem, instead="LinearThompson")
+        return super().init(problem)
+
+    def _learn(self, model: _Ridge, x: jax.Array, reward: jax.Array) -> _Ridge:
+        reward = supported("bounded", reward)
+        prior, variance = x @ model.coefficients.value, jnp.sum((model.root.value @ x) ** 2)
+
+        def slopes(logit: jax.Array) -> tuple[jax.Array, jax.Array]:
+            p, q = arithmetic.sigmoid(logit), arithmetic.sigmoid(-logit)
+            return reward * q - (1 - reward) * p, p * q
+
+        def newton(_: jax.Array, logit: jax.Array) -> jax.Array:
+            slope, curvature = slopes(logit)
+            return logit + (prior + variance * slope - logit) / (1 + variance * curvature)
+
+        # From the sigmoid's point of inflection, Newton's method never overshoots.
+        slope, curvature = slopes(jax.lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.zeros(())))
+        weight = jnp.sqrt(jnp.maximum(curvature, 1e-20))
+        return _observe(model, weight * x, slope * (1 + variance * weight**2) / weight)

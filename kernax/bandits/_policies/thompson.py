@@ -15,10 +15,10 @@ from kernax.bandits._checks import require_per_arm
 from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
 from kernax.bandits._policies.builtin import Builtin, supported
-from kernax.bandits._random.draws import normal, random_argmax, uniform
+from kernax.bandits._random.draws import among_best, normal, random_argmax, redraw, uniform
 from kernax.bandits._random.samplers import logit_beta
 
-_COIN_SALT = 4
+COIN_SALT = 4
 
 
 class Trials(NamedTuple):
@@ -53,7 +53,7 @@ class BetaPosterior(Builtin):
         alpha, beta = state.successes + self.alpha, state.failures + self.beta
         arm = random_argmax(key, self._scores(key, state, alpha, beta))
         spoilt = jnp.isnan(state.coin)
-        coin = jnp.where(spoilt, jnp.nan, uniform(key, salt=_COIN_SALT))
+        coin = jnp.where(spoilt, jnp.nan, uniform(key, salt=COIN_SALT))
         return jnp.where(spoilt, -1, arm), state._replace(coin=coin)
 
     def _scores(
@@ -66,7 +66,16 @@ class BetaPosterior(Builtin):
         reward = supported("bounded", feedback.reward)
         coin = computed_once(jnp.where(jnp.isnan(reward), jnp.nan, state.coin))
         played, won = jnp.arange(len(state.successes)) == feedback.arm, coin < reward
-        return Trials(state.successes + (played & won), state.failures + (played & ~won), coin)
+        successes, failures = state.successes + (played & won), state.failures + (played & ~won)
+        return Trials(successes, failures, redraw(coin))  # Another reward may come before a choice.
+
+
+class BetaIndex(BetaPosterior):
+    """One whose scores need no key."""
+
+    def probabilities(self, state: Trials, context: PyTree) -> jax.Array:
+        alpha, beta = state.successes + self.alpha, state.failures + self.beta
+        return among_best(self._scores(jax.random.key(0), state, alpha, beta))
 
 
 class Thompson(BetaPosterior):

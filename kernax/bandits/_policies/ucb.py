@@ -17,9 +17,9 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax._core.record import Record, data, positive, static
 from kernax.bandits._families import divergence, upper_limit
-from kernax.bandits._interface import FAMILIES, Choice, Feedback, Problem
+from kernax.bandits._interface import FAMILIES, Feedback, Problem
 from kernax.bandits._policies.averages import Averages, Averaging
-from kernax.bandits._policies.builtin import Builtin, supported
+from kernax.bandits._policies.builtin import Builtin, Maximizing, supported
 
 _FIRST_REWARD_IS_ZERO = (
     'An arm\'s first reward is 0, after which family="exponential" would never play it again. '
@@ -27,7 +27,7 @@ _FIRST_REWARD_IS_ZERO = (
 )
 
 
-class UCB1(Averaging):
+class UCB1(Maximizing, Averaging):
     """Plays the arm with the largest m + scale √(2 log t / n).
 
     With `scale=1` and rewards in [0, 1], its regret is at most Σ 8 log(t)/Δ + (1 + π²/3) Δ over the
@@ -41,9 +41,9 @@ class UCB1(Averaging):
 
     scale: ArrayLike = positive(default=1.0)
 
-    def select(self, key: jax.Array, state: Averages, context: PyTree) -> Choice[Averages]:
+    def _indices(self, state: Averages, context: PyTree) -> jax.Array:
         bonus = self.scale * jnp.sqrt(2 * state.log_steps / state.counts)
-        return state.best(key, state.means + bonus), state
+        return state.untried_first(state.means + bonus)
 
 
 class _Allotted(NamedTuple):
@@ -51,7 +51,7 @@ class _Allotted(NamedTuple):
     share: jax.Array  # T / K
 
 
-class MOSS(Averaging):
+class MOSS(Maximizing, Averaging):
     """Plays the arm with the largest m + scale √(log₊(T / (K n)) / n), for K arms and horizon T.
 
     With `scale=1` and rewards in [0, 1], its regret is at most 49 √(K T) whatever the means are.
@@ -68,10 +68,10 @@ class MOSS(Averaging):
         share = self._require_horizon(problem) / problem.n_arms
         return _Allotted(Averages.empty(problem), jnp.array(share))
 
-    def select(self, key: jax.Array, state: _Allotted, context: PyTree) -> Choice[_Allotted]:
+    def _indices(self, state: _Allotted, context: PyTree) -> jax.Array:
         arms = state.arms
         bonus = jnp.sqrt(jnp.maximum(arithmetic.log(state.share / arms.counts), 0) / arms.counts)
-        return arms.best(key, arms.means + self.scale * bonus), state
+        return arms.untried_first(arms.means + self.scale * bonus)
 
 
 class _Moments(NamedTuple):
@@ -79,7 +79,7 @@ class _Moments(NamedTuple):
     squares: Sum  # (n_arms,)
 
 
-class UCBV(Builtin):
+class UCBV(Maximizing):
     """Plays the arm with the largest m + √(2 v E / n) + 3 E / n, for rewards in [0, 1].
 
     Here v is the arm's sample variance and E = `exploration` · log t. At the default, the regret is
@@ -99,11 +99,11 @@ class UCBV(Builtin):
         arms = Averages.empty(problem)
         return _Moments(arms, squares=jax.tree.map(jnp.zeros_like, arms.rewards))
 
-    def select(self, key: jax.Array, state: _Moments, context: PyTree) -> Choice[_Moments]:
+    def _indices(self, state: _Moments, context: PyTree) -> jax.Array:
         arms = state.arms
         variances = jnp.maximum(state.squares.value / arms.counts - arms.means**2, 0)
         radius = self.exploration * arms.log_steps / arms.counts
-        return arms.best(key, arms.means + jnp.sqrt(2 * variances * radius) + 3 * radius), state
+        return arms.untried_first(arms.means + jnp.sqrt(2 * variances * radius) + 3 * radius)
 
     def update(self, state: _Moments, feedback: Feedback) -> _Moments:
         arm, reward = feedback.arm, supported("bounded", feedback.reward)
@@ -152,7 +152,7 @@ class UsingDivergence(Builtin):
         return state.add(feedback)
 
 
-class KLUCB(UsingDivergence):
+class KLUCB(Maximizing, UsingDivergence):
     """Plays the arm with the largest q such that n KL(m ‖ q) ≤ log t + c log log t.
 
     KL is the divergence of `family`, by default the environment's. Bernoulli's serves for any
@@ -168,14 +168,14 @@ class KLUCB(UsingDivergence):
     c: ArrayLike = field(default=0.0, kw_only=True)
     _ranges = (("c", Checks.non_negative),)
 
-    def select(self, key: jax.Array, state: InFamily, context: PyTree) -> Choice[InFamily]:
+    def _indices(self, state: InFamily, context: PyTree) -> jax.Array:
         arms = state.arms
         level = arms.log_steps + self.c * arithmetic.log(jnp.maximum(arms.log_steps, 1))
         radius = computed_once(level) / arms.counts
-        return arms.best(key, upper_limit(state.family, arms.means, radius, state.scale)), state
+        return arms.untried_first(upper_limit(state.family, arms.means, radius, state.scale))
 
 
-class IMED(UsingDivergence):
+class IMED(Maximizing, UsingDivergence):
     """Plays the arm with the least n KL(m ‖ m*) + log n, where m* is the best sample mean.
 
     KL is the divergence of `family`, as in `KLUCB`. It has the same asymptotic regret, and solves
@@ -188,8 +188,8 @@ class IMED(UsingDivergence):
     IMED(family=None)
     """
 
-    def select(self, key: jax.Array, state: InFamily, context: PyTree) -> Choice[InFamily]:
+    def _indices(self, state: InFamily, context: PyTree) -> jax.Array:
         arms = state.arms
         means = computed_once(arms.means)
         evidence = jnp.where(means == means.max(), 0, state.divergence(means, means.max()))
-        return arms.best(key, -(arms.counts * evidence + arithmetic.log(arms.counts))), state
+        return arms.untried_first(-(arms.counts * evidence + arithmetic.log(arms.counts)))

@@ -99,6 +99,37 @@ def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
     return jnp.where(jnp.isnan(largest), -1, label)
 
 
+def among_best(values: jax.Array) -> jax.Array:
+    """The distribution of `random_argmax`."""
+    values = lax.optimization_barrier(lax.stop_gradient(values))  # So both uses round alike.
+    best = computed_once(values) == values.max()
+    return best / best.sum(dtype=float)
+
+
+def certainly(arm: jax.Array, n_arms: int) -> jax.Array:
+    """The distribution that has only this arm."""
+    return (jnp.arange(n_arms) == arm).astype(float)
+
+
+def random_top(key: jax.Array, values: jax.Array, size: int) -> jax.Array:
+    """The indices of the `size` largest `values`, with ties broken as by `random_argmax`."""
+
+    def take(left: jax.Array, turn: jax.Array) -> tuple[jax.Array, jax.Array]:
+        index = random_argmax(fold_in(key, turn), left)
+        return jnp.where(jnp.arange(len(left)) == index, -jnp.inf, left), index
+
+    values = jnp.maximum(values, jnp.finfo(values.dtype).min)
+    return lax.scan(take, values, jnp.arange(size, dtype=np.int32), unroll=4)[1]
+
+
+def redraw(coin: jax.Array) -> jax.Array:
+    """A uniform number that is as good as independent of this one. NaN stays NaN."""
+    fresh = (mix((coin * 2.0**30).astype(np.int32).astype(np.uint32) + GOLDEN) >> 9).astype(
+        np.int32
+    )
+    return jnp.where(jnp.isnan(coin), jnp.nan, (fresh.astype(coin.dtype) + 0.5) * 2.0**-23)
+
+
 @bounded_jit  # By hand, its loop would be compiled at every call.
 def invert_weights(weights: jax.Array, level: jax.Array) -> jax.Array:
     """The last index of positive weight whose predecessors weigh at most `level` together.

@@ -22,6 +22,7 @@ class Stream(enum.IntEnum):
     POLICY = 4
     REWARD = 5
     ANSWER = 6
+    POLICY_START = 7
 
 
 class Keys(NamedTuple):

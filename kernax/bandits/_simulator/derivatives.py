@@ -18,12 +18,31 @@ def differentiable_only_in(arguments: PyTree, function: Callable[[PyTree], PyTre
     """`function(arguments)`, whose derivative in anything that it closes over is NaN."""
     # Tracing finds all of those, even within a user's schedule or class.
     program, shapes = jax.make_jaxpr(function, return_shape=True)(arguments)
-    sources = [c for c in program.consts if is_traced(c) and _is_real(c)]
     fixed = [jax.lax.stop_gradient(c) if is_traced(c) else c for c in program.consts]
     results = jax.core.eval_jaxpr(program.jaxpr, fixed, *jax.tree.leaves(arguments))
-    reals = iter(_unknown([jnp.asarray(r) for r in results if _is_real(r)], sources))
-    results = [next(reals) if _is_real(r) else r for r in results]
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    return unknown_in(program.consts, jax.tree.unflatten(jax.tree.structure(shapes), results))
+
+
+def unknown_in(sources: PyTree, tree: PyTree) -> PyTree:
+    """`tree`, with a derivative of NaN in each of the `sources`."""
+    leaves, structure = jax.tree.flatten(tree)
+    sources = [s for s in jax.tree.leaves(sources) if is_traced(s) and _is_real(s)]
+    reals = iter(_unknown([jnp.asarray(leaf) for leaf in leaves if _is_real(leaf)], sources))
+    return jax.tree.unflatten(structure, [next(reals) if _is_real(v) else v for v in leaves])
+
+
+@jax.custom_jvp
+def log_ratio(probabilities: jax.Array, arm: jax.Array) -> jax.Array:
+    """0, with the forward derivative of the logarithm of the arm's probability."""
+    return 0 * probabilities[arm]
+
+
+@log_ratio.defjvp
+def _log_ratio_jvp(primals: PyTree, tangents: PyTree) -> tuple[jax.Array, jax.Array]:
+    (probabilities, arm), changes = primals, tangents[0]
+    # No run shows what would follow an arm that is only about to become possible.
+    unseen = jnp.any((probabilities == 0) & (abs(changes) > 1e-20))
+    return log_ratio(*primals), jnp.where(unseen, jnp.nan, changes[arm] / probabilities[arm])
 
 
 def _is_real(array: jax.Array) -> bool:

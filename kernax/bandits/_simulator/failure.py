@@ -11,14 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.files.record_names import is_ours
-from kernax._core.inputs.arrays import all_finite
+from kernax._core.inputs.arrays import PyTree, all_finite
 from kernax._core.record import Record, marks
 from kernax._core.status import NumericalError
 from kernax._core.transforms.compile import compiled
-from kernax.bandits._interface import Environment, Policy, on_device
+from kernax.bandits._interface import Environment, Policy, first_state, on_device
 from kernax.bandits._policies.builtin import Builtin, nan_by_leaf
-from kernax.bandits._random.keys import Keys
-from kernax.bandits._simulator.round import RunState, initial_state, is_arm, play_round, tree_where
+from kernax.bandits._random.keys import Keys, Stream
+from kernax.bandits._simulator.actions import describe_allowed, is_allowed
+from kernax.bandits._simulator.regret import means_of
+from kernax.bandits._simulator.round import RunState, initial_state, play_round, tree_where
 from kernax.bandits._simulator.setup import Setup
 
 _LONGEST_REPLAY = 2**22
@@ -28,7 +30,8 @@ class _Step(NamedTuple):
     """What a replay keeps of one step."""
 
     step: jax.Array
-    arm: jax.Array
+    arm: PyTree
+    allowed: jax.Array
     reward: jax.Array
     finite: dict[str, jax.Array]  # Whether each thing that the environment gave was.
     has_nan: dict[str, jax.Array]  # Whether each part of the policy's state then had NaN.
@@ -51,19 +54,20 @@ def explain(
             f"whose sum is not finite{recommends}."
         )
     where += f", at step {last.step} (both count from 0):"
-    if not last.finite["context"] or 0 <= last.arm < setup.n_arms:
+    if not last.finite["context"] or last.allowed:
         what = " and ".join(thing for thing, finite in last.finite.items() if not finite)
         raise ValueError(
-            f"{where} the environment's {what} was not finite. Arm {last.arm} paid {last.reward}."
+            f"{where} the environment's {what} was not finite. Arm {last.arm} paid {last.reward}. "
+            f"{environment._fault()}".strip()
         )
-    where += f" {who} played {last.arm}, an arm outside 0 to n_arms - 1 = {setup.n_arms - 1}."
+    where += f" {who} played {last.arm}, {describe_allowed(environment.problem(horizon))}."
     if policy._rounding is not None:
         raise NumericalError(f"{where} {policy._rounding}", result)
     raise ValueError(f"{where} {_blame(policy, last, first_nan)}".strip())
 
 
 def _blame(policy: Policy, last: _Step, first_nan: _Step) -> str:
-    if last.arm != -1:
+    if not any(np.any((leaf == -1) | (leaf != leaf)) for leaf in jax.tree.leaves(last.arm)):
         return ""
     if not 0 <= first_nan.step < last.step:
         if isinstance(policy, Builtin):
@@ -93,12 +97,13 @@ def _replay(
         after, last = play_round(policy, environment, problem, keys._replace(step=step), before)
         given = {"reward": last.reward, "cost": last.feedback.cost}
         if horizon is not None:
-            means = environment.expected_rewards(before.environment, last.context)
-            given["expected_rewards"] = means
+            given["expected_rewards"] = means_of(environment, problem, before.environment, last)
         finite = {thing: all_finite(value) for thing, value in given.items()}
-        sound = is_arm(last.arm, problem.n_arms) & all_finite(given)
+        allowed = is_allowed(problem, last.arm)
+        failed = ~(allowed & all_finite(given))
         finite["context"] = all_finite(last.context)
-        return after, _Step(step, last.arm, last.reward, finite, nan_by_leaf(after.policy), ~sound)
+        has_nan = nan_by_leaf(after.policy)
+        return after, _Step(step, last.arm, allowed, last.reward, finite, has_nan, failed)
 
     def advance(loop: tuple[RunState, _Step, _Step]) -> tuple[RunState, _Step, _Step]:
         state, previous, first_nan = loop
@@ -106,7 +111,8 @@ def _replay(
         fresh = [step.has_nan[path] & ~had for path, had in previous.has_nan.items()]
         return state, step, tree_where(jnp.array(fresh).any() & ~step.failed, step, first_nan)
 
-    state = initial_state(policy.init(problem), environment, problem, keys)
+    policy_state = first_state(policy, keys(Stream.POLICY_START), problem)
+    state = initial_state(policy_state, environment, problem, keys)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(one_step, jnp.int32(0), state)[1])
     blank = blank._replace(step=jnp.int32(-1), has_nan=nan_by_leaf(state.policy))
     return jax.lax.while_loop(

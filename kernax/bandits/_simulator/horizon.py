@@ -20,7 +20,8 @@ from kernax._backend.bandits.runs import Static
 from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.transforms.compile import exact_products
 from kernax._core.transforms.interrupt import is_outermost
-from kernax.bandits._interface import Environment, Policy, Problem, on_device
+from kernax.bandits._interface import Environment, Policy, Problem, first_state, on_device
+from kernax.bandits._random.draws import as_threefry
 from kernax.bandits._simulator.setup import Setup
 
 
@@ -73,7 +74,7 @@ def _stage(function: Callable[..., PyTree], *examples: PyTree) -> Staged:
 class Horizon(NamedTuple):
     steps: ArrayLike
     problem: Staged  # Of an environment.
-    policy_state: Staged  # The first, of an environment and a policy.
+    policy_state: Staged  # The first, of an environment, a policy and the words of a key.
 
 
 def stage_horizon(horizon: int, setup: Setup, policy: Policy) -> Horizon:
@@ -92,10 +93,13 @@ def _trace(horizon: int, environment: Environment, policy: Policy) -> Horizon:
     def problem(environment: Environment) -> Problem:
         return on_device(environment.problem(horizon))
 
+    def policy_state(environment: Environment, policy: Policy, words: jax.Array) -> PyTree:
+        return first_state(policy, as_threefry(words), problem(environment))
+
     return Horizon(
         np.int32(horizon),
         _stage(lambda environment: problem(environment).replace(horizon=None), environment),
-        _stage(lambda environment, policy: policy.init(problem(environment)), environment, policy),
+        _stage(policy_state, environment, policy, jax.ShapeDtypeStruct((2,), np.uint32)),
     )
 
 

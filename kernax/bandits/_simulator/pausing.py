@@ -5,7 +5,9 @@ environment. Whatever is static is spelt out in the keys, which pass through `ji
 """
 
 import enum
-from collections.abc import Iterator
+import functools
+import zlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -15,7 +17,8 @@ import numpy as np
 from kernax._backend.bandits.layout import typed_as
 from kernax._backend.bandits.rollouts import Runs
 from kernax._core.files.fingerprints import PYTHON, fingerprint
-from kernax._core.inputs.arrays import ArrayLike, float_dtype, is_traced, namespace, on_host
+from kernax._core.files.saving import is_function
+from kernax._core.inputs.arrays import ArrayLike, PyTree, float_dtype, is_traced, namespace, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import Record, marks
 from kernax.bandits._interface import Policy
@@ -63,14 +66,34 @@ def require_unchanged(checks: Checks, what: str, old: ArrayLike, new: ArrayLike)
     checks.require(alike and on_host(old) == on_host(new), _MISMATCH.format(what))
 
 
-def identity_of(policy: Policy, setup: Setup) -> Identity:
+def identity_of(policy: Policy, setup: Setup, trace: Callable | None) -> Identity:
     name = _DRAWN if setup.shared is None else "environment"
-    return dict([*_describe("policy", policy), *_describe(name, setup.shared or setup.instances)])
+    parts = {"policy": policy, name: setup.shared or setup.instances, "trace": trace}
+    return dict(item for label, part in parts.items() for item in describe(label, part))
 
 
-def require_same_identity(checks: Checks, old: Identity, new: Identity) -> None:
+def form_of(tree: PyTree) -> np.ndarray:
+    """One word that changes with the classes, static fields and functions in `tree`."""
+    labels = [label for label, _ in describe("", jax.tree.map(lambda _: None, tree))]
+    text = "\n".join(label for label in labels if _BYTECODE not in label)
+    return np.array([zlib.crc32(text.encode())], np.uint32)
+
+
+def digest_of(tree: PyTree) -> ArrayLike:
+    """One word that changes with the numbers in `tree`. Of a large array it reads a sample."""
+    xp, parts = namespace(*jax.tree.leaves(tree)), [np.zeros(1, np.float32)]
+    for leaf in jax.tree.leaves(tree):
+        if not jax.dtypes.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key):
+            flat = xp.ravel(jax.lax.stop_gradient(leaf) if is_traced(leaf) else xp.asarray(leaf))
+            parts.append(flat[:: 1 + flat.size // _LARGEST].astype(np.float32))
+    return checksum(xp.concatenate(parts).view(np.uint32))[None]
+
+
+def require_same_identity(
+    checks: Checks, old: Identity, new: Identity, mismatch: str = _MISMATCH
+) -> None:
     def message(label: str) -> str:
-        return _MISMATCH.format(label.partition(" ")[0])
+        return mismatch.replace("{}", label.partition(" ")[0])
 
     # Bytecode can be compared only between equal versions of Python.
     comparable = any(f"{_BYTECODE}{PYTHON} " in label for label in old)
@@ -90,24 +113,27 @@ def require_same_identity(checks: Checks, old: Identity, new: Identity) -> None:
         checks.require(same, message(label))
 
 
-def _describe(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def describe(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The entries of the identity of `value`."""
     if isinstance(value, Record):
         yield f"{name} is {type(value).__name__}", None
         for field in marks(type(value)):
             if not field.startswith("_"):  # Those follow from the others.
-                yield from _describe(f"{name}.{field}", getattr(value, field))
+                yield from describe(f"{name}.{field}", getattr(value, field))
     elif value is None or isinstance(value, int | float | str | enum.Enum):
         yield f"{name} is {value!r}", None
     elif isinstance(value, np.ndarray | np.generic | jax.Array):
         yield name, _numbers(value, whole=name.startswith(_DRAWN))
-    elif callable(value) and hasattr(value, "__wrapped__"):
+    elif is_function(value):
         for kind, digest in fingerprint(value).items():
             yield f"{name}{_BYTECODE if kind == PYTHON else ' '}{kind} {digest}", None
     elif jax.tree_util.all_leaves([value]):
         yield f"{name} is {type(value).__name__}", None
     else:
+        if isinstance(value, functools.partial):
+            yield from describe(name, value.func)
         for path, child in jax.tree.leaves_with_path(value, lambda node: node is not value):
-            yield from _describe(name + jax.tree_util.keystr(path), child)
+            yield from describe(name + jax.tree_util.keystr(path), child)
 
 
 def _numbers(array: ArrayLike, *, whole: bool) -> ArrayLike:

@@ -4,17 +4,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from kernax._backend.bandits.arms import add_at
 from kernax._backend.bandits.totals import Sum, Total
-from kernax.bandits._interface import Problem
-from kernax.bandits._simulator.round import Round, is_arm, tree_where
+from kernax._core.inputs.arrays import PyTree
+from kernax.bandits._interface import Environment, Problem
+from kernax.bandits._simulator.actions import add_pulls, is_allowed, no_pulls
+from kernax.bandits._simulator.round import Round, tree_where
 
 
 class Tally(NamedTuple):
-    pulls: jax.Array  # (n_arms,)
+    pulls: jax.Array | None  # (n_arms,)
     hindsight: Sum | None  # (switches + 1, arms or experts): see `_best_in_hindsight`.
+    score: PyTree = None  # 0, with the derivative of the log-likelihood of its arms.
 
 
 def empty_tally(problem: Problem, *, discounted: bool) -> tuple[Tally, dict[str, Total]]:
@@ -24,20 +25,37 @@ def empty_tally(problem: Problem, *, discounted: bool) -> tuple[Tally, dict[str,
     rivals = len(problem.context) if problem.context_kind == "advice" else problem.n_arms
     hindsight = None if problem.switches is None else Sum.zeros((problem.switches + 1, rivals))
     totals = {name: Total(jnp.zeros(()), Sum.zeros()) for name in names}
-    return Tally(jnp.zeros(problem.n_arms, np.int32), hindsight), totals
+    return Tally(no_pulls(problem), hindsight), totals
 
 
-def score_round(
-    tally: Tally, problem: Problem, last: Round, means: jax.Array, weight: jax.Array | None
-) -> tuple[Tally, dict[str, jax.Array]]:
-    """The terms of a round in which the arms had these `means`, and the discount this `weight`."""
+def means_of(environment: Environment, problem: Problem, state: PyTree, last: Round) -> jax.Array:
+    """Each arm's mean reward in a round, or else that of its action and that of the best one."""
+    if problem.action is not None:
+        played = environment.expected_reward(state, last.context, last.arm)
+        best = environment.best_reward(state, last.context)
+        if jnp.shape(played) or jnp.shape(best):
+            raise ValueError(
+                "expected_reward and best_reward must return one number each, but returned shapes "
+                f"{jnp.shape(played)} and {jnp.shape(best)}."
+            )
+        return jnp.array([played, best], float)
+    means = environment.expected_rewards(state, last.context)
     if jnp.shape(means) != (problem.n_arms,):
         raise ValueError(
             f"expected_rewards must return shape ({problem.n_arms},), one mean for each arm, "
             f"but returned shape {jnp.shape(means)}."
         )
-    arm, means, hindsight, terms = last.arm, jnp.asarray(means, float), tally.hindsight, {}
-    if last.cost is not None:  # Against the best reward for the same cost.
+    return jnp.asarray(means, float)
+
+
+def score_round(
+    tally: Tally, problem: Problem, last: Round, means: jax.Array, weight: jax.Array | None
+) -> tuple[Tally, dict[str, jax.Array]]:
+    """The terms of a round with these `means_of`, in which the discount had this `weight`."""
+    arm, hindsight, terms = last.arm, tally.hindsight, {}
+    if problem.action is not None:
+        gap = means[1] - means[0]
+    elif last.cost is not None:  # Against the best reward for the same cost.
         rates = means / problem.costs
         gap, terms["cost"] = (problem.costs * (rates.max() - rates))[arm], last.cost
     elif hindsight is not None:
@@ -46,14 +64,14 @@ def score_round(
         gap = gain - means[arm]
     else:
         gap = means.max() - means[arm]
-    terms |= {"regret": jnp.where(is_arm(arm, problem.n_arms), gap, jnp.nan), "reward": last.reward}
+    terms |= {"regret": jnp.where(is_allowed(problem, arm), gap, jnp.nan), "reward": last.reward}
     if weight is not None:
         terms["discounted_reward"] = weight * terms["reward"]
     # A NaN regret is kept even when the pull was not affordable, so that it is reported.
     terms = {
         name: jnp.where(last.played | jnp.isnan(term), term, 0) for name, term in terms.items()
     }
-    return Tally(add_at(tally.pulls, arm, jnp.asarray(last.played, np.int32)), hindsight), terms
+    return Tally(add_pulls(tally.pulls, arm, last.played), hindsight, tally.score), terms
 
 
 def _best_in_hindsight(best: Sum, rewards: jax.Array) -> tuple[Sum, jax.Array]:

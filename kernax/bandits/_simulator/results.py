@@ -1,12 +1,14 @@
 """What `simulate` returns."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, namespace
+from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, as_size, is_traced, namespace
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax._core.record import Record, assemble, data
 from kernax._core.status import Info, make_info, nan_unless
@@ -14,17 +16,30 @@ from kernax._core.transforms.compile import compiled, standard_modes
 from kernax._core.transforms.interrupt import can_interrupt
 from kernax._core.transforms.mesh import takes_any_axes
 from kernax._core.transforms.programs import bounded_jit
+from kernax.bandits._evaluation import Log
+from kernax.bandits._simulator.actions import blank
 from kernax.bandits._simulator.loop import Played, Shared
+from kernax.bandits._simulator.pausing import digest_of
 
 
 class History(Record):
-    """Every step of every run: the `arms` played and the `rewards` received, `(n_runs, horizon)`.
+    """Every step of every run, on leading axes `(n_runs, horizon)`.
 
-    A step that was not played has arm -1, and one at which no reward arrived has reward NaN.
+    Attributes:
+        arms: The arms, or other actions, played. A step that was not played has -1 or NaN.
+        rewards: The sum of the rewards that arrived, or NaN if none did.
+        contexts: The contexts shown, if there are any.
+        propensities: The probability of the arm played, if the policy has `probabilities`.
     """
 
-    arms: jax.Array = data()
+    arms: PyTree = data()
     rewards: jax.Array = data()
+    contexts: PyTree = data(default=None)
+    propensities: jax.Array | None = data(default=None)
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {"contexts": None, "propensities": None}
 
 
 class Summary(Record):
@@ -43,11 +58,12 @@ class Simulation(Record):
         times: The number of steps at each checkpoint, `(c,)`.
         regret: Cumulative regret, `(n_runs, c)`.
         reward: Cumulative reward received, `(n_runs, c)`.
-        pulls: The number of pulls of each arm, `(n_runs, n_arms)`.
+        pulls: The number of pulls of each arm, `(n_runs, n_arms)`, if the actions are arms.
         info: Its status, and the number of steps played so far.
         discounted_reward: Σ γᵗ rₜ from t = 0, `(n_runs, c)`, if a discount was given.
         cost: Cumulative cost, `(n_runs, c)`, if the environment has a budget.
         history: Every step, if `record=True`.
+        trace: What the function `trace` gave, on leading axes `(n_runs, c)`.
     """
 
     times: jax.Array = data()
@@ -59,6 +75,13 @@ class Simulation(Record):
     cost: jax.Array | None = data(default=None)
     history: History | None = None
     _paused: PyTree = data(default=None)  # Plain arrays from which `init=` resumes.
+    trace: PyTree = data(default=None, kw_only=True)
+    _runs: jax.Array | None = data(default=None, kw_only=True)  # Their numbers.
+    _experiment: jax.Array | None = data(default=None, kw_only=True)  # Words that tell it apart.
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | dict.fromkeys(["trace", "_runs", "_experiment"])
 
     @standard_modes
     @takes_any_axes
@@ -74,13 +97,57 @@ class Simulation(Record):
         >>> runs.summary().mean[-1].item(), runs.summary().quantiles.shape
         (1.0, (3, 2))
         """
-        names = ("regret", "reward", "discounted_reward", "cost")
-        require_choice(
-            "quantity", quantity, tuple(n for n in names if getattr(self, n) is not None)
-        )
+        values = curve_of(self, quantity)
         levels = as_real("quantiles", quantiles).reshape(-1)
         Checks().each("quantiles", levels, lambda q: (q >= 0) & (q <= 1), "between 0 and 1")
-        return _summarize(self.times, getattr(self, quantity), levels)
+        return _summarize(self.times, values, levels)
+
+    def log(self, run: int | None = None) -> Log:
+        """The pulls of one run of a recorded simulation, for `evaluate`.
+
+        Without `run` it is the only run, or else a batch of logs for `jax.vmap`.
+
+        >>> arms, policy = kx.bandits.Bernoulli([0.0, 1.0]), kx.bandits.EpsilonGreedy(1.0)
+        >>> runs = kx.bandits.simulate(jax.random.key(0), policy, arms, horizon=3, record=True)
+        >>> runs.log().propensities.tolist()
+        [0.5, 0.5, 0.5]
+        """
+        history = self.history
+        if history is None or history.propensities is None:
+            raise ValueError("A log needs record=True, and a policy that has probabilities.")
+        if history.rewards.ndim != 2:
+            raise ValueError("This is a batch of simulations. Take its logs within jax.vmap.")
+        n_runs = len(history.rewards)
+        if run is not None and as_size("run", run, minimum=0) >= n_runs:
+            raise ValueError(f"run must be below n_runs, {n_runs}, but is {run}.")
+        if run is not None or n_runs == 1:
+            history = jax.tree.map(lambda leaf: leaf[run or 0], history)
+        if not is_traced(history.rewards):
+            history = _whole_steps(history)
+        return Log(history.arms, history.rewards, history.propensities, contexts=history.contexts)
+
+
+def _whole_steps(history: History) -> History:
+    """Without the steps after a pause or after the budget."""
+    played = np.asarray(history.arms) >= 0
+    if np.isnan(history.rewards)[played].any():
+        raise ValueError(
+            "These rewards were delayed, so they are not those of the same step's arm."
+        )
+    if played.all():
+        return history
+    lengths = np.unique(played.sum(axis=-1))
+    if len(lengths) > 1:
+        raise ValueError("The runs ended at different steps. Take one at a time, with run=.")
+    steps = (slice(None),) * (played.ndim - 1) + (slice(int(lengths[0])),)
+    return jax.tree.map(lambda leaf: leaf[steps], history)
+
+
+def curve_of(simulation: Simulation, quantity: str) -> jax.Array:
+    names = ("regret", "reward", "discounted_reward", "cost")
+    known = tuple(name for name in names if getattr(simulation, name) is not None)
+    require_choice("quantity", quantity, known)
+    return getattr(simulation, quantity)
 
 
 @compiled()
@@ -91,10 +158,20 @@ def _summarize(times: jax.Array, values: jax.Array, levels: jax.Array) -> Summar
     return Summary(times, values.mean(axis=-2), error, jnp.where(known, quantiles, jnp.nan))
 
 
+class Job(NamedTuple):
+    """What `join` needs to know of a call."""
+
+    key: jax.Array
+    first_run: ArrayLike
+    form: ArrayLike
+    parameters: PyTree
+
+
 def collect(
     played: Played,
     shared: Shared,
     times: ArrayLike,
+    job: Job,
     paused: PyTree,
     init: Simulation | None,
     *,
@@ -103,7 +180,7 @@ def collect(
     """The result of what has been `played`, joined to that of `init`."""
     earlier = init and assemble(Simulation, vars(init) | {"_paused": None})
     steps = times, shared.start, shared.stop
-    parts = played, steps, shared.valid, paused, earlier, shared.policy._rounding is not None
+    parts = played, steps, shared.valid, job, paused, earlier, shared.policy._rounding is not None
     if on_mesh or not can_interrupt() or namespace(*jax.tree.leaves(parts)) is not np:
         return _join_on_device(*parts)
     result = _join(*parts)  # NumPy reads a CPU's arrays in place, and compiles nothing.
@@ -114,36 +191,47 @@ def _join(
     played: Played,
     steps: PyTree,
     checked: ArrayLike,
+    job: Job,
     paused: PyTree,
     init: PyTree,
     may_refuse: bool,
 ) -> Simulation:
-    (curves, pulls, history, saved), (times, start, stop) = played, steps
-    xp, at = namespace(*jax.tree.leaves((played, steps, checked, init))), times[None]
+    (curves, pulls, history, trace, saved), (times, start, stop) = played, steps
+    xp = namespace(*jax.tree.leaves((played, steps, checked, job, init)))
     finite = {name: xp.isfinite(xp.asarray(c)[:, -1]).all() for name, c in curves.items()}
     valid = checked & xp.stack(list(finite.values())).all()  # NaN stays in a sum.
     refused = may_refuse & checked & finite["reward"] & ~valid
 
+    def where(steps: ArrayLike, chosen: ArrayLike, other: ArrayLike) -> ArrayLike:
+        return xp.where(steps.reshape(1, -1, *[1] * (chosen.ndim - 2)), chosen, other)
+
+    n_runs, curves = len(curves["reward"]), curves | {"trace": trace}
     if curves["reward"].shape[1] > times.size:  # The checkpoints were padded.
-        curves = {name: xp.asarray(c)[:, : times.size] for name, c in curves.items()}
+        curves = jax.tree.map(lambda c: xp.asarray(c)[:, : times.size], curves)
     if paused is not None:
-        curves = {name: xp.where(at <= stop, c, np.nan) for name, c in curves.items()}
-    history = history and History(*history)
+        curves = jax.tree.map(lambda c: where(times <= stop, c, blank(c)), curves)
     if init is not None:
-        curves = {name: xp.where(at <= start, getattr(init, name), c) for name, c in curves.items()}
-        history = jax.tree.map(
-            lambda old, new: xp.where(xp.arange(old.shape[1])[None] < start, old, new),
-            init.history,
-            history,
-        )
+        earlier = {name: getattr(init, name) for name in curves}
+        curves = jax.tree.map(partial(where, times <= start), earlier, curves)
+    if init is not None and history is not None:
+        played_before = xp.arange(history["rewards"].shape[1]) < start
+        history = {  # Release 0.1 recorded less.
+            name: None
+            if old is None
+            else jax.tree.map(partial(where, played_before), old, history[name])
+            for name, old in vars(init.history).items()
+        }
+    history = history and assemble(History, history)
     if valid is not np.True_:
         curves, pulls, history = jax.tree.map(
-            lambda a: a if jnp.issubdtype(a.dtype, jnp.floating) else jnp.where(valid, a, -1),
+            lambda a: a if jnp.issubdtype(a.dtype, jnp.floating) else jnp.where(valid, a, blank(a)),
             nan_unless(valid, (curves, pulls, history)),
         )
     info = _info(valid | refused, refused, stop)
     fields = {"times": times, "pulls": pulls, "info": info, "history": history}
     fields |= {"discounted_reward": None, "cost": None} | curves
+    fields["_runs"] = (job.first_run + xp.arange(n_runs)).astype(np.int32)
+    fields["_experiment"] = xp.concatenate([job.key, job.form, digest_of(job.parameters)])
     return assemble(Simulation, fields | {"_paused": paused and paused | {"state": saved}})
 
 

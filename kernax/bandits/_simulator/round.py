@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from kernax._backend.bandits.arms import computed_once
+from kernax._backend.bandits.arms import computed_once, for_each
 from kernax._backend.bandits.totals import Sum
 from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax.bandits._interface import Environment, Feedback, Policy, Problem, as_feedback, on_device
 from kernax.bandits._random.keys import Keys, Stream
+from kernax.bandits._simulator.actions import read_action
 
 in_simulator = contextvars.ContextVar("in_simulator", default=False)
 """Whether policies are being called by `play_round`, and not by hand."""
@@ -30,7 +30,7 @@ class RunState(NamedTuple):
 
 class Round(NamedTuple):
     context: PyTree
-    arm: jax.Array
+    arm: PyTree
     feedback: Feedback
     played: ArrayLike = True  # False once the budget has run out.
     cost: jax.Array | None = None
@@ -38,11 +38,13 @@ class Round(NamedTuple):
     @property
     def arrived(self) -> jax.Array | bool:
         """Whether a reward came at this step."""
-        return True if self.feedback.valid is None else self.feedback.valid
+        return True if self.feedback.valid is None else jnp.any(self.feedback.valid)
 
     @property
     def reward(self) -> jax.Array:
-        return jnp.where(self.arrived, self.feedback.reward, 0)
+        """The sum of those that came."""
+        valid, reward = self.feedback.valid, self.feedback.reward
+        return reward if valid is None else jnp.where(valid, reward, 0).sum()
 
 
 def play_round(
@@ -52,19 +54,18 @@ def play_round(
         context = computed_once(environment.observe(keys(Stream.CONTEXT), state.environment))
 
         choice = policy.select(keys(Stream.POLICY), state.policy, context)
-        arm, policy_state = _read_choice(policy, choice)
+        arm, policy_state = _read_choice(policy, problem, choice)
 
         outcome = environment.step(keys(Stream.REWARD), state.environment, context, arm)
         feedback, environment_state = _read_outcome(environment, outcome, arm, context)
 
-        updated = _require_same_shapes(policy, state.policy, policy.update(policy_state, feedback))
+        policy_state = _learn(policy, state.policy, policy_state, feedback)
 
-    this_round = Round(context, arm, feedback)
     after = state._replace(
-        policy=tree_where(this_round.arrived, updated, policy_state),
+        policy=policy_state,
         environment=_require_same_shapes(environment, state.environment, environment_state),
     )
-    return _pay(problem, state, after, this_round)
+    return _pay(problem, state, after, Round(context, arm, feedback))
 
 
 def initial_state(
@@ -74,22 +75,25 @@ def initial_state(
     return on_device(RunState(policy_state, environment.init(keys(Stream.START)), *budget))
 
 
-def is_arm(arm: jax.Array, n_arms: int) -> jax.Array:
-    return (arm >= 0) & (arm < n_arms)
-
-
-def as_arm(arm: ArrayLike) -> jax.Array:
-    """An int32. A number beyond that type stays beyond the arms, and does not wrap around."""
-    arm = jnp.asarray(arm)
-    narrow = arm.astype(np.int32)
-    return jnp.where(narrow.astype(arm.dtype) == arm, narrow, -1) if arm.itemsize > 4 else narrow
-
-
 def tree_where(flag: jax.Array | bool, new: PyTree, old: PyTree) -> PyTree:
     """`new` if `flag`, and otherwise `old`."""
     if flag is True:
         return new
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(flag, a, b), new, old)
+
+
+def _learn(policy: Policy, before: PyTree, state: PyTree, feedback: Feedback) -> PyTree:
+    """The policy's state after each reward that has arrived."""
+
+    def update(state: PyTree, feedback: Feedback) -> PyTree:
+        return _require_same_shapes(policy, before, policy.update(state, feedback))
+
+    if feedback.valid is None:
+        return update(state, feedback)
+    if jnp.ndim(feedback.valid) == 0:
+        return tree_where(feedback.valid, update(state, feedback), state)
+    state = _require_same_shapes(policy, before, state)
+    return for_each(feedback.valid, on_device(feedback.replace(cost=None)), update, state)
 
 
 def _pay(
@@ -116,21 +120,15 @@ def _simulating() -> Iterator[None]:
         in_simulator.reset(token)
 
 
-def _read_choice(policy: Policy, choice: object) -> tuple[jax.Array, PyTree]:
+def _read_choice(policy: Policy, problem: Problem, choice: object) -> tuple[PyTree, PyTree]:
     name = f"{type(policy).__name__}.select"
     if not isinstance(choice, tuple) or len(choice) != 2:
         raise TypeError(f"{name} must return a pair (arm, state).")
-    arm, state = choice
-    if jnp.shape(arm) != () or not jnp.issubdtype(jnp.result_type(arm), jnp.integer):
-        raise TypeError(
-            f"{name} must return one integer arm, but returned "
-            f"{jnp.result_type(arm)} of shape {jnp.shape(arm)}."
-        )
-    return computed_once(as_arm(arm)), state
+    return computed_once(read_action(name, problem, choice[0])), choice[1]
 
 
 def _read_outcome(
-    environment: Environment, outcome: object, arm: jax.Array, context: PyTree
+    environment: Environment, outcome: object, arm: PyTree, context: PyTree
 ) -> tuple[Feedback, PyTree]:
     if not isinstance(outcome, tuple) or len(outcome) != 2:
         raise TypeError(f"{type(environment).__name__}.step must return a pair (reward, state).")

@@ -31,7 +31,8 @@ class Setup(NamedTuple):
     runs: jax.Array  # (n_runs, 2): the words of each run.
     shared: Environment | None  # The environment of every run, or else
     instances: Environment | None  # one for each, stacked.
-    n_arms: int
+    n_arms: Any  # None if the actions are not arms.
+    is_one_arm: bool  # Whether an action is.
     first_run: ArrayLike
 
 
@@ -80,11 +81,11 @@ def set_up(
             is_wide = isinstance(value, np.ndarray) and value.dtype == float
             if is_wide and value.shape == (problem.n_arms,):
                 require_resolved(checks, f"environment.{field}", value)
-        sizes.append(problem.n_arms)
+        sizes.append((problem.n_arms, problem.action is None))
 
     if isinstance(environment, Environment | type) or not callable(environment):
         check(checks, environment, drawn=False)
-        return Setup(*words(), environment, None, sizes[0], first_run)  # type: ignore[arg-type]
+        return Setup(*words(), environment, None, *sizes[0], first_run)  # type: ignore[arg-type]
 
     def draw(key: jax.Array) -> tuple[Environment, ArrayLike]:
         instance, own = environment(key), Checks()
@@ -99,7 +100,7 @@ def set_up(
     if not is_traced(valid) and not np.all(valid):
         draw(keys[np.argmin(valid)])  # Concrete this time, so it raises with the cause.
     checks.require(valid, "environment drew an instance that is not valid.")
-    return Setup(experiment, runs, None, instances, sizes[0], first_run)
+    return Setup(experiment, runs, None, instances, *sizes[0], first_run)
 
 
 def always_compiled(function: F) -> F:

@@ -1,5 +1,6 @@
 """The entry to the simulator: it checks the arguments, plays the runs, and reports on them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,9 +9,11 @@ from jax.sharding import Mesh
 
 from kernax._backend import arithmetic
 from kernax._backend.bandits.rollouts import needs_length
-from kernax._backend.bandits.runs import map_runs, run_bytes
+from kernax._backend.bandits.runs import run_bytes
 from kernax._core.inputs.arrays import (
     ArrayLike,
+    PyTree,
+    any_traced,
     as_array,
     as_key,
     as_real,
@@ -24,12 +27,18 @@ from kernax._core.status import Status
 from kernax._core.transforms.interrupt import can_interrupt
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.progress import close_progress
-from kernax.bandits._interface import Policy, Problem, on_device
+from kernax.bandits._interface import Policy, Problem, first_state, on_device
 from kernax.bandits._simulator.failure import advising_static, explain
+from kernax.bandits._simulator.gradients import Plan, play, play_with_gradient
 from kernax.bandits._simulator.horizon import stage_horizon
-from kernax.bandits._simulator.loop import Block, Options, Shared, initial_runs, play_block
-from kernax.bandits._simulator.pausing import identity_of, require_same_identity, require_unchanged
-from kernax.bandits._simulator.results import Simulation, collect
+from kernax.bandits._simulator.loop import Block, Options, Shared, initial_runs
+from kernax.bandits._simulator.pausing import (
+    form_of,
+    identity_of,
+    require_same_identity,
+    require_unchanged,
+)
+from kernax.bandits._simulator.results import Job, Simulation, collect
 from kernax.bandits._simulator.setup import LAST_STEP, EnvironmentLike, always_compiled, set_up
 
 _LESS = "Lower n_runs or checkpoints, leave out record=True, or split the runs with first_run=."
@@ -52,6 +61,7 @@ def simulate(
     until: int | None = None,
     init: Simulation | None = None,
     record: bool = False,
+    trace: Callable[[PyTree], PyTree] | None = None,
     mesh: Mesh | None = None,
     progress: bool = False,
 ) -> Simulation:
@@ -60,9 +70,12 @@ def simulate(
     Regret is Σₜ (maxₐ μₜ(a) - μₜ(Aₜ)), the sum of the gaps of the arms played, unless the
     environment's `Problem` asks for another comparison. Draws depend only on the key, the run and
     the step. So run i is the same, up to rounding, whatever `n_runs` and `checkpoints` are, and
-    policies given one key meet the same luck. Memory does not grow with the horizon. To sweep, use
-    `jax.vmap` over the numbers of the policy or the environment. Derivatives in those numbers are
-    NaN, since the choices of arms have none.
+    policies given one key meet the same luck. Memory does not grow with the horizon. To compare
+    settings, use `sweep`, or `jax.vmap` over the numbers of the policy or the environment.
+
+    If the policy has `probabilities`, the derivative of a curve's mean over the runs in the
+    policy's numbers is an unbiased estimate of that of its expectation. Other derivatives through
+    a choice of arms are NaN.
 
     Args:
         key: The source of all chance.
@@ -76,7 +89,8 @@ def simulate(
         first_run: The number of the first run, to split an experiment into jobs.
         until: Pause after this step. Later checkpoints are NaN.
         init: A paused result of the same experiment, to resume as if it had not been paused.
-        record: Whether to keep every arm and reward, as `history`.
+        record: Whether to keep every step, as `history`.
+        trace: A function of the policy's state, whose value at each checkpoint is kept as `trace`.
         mesh: Devices to divide the runs among.
         progress: Whether to show a progress bar.
 
@@ -87,29 +101,30 @@ def simulate(
     """
     checks, record, progress = Checks(), as_flag("record", record), as_flag("progress", progress)
     horizon = as_size("horizon", horizon)
-    if horizon > LAST_STEP:
-        raise ValueError(f"horizon must be at most {LAST_STEP}, but is {horizon}.")
     require_type("policy", policy, Policy, "kx.bandits.UCB1()")
     checks.record("policy", policy)
+    if trace is not None and not callable(trace):
+        raise TypeError(f"trace must be a function of the policy's state, but is {trace!r:.80}.")
     n_times = _count_times(checkpoints, horizon)
 
     def result_size(problem: Problem) -> int:
         curves = 2 + (discount is not None) + (problem.budget is not None)
         state = 0 if until is None or n_runs <= _FEW_RUNS else _state_size(policy, problem)
-        return curves * n_times + 2 * horizon * record + problem.n_arms + state
+        traced = 0 if trace is None else _state_size(policy, problem, trace)
+        row = 3 + _size((problem.context, problem.action))
+        return (curves + traced) * n_times + row * horizon * record + (problem.n_arms or 0) + state
 
     with advising_static(policy, environment):
         key = as_key(key)
         setup = set_up(checks, key, environment, horizon, n_runs, first_run, result_size, _LESS)
-    times = _as_times(checks, checkpoints, n_times, horizon)
-    discount, log_discount = (None, None) if discount is None else _as_discount(checks, discount)
+    times, discount, log_discount = check_schedule(checks, horizon, checkpoints, discount)
     stop = np.int32(horizon) if until is None else checks.step_limit("until", until)
     checks.each("until", stop, lambda step: step <= horizon, f"at most the horizon, {horizon}")
 
     start, block = np.int32(0), Block(setup.runs, setup.instances, None)
-    identity = {} if until is None and init is None else identity_of(policy, setup)
+    identity = {} if until is None and init is None else identity_of(policy, setup, trace)
     if init is not None:
-        _check_resumable(checks, init, setup.runs, times, stop, discount, record)
+        _check_resumable(checks, init, setup.runs, times, stop, discount, record, trace)
         # Release 0.1 kept no identity.
         require_same_identity(checks, init._paused.get("identity", identity), identity)
         start, block = on_host(init.info.steps), block._replace(saved=init._paused["state"])
@@ -119,14 +134,20 @@ def simulate(
     readings = times if fixed else _padded(times, checkpoints, n_runs)
     with advising_static(policy, setup.shared or setup.instances):
         sides = policy, setup.shared, stage_horizon(horizon, setup, policy)
-        shared = Shared(setup.experiment, *sides, readings, start, stop, log_discount, checks.valid)
+        steps, probe = (readings, start, stop), trace and jax.tree_util.Partial(trace)
+        shared = Shared(setup.experiment, *sides, *steps, log_discount, checks.valid, probe)
         size = run_bytes(initial_runs, options, shared, block).value
         if until is not None:
             require_room("The paused result", n_runs * size // 2, _LESS)
-        played = map_runs(play_block, options, shared, block, size=size, steps=horizon, mesh=mesh)
+        learns = init is None and any_traced(policy) and setup.is_one_arm
+        learns = learns and policy._has_probabilities()
+        plan = Plan(options, size, horizon, mesh)
+        played = (play_with_gradient if learns else play)(plan, shared, block)
 
     paused = None if until is None else {"runs": setup.runs, "discount": discount}
-    result = collect(played, shared, times, paused, init, on_mesh=mesh is not None)
+    form = form_of((policy, setup.shared or setup.instances))
+    job = Job(setup.experiment, setup.first_run, form, (policy, setup.shared, discount))
+    result = collect(played, shared, times, job, paused, init, on_mesh=mesh is not None)
     if paused is not None:
         result._paused["identity"] = jax.device_put(identity)
     if progress:
@@ -134,6 +155,14 @@ def simulate(
     if not is_traced(result.info.status) and int(result.info.status) != Status.CONVERGED:
         explain("simulate", policy, setup, horizon, *_first_failure(played.curves, times), result)
     return result
+
+
+def check_schedule(
+    checks: Checks, horizon: int, checkpoints: ArrayLike, discount: ArrayLike | None
+) -> tuple[ArrayLike, Any, Any]:
+    """The times of the checkpoints, the discount and its logarithm."""
+    times = _as_times(checks, checkpoints, _count_times(checkpoints, horizon), horizon)
+    return times, *((None, None) if discount is None else _as_discount(checks, discount))
 
 
 def _first_failure(curves: dict[str, jax.Array], times: ArrayLike) -> tuple[int, int]:
@@ -144,9 +173,15 @@ def _first_failure(curves: dict[str, jax.Array], times: ArrayLike) -> tuple[int,
     return int(run), int(times[checkpoint])
 
 
-def _state_size(policy: Policy, problem: Problem) -> int:
-    state = jax.eval_shape(lambda: on_device(policy).init(on_device(problem)))
-    return sum(leaf.size for leaf in jax.tree.leaves(state))
+def _state_size(policy: Policy, problem: Problem, part: Callable = lambda state: state) -> int:
+    def state() -> PyTree:
+        return on_device(first_state(on_device(policy), jax.random.key(0), on_device(problem)))
+
+    return _size(jax.eval_shape(lambda: part(state())))
+
+
+def _size(tree: PyTree) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
 def _as_discount(checks: Checks, given: ArrayLike) -> tuple[jax.Array, jax.Array]:
@@ -158,6 +193,8 @@ def _as_discount(checks: Checks, given: ArrayLike) -> tuple[jax.Array, jax.Array
 
 
 def _count_times(checkpoints: ArrayLike, horizon: int) -> int:
+    if horizon > LAST_STEP:
+        raise ValueError(f"horizon must be at most {LAST_STEP}, but is {horizon}.")
     times = as_array("checkpoints", checkpoints)
     return times.size if times.ndim else min(as_size("checkpoints", checkpoints), horizon)
 
@@ -191,7 +228,14 @@ def _padded(times: ArrayLike, checkpoints: ArrayLike, n_runs: int) -> ArrayLike:
 
 
 def _check_resumable(
-    checks: Checks, init: Simulation, runs: Any, times: Any, stop: Any, discount: Any, record: bool
+    checks: Checks,
+    init: Simulation,
+    runs: Any,
+    times: Any,
+    stop: Any,
+    discount: Any,
+    record: bool,
+    trace: Any,
 ) -> None:
     require_type("init", init, Simulation, "the result of simulate(..., until=100)")
     if init._paused is None:
@@ -201,6 +245,7 @@ def _check_resumable(
     require_unchanged(checks, "set of checkpoints", init.times, times)
     require_unchanged(checks, "discount", init._paused["discount"], discount)
     require_unchanged(checks, "value of record", init.history is not None, record)
+    require_unchanged(checks, "trace", init.trace is not None, trace is not None)
     checks.require(
         on_host(init.info.status) == Status.CONVERGED, "init failed, so it cannot be resumed."
     )

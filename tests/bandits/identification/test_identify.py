@@ -282,3 +282,12 @@ def test_runs_are_the_same_on_a_mesh(mesh):
         return b.identify(KEY, b.LUCB(0.3, 0.2), b.Bernoulli([0.2, 0.7]), n_runs=6, **options)
 
     np.testing.assert_array_equal(search(mesh=mesh).pulls, search().pulls)
+
+
+@pytest.mark.optimized
+def test_track_and_stop_with_the_papers_threshold_takes_its_draws():
+    """Garivier and Kaufmann's first experiment takes about 4,090."""
+    method = b.TrackAndStop(0.1, threshold=lambda t, delta: jnp.log((jnp.log(t) + 1) / delta))
+    found = b.identify(KEY, method, b.Bernoulli([0.5, 0.45, 0.43, 0.4]), n_runs=1000)
+    assert abs(found.pulls.mean() - 4090) < 3 * found.pulls.std() / 1000**0.5 < 350
+    assert np.mean(found.arm != 0) < 0.1

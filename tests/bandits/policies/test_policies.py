@@ -47,6 +47,10 @@ BETAS = World(b.Beta(MEANS, 3), lambda rng, t, shape: rng.beta(3 * MEANS, 3 - 3 
 WAITS = World(b.Exponential(MEANS), lambda rng, t, shape: rng.exponential(MEANS, shape))
 COUNTS = World(b.Poisson(MEANS), lambda rng, t, shape: rng.poisson(MEANS, shape))
 LINEAR = World(b.Linear([1, 0], FEATURES, 0.5), normals)
+CLICKS = World(
+    b.Logistic([2, -1], FEATURES),
+    lambda rng, t, shape: rng.random(shape) < special.expit(FEATURES @ [2, -1]),
+)
 ADVISED = World(b.ExpertAdvice(COINS.environment, ADVICE), coins)
 PRICED = World(b.Budgeted(COINS.environment, COSTS, 1e4), coins)
 DRIFTING = World(
@@ -138,6 +142,30 @@ CASES = {
         horizon=30,
         compared=30,
     ),
+    "GPUCB": Case(
+        b.GPUCB(kx.kernels.Gaussian(), FEATURES), partial(plain.gp_ucb, gram=GRAM), NORMALS
+    ),
+    "GPThompson": Case(
+        b.GPThompson(kx.kernels.Gaussian(), FEATURES),
+        partial(plain.gp_thompson, gram=GRAM),
+        NORMALS,
+        False,
+    ),
+    "LogisticThompson": Case(
+        b.LogisticThompson(),
+        partial(plain.logistic_thompson, features=FEATURES),
+        CLICKS,
+        False,
+        horizon=150,
+    ),
+    "Batched": Case(b.Batched(b.UCB1(), 7), partial(plain.batched_ucb1, size=7), horizon=150),
+    "Restarting": Case(
+        b.Restarting(b.UCB1(), delta=0.1, exploration=0.125),
+        partial(plain.glr_ucb1, delta=0.1, exploration=0.125),
+        DRIFTING,
+        exact=False,
+        horizon=150,
+    ),
     "CostUCB": Case(b.CostUCB(), partial(plain.cost_ucb, costs=COSTS), PRICED),
     "RoundRobin": Case(b.RoundRobin(), plain.round_robin),
     "BiasedRobin": Case(b.BiasedRobin(), plain.biased_robin),
@@ -157,8 +185,9 @@ def simulated(name):
     policy, _, world, _, _, horizon, compared = CASES[name]
     runs = b.simulate(KEY, policy, world.environment, horizon=horizon, n_runs=RUNS, record=True)
     assert np.all(np.sum(runs.pulls, axis=1) == horizon)
-    arms, rewards = (np.asarray(a)[:, :compared].T.copy() for a in jax.tree.leaves(runs.history))
-    return np.asarray(runs.regret)[:, -1], arms, rewards
+    history = runs.history.arms, runs.history.rewards, runs.history.propensities
+    history = jax.tree.map(lambda a: np.asarray(a)[:, :compared].T.copy(), history)
+    return np.asarray(runs.regret)[:, -1], *history
 
 
 def play_plainly(case, n_runs):
@@ -178,7 +207,7 @@ def play_plainly(case, n_runs):
 
 @cases()
 def test_agrees_in_distribution_with_its_paper(name):
-    _, arms, rewards = simulated(name)
+    _, arms, rewards, _ = simulated(name)
     _, plain_arms, every_reward = map(np.array, zip(*play_plainly(CASES[name], RUNS), strict=True))
     plain_rewards = np.take_along_axis(every_reward, plain_arms[..., None], 2)[..., 0]
     pairs = [(arms == arm, plain_arms == arm) for arm in range(3)] + [(rewards, plain_rewards)]
@@ -188,12 +217,30 @@ def test_agrees_in_distribution_with_its_paper(name):
 
 @cases(lambda case: case.exact)
 def test_every_choice_has_the_best_score_of_its_paper(name):
-    case, (_, arms, rewards) = CASES[name], simulated(name)
+    case, (_, arms, rewards, _) = CASES[name], simulated(name)
     past = plain.Past(64, 3, case.horizon, None)
     for played, paid in zip(arms[:, :64], rewards[:, :64], strict=True):
         scores = case.reference(past)
         np.testing.assert_allclose(scores[np.arange(64), played], scores.max(axis=1), 1e-4, 1e-5)
         past.add(played, paid)
+
+
+@cases(lambda case: learns_weights(case) or type(case.policy) in (b.EpsilonGreedy, b.Softmax))
+def test_the_inverse_propensities_of_an_arm_have_a_mean_of_one(name):
+    _, arms, _, propensities = simulated(name)
+    weights = ((arms == 1) / propensities)[3:]
+    assert abs(weights.mean() - 1) < 4 * weights.std() / weights.size**0.5 < 0.05
+
+
+@cases(lambda case: case.exact and not isinstance(case.policy, b.ExploreThenCommit))
+def test_its_propensities_share_the_ties_of_its_paper(name):
+    case, (_, arms, rewards, propensities) = CASES[name], simulated(name)
+    past, expected = plain.Past(64, 3, case.horizon, None), []
+    for played, paid in zip(arms[:, :64], rewards[:, :64], strict=True):
+        scores = case.reference(past)
+        expected.append(1 / np.sum(scores >= scores.max(axis=1, keepdims=True) - 1e-7, axis=1))
+        past.add(played, paid)
+    assert np.mean(np.isclose(propensities[:, :64], expected)) > 0.98  # Rounding may part a tie.
 
 
 @cases(learns_weights)
@@ -249,9 +296,9 @@ def test_a_parameter_that_is_nan_is_refused(name):
 def test_every_policy_is_in_the_suite():
     public = {value for value in vars(b).values() if inspect.isclass(value)}
     policies = {c for c in public if issubclass(c, b.Policy) and not issubclass(c, b.Identifier)}
-    # These two are checked against exact dynamic programmes instead.
+    # Two are checked against exact dynamic programmes instead, and two with the other actions.
     missing = policies - {type(case.policy) for case in CASES.values()}
-    assert missing == {b.Policy, b.IndexPolicy, b.BayesOptimal}
+    assert missing == {b.Policy, b.IndexPolicy, b.BayesOptimal, b.CombUCB, b.CombThompson}
 
 
 @pytest.mark.parametrize(

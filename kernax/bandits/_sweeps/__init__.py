@@ -1,0 +1,1 @@
+"""Experiments of many simulations: grids of settings, their results, and their files."""
