@@ -81,7 +81,7 @@ _CPU = Sizes(
     cg_steps=Chunk(),
     eigen_steps=Chunk(),
     rollouts=Rollouts(
-        2**19, chunk=Chunk(1024), search=Chunk(), halvings=Chunk(), alone=2**18, strips=16
+        2**19, chunk=Chunk(1024), search=Chunk(), halvings=Chunk(), alone=2**18, strips=8
     ),
     host_waits=False,
     kmeans=KMeansSizes(distances=2**19, sums=2**19, one_hot=0, steps=Chunk(), unroll=1),

@@ -69,3 +69,36 @@ def test_kernel_ucb(seeds):
         return targets @ whitened, widths(whitened), np.abs(p.y).max()
 
     hold_to_outcomes(answer, reference, seeds, 1e-2, error)
+
+
+@pytest.mark.parametrize("seeds", SEEDS)
+def test_gp_ucb_on_arms(seeds):
+    """Of the prior that it documents, whose variances are raised a little."""
+
+    def pulls(p):
+        return np.arange(N) % (N // 2), np.sqrt(p.ridge)
+
+    @jax.jit
+    def learn_arms(policy, arms, y):
+        def update(state, pull):
+            return policy.update(state, b.Feedback(*pull)), None
+
+        return jax.lax.scan(update, policy.init(b.Problem(N, N)), (arms, y))[0]
+
+    def answer(p):
+        arms, noise = pulls(p)
+        policy = b.GPUCB(kx.kernels.Gaussian(p.lengthscale), p.x, scale=noise)
+        state = learn_arms(policy, arms, p.y)
+        policy.select(KEY, state, None)
+        return np.asarray(state.means, float), np.sqrt(np.asarray(state.variances, float))
+
+    def reference(p):
+        arms, noise = pulls(p)
+        prior = np.exp(-cdist(p.x, p.x, "sqeuclidean") / (2 * p.lengthscale**2))
+        prior += np.finfo(np.float32).eps * (32 + 4 * N**0.5) * np.eye(N)
+        root = np.linalg.cholesky(prior[np.ix_(arms, arms)] + noise**2 * np.eye(N))
+        targets, whitened = (solve_triangular(root, a, lower=True) for a in (p.y, prior[arms]))
+        widths = np.sqrt(np.maximum(np.diag(prior) - np.sum(whitened**2, axis=0), 0))
+        return targets @ whitened, widths, np.abs(p.y).max()
+
+    hold_to_outcomes(answer, reference, seeds, 1e-2, error)

@@ -208,8 +208,8 @@ def regret(policy, arms=COINS):
 
 
 DERIVATIVES = {
-    "forward": jax.jacfwd(lambda t: regret(b.Softmax(t))),
-    "reverse": jax.grad(lambda t: regret(b.Softmax(t))),
+    "forward": jax.jacfwd(lambda a: regret(b.Thompson(a))),
+    "reverse": jax.grad(lambda a: regret(b.Thompson(a))),
     "second": jax.hessian(lambda t: regret(b.Softmax(t))),
     "schedule": jax.jit(jax.grad(lambda c: regret(b.EpsilonGreedy(lambda t: c / t)))),
     "noise": jax.grad(lambda s: regret(b.UCB1(), b.Gaussian([0, 1], s))),

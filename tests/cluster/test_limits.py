@@ -72,7 +72,7 @@ MODES = {
 
 
 @pytest.mark.parametrize("name", FITS)
-@pytest.mark.slow(unless=["lloyd", "pam"])
+@pytest.mark.slow(unless=["lloyd"])
 def test_fits_work_in_every_mode(name):
     for mode in MODES.values():
         with mode():

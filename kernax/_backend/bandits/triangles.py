@@ -39,10 +39,10 @@ def _strips(lower: Triangle) -> Iterator[tuple[int, int, jax.Array]]:
 
 
 def lower_times(lower: Triangle, x: jax.Array, size: jax.Array) -> jax.Array:
-    """`lower @ x`, for `(n, k)` x, if its rows from `size` on are 0."""
+    """`lower` times each row of x, `(k, n)`, if its own rows from `size` on are 0."""
 
     def part(start: int, end: int, strip: jax.Array) -> jax.Array:
-        return zeros_unless(start == 0 or size > start, lambda: strip @ x[:end])
+        return zeros_unless(start == 0 or size > start, lambda: strip @ x[:, :end].T)
 
     return jnp.concatenate([part(*strip) for strip in _strips(lower)])
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import jaxlib
 
 from kernax._core.inputs.arrays import is_traced
+from kernax._core.inputs.points import is_encoded
 from kernax._core.transforms.interrupt import (
     can_interrupt,
     is_outermost,
@@ -97,7 +98,7 @@ def compiled(*static_argnames: str, quick: bool = False) -> Callable[[F], F]:
                 return _call_with_arrays(exact_products(core), static_argnames, args, kwargs)
             if not is_outermost():
                 return inner(*args, **kwargs)
-            program = small if quick or _most_rows((args, kwargs)) <= _FEW_ROWS else large
+            program = small if quick or _is_small((args, kwargs)) else large
             if can_interrupt():
                 return run_until_interrupted(program, *args, **kwargs)
             return program(*args, **kwargs)
@@ -107,9 +108,11 @@ def compiled(*static_argnames: str, quick: bool = False) -> Callable[[F], F]:
     return decorate
 
 
-def _most_rows(arguments: Any) -> int:
-    shapes = (leaf.shape for leaf in jax.tree.leaves(arguments) if getattr(leaf, "ndim", 0))
-    return max((size for shape in shapes for size in shape), default=1)
+def _is_small(arguments: Any) -> bool:
+    """Strings and graphs never are, since one pair of them can take long."""
+    parts = jax.tree.leaves(arguments, is_leaf=is_encoded)
+    sizes = (size for part in parts for size in getattr(part, "shape", ()))
+    return not any(map(is_encoded, parts)) and max(sizes, default=1) <= _FEW_ROWS
 
 
 def _call_with_arrays(core: Any, static_argnames: tuple[str, ...], args: Any, kwargs: Any) -> Any:

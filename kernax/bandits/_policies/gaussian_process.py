@@ -23,6 +23,7 @@ from kernax.bandits._policies.builtin import Builtin
 from kernax.bandits._policies.greedy import Schedule, scheduled
 from kernax.bandits._policies.kernel_regression import Regression
 from kernax.bandits._random.draws import among_best, fold_in, normal, random_argmax, uniform
+from kernax.bandits._simulator.round import tree_where
 from kernax.kernels import Kernel
 from kernax.kernels._internal import gram, require_kernel
 from kernax.linalg._internal import jittered_cholesky
@@ -34,7 +35,8 @@ class _OnArms(NamedTuple):
     """The posterior at each arm's point. Its size does not depend on the horizon."""
 
     centre: Sum  # (n_arms,)
-    root: Sum  # (n_arms, n_arms): S with SᵀS the covariance, which rounding cannot make indefinite.
+    root: Sum  # (n_arms, n_arms): S with SSᵀ the covariance, which rounding cannot make indefinite.
+    diagonal: Sum  # Of that covariance. To read all of S for it would take a third of a step.
     noise: jax.Array  # (n_arms,): the standard deviation of a reward.
     steps: jax.Array
 
@@ -44,18 +46,22 @@ class _OnArms(NamedTuple):
 
     @property
     def variances(self) -> jax.Array:
-        return jnp.sum(self.root.value**2, axis=0)
+        return jnp.maximum(self.diagonal.value, 0)
 
     def add(self, arm: jax.Array, reward: jax.Array) -> "_OnArms":
         """Potter's square-root form of the Kalman filter."""
         root, noise = self.root.value, self.noise[arm]
-        whitened = root[:, arm] / noise
-        gain, spread = whitened @ root, 1 + whitened @ whitened
+        whitened = root[arm] / noise
+        gain, square = root @ whitened, whitened @ whitened
+        spread = 1 + square
         shift = gain * ((reward - self.means[arm]) / noise / spread)
-        resolved = jnp.finfo(root.dtype).eps * jnp.sqrt(spread) <= TOLERABLE_ERROR / 4
+        resolved = jnp.finfo(root.dtype).eps * spread <= TOLERABLE_ERROR  # By the prior's digits.
         centre = self.centre.add(jnp.where(resolved, shift, jnp.nan))
-        shrunk = self.root.add(jnp.outer(whitened, gain / -(spread + jnp.sqrt(spread))))
-        return _OnArms(centre, shrunk, self.noise, self.steps + 1)
+        shrunk = self.root.add(jnp.outer(gain / -(spread + jnp.sqrt(spread)), whitened))
+        # Only the variance of an arm that is played can fall far enough for a difference to cancel.
+        own, played = Sum(noise**2 * square / spread, 0), jnp.arange(len(gain)) == arm
+        diagonal = tree_where(played, own, self.diagonal.add(-(gain**2) / spread))
+        return _OnArms(centre, shrunk, diagonal, self.noise, self.steps + 1)
 
 
 class _InBox(NamedTuple):
@@ -128,10 +134,11 @@ class _GaussianProcess(Builtin):
         require_per_arm("scale", noise, n_arms)
         require_room(f"{name} on {n_arms:,} arms", 4 * n_arms**2, "Use fewer points.")
         prior = gram(self.kernel, points)
-        root = jittered_cholesky(prior).T * (jnp.diag(prior) != 0)[None]
+        root = jittered_cholesky(prior) * (jnp.diag(prior) != 0)[:, None]
         return _OnArms(
             Sum.zeros(n_arms).add(jnp.asarray(self.prior_mean, float)),
             Sum.zeros(root.shape, plain=is_short(problem.horizon)).add(root),
+            Sum.zeros(n_arms).add(jnp.sum(root**2, axis=1)),
             jnp.broadcast_to(noise, (n_arms,)),
             jnp.int32(0),
         )
@@ -227,15 +234,15 @@ class GPThompson(_GaussianProcess):
 
     Russo and Van Roy (2014), Learning to optimize via posterior sampling.
 
-    >>> kx.bandits.GPThompson(kx.kernels.Gaussian(), [0.0, 0.5, 1.0]).points.shape
-    (3, 1)
+    >>> kx.bandits.GPThompson(kx.kernels.Gaussian(), [0.0, 0.5, 1.0]).n_candidates
+    256
     """
 
     @exact_products
     def select(self, key: jax.Array, state: _OnArms | _InBox, context: PyTree) -> Choice[PyTree]:
         if isinstance(state, _OnArms):
             noise = normal(key, jnp.arange(len(state.means)))
-            return random_argmax(key, state.means + noise @ state.root.value), state
+            return random_argmax(key, state.means + state.root.value @ noise), state
         x = state.candidates(key, self.n_candidates)
         (means, variances, whitened), prior = self._at(state, x), gram(self.kernel, x)
         # The difference keeps the prior's rounding, so the jitter is a share of that.

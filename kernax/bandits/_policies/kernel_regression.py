@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from kernax._backend.bandits.arms import computed_once
 from kernax._backend.bandits.triangles import Triangle, lower_times, times_lower, with_row
 from kernax._core.inputs.arrays import ArrayLike, PyTree, on_host
 from kernax._core.inputs.checks import Checks
@@ -38,9 +39,10 @@ class _Regression(NamedTuple):
     def whiten(self, kernel: Kernel, x: Points) -> jax.Array:
         """W k, `(horizon, len(x))`. The posterior mean is `targets` times it."""
         filled = jnp.arange(len(self.targets)) < self.size
+        x = computed_once(x)
         # An empty row holds a real point meanwhile, since the kernel may not be defined at zeros.
         points = where_rows(filled, self.points, jax.tree.map(lambda leaf: leaf[:1], x))
-        similarities = jnp.where(filled[:, None], gram(kernel, points, x), 0)
+        similarities = jnp.where(filled[None], gram(kernel, x, computed_once(points)), 0)
         return lower_times(self.whitener, similarities, self.size)
 
     def variances(

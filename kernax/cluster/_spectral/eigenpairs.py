@@ -91,6 +91,8 @@ def lowest_pairs(
     roots = jnp.sqrt(constant(graph.weights))
     half = _HalfLaplacian.of(constant(vertices), roots, vertices.present)
     vectors, steps, error = _search(graph, vertices, half.operator(times), k, limits, mode)
+    # A Newton step towards orthonormality, since the eigenvalues take on any error in that.
+    vectors = 1.5 * vectors - 0.5 * vectors @ inner(vectors, vectors)
     rounding = rounding_level(np.ones((), vectors.dtype), 0)
     if may_be_differentiated():
         half, vectors, added = _with_weightless(graph, times, vertices, half, vectors)

@@ -240,3 +240,15 @@ def test_classification_draws_rows_evenly_and_keeps_wide_labels_apart():
     labels = np.array([2**40 + 1, 2**40, 2**40 + 1, 2**40 + 1])
     runs = recorded(b.RoundRobin(), b.Classification(np.arange(4.0), labels), 1, n_runs=2000)
     assert stats.binomtest(int(runs.reward.sum()), 2000, 0.25).pvalue > 1e-4
+
+
+def test_kernel_ucb_in_strips_equals_linucb_and_is_saved_whole():
+    world = b.Linear([1.0, -1.0], lambda key: jax.random.normal(key, (4, 2)), 0.5)
+
+    def play(policy, **options):
+        return b.simulate(KEY, policy, world, horizon=400, n_runs=2, **options)
+
+    policy = b.KernelUCB(kx.kernels.Linear())
+    paused = play(policy, until=200)
+    assert (2, 400, 400) in [leaf.shape for leaf in paused._paused["state"]]
+    np.testing.assert_allclose(play(policy, init=paused).regret, play(b.LinUCB()).regret, 1e-5)

@@ -112,7 +112,9 @@ def test_queues_are_saved_at_their_length_and_resume_with_the_padding_of_the_rel
 def test_a_result_saved_in_version_1_resumes():
     paused, ended = (kx.load(FOLDER / f"bandits.{name}.npz") for name in ("Simulation", "Summary"))
     resumed = sweep(until=4, record=True, init=paused)
-    chex.assert_trees_all_equal(resumed, sweep(until=4, record=True))
+    expected = sweep(until=4, record=True)  # Its first steps have no propensities to go on from.
+    expected = expected.replace(history=expected.history.replace(propensities=None))
+    chex.assert_trees_all_equal(resumed, expected)
     np.testing.assert_allclose(resumed.regret.mean(axis=0), ended.mean, 1e-6)
 
 

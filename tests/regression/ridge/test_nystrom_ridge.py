@@ -83,8 +83,8 @@ def test_centres_that_crowd_are_spread_out():
 
 
 def test_one_heavy_row_does_not_hide_the_error_at_the_others():
-    answered = 0
-    for seed in range(30):
+    answered = 0  # About half are refused, and which ones depends on the processor.
+    for seed in range(40):
         rng = np.random.default_rng(seed)
         x, weights = np.float32(rng.standard_cauchy((150, 3))).astype(float), np.ones(150)
         y, weights[seed] = 1000 + np.sin(2 * x[:, 0]), 10 ** rng.uniform(5, 7)

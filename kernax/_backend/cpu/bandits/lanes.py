@@ -99,6 +99,10 @@ class _Lanes:
             avals = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in eqn.invars]
             return self.evaluate(jax.make_jaxpr(function)(*avals), operands)
         bind = partial(_bind, eqn)
+        if name == "optimization_barrier" and self.width == 1:
+            # A number for each arm is used once, but a drawn context for every point that it meets.
+            stored = self.barrier([_Batch(x) if jnp.ndim(x) > 1 else x for x in operands])
+            return [x.array if isinstance(x, _Batch) else x for x in stored]
         if not any(batched):
             return (unrolled(bind) if uses_threefry(eqn) else bind)(*operands)
         if name == "optimization_barrier":
