@@ -80,8 +80,11 @@ def draw_legend(ax: Any, *entries: Any, **style: Any) -> None:
             text.set_parse_math(False)
 
 
-def legend_of_panels(axes: np.ndarray, *, owns_figure: bool) -> None:
-    """One legend for all. It stands beside the panels if it could hide their lines."""
+def legend_of_panels(axes: np.ndarray, *, owns_figure: bool, rising: bool) -> None:
+    """One legend for all. It stands beside the panels if it could hide their lines.
+
+    `rising` lines leave the upper left corner free.
+    """
     entries = {
         label: handle
         for ax in axes
@@ -90,10 +93,12 @@ def legend_of_panels(axes: np.ndarray, *, owns_figure: bool) -> None:
     if not entries:
         return
     style = {"handlelength": 3.2, "ncols": 1 + len(entries) // 25}
-    if owns_figure and (len(axes) > 1 or len(entries) > 8):
+    if owns_figure and (len(axes) > 1 or len(entries) > 8 or not rising):
         draw_legend(axes[0].figure, entries.values(), entries, loc="outside right upper", **style)
     else:
-        draw_legend(axes[0], entries.values(), entries, loc="upper left", **style)
+        draw_legend(
+            axes[0], entries.values(), entries, loc="upper left" if rising else "best", **style
+        )
 
 
 def dot_area(n: int) -> float:

@@ -85,7 +85,7 @@ def regret(
         spans = np.concatenate([curve.x for curve in curves])
         times = np.geomspace(spans.min(), spans.max(), 200)
         own.plot(times, constant * np.log(times), "k--", lw=1, label="Lai-Robbins, asymptotic")
-    legend_of_panels(axes, owns_figure=ax is None)
+    legend_of_panels(axes, owns_figure=ax is None, rising=against is None)
     return axes[0] if len(axes) == 1 else axes
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
+import math
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ from kernax.bandits._simulator.results import Simulation
 from kernax.bandits._simulator.setup import always_compiled
 from kernax.bandits._simulator.simulate import simulate
 from kernax.bandits._sweeps.checks import Entry, check_sweep, entries_of, naming
-from kernax.bandits._sweeps.folder import Folder, Place
+from kernax.bandits._sweeps.folder import Folder
 from kernax.bandits._sweeps.grids import as_grids
 from kernax.bandits._sweeps.results import Sweep, at
 
@@ -92,18 +93,10 @@ def sweep(
     }
     total = check_sweep(key, rows, columns, first_run, options)
     folder = None if path is None else Folder(path, grids, key=key, first_run=first_run, **options)
-    player = _Player(key, first_run, options | {"mesh": mesh}, folder)
-
-    cells = []
     with _bar(total) if progress else contextlib.nullcontext() as bar:
-        for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
-            members = {}
-            for place, runs in player.play_cell((i, j), row, column):
-                members[place] = runs
-                if bar is not None:
-                    bar.update()
-            shape = [len(labels) for _, labels in (*row.axes, *column.axes)]
-            cells.append(_stack([members[place] for place in sorted(members)], shape))
+        player = _Player(key, first_run, options | {"mesh": mesh}, folder, bar)
+        pairs = itertools.product(enumerate(rows), enumerate(columns))
+        cells = [player.play_cell((i, j), row, column) for (i, row), (j, column) in pairs]
     names = (tuple((entry.name, entry.axes) for entry in side) for side in (rows, columns))
     return Sweep(*names, cells)  # type: ignore[call-arg, arg-type]
 
@@ -126,52 +119,67 @@ class _Player(NamedTuple):
     first_run: ArrayLike
     options: dict[str, Any]
     folder: Folder | None
+    bar: Any
 
-    def play_cell(
-        self, cell: tuple[int, int], row: Entry, column: Entry
-    ) -> Iterator[tuple[Place, Simulation]]:
-        """The simulations of one policy's grid against one environment's, as they finish."""
+    def play_cell(self, cell: tuple[int, int], row: Entry, column: Entry) -> Simulation:
+        """One policy's grid against one environment's."""
+        shape = tuple(len(labels) for _, labels in (*row.axes, *column.axes))
         pulls = self.options["horizon"] * self.options["n_runs"]
         is_alone = is_outermost() and pulls >= sizes().rollouts.alone
-        batches = [
+        sides = [
             [[m] for m in range(len(e.members))] if is_alone else e.alike for e in (row, column)
         ]
-        for left, right in itertools.product(*batches):
+        batches, members = list(itertools.product(*sides)), {}
+        if len(batches) == 1 and self.folder is None and math.prod(shape) > 1:
+            return self._play_together(row, column, *batches[0], shape)
+        for left, right in batches:
             places = [(*cell, *pair) for pair in itertools.product(left, right)]
             found: list[Any] = [self.folder and self.folder.read(place) for place in places]
-            if any(runs is None for runs in found):
-                found = self._play_batch(row, left, column, right)
+            if all(runs is not None for runs in found):
+                self._count(len(found))
+            else:
+                found = self._play_apart(row, column, left, right)
                 for place, runs in zip(places, found, strict=True):
                     if self.folder is not None:
                         self.folder.write(place, runs)
-            yield from zip(places, found, strict=True)
+            members.update(zip(places, found, strict=True))
+        return _stack([members[place] for place in sorted(members)], shape)
 
-    def _play_one(self, row: Entry, left: int, column: Entry, right: int) -> Simulation:
+    def _count(self, finished: int) -> None:
+        if self.bar is not None:
+            self.bar.update(finished)
+
+    def _play_apart(
+        self, row: Entry, column: Entry, left: list[int], right: list[int]
+    ) -> list[Simulation]:
+        size = len(left) * len(right)
+        if size == 1:
+            return [self._play_one(row, column, left[0], right[0])]
+        batch = jax.tree.map(on_host, self._play_together(row, column, left, right, (size,)))
+        return [at(batch, (i,)) for i in range(size)]
+
+    def _play_one(self, row: Entry, column: Entry, left: int, right: int) -> Simulation:
         sides = row.members[left], column.members[right]
         with naming(row.titles[left], column.titles[right]):
-            return simulate(self.key, *sides, first_run=self.first_run, **self.options)
+            runs = simulate(self.key, *sides, first_run=self.first_run, **self.options)
+        self._count(1)
+        return runs
 
-    def _play_batch(
-        self, row: Entry, left: list[int], column: Entry, right: list[int]
-    ) -> list[Simulation]:
-        if len(left) == len(right) == 1:
-            return [self._play_one(row, left[0], column, right[0])]
-        sides = [_batch([e.members[m] for m in own]) for e, own in ((row, left), (column, right))]
-        (policies, policy_axes), (environments, environment_axes) = sides
-        shape, options = (len(left), len(right)), tuple(self.options.items())
-        batch = _side_by_side(
-            (shape, policy_axes, environment_axes, options),
-            self.key,
-            self.first_run,
-            policies,
-            environments,
-        )
-        if not any_traced(batch):
-            batch = jax.tree.map(on_host, batch)
-            for i, j in np.argwhere(batch.info.status != Status.CONVERGED)[:1]:
-                self._play_one(row, left[i], column, right[j])  # Alone, it raises with the cause.
-            check(batch)
-        return [at(batch, index) for index in np.ndindex(shape)]
+    def _play_together(
+        self, row: Entry, column: Entry, left: list[int], right: list[int], shape: tuple[int, ...]
+    ) -> Simulation:
+        """Members that are alike, as one `vmap` whose axes are given this `shape`."""
+        sides = (_batch([e.members[m] for m in own]) for e, own in ((row, left), (column, right)))
+        trees, axes = zip(*sides, strict=True)
+        plan = (len(left), len(right)), axes, shape, tuple(self.options.items())
+        batch = _side_by_side(plan, self.key, self.first_run, *trees)
+        if not is_traced(batch.info.status):
+            failed = on_host(batch.info.status).reshape(len(left), -1) != Status.CONVERGED
+            for i, j in np.argwhere(failed)[:1]:
+                self._play_one(row, column, left[i], right[j])  # Alone, it raises with the cause.
+                check(batch)
+        self._count(math.prod(shape))
+        return batch
 
 
 def _batch(members: list[PyTree]) -> tuple[PyTree, tuple[int | None, ...]]:
@@ -197,15 +205,16 @@ def _stack_leaves(parts: Any) -> ArrayLike:
 def _side_by_side(
     plan: Any, key: jax.Array, first_run: ArrayLike, policies: PyTree, environments: PyTree
 ) -> Simulation:
-    (n_policies, n_environments), policy_axes, environment_axes, options = plan
+    (n_policies, n_environments), (policy_axes, environment_axes), shape, options = plan
     one: Any = partial(simulate, key, first_run=first_run, **dict(options))
     policy_axes = jax.tree.unflatten(jax.tree.structure(policies), policy_axes)
     environment_axes = jax.tree.unflatten(jax.tree.structure(environments), environment_axes)
     against_all = jax.vmap(one, (None, environment_axes), axis_size=n_environments)
-    return jax.vmap(against_all, (policy_axes, None), axis_size=n_policies)(policies, environments)
+    batch = jax.vmap(against_all, (policy_axes, None), axis_size=n_policies)(policies, environments)
+    return jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[2:]), batch)
 
 
-def _stack(members: list[Simulation], shape: list[int]) -> Simulation:
+def _stack(members: list[Simulation], shape: tuple[int, ...]) -> Simulation:
     def stack(*parts: ArrayLike) -> jax.Array:
         xp, widest = namespace(*parts), max(part.shape for part in parts)
         if any(part.shape != widest for part in parts):  # The pulls, of different numbers of arms.
