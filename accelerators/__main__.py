@@ -66,10 +66,10 @@ def run(job, backend, names, failed, *options):
     reports = []
     # A worker is replaced now and then, before it holds too many compiled programs.
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=20) as worker:
-        for name in names:
+    with ProcessPoolExecutor(2, context, max_tasks_per_child=20) as workers:
+        for name, future in [(name, workers.submit(job, name, *options)) for name in names]:
             try:
-                report, passed = worker.submit(job, name, *options).result()
+                report, passed = future.result()
                 reports.append(report)
             except Exception:  # The other programs are still worth knowing about.
                 report, passed = f"{name}\n{traceback.format_exc()}", False
