@@ -31,6 +31,7 @@ class Log(Record):
     rewards: ArrayLike = data()
     propensities: ArrayLike = data()
     contexts: PyTree = data(default=None, kw_only=True)
+    _usable: ArrayLike = data(default=None, kw_only=True)  # Rows in which every arm was possible.
 
     def __post_init__(self) -> None:
         for name in ("arms", "rewards", "propensities"):
@@ -114,9 +115,12 @@ def evaluate(
     arms, rewards = on_host(log.arms).astype(np.int32), as_real("log.rewards", log.rewards)
     propensities = as_real("log.propensities", log.propensities)
     checks.positive("log.propensities, once rounded,", propensities)
+    used = np.ones(len(arms), bool) if log._usable is None or method == "direct" else log._usable
     if method != "direct":
-        _require_overlap(checks, _at_arms(on_host(target), arms), on_host(propensities))
-    return _estimate(method, target, predictions, arms, rewards, propensities, checks.valid)
+        _require_overlap(
+            checks, _at_arms(on_host(target), arms), on_host(propensities), on_host(used)
+        )
+    return _estimate(method, target, predictions, arms, rewards, propensities, used, checks.valid)
 
 
 def _as_rows(name: str, value: ArrayLike, n: int, n_arms: int | None = None) -> ArrayLike:
@@ -134,15 +138,24 @@ def _at_arms(rows: ArrayLike, arms: ArrayLike) -> ArrayLike:
     return xp.take_along_axis(rows, arms[:, None], axis=1)[:, 0]
 
 
-def _require_overlap(checks: Checks, chances: ArrayLike, propensities: ArrayLike) -> None:
+def _require_overlap(
+    checks: Checks, chances: ArrayLike, propensities: ArrayLike, used: ArrayLike
+) -> None:
     """Where the logger was certain, whatever else the target plays is missing from the estimate."""
-    missing = ((propensities == 1) * (1 - chances)).mean()
+    checks.require(
+        used.mean() >= 0.5,
+        "At most steps of this run some arm could not have been played. Log with a policy that "
+        'keeps exploring, such as EpsilonGreedy, or use method="direct".',
+    )
+    missing = (used * (propensities == 1) * (1 - chances)).mean()
     checks.require(
         missing <= max(0.01, len(chances) ** -0.5),
         "The target plays arms that the logger could not have played, since their rows have a "
         'propensity of 1 for another. Log with a policy that explores, or use method="direct".',
     )
-    checks.require(chances.max() > 0, "The target plays none of the logged arms in their rows.")
+    checks.require(
+        (used * chances).max() > 0, "The target plays none of the logged arms in their rows."
+    )
 
 
 @compiled("method")
@@ -153,19 +166,20 @@ def _estimate(
     arms: jax.Array,
     rewards: jax.Array,
     propensities: jax.Array,
+    used: jax.Array,
     valid: ArrayLike,
 ) -> Evaluation:
-    weights = _at_arms(target, arms) / propensities
+    weights = used * _at_arms(target, arms) / propensities
     if predictions is None:
         terms = weights * rewards
     else:
         terms = jnp.broadcast_to(jnp.sum(target * predictions, axis=1), rewards.shape)
         if method == "doubly_robust":
             terms += weights * (rewards - _at_arms(predictions, arms))
-    value = terms.mean()
+    value, mean_weight = terms.mean(where=used), weights.mean(where=used)
     if method == "snips":  # Its error is that of its linearisation.
-        value /= weights.mean()
-        terms = weights * (rewards - value) / weights.mean()
-    error = terms.std(ddof=1) / len(terms) ** 0.5
+        value /= mean_weight
+        terms = weights * (rewards - value) / mean_weight
+    error = terms.std(ddof=1, where=used) / jnp.sqrt(used.sum())
     shares = weights / weights.max()
     return nan_unless(valid, Evaluation(value, error, shares.sum() ** 2 / jnp.sum(shares**2)))

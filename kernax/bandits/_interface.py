@@ -127,16 +127,18 @@ def _free_names(cls: type, *hooks: str) -> None:
             setattr(cls, name, dataclasses.field())
 
 
-def has_hook(record: Record, name: str, n_arguments: int) -> bool:
-    """Whether `name` is an optional method, and not a field or a helper of another signature."""
-    method = getattr(type(record), name, None)
-    if name in marks(type(record)) or not callable(method):
+def has_hook(policy: "Policy", name: str, *last: str) -> bool:
+    """Whether `name` is the optional method, and not a field or a helper of a policy's own.
+
+    The method takes two arguments, of which the second is called `last`, or by the start of that.
+    """
+    if name in marks(type(policy)) or not callable(getattr(type(policy), name)):
         return False
     try:
-        inspect.signature(getattr(record, name)).bind(*[None] * n_arguments)
+        *_, called = inspect.signature(getattr(policy, name)).bind(None, None).arguments
     except TypeError:
         return False
-    return True
+    return any(full.startswith(called.strip("_")) for full in (*last, "args"))
 
 
 def _owner(cls: type, method: str) -> type:
@@ -194,16 +196,21 @@ class Policy(Record):
         """
         raise NotImplementedError(f"{type(self).__name__} has no probabilities in closed form.")
 
+    def _fault(self) -> str:
+        """Why else it plays arm -1."""
+        return ""
+
     def _has_probabilities(self) -> bool:
         """A subclass with a `select` of its own does not draw from a built-in's distribution."""
-        if not has_hook(self, "probabilities", 2):
+        if not has_hook(self, "probabilities", "context", "ctx"):
             return False
         giver, chooser = _owner(type(self), "probabilities"), _owner(type(self), "select")
         return giver is not Policy and (issubclass(giver, chooser) or not is_ours(giver))
 
 
 def first_state(policy: Policy, key: jax.Array, problem: Problem) -> PyTree:
-    return policy.start(key, problem) if has_hook(policy, "start", 2) else policy.init(problem)
+    starts = _owner(type(policy), "init") is Policy or has_hook(policy, "start", "problem")
+    return policy.start(key, problem) if starts else policy.init(problem)
 
 
 class Environment(Record):

@@ -109,11 +109,13 @@ def test_a_killed_sweep_goes_on_from_its_files(tmp_path, monkeypatch):
 def test_a_folder_notices_that_a_policy_was_edited(tmp_path):
     def always(arm):
         class Always(b.Policy):
+            ARM = arm
+
             def init(self, problem):
                 return None
 
             def select(self, key, state, context):
-                return arm, state
+                return self.ARM, state
 
             def update(self, state, feedback):
                 return state
@@ -122,7 +124,7 @@ def test_a_folder_notices_that_a_policy_was_edited(tmp_path):
 
     for _ in range(2):
         b.sweep(KEY, always(0), two_arms(0.1), horizon=5, path=tmp_path)
-    with pytest.raises(ValueError, match=r"differs in Always\.select"):
+    with pytest.raises(ValueError, match=r"differs in Always\.ARM"):
         b.sweep(KEY, always(1), two_arms(0.1), horizon=5, path=tmp_path)
 
 
@@ -146,6 +148,18 @@ def test_jobs_join_in_any_order():
 def test_join_refuses(other, message):
     with pytest.raises(ValueError, match=message):
         b.join([job(), job(**{"first_run": 6} | other)])
+
+
+def test_join_tells_schedules_apart_and_labels_have_no_addresses():
+    with pytest.raises(ValueError, match="differ in their key, policy"):
+        b.join(
+            [
+                job(policy=b.EpsilonGreedy(lambda t: 1 / t)),
+                job(6, policy=b.EpsilonGreedy(lambda t: 2 / t)),
+            ]
+        )
+    schedules = [jax.tree_util.Partial(jnp.divide, 5.0)]
+    assert b.grid(b.EpsilonGreedy, epsilon=schedules).axes == (("epsilon", ("true_divide(5.0)",)),)
 
 
 def test_a_bad_member_is_named_before_anything_is_played(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_size, float_dtype, namespace, on_host
 from kernax._core.inputs.checks import Checks, require_scalar
 from kernax._core.record import positive, static
+from kernax._core.status import TOLERABLE_ERROR
 from kernax.bandits._checks import require_digits, require_resolved
 from kernax.bandits._environments.wrappers import Wrapper
 from kernax.bandits._interface import Environment, Feedback, Problem
@@ -124,5 +125,9 @@ class Continuous(Environment):
     def step(
         self, key: jax.Array, state: PyTree, context: PyTree, arm: jax.Array
     ) -> tuple[Feedback, PyTree]:
-        reward = self.expected_reward(state, context, arm) + self.scale * normal(key)
-        return Feedback(arm, reward), state
+        mean = self.expected_reward(state, context, arm)
+        beaten = mean - self.best > TOLERABLE_ERROR * jnp.maximum(abs(self.best), self.scale)
+        return Feedback(arm, jnp.where(beaten, jnp.nan, mean + self.scale * normal(key))), state
+
+    def _fault(self) -> str:
+        return "The function must be finite, and at most best."

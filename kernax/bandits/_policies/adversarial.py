@@ -58,7 +58,8 @@ class Randomized(Builtin):
         if feedback.valid is not None:
             raise ValueError(
                 f"{type(self).__name__} weighs a reward by the probability of its latest choice, "
-                "so it cannot learn from delayed feedback. Leave Feedback.valid as None."
+                "so it cannot learn from delayed feedback, or in batches. By hand, leave "
+                "Feedback.valid as None."
             )
         return supported("bounded", feedback.reward)
 

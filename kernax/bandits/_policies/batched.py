@@ -24,6 +24,9 @@ class PolicyWrapper(Policy):
     def _rounding(self) -> str | None:  # type: ignore[override]
         return self.policy._rounding
 
+    def _fault(self) -> str:
+        return self.policy._fault()
+
     def _has_probabilities(self) -> bool:
         return super()._has_probabilities() and self.policy._has_probabilities()
 
@@ -48,7 +51,7 @@ class Batched(PolicyWrapper):
     """`policy`, which sees the rewards only after every `size` steps.
 
     Within a batch it chooses from the same knowledge, so a policy without chance repeats one arm.
-    As under a delay, it must learn from `feedback.arm`, and the adversarial policies cannot.
+    As under a delay, it must learn from `feedback.arm`, which `Exp3` and its kin cannot.
 
     Perchet, Rigollet, Chassang and Snowberg (2016), Batched bandit problems.
 

@@ -223,7 +223,9 @@ class GPUCB(_GaussianProcess):
         x = state.candidates(key, self.n_candidates)
         return _best_point(key, x, self._limits(state.steps, *self._at(state, x)[:2])), state
 
-    def probabilities(self, state: _OnArms, context: PyTree) -> jax.Array:
+    def probabilities(self, state: _OnArms | _InBox, context: PyTree) -> jax.Array:
+        if isinstance(state, _InBox):
+            raise NotImplementedError("GPUCB has probabilities only for arms, not in a box.")
         return among_best(self._limits(state.steps, state.means, state.variances))
 
 

@@ -90,7 +90,7 @@ Regression = _Regression  # Files know it by the other name.
 
 def map_whiteners(function: Callable[[Any], Triangle], tree: PyTree) -> PyTree:
     def apply(node: PyTree) -> PyTree:
-        is_one = isinstance(node, Regression)
+        is_one = isinstance(node, _Regression)
         return node._replace(whitener=function(node.whitener)) if is_one else node
 
-    return jax.tree.map(apply, tree, is_leaf=lambda node: isinstance(node, Regression))
+    return jax.tree.map(apply, tree, is_leaf=lambda node: isinstance(node, _Regression))

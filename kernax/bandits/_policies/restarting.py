@@ -17,6 +17,7 @@ from kernax.bandits._families import divergence
 from kernax.bandits._interface import Choice, Feedback, Problem
 from kernax.bandits._policies.adversarial import Randomized
 from kernax.bandits._policies.batched import PolicyWrapper
+from kernax.bandits._policies.linear import as_context
 from kernax.bandits._policies.ucb import KLUCB, InFamily
 from kernax.bandits._random.draws import certainly
 from kernax.bandits._simulator.round import tree_where
@@ -51,6 +52,7 @@ class _Watched(NamedTuple):
     step: jax.Array  # and the choices.
     restarts: jax.Array
     horizon: jax.Array
+    context: PyTree  # The last one shown, unless it is advice.
 
 
 class Restarting(PolicyWrapper):
@@ -64,7 +66,8 @@ class Restarting(PolicyWrapper):
     The first K steps in every ⌊K / `exploration`⌋ play each arm once, so that a change in a poor
     arm is seen too. In the k-th episode the default is √(k K log T / T), and that of `delta` is
     1 / √T. An adversarial policy is not told of those pulls. `Restarting(KLUCB())` is GLR-klUCB
-    with global restarts.
+    with global restarts. An arm's rewards must have one distribution between changes, so a context
+    that varies is refused.
 
     Besson, Kaufmann, Maillard and Seznec (2022), Efficient change-point detection for tackling
     piecewise-stationary bandits.
@@ -92,7 +95,15 @@ class Restarting(PolicyWrapper):
         sample, shape = KLUCB().init(problem), (problem.n_arms, octaves * _PER_OCTAVE)
         totals = Sum.zeros(shape, plain=sample.arms.rewards.lost is None)
         splits, zero = _Splits(jnp.zeros(shape, np.int32), totals), jnp.int32(0)
-        return _Watched(inner, inner, sample, splits, zero, zero, jnp.array(problem.horizon, float))
+        context = None if problem.context_kind == "advice" else as_context(problem.context)
+        horizon = jnp.array(problem.horizon, float)
+        return _Watched(inner, inner, sample, splits, zero, zero, horizon, context)
+
+    def _fault(self) -> str:
+        return (
+            "Restarting needs a context that does not vary, and rewards in [0, 1] unless the "
+            "environment declares their family. If both hold, the cause is in its policy."
+        )
 
     def _turn(self, state: _Watched, step: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Whether this step of the episode is forced, and to which arm."""
@@ -109,6 +120,11 @@ class Restarting(PolicyWrapper):
         forced, turn = self._turn(state, state.step)
         arm = jnp.where(forced & (arm >= 0), turn, arm)
         spoilt = jnp.isnan(state.sample.arms.rewards.value).any()
+        if state.context is not None:
+            shown = jax.tree.map(lambda a, b: a.astype(b.dtype), as_context(context), state.context)
+            for varies in jax.tree.leaves(jax.tree.map(jnp.not_equal, shown, state.context)):
+                spoilt |= varies.any() & (state.step > 0)
+            state = state._replace(context=shown)
         return jnp.where(spoilt, -1, arm), state._replace(inner=inner, step=state.step + 1)
 
     def probabilities(self, state: _Watched, context: PyTree) -> jax.Array:

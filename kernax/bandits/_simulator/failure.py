@@ -61,6 +61,7 @@ def explain(
             f"{environment._fault()}".strip()
         )
     where += f" {who} played {last.arm}, {describe_allowed(environment.problem(horizon))}."
+    where = f"{where} {policy._fault()}".strip()
     if policy._rounding is not None:
         raise NumericalError(f"{where} {policy._rounding}", result)
     raise ValueError(f"{where} {_blame(policy, last, first_nan)}".strip())

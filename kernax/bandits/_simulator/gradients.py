@@ -91,7 +91,7 @@ def _estimates(plan: Plan, wanted: tuple[int, ...], shared: Shared, block: Block
     """For each curve, and each wanted leaf of the policy that has one, `(n_runs, c, *shape)`."""
     options = plan.options._replace(scored=True, record=False, progress=False, pause=False)
     smooth = [i for i in wanted if _moves_probabilities(options, shared, block, i)]
-    if not smooth:
+    if not smooth or len(block.words) == 1:  # `_along` could not see how a lone run is used.
         return {}
     leaves = {i: jax.tree.leaves(shared.policy)[i] for i in smooth}
     n_runs, n_parameters = len(block.words), sum(leaf.size for leaf in leaves.values())

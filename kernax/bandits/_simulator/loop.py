@@ -114,6 +114,7 @@ def _row(last: Round, chances: jax.Array | None) -> dict[str, PyTree]:
         "rewards": jnp.where(last.arrived, last.reward, jnp.nan),
         "contexts": _as_numbers(last.context),
         "propensities": None if chances is None else jnp.minimum(chances[last.arm], 1),
+        "_all_possible": None if chances is None else chances.min() > 0,
     }
     return jax.tree.map(lambda leaf: jnp.where(last.played, leaf, blank(leaf)), row)
 
@@ -122,15 +123,17 @@ def _empty_history(options: Options, shared: Shared, block: Block, runs: Runs) -
     def one_row(instance: Environment | None, state: RunState) -> dict[str, PyTree]:
         environment, number = instance or shared.environment, jnp.zeros(())
         problem = shared.horizon.problem(environment)
+        has_chances = _has_probabilities(shared.policy, problem)
         return {
             "arms": example_of(problem.action),
             "rewards": number,
             "contexts": _as_numbers(environment.observe(jax.random.key(0), state.environment)),
-            "propensities": number if _has_probabilities(shared.policy, problem) else None,
+            "propensities": number if has_chances else None,
+            "_all_possible": number > 0 if has_chances else None,
         }
 
-    rows = jax.eval_shape(jax.vmap(one_row), block.instances, runs.states[0])
     shape = len(block.words), options.horizon
+    rows = jax.eval_shape(jax.vmap(one_row, axis_size=shape[0]), block.instances, runs.states[0])
     return jax.tree.map(lambda row: jnp.full((*shape, *row.shape[1:]), blank(row.dtype)), rows)
 
 

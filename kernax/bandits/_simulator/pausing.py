@@ -72,11 +72,22 @@ def identity_of(policy: Policy, setup: Setup, trace: Callable | None) -> Identit
     return dict(item for label, part in parts.items() for item in describe(label, part))
 
 
-def form_of(tree: PyTree) -> np.ndarray:
-    """One word that changes with the classes, static fields and functions in `tree`."""
-    labels = [label for label, _ in describe("", jax.tree.map(lambda _: None, tree))]
-    text = "\n".join(label for label in labels if _BYTECODE not in label)
-    return np.array([zlib.crc32(text.encode())], np.uint32)
+@functools.lru_cache(maxsize=64)  # To describe a function is to read all that it closes over.
+def form_of(structure: Any) -> np.ndarray:
+    """Words for the version of Python, for a pytree's bytecode, and for all else that is static."""
+    skeleton = jax.tree.unflatten(structure, [None] * structure.num_leaves)
+    labels = [label for label, _ in describe("", skeleton)]
+    texts = PYTHON, repr(labels), repr([label for label in labels if _BYTECODE not in label])
+    return np.array([zlib.crc32(text.encode()) for text in texts], np.uint32)
+
+
+def is_same_experiment(a: ArrayLike, b: ArrayLike) -> bool:
+    """For words that begin with those of `form_of`."""
+    a, b = on_host(a), on_host(b)
+    if a.shape != b.shape:
+        return False
+    skipped = 0 if np.array_equal(a[..., 0], b[..., 0]) else 2
+    return np.array_equal(a[..., skipped:], b[..., skipped:])
 
 
 def digest_of(tree: PyTree) -> ArrayLike:

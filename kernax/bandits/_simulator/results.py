@@ -36,10 +36,11 @@ class History(Record):
     rewards: jax.Array = data()
     contexts: PyTree = data(default=None)
     propensities: jax.Array | None = data(default=None)
+    _all_possible: jax.Array | None = data(default=None, kw_only=True)  # Whether every arm was.
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields | {"contexts": None, "propensities": None}
+        return fields | dict.fromkeys(["contexts", "propensities", "_all_possible"])
 
 
 class Summary(Record):
@@ -105,7 +106,8 @@ class Simulation(Record):
     def log(self, run: int | None = None) -> Log:
         """The pulls of one run of a recorded simulation, for `evaluate`.
 
-        Without `run` it is the only run, or else a batch of logs for `jax.vmap`.
+        Without `run` it is the only run, or else a batch of logs for `jax.vmap`. `evaluate` leaves
+        out the steps at which some arm could not be played, such as the first ones of `Softmax`.
 
         >>> arms, policy = kx.bandits.Bernoulli([0.0, 1.0]), kx.bandits.EpsilonGreedy(1.0)
         >>> runs = kx.bandits.simulate(jax.random.key(0), policy, arms, horizon=3, record=True)
@@ -124,7 +126,8 @@ class Simulation(Record):
             history = jax.tree.map(lambda leaf: leaf[run or 0], history)
         if not is_traced(history.rewards):
             history = _whole_steps(history)
-        return Log(history.arms, history.rewards, history.propensities, contexts=history.contexts)
+        columns = history.arms, history.rewards, history.propensities
+        return Log(*columns, contexts=history.contexts, _usable=history._all_possible)
 
 
 def _whole_steps(history: History) -> History:
@@ -231,7 +234,7 @@ def _join(
     fields = {"times": times, "pulls": pulls, "info": info, "history": history}
     fields |= {"discounted_reward": None, "cost": None} | curves
     fields["_runs"] = (job.first_run + xp.arange(n_runs)).astype(np.int32)
-    fields["_experiment"] = xp.concatenate([job.key, job.form, digest_of(job.parameters)])
+    fields["_experiment"] = xp.concatenate([job.form, job.key, digest_of(job.parameters)])
     return assemble(Simulation, fields | {"_paused": paused and paused | {"state": saved}})
 
 

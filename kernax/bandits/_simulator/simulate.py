@@ -145,7 +145,7 @@ def simulate(
         played = (play_with_gradient if learns else play)(plan, shared, block)
 
     paused = None if until is None else {"runs": setup.runs, "discount": discount}
-    form = form_of((policy, setup.shared or setup.instances))
+    form = form_of(jax.tree.structure((policy, setup.shared or setup.instances, probe)))
     job = Job(setup.experiment, setup.first_run, form, (policy, setup.shared, discount))
     result = collect(played, shared, times, job, paused, init, on_mesh=mesh is not None)
     if paused is not None:

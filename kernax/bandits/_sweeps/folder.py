@@ -1,6 +1,6 @@
 """The folder in which a sweep keeps its finished simulations."""
 
-import inspect
+import functools
 import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -60,10 +60,15 @@ def _identity(sides: dict[str, dict[Hashable, Grid]], options: Any) -> Iterator[
         members = [list(grid.members) for grid in grids.values()]
         yield from describe(side, members)
         for cls in dict.fromkeys(_users_classes(members)):  # An edit must not meet old results.
-            for name, method in vars(cls).items():
-                method = method.fget if isinstance(method, property) else method
-                if inspect.isfunction(method) and not name.startswith("__"):
-                    yield from describe(f"{cls.__name__}.{name}", method)
+            for name, value in vars(cls).items():
+                if not name.startswith("__") and name not in Record.__annotations__:
+                    yield from describe(f"{cls.__name__}.{name}", _unwrapped(value))
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, functools.cached_property):
+        return value.func
+    return getattr(value, "fget", getattr(value, "__func__", value))
 
 
 def _users_classes(tree: Any) -> Iterator[type]:

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -73,7 +75,11 @@ def _label(value: Any) -> Hashable:
         return value
     if isinstance(value, np.ndarray | jax.Array | list | tuple):
         return str([_label(item) for item in value])
-    return getattr(value, "__name__", None) or repr(value)
+    if isinstance(value, functools.partial):
+        named = [f"{name}={_label(item)}" for name, item in value.keywords.items()]
+        return f"{_label(value.func)}({', '.join([*(str(_label(a)) for a in value.args), *named])})"
+    # An address would differ in the next process.
+    return getattr(value, "__name__", None) or re.sub(" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 def as_grids(name: str, given: Any) -> dict[Hashable, Grid]:

@@ -11,6 +11,7 @@ from kernax._core.inputs.arrays import any_traced, namespace, on_host
 from kernax._core.inputs.checks import Checks, require_type
 from kernax._core.record import Record, assemble, static
 from kernax._core.status import check
+from kernax.bandits._simulator.pausing import is_same_experiment
 from kernax.bandits._simulator.results import Simulation, curve_of
 from kernax.bandits._sweeps.grids import Axes, settings_of
 
@@ -155,15 +156,18 @@ def _join_runs(jobs: Any) -> Simulation:
     for job in jobs:
         checks.require(np.array_equal(job.times, first.times), _differ("horizon or checkpoints"))
         checks.require(
-            np.array_equal(job._experiment, first._experiment),
-            _differ("key, policy, environment or discount"),
+            is_same_experiment(job._experiment, first._experiment)
+            and np.shape(job.pulls)[-1:] == np.shape(first.pulls)[-1:],
+            _differ("key, policy, environment, discount or trace"),
         )
         checks.require(
             on_host(job.info.steps) == on_host(job.times)[..., -1],
             "One of the jobs is paused. Finish it with init= first.",
         )
     axis = first.info.status.ndim
-    numbers = np.concatenate([on_host(job._runs)[(0,) * axis] for job in jobs])
+    every = np.concatenate([on_host(job._runs) for job in jobs], axis)
+    numbers = every[(0,) * axis]
+    checks.require(every == numbers, "Each member of a batch must have the same first_run.")
     distinct, order, counts = np.unique(numbers, return_index=True, return_counts=True)
     if counts.max() > 1:
         raise ValueError(
@@ -178,7 +182,7 @@ def _join_runs(jobs: Any) -> Simulation:
     common = {name: getattr(first, name) for name in ("times", "info", "_experiment")}
     common["_paused"] = None
     own = [{name: v for name, v in vars(job).items() if name not in common} for job in jobs]
-    checks.require(len(set(map(jax.tree.structure, own))) == 1, _differ("record= or trace="))
+    checks.require(len(set(map(jax.tree.structure, own))) == 1, _differ("value of record"))
     return assemble(Simulation, common | jax.tree.map(concatenate, *own))
 
 

@@ -34,7 +34,7 @@ from kernax.bandits._simulator.results import Simulation
 from kernax.bandits._simulator.setup import always_compiled
 from kernax.bandits._simulator.simulate import simulate
 from kernax.bandits._sweeps.checks import Entry, check_sweep, entries_of, naming
-from kernax.bandits._sweeps.folder import Folder
+from kernax.bandits._sweeps.folder import Folder, Place
 from kernax.bandits._sweeps.grids import as_grids
 from kernax.bandits._sweeps.results import Sweep, at
 
@@ -129,9 +129,10 @@ class _Player(NamedTuple):
         sides = [
             [[m] for m in range(len(e.members))] if is_alone else e.alike for e in (row, column)
         ]
-        batches, members = list(itertools.product(*sides)), {}
+        batches = list(itertools.product(sides[0], sides[1]))
         if len(batches) == 1 and self.folder is None and math.prod(shape) > 1:
             return self._play_together(row, column, *batches[0], shape)
+        members: dict[Place, Simulation] = {}
         for left, right in batches:
             places = [(*cell, *pair) for pair in itertools.product(left, right)]
             found: list[Any] = [self.folder and self.folder.read(place) for place in places]

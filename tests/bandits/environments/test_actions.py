@@ -109,6 +109,8 @@ def test_an_action_may_be_any_pytree_even_after_a_delay():
         (Always(0.5), Pricing(), "must return an action of the form"),
         (Always([1, 1]), PAIRS, "not distinct arms from 0 to 4"),
         (Always([1.5]), HILL, "outside the bounds"),
+        (Always([0.5]), HILL.replace(best=0.5), "at most best"),
+        (b.Restarting(b.LinUCB()), b.Classification(MEANS, MEANS > 0.3), "does not vary"),
         (b.UCB1(), PAIRS, "UCB1 plays one arm, but the environment takes a set"),
         (b.CombUCB(), b.Bernoulli(MEANS), "plays a set of arms"),
         (b.CombUCB(), b.Combinatorial(b.Bernoulli(MEANS), 6), "at least 6 arms"),

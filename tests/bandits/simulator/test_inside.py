@@ -88,7 +88,7 @@ def test_the_hooks_names_stay_free_for_fields_and_helpers():
         start: int = kx.data()
 
         def init(self, problem):
-            return self.start
+            return ()
 
         def select(self, key, state, context):
             return jnp.argmax(self.probabilities), state
@@ -97,7 +97,10 @@ def test_the_hooks_names_stay_free_for_fields_and_helpers():
             return state
 
     class Helped(b.UCB1):
-        def probabilities(self, state):
+        def probabilities(self, weights, eta):
+            raise AssertionError
+
+        def start(self, size):
             raise AssertionError
 
     class Contrary(b.UCB1):
@@ -169,6 +172,11 @@ def test_a_gradient_that_the_estimate_would_miss_is_nan(make, value):
         return b.simulate(KEY, make(value), ARMS, horizon=30, n_runs=8).regret[:, -1].mean()
 
     assert np.isnan(jax.jit(jax.grad(regret))(value))
+
+
+def test_a_lone_run_has_no_gradient():
+    slope = jax.grad(lambda t: b.simulate(KEY, b.Softmax(t), ARMS, horizon=9).regret[0, -1])
+    assert np.isnan(jax.jit(slope)(0.2))
 
 
 @pytest.mark.slow

@@ -113,7 +113,9 @@ def test_a_result_saved_in_version_1_resumes():
     paused, ended = (kx.load(FOLDER / f"bandits.{name}.npz") for name in ("Simulation", "Summary"))
     resumed = sweep(until=4, record=True, init=paused)
     expected = sweep(until=4, record=True)  # Its first steps have no propensities to go on from.
-    expected = expected.replace(history=expected.history.replace(propensities=None))
+    expected = expected.replace(
+        history=expected.history.replace(propensities=None, _all_possible=None)
+    )
     chex.assert_trees_all_equal(resumed, expected)
     np.testing.assert_allclose(resumed.regret.mean(axis=0), ended.mean, 1e-6)
 
