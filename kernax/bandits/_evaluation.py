@@ -166,7 +166,7 @@ def _estimate(
     arms: jax.Array,
     rewards: jax.Array,
     propensities: jax.Array,
-    used: jax.Array,
+    used: ArrayLike,
     valid: ArrayLike,
 ) -> Evaluation:
     weights = used * _at_arms(target, arms) / propensities

@@ -60,9 +60,10 @@ def test_intervals_cover_the_true_value_on_letter(dataset):
 
 def test_recorded_runs_become_logs_without_the_steps_that_rule_out_an_arm():
     runs = b.simulate(KEY, b.Softmax(1.0), ARMS, horizon=10, n_runs=10_000, record=True)
-    values = jax.vmap(lambda log: b.evaluate([0.5, 0.5, 0], log).value)(runs.log())
-    assert abs(values.mean() - 0.35) < 3 * values.std() / 100 < 0.01
-    np.testing.assert_allclose(b.evaluate([0.5, 0.5, 0], runs.log(3)).value, values[3], 1e-5)
+    target = np.array([0.5, 0.4, 0.1])
+    values = jax.vmap(lambda log: b.evaluate(target, log).value)(runs.log())
+    assert abs(values.mean() - target @ ARMS.means) < 3 * values.std() / 100 < 0.01
+    np.testing.assert_allclose(b.evaluate(target, runs.log(3)).value, values[3], 1e-5)
 
 
 def test_a_log_that_cannot_answer_is_refused():

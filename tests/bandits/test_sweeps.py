@@ -158,8 +158,8 @@ def test_join_tells_schedules_apart_and_labels_have_no_addresses():
                 job(6, policy=b.EpsilonGreedy(lambda t: 2 / t)),
             ]
         )
-    schedules = [jax.tree_util.Partial(jnp.divide, 5.0)]
-    assert b.grid(b.EpsilonGreedy, epsilon=schedules).axes == (("epsilon", ("true_divide(5.0)",)),)
+    schedules = [jax.tree_util.Partial(jnp.minimum, 0.5)]
+    assert b.grid(b.EpsilonGreedy, epsilon=schedules).axes == (("epsilon", ("minimum(0.5)",)),)
 
 
 def test_a_bad_member_is_named_before_anything_is_played(tmp_path):
