@@ -111,7 +111,7 @@ def compiled(*static_argnames: str, quick: bool = False) -> Callable[[F], F]:
 def _is_small(arguments: Any) -> bool:
     """Strings and graphs never are, since one pair of them can take long."""
     parts = jax.tree.leaves(arguments, is_leaf=is_encoded)
-    sizes = (size for part in parts for size in getattr(part, "shape", ()))
+    sizes = (size for part in parts if hasattr(part, "ndim") for size in part.shape)
     return not any(map(is_encoded, parts)) and max(sizes, default=1) <= _FEW_ROWS
 
 

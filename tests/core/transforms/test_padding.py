@@ -72,6 +72,7 @@ def hold_to_padding(job, *arrays, atol=1e-4):
         assert isinstance(ours, jax.Array)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         assert_allclose(ours, theirs, rtol=atol, atol=atol)
+    on_first(41)  # Compiling the other call may have made the library drop these programs.
     with jax.no_tracing():
         on_first(23), on_first(60)
     jax.tree.map(assert_array_equal, on_first(41), found)
