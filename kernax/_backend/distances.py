@@ -18,8 +18,15 @@ from kernax._backend.arithmetic import matmul
 from kernax._backend.choice import primitive
 from kernax._backend.cpu import small as cpu
 from kernax._backend.sizes import tile_shape
+from kernax._backend.sparse import (
+    inner_products,
+    scaled_features,
+    sparse_distances,
+    squared_lengths,
+)
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import count
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.record import Record, data, map_records, records_in, static
 from kernax._core.transforms.batching import batch_any
 from kernax._core.transforms.compile import exact_products
@@ -62,11 +69,12 @@ class Vectors(Record):
 
 
 def prepare_vectors(
-    x: jax.Array, y: jax.Array, scale: Any = 1.0, *, smooth: bool = False, origin: Any = None
+    x: Any, y: Any, scale: Any = 1.0, *, smooth: bool = False, origin: Any = None
 ) -> tuple[Vectors, Vectors]:
     """Prepare `(m, d)` and `(n, d)` points for distances with each feature times `scale`.
 
-    Those near the `(1, d)` origin, by default the mean of y, are the most accurate.
+    Those near the `(1, d)` origin, by default the mean of y, are the most accurate. Sparse rows
+    cannot be moved, so their origin is 0.
     """
     places = jnp.arange(len(x), dtype=np.int32) if y is x and x.shape[1] > FEW_FEATURES else None
     a = Vectors(x, None, None, smooth, places)
@@ -78,16 +86,21 @@ def prepare_vectors(
     return b if y is x else a, b
 
 
-def _has_few_terms(x: jax.Array, y: jax.Array) -> bool:
+def _has_few_terms(x: Any, y: Any) -> bool:
     return FEW_FEATURES < x.shape[1] <= _UNROLLED and x.size * len(y) <= _FEW_TERMS
 
 
 def _for_product(a: Vectors, b: Vectors, scale: Any, origin: Any = None) -> tuple[Vectors, Vectors]:
-    origin = jax.lax.stop_gradient(b.raw.mean(axis=0, keepdims=True) if origin is None else origin)
+    is_sparse = isinstance(a.raw, Sparse)
+    if origin is None and not is_sparse:
+        origin = b.raw.mean(axis=0, keepdims=True)
 
     def prepare(points: Vectors) -> Vectors:
-        centered = (points.raw - origin) * jnp.reshape(scale, (1, -1))
-        return points.replace(centered=centered, norms=jnp.sum(centered**2, axis=1))
+        if is_sparse:
+            centered: Any = scaled_features(points.raw, scale)
+        else:
+            centered = (points.raw - jax.lax.stop_gradient(origin)) * jnp.reshape(scale, (1, -1))
+        return points.replace(centered=centered, norms=squared_lengths(centered))
 
     first = prepare(a)
     return first, first if b is a else prepare(b)
@@ -103,14 +116,17 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
     def shrunk(product: jax.Array) -> jax.Array:
         return product if shrink is None else product * shrink**2
 
+    if a.centered is None and isinstance(a.raw, Sparse):
+        return sparse_distances(a.raw, b.raw, scale)
     if a.centered is None and _has_few_terms(a.raw, b.raw):
         return _of_few_terms(a, b, scale)
     if a.centered is None:
         return _from_differences(a.raw, b.raw, scale)
-    if a.raw is None and not a.symmetric:
+    is_sparse = isinstance(a.centered, Sparse)
+    if a.raw is None and not a.symmetric and not is_sparse:
         return shrunk(distances_by_product(a, b))
     norms = a.norms[:, None] + b.norms[None, :]
-    product = norms - 2 * matmul(a.centered, b.centered.T)
+    product = norms - 2 * inner_products(a.centered, b.centered)
     if a.raw is None:
         return shrunk(product)
     accurate = (product * _CANCELLATION > norms) & (norms < jnp.inf)
@@ -119,6 +135,9 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
     if a.places is not None and b.places is not None:
         itself = a.places[:, None] == b.places[None, :]
         product, accurate = jnp.where(itself, 0, product), accurate | itself
+    if is_sparse:
+        again = jax.checkpoint(lambda: sparse_distances(a.raw, b.raw, scale), prevent_cse=False)
+        return jax.lax.cond(batch_any(~accurate), again, lambda: shrunk(product))
 
     # In reverse mode, the other branch of the `cond` must return zeros for all that this one saves.
     # With the checkpoint it saves only the points, whose zeros are cheap if flat (jaxlib 0.10).

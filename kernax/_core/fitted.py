@@ -16,6 +16,7 @@ import numpy as np
 
 from kernax._core.files.record_names import is_ours
 from kernax._core.inputs.arrays import any_traced, float_dtype, holds_exactly, is_tracing
+from kernax._core.inputs.chunks import as_chunks, map_chunks
 from kernax._core.inputs.containers import require_same_order
 from kernax._core.inputs.points import split_parts
 from kernax._core.inputs.schema import Schema, change_origin, conform, require_comparable, restore
@@ -26,6 +27,11 @@ from kernax._core.transforms.padding import Fill
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPERATORS = ("__call__", "__add__", "__sub__", "__mul__", "__rmul__", "__truediv__", "__neg__")
+# The methods whose results have a row for each point, and that therefore take chunks.
+_ROW_WISE = (
+    *("__call__", "_values", "decision_function", "log_density", "machine_decisions"),
+    *("predict", "predict_proba", "transform", "variance"),
+)
 
 
 def precision() -> int:
@@ -102,6 +108,9 @@ def on_model(function: F, *, points: str = "x", gives_points: bool = False) -> F
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = dict(zip(names, args, strict=False)) | kwargs
+        x = as_chunks(arguments.get(points)) if function.__name__ in _ROW_WISE else None
+        if x and all(v is None or k in ("self", "mesh", points) for k, v in arguments.items()):
+            return map_chunks(function.__name__, lambda v: call(**arguments | {points: v}), x)
         require_paired_rows(arguments, points)
         models = {name: value for name, value in arguments.items() if isinstance(value, Fitted)}
         bits = precision()

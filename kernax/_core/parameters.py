@@ -23,6 +23,14 @@ class Logarithm(Record):
         raise TypeError(f"{name} is unconstrained. Pass the record through kx.constrain first.")
 
 
+class Root(Record):
+    """An R with RRᵀ a positive semidefinite parameter."""
+
+    value: jax.Array
+
+    _check = Logarithm._check
+
+
 class LeftOut(Record):
     """The place of something that is no parameter."""
 
@@ -33,7 +41,8 @@ def unconstrain(record: PyTree) -> PyTree:
     """The parameters of a record as free real numbers, for an optimiser. `constrain` undoes it.
 
     Positive parameters become their logarithms. So do a kernel's factor, constant and offset,
-    which stay at 0 if they start there. Data fields and arrays that are not floats are left out.
+    which stay at 0 if they start there. The matrix of `Categorical` becomes its root. Data fields
+    and arrays that are not floats are left out.
     Records may be nested, or lie in tuples, lists and dicts, whose other floats stay as they are.
 
     >>> raw = kx.unconstrain(kx.kernels.Gaussian(1.0))
@@ -58,6 +67,8 @@ def constrain(raw: PyTree, *, like: PyTree = None) -> PyTree:
     def restore(path: Any, node: Any, original: Any) -> Any:
         if isinstance(node, Logarithm):
             return jnp.exp(node.value)
+        if isinstance(node, Root):
+            return jnp.matmul(node.value, node.value.mT, precision="highest")
         if isinstance(node, LeftOut) and (original is None or isinstance(original, LeftOut)):
             raise ValueError(
                 f"raw{jax.tree_util.keystr(path)} is no parameter, so unconstrain left it out. "
@@ -69,7 +80,7 @@ def constrain(raw: PyTree, *, like: PyTree = None) -> PyTree:
         restore,
         raw,
         raw if like is None else like,
-        is_leaf=lambda node: isinstance(node, Logarithm | LeftOut),
+        is_leaf=lambda node: isinstance(node, Logarithm | Root | LeftOut),
     )
 
 
@@ -99,6 +110,12 @@ def _free_leaf(name: str, leaf: Any, mark: str) -> Any:
     value = as_real(name, leaf)
     if mark == "parameter":
         return jnp.asarray(value)
+    if mark == "semidefinite":
+        # A root could never gain a rank that it lacked at the start.
+        raised = value + 1e-4 * jnp.diag(jnp.where(jnp.diag(value) == 0, 1, jnp.diag(value)))
+        exact = jnp.linalg.cholesky(value)
+        regular = jnp.all(jnp.diag(exact) ** 2 > 1e-5 * jnp.diag(value))
+        return Root(jnp.linalg.cholesky(jnp.where(regular, value, raised)))
     checks = Checks()
     (checks.positive if mark == "positive" else checks.non_negative)(name, value)
     zero = value == 0

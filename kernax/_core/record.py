@@ -35,6 +35,11 @@ def non_negative(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclass
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "non_negative"})
 
 
+def semidefinite(default: Any = dataclasses.MISSING) -> Any:
+    """Mark a matrix that an optimiser must keep positive semidefinite. Its record checks it."""
+    return dataclasses.field(default=default, metadata={"mark": "semidefinite"})
+
+
 def data(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSING) -> Any:
     """Mark a field that is no parameter. It is a leaf that keeps its type, integers included."""
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"mark": "data"})
@@ -43,7 +48,7 @@ def data(default: Any = dataclasses.MISSING, *, kw_only: Any = dataclasses.MISSI
 @dataclass_transform(
     eq_default=False,
     frozen_default=True,
-    field_specifiers=(static, positive, non_negative, data, dataclasses.field),
+    field_specifiers=(static, positive, non_negative, semidefinite, data, dataclasses.field),
 )
 class Record:
     """An immutable dataclass and a pytree. Subclass it and declare the fields.
@@ -108,7 +113,7 @@ class Record:
 
 
 def marks(cls: type[Record]) -> dict[str, str]:
-    """Each field's mark: "static", "positive", "non_negative", "data" or "parameter"."""
+    """Each field's mark: "parameter", or the name of the function that made it."""
     return cls._field_marks
 
 

@@ -118,8 +118,8 @@ def _would_blur(part: Any, *, merges: bool = False) -> bool:
 @takes_any_axes
 def _join_sets(*sets: Points) -> Points:
     def join(*parts: Any) -> Any:
-        if is_encoded(parts[0]):  # An encoded set knows its own padding.
-            return parts[0]._concatenate(parts)
+        if encoded := list(filter(is_encoded, parts)):  # An encoded set knows its own padding.
+            return encoded[0]._concatenate(parts)
         if isinstance(parts[0], Record):
             return jax.tree.map(join, *parts)
         return jnp.concatenate([leaf.reshape(len(leaf), *parts[0].shape[1:]) for leaf in parts])

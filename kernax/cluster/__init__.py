@@ -2,7 +2,7 @@
 
 from kernax.cluster._kmeans.fit import kmeans, lloyd
 from kernax.cluster._kmeans.kernel_kmeans import KernelKMeans, kernel_kmeans
-from kernax.cluster._kmeans.model import KMeans, assign
+from kernax.cluster._kmeans.model import KMeans, SphericalKMeans, assign
 from kernax.cluster._kmeans.online import macqueen, minibatch_kmeans, update
 from kernax.cluster._kmeans.seeding import (
     seed_density,
@@ -16,6 +16,7 @@ from kernax.cluster._kmeans.seeding import (
 )
 from kernax.cluster._medoids.fit import clara, clarans, kmedoids, pam
 from kernax.cluster._medoids.model import KMedoids
+from kernax.cluster._nearest import Neighbors, nearest
 from kernax.cluster._scores import adjusted_rand_index, normalized_mutual_information, silhouette
 from kernax.cluster._spectral.cuts import (
     RecursiveSpectral,
@@ -34,9 +35,11 @@ __all__ = [
     "KMeans",
     "KMedoids",
     "KernelKMeans",
+    "Neighbors",
     "RecursiveSpectral",
     "Spectral",
     "SpectralEmbedding",
+    "SphericalKMeans",
     "adjusted_rand_index",
     "assign",
     "clara",
@@ -49,6 +52,7 @@ __all__ = [
     "lloyd",
     "macqueen",
     "minibatch_kmeans",
+    "nearest",
     "neighbor_graph",
     "normalized_cut",
     "normalized_mutual_information",

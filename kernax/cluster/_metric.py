@@ -9,11 +9,13 @@ import numpy as np
 
 from kernax._backend.arithmetic import safe_sqrt
 from kernax._backend.distances import manhattan_distances, prepare_vectors, squared_distances
+from kernax._backend.sparse import directions
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.points import Points, as_matrix, as_row_pair, count
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.inputs.weights import as_weights
-from kernax._core.record import data, static
+from kernax._core.record import data, map_records, static
 from kernax.cluster._inputs import check_vectors, require_distances
 from kernax.kernels import Kernel
 from kernax.kernels._internal import (
@@ -63,9 +65,9 @@ class _OnVectors(Metric):
     name: str = static()
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
-        x, y = as_matrix(x), as_matrix(y)
+        x, y = (as_matrix(x), as_matrix(y)) if self.name == "manhattan" else as_row_pair(x, y)
         if self.name == "cosine":  # 1 - cos cancels, but half the squared chord does not.
-            x, y = _directions(x), _directions(y)
+            x, y = directions(x), directions(y)
         return (x, y) if self.name == "manhattan" else prepare_vectors(x, y)
 
     def _block(self, rows: PyTree, cols: PyTree) -> jax.Array:
@@ -77,24 +79,21 @@ class _OnVectors(Metric):
         return squared / 2 if self.name == "cosine" else squared
 
     def _check_points(self, checks: Checks, name: str, x: Points, ignored: Any) -> None:
-        if self.name != "cosine":
-            return
-        directed = ignored
-        for leaf in map(on_host, jax.tree.leaves(x)):
-            directed = (leaf != 0).any(axis=tuple(range(1, leaf.ndim))) | directed
-        checks.require(
-            directed,
-            lambda: (
-                f"Row {np.argmin(directed)} of {name} is zero, and has no cosine with any other. "
-                "Remove it, or choose another metric."
-            ),
-        )
+        if self.name == "cosine":
+            require_directions(checks, name, x, ignored)
 
 
-def _directions(x: jax.Array) -> jax.Array:
-    sizes = jax.lax.stop_gradient(jnp.abs(x).max(axis=1, keepdims=True))
-    x = jnp.where(sizes == 0, 1, x / jnp.where(sizes == 0, 1, sizes))
-    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=1, keepdims=True))
+def require_directions(checks: Checks, name: str, x: Points, ignored: Any) -> None:
+    directed = ignored
+    for leaf in map(on_host, jax.tree.leaves(map_records(lambda rows: rows.values, x, Sparse))):
+        directed = (leaf != 0).any(axis=tuple(range(1, leaf.ndim))) | directed
+    checks.require(
+        directed,
+        lambda: (
+            f"Row {np.argmin(directed)} of {name} is zero, and has no cosine with any other. "
+            "Remove it, or choose another metric."
+        ),
+    )
 
 
 class _Table(Metric):

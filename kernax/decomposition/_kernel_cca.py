@@ -16,9 +16,10 @@ from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.inputs.weights import without_removed
 from kernax._core.limits import Limits
-from kernax._core.record import Record, data
+from kernax._core.record import Record, data, records_in
 from kernax._core.status import (
     Info,
     Status,
@@ -226,7 +227,8 @@ def _fit(
 
 def _is_primal(kernel: Kernel, x: Points) -> bool:
     """Whether the features themselves serve, which is faster and keeps twice the digits."""
-    return type(kernel) is Linear and sum(a.size for a in jax.tree.leaves(x)) < count(x) ** 2
+    is_narrow = sum(a.size for a in jax.tree.leaves(x)) < count(x) ** 2
+    return type(kernel) is Linear and is_narrow and not records_in(x, Sparse)
 
 
 def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: ArrayLike) -> _Basis:

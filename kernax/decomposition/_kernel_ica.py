@@ -84,7 +84,7 @@ def _sources(model: KernelICA, x: Points, finite: ArrayLike) -> jax.Array:
     return nan_unless(jnp.reshape(finite, (-1, 1)), sources)
 
 
-@takes_points()
+@takes_points(sparse=False)
 def kernel_ica(
     key: jax.Array,
     x: Points,

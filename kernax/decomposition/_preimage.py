@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from kernax._backend.sizes import tile_area
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix, rows_at
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.limits import Limits
+from kernax._core.record import map_records
 from kernax._core.transforms.blocks import map_blocks
 from kernax.decomposition._descent import local_minimum
 from kernax.decomposition._plane import outside
@@ -60,7 +62,7 @@ def require_vectors(kernel: Kernel, points: Points) -> None:
         check_domain(Checks(), kernel, "x", shaped_like(points)(as_matrix(points)))
 
     try:
-        jax.eval_shape(evaluate, kernel, points)
+        jax.eval_shape(lambda k, x: evaluate(k, _dense(x)), kernel, points)
     except TypeError as error:
         raise TypeError(
             "A pre-image needs points that can move continuously, but these are strings, graphs, "
@@ -70,7 +72,7 @@ def require_vectors(kernel: Kernel, points: Points) -> None:
 
 def preimages(space: Subspace, coordinates: jax.Array, limits: Limits) -> tuple[Points, jax.Array]:
     """Points whose features are locally nearest to the `(m, k)` coordinates, and which failed."""
-    (kernel, origin), shaped = _about_origin(space.kernel), shaped_like(space.points)
+    (kernel, origin), shaped = _about_origin(space.kernel), shaped_like(_dense(space.points))
     matrix = as_matrix(space.points) - origin
     points, used = shaped(matrix), space.mean != 0
     space = space._replace(kernel=kernel, points=points)
@@ -102,6 +104,10 @@ def preimages(space: Subspace, coordinates: jax.Array, limits: Limits) -> tuple[
     size = max(8, tile_area() // max(matrix.shape))
     found, failed = map_blocks(solve, coordinates, size)
     return shaped(origin + found * jnp.where(failed, jnp.nan, 1)[:, None]), failed
+
+
+def _dense(points: Points) -> Points:
+    return map_records(Sparse.todense, points, Sparse)
 
 
 def _about_origin(kernel: Kernel) -> tuple[Kernel, Any]:

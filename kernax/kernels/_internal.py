@@ -42,6 +42,7 @@ from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._inputs.invariance import invariances
 from kernax.kernels._inputs.per_feature import require_matching
 from kernax.kernels._inputs.rounded_points import survives_rounding
+from kernax.kernels._inputs.sparse import settle_sparse
 from kernax.kernels._kernel import is_radial, pair_function
 from kernax.kernels._stationary import (
     Lowered,
@@ -50,4 +51,5 @@ from kernax.kernels._stationary import (
     per_feature,
     with_levels,
 )
+from kernax.kernels._stein import stein_kernel
 from kernax.kernels._transforms import in_column_order

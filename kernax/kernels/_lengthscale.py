@@ -11,7 +11,7 @@ from kernax._backend.numbers import nth_float, power_of_two
 from kernax._backend.sizes import tile_area
 from kernax._core.inputs.arrays import ArrayLike, is_traced
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.points import Points, as_matrix, as_points, as_rows, count
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import map_blocks
@@ -23,7 +23,7 @@ from kernax.kernels._inputs.entry import takes_points
 _BITS = 4
 
 
-@takes_points()
+@takes_points(sparse=True)
 def median_lengthscale(x: Points, *, weights: ArrayLike | None = None) -> jax.Array:
     """The median of the non-zero Euclidean distances between the points.
 
@@ -44,15 +44,15 @@ def median_lengthscale(x: Points, *, weights: ArrayLike | None = None) -> jax.Ar
 
 @compiled()
 def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
-    moving = as_matrix(x)
+    moving = as_rows(x)
     x, weights = jax.lax.stop_gradient((moving, weights))
     weights *= power_of_two(-jnp.ceil(jnp.log2(weights.max())))  # Their products stay finite.
     rows, cols = prepare_vectors(x, x)
-    width, height = 8 * x.dtype.itemsize, max(16, tile_area() // len(x))
+    width, height = 8 * weights.dtype.itemsize, max(16, tile_area() // len(x))
     integer = np.dtype(f"uint{width}")
 
     def value_of(number: jax.Array) -> jax.Array:
-        return nth_float(jnp.minimum(number, np.array(np.inf, x.dtype).view(integer)))
+        return nth_float(jnp.minimum(number, np.array(np.inf, weights.dtype).view(integer)))
 
     def pairs_below(limits: jax.Array) -> jax.Array:
         """The weight of the non-zero squared distances below each limit, or of all for NaN."""
@@ -65,7 +65,7 @@ def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
         per_row = map_blocks(of_rows, rows, height)
         return (weights @ per_row).reshape(limits.shape)
 
-    half = pairs_below(jnp.full(1, jnp.nan, x.dtype))[0] / 2
+    half = pairs_below(jnp.full(1, jnp.nan, weights.dtype))[0] / 2
     digits = jnp.arange(1, 2**_BITS, dtype=integer)
 
     def settle(found: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
@@ -86,7 +86,7 @@ def _median(x: Points, weights: jax.Array, valid: Any) -> jax.Array:
 
         misses, partners = map_blocks(nearest, rows, height)
         first = jnp.where((weights > 0)[:, None], misses, jnp.inf).argmin(axis=0)
-        gaps = moving[first] - moving[partners[first, np.arange(2)]]
+        gaps = as_matrix(moving[first]) - as_matrix(moving[partners[first, np.arange(2)]])
         return jnp.linalg.norm(gaps, axis=1).mean()
 
     median = with_derivative_of(of_middle_pairs, jnp.sqrt(value_of(middle)).mean())

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from kernax._backend.distances import Vectors, prepare_vectors, squared_distances
-from kernax._core.inputs.points import Points, as_matrix
-from kernax.kernels._kernel import Kernel, once_if_same
+from kernax._core.inputs.points import Points, as_row_pair
+from kernax.kernels._kernel import Kernel
 from kernax.kernels._stationary import Lowered
 
 
@@ -22,7 +22,7 @@ def prepare_shared(kernel: Kernel, x: Points, y: Points) -> tuple[Vectors, Vecto
     if all(isinstance(part, Lowered) for part in parts):
         origin = jnp.stack([vars(part)["origin"] for part in parts])[scales.argmin()]
     smooth = all(_radial(part)._is_smooth() for part in parts)
-    x, y = once_if_same(as_matrix, x, y)
+    x, y = as_row_pair(x, y)
     return prepare_vectors(x, y, scales.max(), smooth=smooth, origin=origin)
 
 

@@ -20,14 +20,15 @@ from kernax._backend.distances import (
 from kernax._backend.radial import exp_less, gaussian_times, radial_times
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real
 from kernax._core.inputs.checks import Checks, require_choice, require_scalar
-from kernax._core.inputs.points import Points, as_matrix, rows_at
+from kernax._core.inputs.points import Points, as_matrix, as_row_pair, as_rows, rows_at
 from kernax._core.inputs.schema import Invariance
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.numerics.select import spaced_rows
 from kernax._core.record import data, map_records, positive, records_in, static
 from kernax.kernels._block_kernel import BlockKernel
 from kernax.kernels._inputs.invariance import concrete, invariances, stationary
 from kernax.kernels._inputs.per_feature import keep_names, per_feature, require_matching
-from kernax.kernels._kernel import Kernel, once_if_same, ones_for
+from kernax.kernels._kernel import Kernel, ones_for
 
 # A kernel is wide if its mean value with a typical point exceeds 0.75, as judged from 8 points.
 _WIDE, _PROBES = 0.75, 8
@@ -73,18 +74,23 @@ class Stationary(BlockKernel):
     @jax.jit  # So that the like terms of a sum share one trace.
     def _lower(self, x: Points, weights: jax.Array) -> Kernel:
         """Subtract 1 if the kernel is wide, which its values among a few rows tell."""
-        kernel, x, weights = jax.lax.stop_gradient((self, as_matrix(x), weights))
+        kernel, x, weights = jax.lax.stop_gradient((self, as_rows(x), weights))
         shares, heaviest = weights / weights.sum(), weights.argmax()
         spaced = spaced_rows(weights, _PROBES - 1)
         probes = rows_at(x, jnp.append(heaviest, spaced))
-        means = jax.vmap(jax.vmap(kernel._pair, (None, 0)), (0, None))(*[probes[:, None]] * 2)
+        if isinstance(x, Sparse):
+            gram = kernel._block(*kernel._prepare(probes, probes))
+        else:
+            gram = jax.vmap(jax.vmap(kernel._pair, (None, 0)), (0, None))(*[probes[:, None]] * 2)
         # The heaviest row keeps its share of the weight, and the other probes divide the rest.
         others = shares[spaced] * (spaced != heaviest)
         others *= (1 - shares.max()) / jnp.where(others.any(), others.sum(), 1)
-        means = means @ jnp.append(shares.max(), others)
+        means = gram @ jnp.append(shares.max(), others)
         wide = means.max() > _WIDE
-        origin = jnp.where(wide, probes[means.argmax()], shares @ x)
-        return Lowered(self, wide.astype(x.dtype), origin[None])
+        origin = jnp.zeros(1, means.dtype)  # Sparse rows are never moved.
+        if not isinstance(x, Sparse):
+            origin = jnp.where(wide, probes[means.argmax()], shares @ x)
+        return Lowered(self, wide.astype(means.dtype), origin[None])
 
 
 class Lowered(BlockKernel):
@@ -148,6 +154,10 @@ class Radial(Stationary):
         """Whether the profile has a bounded slope."""
         return True
 
+    def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
+        euclidean = getattr(self, "metric", "euclidean") == "euclidean"
+        return stationary(concrete(self.lengthscale), x, sparse=euclidean)
+
     def _scale(self, n_features: int) -> jax.Array:
         return 1 / per_feature("lengthscale", self.lengthscale, n_features)
 
@@ -156,7 +166,7 @@ class Radial(Stationary):
         return self._profile(jnp.sum((gap * self._scale(len(gap))) ** 2))
 
     def _prepare(self, x: Points, y: Points, origin: Any = None) -> tuple[PyTree, PyTree]:
-        (x, y), smooth = once_if_same(as_matrix, x, y), self._is_smooth()
+        (x, y), smooth = as_row_pair(x, y), self._is_smooth()
         return prepare_vectors(x, y, self._scale(x.shape[1]), smooth=smooth, origin=origin)
 
     def _radial_parts(self) -> "tuple[Radial] | None":
@@ -174,7 +184,7 @@ class Radial(Stationary):
         return radial_times(profile, rows, cols, self._scale(rows.n_features), v)
 
     def _diagonal(self, x: Points) -> jax.Array:
-        self._scale(as_matrix(x).shape[1])  # Refuses a lengthscale of the wrong shape.
+        self._scale(as_rows(x).shape[1])  # Refuses a lengthscale of the wrong shape.
         return ones_for(x)
 
 

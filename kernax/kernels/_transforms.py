@@ -151,24 +151,17 @@ def _blur(kernel: Kernel, x: Points, weights: jax.Array) -> jax.Array:
     return resolution(gram, x, weights).blur(weights / weights.sum())
 
 
-class Mapped(BlockKernel):
-    """k(fn(a), fn(b)), or k(fn(params, a), fn(params, b)): a deep kernel.
-
-    `fn` maps one point, and is applied once a point. `params` are leaves that `grad` reaches.
-
-    >>> kernel = kx.kernels.Mapped(kx.kernels.Linear(), lambda w, a: w * a, params=3.0)
-    >>> jax.grad(lambda k: k(1.0, 2.0))(kernel).params
-    Array(12., dtype=float32)
-    """
+class OnImages(BlockKernel):
+    """A kernel on a function of each point."""
 
     kernel: Kernel
-    fn: Callable[..., Any]
-    params: PyTree = None
 
-    def _check(self, checks: Checks, name: str) -> None:
-        require_kernel(f"{name}.kernel", self.kernel)
-        if not callable(self.fn):
-            raise TypeError(f"{name}.fn must be a function of one point, but is {self.fn!r:.80}.")
+    def _images(self, x: Points) -> Points:
+        raise NotImplementedError
+
+    def _in_column_order(self, names: tuple[Any, ...]) -> Kernel:
+        """`in_column_order`. Its own kernel meets other features."""
+        return self
 
     def _prepare(self, x: Points, y: Points) -> tuple[PyTree, PyTree]:
         return self.kernel._prepare(*once_if_same(self._images, x, y))
@@ -189,6 +182,25 @@ class Mapped(BlockKernel):
         images = replace_rows(finite_rows(images), images, weights)
         return self.replace(kernel=self.kernel._map_terms(change, images, weights))
 
+
+class Mapped(OnImages):
+    """k(fn(a), fn(b)), or k(fn(params, a), fn(params, b)): a deep kernel.
+
+    `fn` maps one point, and is applied once a point. `params` are leaves that `grad` reaches.
+
+    >>> kernel = kx.kernels.Mapped(kx.kernels.Linear(), lambda w, a: w * a, params=3.0)
+    >>> jax.grad(lambda k: k(1.0, 2.0))(kernel).params
+    Array(12., dtype=float32)
+    """
+
+    fn: Callable[..., Any]
+    params: PyTree = None
+
+    def _check(self, checks: Checks, name: str) -> None:
+        require_kernel(f"{name}.kernel", self.kernel)
+        if not callable(self.fn):
+            raise TypeError(f"{name}.fn must be a function of one point, but is {self.fn!r:.80}.")
+
     def _images(self, x: Points) -> Points:
         fn = self.fn if self.params is None else functools.partial(self.fn, self.params)
         fn = with_float_points(fn, x, then=self.kernel._diagonal)
@@ -205,9 +217,10 @@ def _is_dict(part: Any) -> bool:
 
 def in_column_order(value: Any, columns: Any) -> Any:
     """A kernel or a parameter, with what names exactly these columns as a vector in their order."""
-    # `Mapped`'s kernel meets other features, and `Centered`'s has met the columns of its points.
-    if columns is None or isinstance(value, Mapped | Centered):
+    if columns is None or isinstance(value, Centered):  # It has met the columns of its points.
         return value
+    if isinstance(value, OnImages):
+        return value._in_column_order(columns)
     if isinstance(value, Kernel) and is_ours(type(value)):
         fields = {name: in_column_order(v, columns) for name, v in fields_of(value).items()}
         return assemble(type(value), fields)

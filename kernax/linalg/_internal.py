@@ -30,8 +30,9 @@ from kernax.linalg._eigenpairs import (
 from kernax.linalg._inputs import as_limits, as_start, as_symmetric
 from kernax.linalg._jitter import jittered_cholesky
 from kernax.linalg._linear_systems import as_cg_limits
+from kernax.linalg._log_quadrature import solve_with_logarithms
 from kernax.linalg._matrix_function import inverse_root, spectrum_of, with_spectrum
-from kernax.linalg._pivoted_cholesky import low_rank_inverse, search_pivots
+from kernax.linalg._pivoted_cholesky import LowRankInverse, low_rank_inverse, search_pivots
 from kernax.linalg._refinement import ACCURACY, Refined, refine, solve
 from kernax.linalg._ritz_error import Goal, rounding_level
 from kernax.linalg._tangent import nan_unless_solved, solve_tangent, tangent_limits

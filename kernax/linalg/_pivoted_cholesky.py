@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from kernax._backend.arithmetic import matmul
+from kernax._backend.arithmetic import log, matmul
 from kernax._backend.dense import cholesky, solve_factored, solve_lower
 from kernax._backend.loops import solve_apart
 from kernax._core.inputs.arrays import ArrayLike, as_key, as_real, as_size
@@ -57,7 +57,8 @@ class PivotedCholesky(Record):
         require_single(self.info)
         checks = Checks()
         ridge = checks.scalar("ridge", ridge, allow_zero=True)
-        return low_rank_inverse(self.factor.T, nan_unless(checks.valid, ridge))
+        inverse = low_rank_inverse(self.factor.T, nan_unless(checks.valid, ridge))
+        return jax.tree_util.Partial(_woodbury, *inverse)
 
 
 def pivoted_cholesky(
@@ -135,14 +136,34 @@ def _factorize(
     return PivotedCholesky(factor, jnp.where(has_answer(info), pivots, -1), info)
 
 
+class LowRankInverse(NamedTuple):
+    """v ↦ M⁻¹v for M = RᵀR + shift·I, by Woodbury's identity."""
+
+    rows: jax.Array  # R, `(rank, n)`
+    lower: jax.Array  # the Cholesky factor of RRᵀ + shift·I
+    shift: jax.Array
+
+    def __call__(self, v: jax.Array) -> jax.Array:
+        return _woodbury(*self, v)
+
+    def log_determinant(self) -> jax.Array:
+        """That of M."""
+        relative = log(jnp.diag(self.lower) ** 2 / self.shift).sum()
+        return relative + self.rows.shape[1] * log(self.shift)
+
+    def with_covariance(self, white: jax.Array) -> jax.Array:
+        """`(n, k)` vectors with the covariance M, from `(rank + n, k)` with the identity's."""
+        leading, rest = jnp.split(white, [len(self.rows)])
+        return self.rows.T @ leading + jnp.sqrt(self.shift) * rest
+
+
 @compiled()
-def low_rank_inverse(rows: jax.Array, shift: jax.Array) -> Operator:
-    """v ↦ (RᵀR + shift·I)⁻¹v for `(rank, n)` rows R, by Woodbury's identity."""
+def low_rank_inverse(rows: jax.Array, shift: jax.Array) -> LowRankInverse:
     inner = matmul(rows, rows.T)
     shift = jnp.maximum(shift, 8 * jnp.finfo(rows.dtype).eps * jnp.trace(inner))
     shift = jnp.where(shift == 0, 1, shift)
     lower = cholesky(inner + shift * jnp.eye(len(rows), dtype=rows.dtype))
-    return jax.tree_util.Partial(_woodbury, rows, lower, shift)
+    return LowRankInverse(rows, lower, shift)
 
 
 @exact_products

@@ -17,6 +17,7 @@ from kernax.risk._losses import (
 from kernax.risk._minimize import minimize
 from kernax.risk._models import Classifier, Regressor
 from kernax.risk._risks import bayes_risk, bayes_rule, empirical_risk
+from kernax.risk._tune import Tuned, tune
 
 __all__ = [
     "Absolute",
@@ -32,9 +33,11 @@ __all__ = [
     "Regressor",
     "Softmax",
     "Squared",
+    "Tuned",
     "ZeroOne",
     "bayes_risk",
     "bayes_rule",
     "empirical_risk",
     "minimize",
+    "tune",
 ]

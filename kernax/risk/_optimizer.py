@@ -118,7 +118,7 @@ def solve_with(
         )
         return _State(
             state.parameters + updates,
-            jax.tree.map(_like, optimizer_state, state.optimizer_state),
+            jax.tree.map(typed_like, optimizer_state, state.optimizer_state),
             jnp.where(settled, beta, state.multipliers),
             best._replace(steps=steps),
             jnp.where(better, objective, state.lowest),
@@ -141,7 +141,7 @@ def solve_with(
     return jax.lax.while_loop(lambda state: ~state.done, iterate, first).best
 
 
-def _like(new: jax.Array, old: jax.Array) -> jax.Array:
+def typed_like(new: jax.Array, old: jax.Array) -> jax.Array:
     """Some optimisers change the types in their state, which a loop cannot."""
     return new if new.dtype == old.dtype else new.astype(old.dtype)
 

@@ -62,7 +62,7 @@ class FourierFeatures(Fitted):
         return _evaluate(self, x, finite)
 
 
-@takes_points()
+@takes_points(sparse=False)
 def fourier_features(
     key: jax.Array, kernel: Kernel, x: Points, n_features: int, *, orthogonal: bool = False
 ) -> FourierFeatures:

@@ -17,6 +17,7 @@ from kernax.kernels import (
     Circle,
     Constant,
     Laplacian,
+    OnColumns,
     Periodic,
     Power,
     Product,
@@ -50,6 +51,11 @@ def draw_frequencies(key: jax.Array, kernel: Any, m: int, d: int, orthogonal: bo
     if kind is Scaled:
         frequencies, masses = draw_frequencies(key, kernel.kernel, m, d, orthogonal)
         return Draws(frequencies, kernel.factor * masses)
+    if kind is OnColumns and isinstance(kernel.columns[0], int):
+        some, masses = draw_frequencies(key, kernel.kernel, m, len(kernel.columns), orthogonal)
+        return Draws(
+            jnp.zeros((m, d), ones.dtype).at[:, np.array(kernel.columns)].set(some), masses
+        )
     if kind is Sum:
         return _mixture(jax.random.fold_in(key, 2), draw(0, kernel.left), draw(1, kernel.right))
     if kind is Product:

@@ -31,6 +31,7 @@ from kernax.kernels._internal import (
     check_points,
     in_column_order,
     invariances,
+    settle_sparse,
     split_linear,
 )
 
@@ -78,7 +79,7 @@ class Function(Fitted):
     __array_ufunc__ = None  # So that `np.float32(2) * f` reaches `__rmul__`.
 
     def __post_init__(self) -> None:
-        points = vars(self)["points"]
+        points = settle_sparse(self.kernel, vars(self)["points"])
         vars(self)["kernel"] = in_column_order(self.kernel, column_names(points))
         schema, points = describe("points", points, lambda x: invariances(self.kernel, x))
         points = as_points("points", points, allow_empty=True)

@@ -1,5 +1,6 @@
 """What other packages may import from this one, beside its public names."""
 
+from kernax.rkhs._frequencies import draw_frequencies
 from kernax.rkhs._function import OnAxes, evaluate, is_eager
 from kernax.rkhs._principal import (
     affine_form,

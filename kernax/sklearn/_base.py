@@ -33,9 +33,8 @@ class Estimator(BaseEstimator):
     def _new_data(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         _require_unmasked(X=X)
-        return dense(
-            validate_data(self, X, reset=False, accept_sparse="csr", dtype=self._input_types())
-        )
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=self._input_types())
+        return X if getattr(getattr(self._fitted, "layout", None), "sparse", False) else dense(X)
 
     def _input_types(self) -> Any:
         return FLOATS

@@ -14,7 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks, require_choice
-from kernax.sklearn._base import as_sample_weight, dense
+from kernax.sklearn._base import as_sample_weight
+from kernax.sklearn._kernels import as_rows
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -51,7 +52,7 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
         self, solver: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **options: Any
     ) -> Self:
         X, y = self._training_data(X, y)
-        X = dense(X)
+        X = as_rows(X, self.kernel)
         require_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
@@ -59,7 +60,7 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
         self.classes_, labels = np.unique(y, return_inverse=True)
         self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
         Checks().non_negative("class_weight", self.class_weight_)
-        weights = as_sample_weight(sample_weight, len(X)) * self.class_weight_[labels]
+        weights = as_sample_weight(sample_weight, X.shape[0]) * self.class_weight_[labels]
         if (found := len(np.unique(labels[weights > 0]))) < 2:
             raise ValueError(f"y must hold two classes of positive weight, but has {found} class.")
 
@@ -67,7 +68,7 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
         design = design._replace(layout=design.layout._replace(outputs=k * (k - 1) // 2))
         # The largest pair of classes shapes the program, so the padding keeps their shares.
         padded = design.layout.copies(np.sort(labels))
-        padded[: len(X)] = labels
+        padded[: X.shape[0]] = labels
         model = self._solve(
             solver,
             design,
@@ -84,7 +85,7 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
         """LIBSVM's layout, for support vectors with these `labels`."""
         order = np.argsort(labels, kind="stable")
         self.support_, self.dual_coef_ = self.support_[order], self.dual_coef_[:, order]
-        if len(self.support_vectors_):
+        if self.support_vectors_.shape[0]:
             self.support_vectors_ = self.support_vectors_[order]
         self.n_support_ = np.bincount(labels, minlength=k).astype(np.int32)
         self.n_iter_ = np.array([self.n_iter_], np.int32)

@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from kernax import decomposition
 from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.memory import require_room
-from kernax.sklearn._base import dense
 from kernax.sklearn._kernel_ridge import KernelRidge
 from kernax.sklearn._kernels import (
     ByMatrix,
     Design,
     KernelEstimator,
     KernelLike,
+    as_rows,
     design_of,
     on_pairs,
 )
@@ -53,20 +53,20 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Find the components, and with `fit_inverse_transform` a ridge regression back to `X`."""
-        X = dense(self._training_data(X))
+        X = as_rows(self._training_data(X), self.kernel)
         if self.fit_inverse_transform and self.kernel == "precomputed":
             raise ValueError("fit_inverse_transform needs features, but the kernel is precomputed.")
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
         kernel = on_pairs(self.kernel, self.kernel_params)
         design = design_of(self, X, kernel, self.gamma_)
-        k = len(X) if self.n_components is None else as_size("n_components", self.n_components)
-        k = min(k, len(X))
+        k = X.shape[0] if self.n_components is None else as_size("n_components", self.n_components)
+        k = min(k, X.shape[0])
         model = self._solve(design, k)
 
         values = _as_variances(np.asarray(model.eigenvalues), k, design.layout.x64)
         if self.remove_zero_eig or self.n_components is None:
             values = values[values > 0]
-        embedding = np.asarray(model.embedding)[: len(X), : len(values)]
+        embedding = np.asarray(model.embedding)[: X.shape[0], : len(values)]
         largest = np.take_along_axis(embedding, np.abs(embedding).argmax(axis=0)[None], axis=0)[0]
         self._signs = np.sign(largest) * (values > 0)
         vectors = embedding * self._signs / np.sqrt(np.where(values > 0, values, 1))
@@ -77,7 +77,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
         outputs = design.outputs(model, "transform")
         if isinstance(outputs, ByMatrix):
-            matrix = np.asarray(design.kernel.matrix)[: len(X), : len(X)]  # type: ignore[attr-defined]
+            matrix = np.asarray(design.kernel.matrix)[: X.shape[0], : X.shape[0]]  # type: ignore[attr-defined]
             mean = matrix.mean(axis=0, dtype=float) @ outputs.coefficients
             outputs = outputs._replace(offset=-mean)
         self._fitted = outputs

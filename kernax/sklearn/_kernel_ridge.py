@@ -11,7 +11,7 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.status import report
 from kernax.regression._internal import rounding_advice, solve_ridge
 from kernax.sklearn._base import as_sample_weight, dense
-from kernax.sklearn._kernels import KernelEstimator, KernelLike, design_of, on_pairs
+from kernax.sklearn._kernels import KernelEstimator, KernelLike, as_rows, design_of, on_pairs
 
 
 @dataclass(repr=False, eq=False)
@@ -35,11 +35,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Solve (K + alpha W⁻¹) `dual_coef_` = y, for `(n,)` or `(n, n_targets)` y."""
         X, y = self._training_data(X, y, multi_output=True, y_numeric=True)
-        X, y = dense(X), dense(y)
+        X, y = as_rows(X, self.kernel), dense(y)
         gamma = 1 / X.shape[1] if self.gamma is None else self.gamma
         kernel = on_pairs(self.kernel, self.kernel_params)
         design = design_of(self, X, kernel, gamma)
-        weights = design.layout.weights(as_sample_weight(sample_weight, len(X)))
+        weights = design.layout.weights(as_sample_weight(sample_weight, X.shape[0]))
         targets = design.layout.copies(y)
 
         def solve(targets: np.ndarray, alpha: float) -> Any:
@@ -62,7 +62,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
                 columns = np.column_stack([part.function.coefficients for part in parts])
                 function = parts[0].function.replace(coefficients=columns)
                 dual = np.column_stack([part.coefficients for part in parts])
-        self.dual_coef_, self.X_fit_ = dual[: len(X)], X
+        self.dual_coef_, self.X_fit_ = dual[: X.shape[0]], X
         self._fitted = design.outputs(function, "__call__")
         return self
 

@@ -11,8 +11,9 @@ from sklearn.metrics.pairwise import chi2_kernel
 
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
+from kernax._core.inputs.sparse import is_mostly_zero, is_sparse_matrix
 from kernax.kernels import Gaussian, Kernel, Laplacian, Linear, Normalized, Polynomial, Precomputed
-from kernax.kernels._internal import in_column_order
+from kernax.kernels._internal import in_column_order, invariances
 from kernax.sklearn._base import FLOATS, Estimator, dense, require_square
 from kernax.sklearn._layout import Layout, layout_of
 
@@ -73,12 +74,21 @@ class Design(NamedTuple):
         return ByMatrix(self.values, by_row, np.asarray(offset))
 
 
-def design_of(estimator: Any, X: np.ndarray, kernel: KernelLike, gamma: Any) -> Design:
+def as_rows(X: Any, kernel: KernelLike) -> Any:
+    """`X`, which stays sparse if the kernel can use that and most of it is 0."""
+    if isinstance(kernel, Kernel):
+        suits = all(each.sparse for each in invariances(kernel, np.zeros((1, X.shape[1]))))
+    else:
+        suits = kernel in ("linear", "poly", "polynomial", "rbf", "cosine")
+    return X if suits and is_sparse_matrix(X) and is_mostly_zero(X) else dense(X)
+
+
+def design_of(estimator: Any, X: Any, kernel: KernelLike, gamma: Any) -> Design:
     """A `kernel` that is a function maps two arrays of rows to their matrix."""
     if isinstance(kernel, Kernel):  # It may count the features, as a lengthscale for each does.
         layout = layout_of(X, widen=False)
         kernel = in_column_order(kernel, getattr(estimator, "feature_names_in_", None))
-        return Design(layout, kernel, layout.points(X), len(X))
+        return Design(layout, kernel, layout.points(X), X.shape[0])
     layout = layout_of(X)
     if kernel == "chi2":
         with layout.precision():
@@ -96,7 +106,7 @@ def design_of(estimator: Any, X: np.ndarray, kernel: KernelLike, gamma: Any) -> 
     else:
         with layout.precision():
             kernel = _named(kernel, gamma, estimator.degree, estimator.coef0)
-        return Design(layout, kernel, layout.points(X), len(X))
+        return Design(layout, kernel, layout.points(X), X.shape[0])
     matrix = Precomputed(layout.square(values(X)))
     return Design(layout, matrix, layout.copies(np.arange(len(X))), len(X), values)
 

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from kernax._core.inputs.arrays import float_dtype
+from kernax._core.inputs.sparse import sparse
 from kernax._core.transforms.blocks import n_blocks
 from kernax._core.transforms.padding import Padding, padded_size
 
@@ -36,6 +38,8 @@ class Layout(NamedTuple):
     x64: bool
     outputs: int = 1
     """The numbers that the model computes for each new row."""
+    sparse: bool = False
+    """Whether the points are sparse rows."""
 
     @property
     def dtype(self) -> type:
@@ -48,7 +52,9 @@ class Layout(NamedTuple):
     def copies(self, rows: np.ndarray) -> np.ndarray:
         return Padding(len(rows), self.rows).copies(rows)
 
-    def points(self, X: np.ndarray) -> np.ndarray:
+    def points(self, X: Any) -> Any:
+        if self.sparse:
+            return sparse(scipy.sparse.csr_array(X)[self.copies(np.arange(X.shape[0]))])
         return self.widened(self.copies(X))
 
     def weights(self, weights: np.ndarray) -> np.ndarray:
@@ -63,17 +69,23 @@ class Layout(NamedTuple):
 
     def map(self, function: Callable[[np.ndarray], Any], X: np.ndarray) -> Any:
         """`function` of the rows of `X`, in NumPy, called on blocks of a few shapes."""
-        room = max(1, _BLOCK_ENTRIES // max(self.features, self.outputs))
-        size = min(_BLOCK, 2 ** (room.bit_length() - 1), padded_size(len(X)))
+        n, room = (
+            X.shape[0],
+            _BLOCK_ENTRIES // max(1 if self.sparse else self.features, self.outputs),
+        )
+        size = min(_BLOCK, 2 ** (max(1, room).bit_length() - 1), padded_size(n))
         block = self._replace(rows=size)
         with self.precision():
-            parts = [function(block.points(X[i : i + size])) for i in range(0, len(X), size)]
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(X)], *parts)
+            parts = [function(block.points(X[i : i + size])) for i in range(0, n, size)]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:n], *parts)
 
 
 def layout_of(X: Any, *, widen: bool = True) -> Layout:
     """float32 data is fitted in JAX's working type, and any other in float64."""
     rows, features = padded_size(X.shape[0]), X.shape[1]
-    if widen:
+    is_sparse = scipy.sparse.issparse(X)
+    if widen and not is_sparse:
         features = bucket(features, _FEATURES if rows <= 256 else 4)
-    return Layout(rows, features, X.dtype != np.float32 or float_dtype() == np.float64)
+    return Layout(
+        rows, features, X.dtype != np.float32 or float_dtype() == np.float64, 1, is_sparse
+    )

@@ -8,7 +8,8 @@ from sklearn.base import OutlierMixin
 
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
-from kernax.sklearn._base import as_sample_weight, dense
+from kernax.sklearn._base import as_sample_weight
+from kernax.sklearn._kernels import as_rows
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -26,8 +27,8 @@ class OneClassSVM(OutlierMixin, SupportVectorEstimator):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find a region that holds all but a share `nu` of the weight."""
-        X = dense(self._training_data(X))
-        weights, design = as_sample_weight(sample_weight, len(X)), self._design(X)
+        X = as_rows(self._training_data(X), self.kernel)
+        weights, design = as_sample_weight(sample_weight, X.shape[0]), self._design(X)
         model = self._solve(
             svm.one_class, design, weights=design.layout.weights(weights), nu=self.nu
         )

@@ -9,7 +9,8 @@ from sklearn.base import RegressorMixin
 
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
-from kernax.sklearn._base import as_sample_weight, dense
+from kernax.sklearn._base import as_sample_weight
+from kernax.sklearn._kernels import as_rows
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -22,8 +23,8 @@ class _Regressor(RegressorMixin, SupportVectorEstimator):
         self, solver: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **options: Any
     ) -> Self:
         X, y = self._training_data(X, y, y_numeric=True)
-        X = dense(X)
-        weights, design = as_sample_weight(sample_weight, len(X)), self._design(X)
+        X = as_rows(X, self.kernel)
+        weights, design = as_sample_weight(sample_weight, X.shape[0]), self._design(X)
         y = design.layout.copies(y)
         model = self._solve(solver, design, y, weights=design.layout.weights(weights), **options)
         self._keep(X, design, model)

@@ -18,8 +18,8 @@ from kernax._core.inputs.checks import require_choice
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._internal import embed_to_cluster
 from kernax.kernels._internal import gram
-from kernax.sklearn._base import Estimator, as_count, dense, require_square
-from kernax.sklearn._kernels import Design, KernelLike, design_of, input_types, on_pairs
+from kernax.sklearn._base import Estimator, as_count, require_square
+from kernax.sklearn._kernels import Design, KernelLike, as_rows, design_of, input_types, on_pairs
 from kernax.sklearn._kmeans import KMeans
 from kernax.sklearn._layout import Layout, layout_of
 
@@ -74,6 +74,7 @@ class SpectralClustering(ClusterMixin, Estimator):
                 f"{self.assign_labels} makes a cluster of each component, so n_components must "
                 f"equal n_clusters={k}, but is {width}."
             )
+        X = X if self.affinity == "precomputed" else as_rows(X, self.affinity)
         layout = layout_of(X)
         with layout.precision():
             graph, weights, affinities = self._graph(X, layout)
@@ -102,9 +103,9 @@ class SpectralClustering(ClusterMixin, Estimator):
             # scikit-learn counts a point among its own neighbours.
             others = as_size("n_neighbors", self.n_neighbors, minimum=2) - 1
             as_count("n_neighbors", self.n_neighbors, n)
-            graph: Any = cluster.neighbor_graph(layout.points(dense(X)), others, weights=weights)
+            graph: Any = cluster.neighbor_graph(layout.points(X), others, weights=weights)
             return graph, None, _connectivity(np.asarray(graph.neighbors)[:, :n])
-        design = design_of(self, dense(X), affinity, self.gamma)
+        design = design_of(self, X, affinity, self.gamma)
         return cluster.similarity_graph(design.kernel, design.points, weights=weights), None, design
 
     def _advice(self) -> str:

@@ -34,6 +34,14 @@ class ByPairs(NamedTuple):
         return np.concatenate([of_block(values[i : i + size]) for i in range(0, len(X), size)])
 
 
+def _variance(X: Any) -> float:
+    """That of all entries."""
+    if isinstance(X, np.ndarray):
+        return X.var(dtype=np.float64)
+    X = X.astype(np.float64)
+    return X.multiply(X).mean() - X.mean() ** 2
+
+
 @dataclass(repr=False, eq=False, kw_only=True)
 class SupportVectorEstimator(KernelEstimator):
     kernel: KernelLike = "rbf"
@@ -61,7 +69,7 @@ class SupportVectorEstimator(KernelEstimator):
         if gamma == "auto":
             gamma = 1 / X.shape[1]
         elif gamma == "scale":
-            variance = X.var(dtype=np.float64)
+            variance = _variance(X)
             gamma = 1 / (X.shape[1] * variance) if variance else 1.0
         return design_of(self, X, self.kernel, gamma)
 

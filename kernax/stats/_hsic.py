@@ -72,6 +72,38 @@ def hsic(
 
 @takes_points(kernel="kernel_x", centered=True)
 @takes_points("y", kernel="kernel_y", centered=True)
+def cka(
+    kernel_x: Kernel,
+    kernel_y: Kernel,
+    x: Points,
+    y: Points,
+    *,
+    unbiased: bool = False,
+    weights: ArrayLike | None = None,
+) -> jax.Array:
+    """Centred kernel alignment: `hsic` of x and y, over the geometric mean of each with itself.
+
+    It lies from 0 to 1, or if `unbiased` may be negative. With many features and few rows, the
+    biased one is near 1 even for independent data. See Cortes, Mohri and Rostamizadeh, JMLR 13
+    (2012), and Kornblith, Norouzi, Lee and Hinton, ICML 2019.
+
+    >>> linear = kx.kernels.Linear()
+    >>> print(f"{kx.stats.cka(linear, linear, [0, 1, 2], [0, 0, 3]):.2f}")  # r²
+    0.75
+    """
+    checks, unbiased = Checks(), as_flag("unbiased", unbiased)
+    sample = check_paired_sample(checks, kernel_x, kernel_y, x, y, weights)
+    if unbiased:
+        require_total(checks, "the sample", sample.weights, 3, "The unbiased CKA")
+    sample = sample.padded(kernel_x, kernel_y)
+    *outcome, varies = _cka(kernel_x, kernel_y, sample, unbiased, checks.valid)
+    value = reported("cka", *outcome)
+    Checks().require(varies, "cka is undefined, since a kernel sees all of its points as equal.")
+    return value
+
+
+@takes_points(kernel="kernel_x", centered=True)
+@takes_points("y", kernel="kernel_y", centered=True)
 def hsic_test(
     key: jax.Array,
     kernel_x: Kernel,
@@ -117,6 +149,22 @@ def _hsic(
         return by_pairs()
     found = hsic_of(of_x, of_y, weights, unbiased)
     return or_pairs(by_pairs, *found, valid)
+
+
+@compiled("unbiased")
+def _cka(
+    kernel_x: Kernel, kernel_y: Kernel, sample: PairedSample, unbiased: bool, valid: ArrayLike
+) -> tuple[jax.Array, ...]:
+    x, y, weights = sample
+    both, finite, error = _hsic(kernel_x, kernel_y, sample, unbiased, valid)
+    of_x = _hsic(kernel_x, kernel_x, PairedSample(x, x, weights), unbiased, valid)
+    of_y = _hsic(kernel_y, kernel_y, PairedSample(y, y, weights), unbiased, valid)
+    varies = (of_x[0] > 0) & (of_y[0] > 0) & is_varied(x, weights, 2) & is_varied(y, weights, 2)
+    value = nan_unless(varies, both / jnp.sqrt(of_x[0]) / jnp.sqrt(of_y[0]))
+    # Rounding may carry it just past 1, where a clip would lose the derivative.
+    value -= jax.lax.stop_gradient(value - jnp.clip(value, -1, 1))
+    error = jnp.maximum(error, jnp.maximum(of_x[2], of_y[2]) / 2)
+    return value, finite & of_x[1] & of_y[1], error, varies
 
 
 def _by_pairs(

@@ -10,8 +10,10 @@ from kernax._backend.sizes import tile_shape
 from kernax._core.inputs.arrays import ArrayLike, as_key, is_traced
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.points import Points, as_matrix, count
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.inputs.weights import without_removed
 from kernax._core.numerics.select import spaced_rows
+from kernax._core.record import records_in
 from kernax._core.status import nan_unless
 from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
@@ -213,7 +215,7 @@ def _witness(
     points, weights, in_x = samples.pooled()
     points, finite = usable(kernel, points, weights)
     valid &= finite
-    if is_linear(kernel):
+    if is_linear(kernel) and not records_in(points, Sparse):
         # The coefficients add up to 0 but for rounding, which an offset would multiply.
         def centered(part: jax.Array) -> jax.Array:
             mean = jax.lax.stop_gradient(weights / weights.sum() @ as_matrix(part))

@@ -16,7 +16,7 @@ from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points
 from kernax._core.record import Record
 from kernax._core.status import TOLERABLE_ERROR, Info, Status, has_answer, make_info, nan_unless
-from kernax._core.transforms.blocks import map_blocks
+from kernax._core.transforms.blocks import map_blocks, n_blocks
 from kernax.kernels._internal import BLURRED, differs_from, with_error
 
 # Rearrangements are held this many entries at a time, but enough of them to repay a kernel's tile.
@@ -53,11 +53,11 @@ class PermutationTest(Record):
         return fields | {"info": Info(status, 0 * status, residual)}
 
 
-def as_n_permutations(n_permutations: int, n_kernels: int = 1) -> int:
-    count = as_size("n_permutations", n_permutations)
-    require_room(f"{count:,} permutations", (8 + 3 * n_kernels) * count, "Lower n_permutations.")
+def as_n_permutations(n_permutations: int, n_kernels: int = 1, name: str = "n_permutations") -> int:
+    count = as_size(name, n_permutations)
+    require_room(f"{count:,} permutations", (8 + 3 * n_kernels) * count, f"Lower {name}.")
     if count >= 2**31 - 1:
-        raise ValueError(f"n_permutations must be below 2³¹ - 1, but is {count:,}.")
+        raise ValueError(f"{name} must be below 2³¹ - 1, but is {count:,}.")
     return count
 
 
@@ -107,16 +107,24 @@ def permutations(key: jax.Array, numbers: jax.Array, live: jax.Array) -> jax.Arr
     return jnp.where((numbers > 0)[None, :], moved, jnp.arange(len(live), dtype=np.int32)[:, None])
 
 
+def random_signs(key: jax.Array, numbers: jax.Array, live: jax.Array) -> jax.Array:
+    """`(n, p)` of 1 and -1, for a wild bootstrap."""
+    bits = jax.vmap(lambda i: _bits(key, i, (n_blocks(len(live), 32),)), out_axes=1)(numbers)
+    places = (jnp.cumsum(live) - live).astype(np.uint32)
+    flips = (bits[places // 32] >> (places % 32)[:, None]) & 1
+    return jnp.where((flips == 1) & (numbers > 0)[None], -1.0, 1.0)
+
+
 def tie_tolerance(statistics: jax.Array, size: ArrayLike) -> jax.Array:
     """How far apart equal statistics may be computed, if they are differences of this `size`."""
     largest = jnp.abs(statistics).max()
     return _ROUNDINGS * jnp.finfo(statistics.dtype).eps * (size + largest)
 
 
-def is_varied(x: Points, weights: jax.Array) -> jax.Array:
-    """Whether three rows differ. With fewer, all permutations may well tie exactly."""
+def is_varied(x: Points, weights: jax.Array, rows: int = 3) -> jax.Array:
+    """Whether 2 or 3 `rows` differ. With fewer than 3, all permutations may well tie exactly."""
     others = (weights > 0) & differs_from(x, weights.argmax()[None])
-    return jnp.any(others & differs_from(x, others.argmax()[None]))
+    return jnp.any(others if rows == 2 else others & differs_from(x, others.argmax()[None]))
 
 
 def rank_test(

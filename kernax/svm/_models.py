@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.sparse import transposed_times
 from kernax._core.fitted import Fitted, is_anchored, on_model, sees_schema
 from kernax._core.inputs.arrays import all_finite, as_size, is_traced, namespace, on_host
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.labels import labels_at
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.origins import exactly
-from kernax._core.inputs.points import Points, as_matrix, count, rows_at
+from kernax._core.inputs.points import Points, as_rows, count, rows_at
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.numerics.select import marked_first
 from kernax._core.record import assemble, data
 from kernax._core.status import (
@@ -226,7 +228,9 @@ _by_pair = compiled()(_one_vs_one.by_pair)
 @on_model
 @compiled()
 def _weights(model: Model) -> jax.Array:
-    x = as_matrix(model._expansion.points)
+    x = as_rows(model._expansion.points)
+    if isinstance(x, Sparse):
+        return transposed_times(x, model.function.coefficients)
     features, _ = Gram.between(model._recentered, x, x).factors() or (x, x)
     if model._labels is None:
         return features.T @ model.dual_coefficients

@@ -91,6 +91,8 @@ CONTAINERS = {
 # To these a column is one output of many, which is another program.
 SEVERAL_OUTPUTS = {
     "gaussian_process",
+    "sparse_gaussian_process",
+    "iterative_gaussian_process",
     "least_squares",
     "kernel_ridge",
     "kernel_ridge_iterative",

@@ -146,3 +146,20 @@ def test_linear_kernels_in_blocks_of_rows_and_their_gradient():
     assert_allclose(jax.jit(value)(x), 2 * np.sum(covariance**2), rtol=1e-6)
     slopes = 4 * b @ covariance.T / 2101
     assert_allclose(jax.jit(jax.grad(value))(x), slopes, atol=1e-5 * abs(slopes).max())
+
+
+def test_linear_cka_is_kornbliths():
+    rng, linear = np.random.default_rng(0), kx.kernels.Linear()
+    x = rng.normal(size=(300, 5))
+    y = x[:, :3] + rng.normal(size=(300, 3))
+    a, b = x - x.mean(axis=0), y - y.mean(axis=0)
+    expected = np.sum((a.T @ b) ** 2) / np.linalg.norm(a.T @ a) / np.linalg.norm(b.T @ b)
+    np.testing.assert_allclose(kx.stats.cka(linear, linear, 1e3 * x, y + 1e6), expected, 1e-4)
+
+
+def test_cka_is_one_for_a_rotation_and_refuses_a_constant():
+    x, kernel = np.random.default_rng(0).normal(size=(30, 2)), kx.kernels.Gaussian()
+    turned = x @ np.array([[0.6, 0.8], [-0.8, 0.6]])
+    assert 1 - 1e-5 < kx.stats.cka(kernel, kernel, x, turned, unbiased=True) <= 1
+    with pytest.raises(ValueError, match="undefined"):
+        kx.stats.cka(kernel, kernel, x, 0 * x, unbiased=True)

@@ -15,7 +15,7 @@ def distances_by_product(a: Any, b: Any) -> jax.Array:
 
 def asymmetric_rows(points: Any) -> int:
     """A float32 product runs one routine on all whole blocks, and others on the ragged edge."""
-    return 64 if points.centered.dtype == np.float32 else len(points.centered)
+    return 64 if getattr(points.centered, "dtype", None) == np.float32 else len(points.centered)
 
 
 def running_sum(lengths: jax.Array) -> jax.Array:

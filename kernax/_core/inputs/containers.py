@@ -28,6 +28,11 @@ def to_numbers(name: str, value: Any) -> Any:
     """An array, in the machine's byte order."""
     if value is None:
         raise TypeError(f"{name} must be an array, but is None.")
+    if hasattr(value, "_blocks"):
+        raise TypeError(
+            f"{name} is in chunks, which only kmeans, minibatch_kmeans, nystrom_ridge, assign, the "
+            "queries of nearest, and models' predictions take, outside jit, vmap and grad."
+        )
     if hasattr(value, "todense"):
         what = f"{name} as a dense array of shape {value.shape}"
         require_room(what, 3 * math.prod(value.shape), "Reduce it first, as by TruncatedSVD.")
@@ -71,7 +76,10 @@ def _is_plain(frame: Any) -> bool:
 def _from_columns(name: str, frame: Any) -> np.ndarray:
     """One at a time, since a frame would cast its times to numbers in whatever unit they have."""
     columns = [column for _, column in frame.items()] if hasattr(frame, "items") else list(frame)
-    advice = "Drop it, or make numbers of it, as pandas.get_dummies or polars' to_dummies does."
+    advice = (
+        "Drop it, or make numbers of it: as pandas.get_dummies or polars' to_dummies does, or as "
+        "codes for kx.kernels.Categorical."
+    )
     parts = [
         _from_array(f"Column {column.name!r} of {name}", _rectangular(name, column), advice)
         for column in columns

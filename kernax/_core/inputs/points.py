@@ -15,10 +15,13 @@ from kernax._core.inputs.arrays import (
     namespace,
 )
 from kernax._core.inputs.checks import Checks, require_exact_integers
-from kernax._core.record import Record
+from kernax._core.inputs.sparse import Sparse, side_by_side, with_every_entry
+from kernax._core.record import Record, map_records, records_in
 
 Points: TypeAlias = Any
 """An array, or a tuple, dict or record of arrays with one leading axis."""
+
+_SHORT_ROWS = 16  # Sparse rows of up to this many features are compared as dense ones.
 
 
 def as_points(name: str, value: Points, *, allow_empty: bool = False) -> Points:
@@ -61,7 +64,7 @@ def split_parts(points: Points) -> tuple[list[Any], Any]:
 
 
 def is_encoded(part: Any) -> bool:
-    """Whether `part` is a set of strings, sets or graphs, whose numbers are hashes and padding."""
+    """Whether `part` holds strings, sets, graphs or sparse rows, whose numbers include padding."""
     return hasattr(part, "_concatenate")
 
 
@@ -76,6 +79,7 @@ def point_size(points: Points) -> int:
 
 def as_matrix(points: Points) -> jax.Array:
     """The points as `(n, d)` floats, with all of each point's numbers in its row."""
+    points = map_records(Sparse.todense, points, Sparse)
     for part in jax.tree.leaves(points, is_leaf=is_encoded):
         if is_encoded(part):
             raise TypeError(
@@ -87,6 +91,30 @@ def as_matrix(points: Points) -> jax.Array:
         for leaf in jax.tree.leaves(points)
     ]
     return rows[0] if len(rows) == 1 else jnp.concatenate(rows, axis=1)
+
+
+def as_rows(points: Points) -> Any:
+    """`as_matrix`, or one `Sparse` if any part of the points is sparse."""
+    if all(part.n_features <= _SHORT_ROWS for part in records_in(points, Sparse)):
+        return as_matrix(points)
+    parts = [
+        part if isinstance(part, Sparse) else with_every_entry(as_matrix(part))
+        for part in jax.tree.leaves(points, is_leaf=is_encoded)
+    ]
+    return parts[0] if len(parts) == 1 else side_by_side(parts)
+
+
+def as_row_pair(x: Points, y: Points) -> tuple[Any, Any]:
+    """`as_rows` of both sets, in one form. They are one object if the sets are."""
+    first = as_rows(x)
+    if y is x:
+        return first, first
+    second = as_rows(y)
+    if isinstance(first, Sparse) == isinstance(second, Sparse):
+        return first, second
+    if isinstance(first, Sparse):
+        return first, with_every_entry(second)
+    return with_every_entry(first), second
 
 
 def rows_at(points: Points, indices: Any) -> Points:
@@ -139,7 +167,7 @@ def require_alike(name: str, points: Points, other_name: str, other: Points) -> 
 
 
 def _point_shape(part: Any) -> tuple[int, ...] | str:
-    if not isinstance(part, Record):
+    if isinstance(part, Sparse) or not isinstance(part, Record):
         return part.shape[1:] or (1,)  # A scalar is a vector with one feature.
     if is_encoded(part):
         return type(part).__name__

@@ -37,6 +37,8 @@ class Invariance(NamedTuple):
     """Whether a shift moves a constant between the model's function and its intercept."""
     by_kernel: bool = False
     """Whether the rounding that remains is judged by its effect on a kernel."""
+    sparse: bool = False
+    """Whether it can use sparse rows as they are."""
 
     def for_parts(self, x: Points) -> "list[Invariance]":
         """The same for each part of `x`. Several parts all get the least length."""

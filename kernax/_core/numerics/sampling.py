@@ -10,6 +10,7 @@ import numpy as np
 from kernax._core.inputs.arrays import float_dtype
 from kernax._core.inputs.points import rows_at
 from kernax._core.numerics.hashing import GOLDEN, mix
+from kernax._core.numerics.select import top_k
 
 FANOUT = 64
 """The children of each node in the tree that `pick` descends."""
@@ -76,6 +77,18 @@ def draw_distinct(key: jax.Array, weights: jax.Array, m: int) -> jax.Array:
     times = -jnp.log1p(-uniform(key, weights.shape))
     speeds = jnp.where(weights > 0, weights / weights.max() / (times + 1e-30), -1)
     return jax.lax.top_k(speeds, m)[1]
+
+
+def draw_by_priority(key: jax.Array, masses: jax.Array, m: int) -> tuple[jax.Array, jax.Array]:
+    """`m` of more than `m` rows, and the factors that make a sum over them unbiased.
+
+    If at most `m` rows have mass, each has the factor 1. See Duffield, Lund and Thorup, Journal of
+    the ACM 54 (2007).
+    """
+    priorities, rows = top_k(masses / (1 - uniform(key, masses.shape)), m + 1)
+    drawn = rows_at(masses, rows[:m])
+    is_light = priorities[m] > drawn  # It stands for others that were left out.
+    return rows[:m], jnp.where(is_light, priorities[m] / jnp.where(is_light, drawn, 1), 1)
 
 
 def hashed_noise(shape: tuple[int, ...], seed: Any, dtype: Any) -> jax.Array:

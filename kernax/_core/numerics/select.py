@@ -25,3 +25,8 @@ def spaced_rows(weights: jax.Array, count: int) -> jax.Array:
     steps = np.arange(count, dtype=np.int32)
     stride, left = jnp.divmod(last, count - 1)  # `last * steps` could overflow.
     return stride * steps + left * steps // (count - 1)
+
+
+def top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """`lax.top_k`. If jaxlib 0.10 sees that the result is sliced, it sorts all `values` instead."""
+    return jax.lax.optimization_barrier(jax.lax.top_k(values, k))

@@ -76,6 +76,21 @@ def with_derivative_of(formula: Callable[[], jax.Array], value: jax.Array) -> ja
     return implicit_root(lambda v: v - formula(), value, lambda _, b: b)
 
 
+def first_derivative_of(formula: Callable[[], jax.Array], value: jax.Array) -> jax.Array:
+    """The scalar `value`, with the first derivatives of `formula()`. Any further ones are NaN."""
+    return with_derivative_of(lambda: _once_differentiable(formula()), value)
+
+
+@jax.custom_jvp
+def _once_differentiable(value: jax.Array) -> jax.Array:
+    return value
+
+
+@_once_differentiable.defjvp
+def _once_differentiable_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    return primals[0], tangents[0] * _guarded(jnp.ones_like(primals[0]), primals)
+
+
 def implicit_root(
     conditions: Callable[[T], T], found: T, solve_tangent: Callable[[Any, T], T]
 ) -> T:

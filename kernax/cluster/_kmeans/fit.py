@@ -7,8 +7,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from kernax._backend.sparse import directions
 from kernax._core.inputs.arrays import ArrayLike, as_key, as_size
 from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.inputs.chunks import or_in_chunks
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
 from kernax._core.limits import Limits, check_limits
 from kernax._core.transforms.compile import compiled
@@ -24,6 +26,7 @@ from kernax.cluster._inputs import (
 from kernax.cluster._kmeans.lloyd import Solution, Spread, run_lloyd, spread_of
 from kernax.cluster._kmeans.model import (
     KMeans,
+    SphericalKMeans,
     inertia_of,
     model_at,
     report_clusters,
@@ -31,6 +34,8 @@ from kernax.cluster._kmeans.model import (
 )
 from kernax.cluster._kmeans.samples import warm_start, without_replacement
 from kernax.cluster._kmeans.seeding import SEEDINGS, first_centers
+from kernax.cluster._kmeans.streaming import fit_in_chunks
+from kernax.cluster._metric import require_directions
 from kernax.cluster._restarts import as_n_init, best_of
 from kernax.kernels._internal import Sample, takes_points
 
@@ -38,6 +43,7 @@ from kernax.kernels._internal import Sample, takes_points
 _FEW_ROWS = 2048
 
 
+@or_in_chunks(fit_in_chunks)
 @takes_points("x", "init")
 @takes_mesh
 def kmeans(
@@ -48,6 +54,7 @@ def kmeans(
     weights: ArrayLike | None = None,
     init: str | Points = "kmeans++",
     n_init: int = 1,
+    metric: str = "euclidean",
     sample_size: int | None = None,
     max_steps: int = 300,
     tol: ArrayLike = 1e-4,
@@ -60,13 +67,15 @@ def kmeans(
 
     Args:
         key: a random key.
-        x: the n points.
+        x: the n points, or `kx.chunks` of them. Then it fits a sample, and takes steps on all rows
+            until one would save at most the share `tol` of the inertia.
         n_clusters: k, at most n.
         weights: `(n,)` counts.
         init: `(k, d)` centres, or the name of a seeding: "kmeans++", "first", "forgy",
             "random_partition", "density", "intelligent", "furthest_first" or
             "subset_furthest_first". The `seed_` functions describe them.
         n_init: how many starts to try. The one of least inertia is returned.
+        metric: "cosine" is spherical k-means, in which only the points' directions count.
         sample_size: train on this many rows, drawn by weight and by distance from the mean, then
             label all. `info` describes that training, and derivatives hold the draw constant.
         max_steps: as in `lloyd`.
@@ -79,14 +88,20 @@ def kmeans(
     """
     checks = Checks()
     sample = check_vectors(checks, x, weights)
-    require_distances(checks, "kmeans", sample)
+    require_choice("metric", metric, ("euclidean", "cosine"))
+    if spherical := metric == "cosine":
+        require_directions(checks, "x", sample.x, sample.weights == 0)
+    else:
+        require_distances(checks, "kmeans", sample)
     k = as_n_clusters(n_clusters, count(sample.x))
     seeding, centers = check_init(checks, init, sample.x, k)
+    if spherical and not seeding:
+        require_directions(checks, "init", centers, np.False_)
     limits = check_limits(checks, tol, max_steps, allow_zero=True)
     n_init = as_size("n_init", n_init)
     n_init = as_n_init(n_init, count(sample.x) + k * n_features(sample.x)) if seeding else 1
     size = _as_sample_size(sample_size, k, count(sample.x))
-    model = _fit(as_key(key), sample, centers, limits, k, seeding, n_init, mesh, size)
+    model = _fit(as_key(key), sample, centers, limits, k, seeding, n_init, mesh, size, spherical)
     report_clusters("kmeans", model)
     return model
 
@@ -165,9 +180,11 @@ def fit_kmeans(
     n_init: int,
     mesh: Mesh | None = None,
     sample_size: int | None = None,
+    spherical: bool = False,
 ) -> KMeans:
     """`kmeans` for the cores of other functions."""
-    training = sample = sample._replace(x=as_matrix(sample.x))
+    x = as_matrix(sample.x)
+    training = sample = sample._replace(x=directions(x) if spherical else x)
     spread = _spread(sample if sample_size else jax.lax.stop_gradient(sample), mesh)
     if sample_size:
         key, sample_key = jax.random.split(key)
@@ -177,7 +194,9 @@ def fit_kmeans(
 
     (x, weights, _), spread, limits = jax.lax.stop_gradient((training, spread, limits))
     axes, accelerated = axes_of(mesh), seeding is not None and len(x) > _FEW_ROWS
-    lloyd = partial(run_lloyd, accelerated=accelerated, relabel=not sample_size, axes=axes)
+    lloyd = partial(
+        run_lloyd, accelerated=accelerated, relabel=not sample_size, spherical=spherical, axes=axes
+    )
 
     def on_share(rows: Any, weights: jax.Array, spread: Spread, start: Any, limits: Limits) -> Any:
         x, distances = rows
@@ -187,15 +206,20 @@ def fit_kmeans(
 
     def solve(key: Any) -> tuple[Solution, jax.Array]:
         start = first_centers(key, x, weights, k, seeding or centers, spread)
-        if accelerated:
+        start = directions(start) if spherical else start
+        if accelerated and not spherical:
             start = warm_start(key, x, weights, spread, start)
         rows, shared = (x, spread.distances), (spread._replace(distances=None), start, limits)
         labels, (found, inertia) = map_shards(mesh, on_share, rows, weights, *shared)
         return found._replace(labels=labels), inertia
 
     best, _ = best_of(solve, lambda attempt: attempt[1], key, n_init)
-    best = with_derivatives(training, best, mesh)
-    return model_at(sample, best._replace(labels=None) if sample_size else best, limits.valid, mesh)
+    best = with_derivatives(training, best, mesh, spherical)
+    best = best._replace(labels=None) if sample_size else best
+    model = model_at(sample, best, limits.valid, mesh)
+    if not spherical:
+        return model
+    return SphericalKMeans(model.centers, model.labels, model.counts, model.inertia / 2, model.info)
 
 
 def _spread(sample: Sample, mesh: Mesh | None) -> Spread:
@@ -207,4 +231,4 @@ def _spread(sample: Sample, mesh: Mesh | None) -> Spread:
     return spread._replace(distances=distances)
 
 
-_fit = compiled("k", "seeding", "n_init", "mesh", "sample_size")(fit_kmeans)
+_fit = compiled("k", "seeding", "n_init", "mesh", "sample_size", "spherical")(fit_kmeans)

@@ -13,6 +13,7 @@ from kernax._backend.kmeans.nearest import assigner, distances_to, own_distances
 from kernax._backend.kmeans.sums import accumulator
 from kernax._backend.loops import repeat_speculatively
 from kernax._backend.sizes import sizes, tile_shape
+from kernax._backend.sparse import directions
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.limits import Limits
 from kernax._core.numerics.select import at
@@ -82,13 +83,15 @@ def run_lloyd(
     *,
     accelerated: bool = False,
     relabel: bool = True,
+    spherical: bool = False,
     axes: Axes = (),
 ) -> Solution:
     """Iterate until no label changes, or Σ ‖shift‖² is `tol` times the features' mean variance.
 
     If `accelerated`, centres have momentum and labels may be stale, except in steps that may end
     the run. Without `relabel`, the last step only moves the centres. With `axes`, the points are
-    one device's share. A CPU's assigner cannot be batched, so call it within `solve_apart`.
+    one device's share. If `spherical`, they have length 1, and so have the centres. A CPU's
+    assigner cannot be batched, so call it within `solve_apart`.
     """
     assign, unassigned = _assignment(x, weights, spread, centers, accelerated, axes)
     max_steps = jnp.where(limits.valid, limits.max_steps, -1)
@@ -98,12 +101,14 @@ def run_lloyd(
         is_small = ~(old.shift / old.unit > limits.tol)  # NaN ends the run too.
         may_end = is_small | old.assignment.unchanged | (old.steps + 1 >= max_steps)
         centers, previous = _next_centers(old, may_end)
+        centers = placed(centers, old.centers, spherical)
 
         # Assign: each point joins its nearest centre.
         assignment, counts, offsets, is_unsure = assign(centers, old.assignment, careful, may_end)
 
         # Update: each centre's next place is the mean of its points.
-        means, empty, relocated = centers + mean_shifts(counts, offsets), counts <= 0, old.relocated
+        means = placed(centers + mean_shifts(counts, offsets), centers, spherical)
+        empty, relocated = counts <= 0, old.relocated
         if careful:
             means, relocated = relocate_empty(x, weights, means, assignment.labels, empty, axes)
         counters = old.steps + 1, old.unit, old.shift / old.unit, old.converged
@@ -213,6 +218,13 @@ def stricter_shift(shift: jax.Array, centers: jax.Array, means: jax.Array) -> ja
     A small step can be followed by a large one, if it makes a heavy point change cluster.
     """
     return jnp.maximum(shift, jnp.sum((means - centers) ** 2) / 10)
+
+
+def placed(means: jax.Array, centers: jax.Array, spherical: bool) -> jax.Array:
+    """Where the `centers` go. On a sphere that is their means' direction, if they have one."""
+    if not spherical:
+        return means
+    return jnp.where(jnp.any(means != 0, axis=1, keepdims=True), directions(means), centers)
 
 
 def mean_shifts(counts: jax.Array, offsets: jax.Array) -> jax.Array:

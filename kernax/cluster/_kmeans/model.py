@@ -9,9 +9,11 @@ from jax.sharding import Mesh
 
 from kernax._backend.kmeans.nearest import nearest_labels, own_distances
 from kernax._backend.kmeans.sums import cluster_counts, cluster_sums
+from kernax._backend.sparse import directions
 from kernax._core.fitted import Fitted
 from kernax._core.inputs.arrays import is_traced
 from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.chunks import or_in_chunks
 from kernax._core.inputs.points import Points, as_matrix, count
 from kernax._core.record import data
 from kernax._core.status import Cause, Info, make_info, nan_unless, report, require_finite_result
@@ -21,7 +23,9 @@ from kernax._core.transforms.mesh import axes_of, map_shards, takes_mesh
 from kernax._core.transforms.padding import Fill, padding_for
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import check_centers, check_new_vectors, n_features, require_distances
-from kernax.cluster._kmeans.lloyd import Solution, mean_shifts
+from kernax.cluster._kmeans.lloyd import Solution, mean_shifts, placed
+from kernax.cluster._metric import require_directions
+from kernax.cluster._nearest import search
 from kernax.kernels._internal import Sample, takes_points
 
 
@@ -46,6 +50,24 @@ class KMeans(Fitted):
         return assign(x, self.centers, mesh=mesh)[0]
 
 
+class SphericalKMeans(KMeans):
+    """`kmeans` by cosine. Its centres have length 1, and `inertia` is Σ wᵢ (1 - cos)."""
+
+    def predict(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
+        """`(m,)`, the centre at the least angle from each new point."""
+        x, _ = check_new_vectors(x)
+        require_directions(Checks(), "x", x, np.False_)
+        pad = padding_for(x, self.centers, mesh)
+        return assign(pad.trim(_unit_rows(pad.copies(x))), self.centers, mesh=mesh)[0]
+
+
+@compiled()
+def _unit_rows(x: Points) -> jax.Array:
+    x = as_matrix(x)
+    return nan_unless(jnp.any(x != 0, axis=1, keepdims=True), directions(x))
+
+
+@or_in_chunks()
 @takes_points("x", "centers")
 @takes_mesh
 def assign(x: Points, centers: Points, *, mesh: Mesh | None = None) -> tuple[jax.Array, jax.Array]:
@@ -78,8 +100,7 @@ def _assign(
         return jnp.zeros(0, np.int32), jnp.zeros(0, x.dtype), True
 
     def on_share(x: jax.Array, _: None, centers: jax.Array) -> tuple[Any, None]:
-        labels = nearest_labels(x, centers)
-        return (labels, own_distances(x, centers, labels)), None
+        return tuple(column[:, 0] for column in search(x, centers, 1)), None
 
     labels, distances = map_shards(mesh, on_share, x, None, centers)[0]
     distances = nan_unless(sound, distances)
@@ -98,13 +119,15 @@ def as_model(sample: Sample, solution: Solution, valid: Any, mesh: Mesh | None =
     return model_at(sample, with_derivatives(sample, solution, mesh), valid, mesh)
 
 
-def with_derivatives(sample: Sample, solution: Solution, mesh: Mesh | None) -> Solution:
+def with_derivatives(
+    sample: Sample, solution: Solution, mesh: Mesh | None, spherical: bool = False
+) -> Solution:
     """`solution`, whose centres differentiate as the means of their clusters."""
 
     def on_share(rows: tuple[Any, Any], weights: jax.Array, found: jax.Array) -> tuple[None, Any]:
         def means() -> jax.Array:
             sums = cluster_sums(rows[0], weights, found, rows[1])
-            return found + mean_shifts(*jax.lax.psum(sums, axes_of(mesh)))
+            return placed(found + mean_shifts(*jax.lax.psum(sums, axes_of(mesh))), found, spherical)
 
         return None, with_derivative_of(means, found)
 

@@ -14,6 +14,7 @@ from kernax._backend.sizes import sizes
 from kernax._core.fitted import on_model
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_key, as_size, is_traced
 from kernax._core.inputs.checks import Checks, require_type
+from kernax._core.inputs.chunks import or_in_chunks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
 from kernax._core.limits import Limits, check_limits
@@ -39,8 +40,15 @@ from kernax.cluster._kmeans.lloyd import (
     spread_of,
     stricter_shift,
 )
-from kernax.cluster._kmeans.model import KMeans, as_model, inertia_of, report_clusters
+from kernax.cluster._kmeans.model import (
+    KMeans,
+    SphericalKMeans,
+    as_model,
+    inertia_of,
+    report_clusters,
+)
 from kernax.cluster._kmeans.seeding import first_centers
+from kernax.cluster._kmeans.streaming import fit_in_chunks
 from kernax.kernels._internal import Sample, takes_points
 
 # Mini-batches that are drawn at once, and before the first check on all of the data.
@@ -66,6 +74,8 @@ def update(
     Array([ 2., 10.], dtype=float32)
     """
     require_type("model", model, KMeans, "the result of kmeans or lloyd")
+    if isinstance(model, SphericalKMeans):
+        raise TypeError("update takes a Euclidean model. Call kmeans with init=model.centers.")
     checks = Checks()
     sample = check_vectors(checks, batch, weights, "batch")
     check_centers(checks, "model.centers", model.centers, sample.x)
@@ -169,6 +179,7 @@ def _macqueen(sample: Sample, centers: Points, limits: Limits) -> KMeans:
     return as_model(sample._replace(x=x), solve_apart(solve), limits.valid)
 
 
+@or_in_chunks(fit_in_chunks)
 @takes_points("x", "init")
 def minibatch_kmeans(
     key: jax.Array,

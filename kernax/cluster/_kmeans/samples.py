@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from kernax._backend.kmeans.nearest import nearest_labels
 from kernax._backend.kmeans.sums import cluster_sums
 from kernax._core.inputs.points import rows_at
-from kernax._core.numerics.sampling import pick, uniform, uniforms_for
+from kernax._core.numerics.sampling import draw_by_priority, pick, uniforms_for
 from kernax.cluster._kmeans.lloyd import Spread, mean_shifts, momentum
 
 # A warm start takes this many steps, and costs at most one pass over all rows.
@@ -55,22 +55,10 @@ def with_replacement(
 def without_replacement(
     key: jax.Array, weights: jax.Array, spread: Spread, m: int
 ) -> tuple[jax.Array, jax.Array]:
-    """`m` of more than `m` rows, and their weights as shares of the whole.
-
-    If at most `m` rows have weight, all are taken as they are. See Duffield, Lund and Thorup,
-    Journal of the ACM 54 (2007).
-    """
-    shares, boosts = weights / weights.sum(), _boosts(weights, spread)
-    priorities = shares * boosts / (1 - uniform(key, weights.shape))
-    priorities, rows = top_k(priorities, m + 1)
-    shares, boosts = rows_at((shares, boosts), rows[:m])
-    least = priorities[m] / boosts  # A lighter row stands for others that were left out.
-    return rows[:m], jnp.where(least > shares, least, shares)
-
-
-def top_k(values: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
-    """`lax.top_k`. If jaxlib 0.10 sees that the result is sliced, it sorts all `values` instead."""
-    return jax.lax.optimization_barrier(jax.lax.top_k(values, k))
+    """`m` of more than `m` rows, and their weights as shares of the whole."""
+    shares = weights / weights.sum()
+    rows, factors = draw_by_priority(key, shares * _boosts(weights, spread), m)
+    return rows, rows_at(shares, rows) * factors
 
 
 def _boosts(weights: jax.Array, spread: Spread) -> jax.Array:

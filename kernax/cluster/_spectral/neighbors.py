@@ -6,25 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kernax._backend.distances import prepare_vectors, squared_distances, sum_over_features
-from kernax._backend.sizes import tile_area
 from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, as_matrix, count, rows_at
 from kernax._core.record import data
-from kernax._core.transforms.batching import batch_any
-from kernax._core.transforms.blocks import map_blocks
 from kernax._core.transforms.compile import compiled
 from kernax.cluster._inputs import check_new_vectors, check_vectors, n_features, require_distances
-from kernax.cluster._kmeans.samples import top_k
+from kernax.cluster._nearest import search
 from kernax.cluster._spectral.graph import Graph
 from kernax.kernels._internal import Sample, takes_points
-
-# Columns that the search first reduces to their nearest.
-_GROUP = 32
-# The product's rounding may be this share of the squared distance to the last neighbour.
-_TIE = 1e-3
 
 
 class NeighborGraph(Graph):
@@ -124,48 +115,9 @@ def _search(
     queries: jax.Array, selves: jax.Array, x: jax.Array, candidates: jax.Array, m: int
 ) -> tuple[jax.Array, jax.Array]:
     """`(m, queries)` nearest `candidates` other than row `selves`, and the last distances²."""
-    queries, n = jax.lax.stop_gradient(queries), len(x)
-    # Rows that are no candidates, and the padding, must not drag the origin away.
-    x = jnp.where(candidates[:, None], x, x[jnp.argmax(candidates)][None])
-    x = jnp.pad(x, ((0, -n % _GROUP), (0, 0)), mode="edge")
-    barred = jnp.where(jnp.pad(candidates, (0, -n % _GROUP)), 0, jnp.inf).astype(x.dtype)
-    rows, cols = prepare_vectors(queries, x)
-
-    def band(block: tuple[Any, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        some, selves = block
-
-        def nearest(closeness: jax.Array) -> tuple[jax.Array, jax.Array]:
-            found, values = _largest(closeness, m + 1)
-            # Drop the query itself, or if it was not found, the furthest.
-            own = jnp.where(found == selves[:, None], jnp.arange(m + 1)[None], m).min(axis=1)
-            after = jnp.arange(m)[None] >= own[:, None]
-            radii = -jnp.where(own < m, values[:, m], values[:, m - 1])
-            return jnp.where(after, found[:, 1:], found[:, :m]), radii
-
-        if some.centered is None:
-            return nearest(-barred[None] - squared_distances(some, cols))
-        found, radii = nearest(jnp.pad(some.centered, ((0, 0), (0, 1)), constant_values=1) @ right)
-        radii += some.norms
-        return jax.lax.cond(
-            batch_any(~(8 * jnp.finfo(x.dtype).eps * some.norms <= _TIE * radii)),
-            lambda: nearest(-barred[None] - sum_over_features(jnp.square, some.raw, x)),
-            lambda: (found, radii),
-        )
-
-    if cols.centered is not None:  # [a, 1]·[2b, -‖b‖²] orders the b as their distance to a does.
-        right = jnp.vstack([2 * cols.centered.T, -barred - cols.norms])
-    found, radii = map_blocks(band, (rows, selves), max(16, 4 * tile_area() // n))
-    return jnp.minimum(found, n - 1).T, radii
-
-
-def _largest(tile: jax.Array, m: int) -> tuple[jax.Array, jax.Array]:
-    """The columns and values of each row's m largest entries, descending."""
-    if tile.shape[1] <= 2 * m * _GROUP:
-        values, columns = top_k(tile, m)
-        return columns, values
-    # `top_k` is slow, so give it only the m groups with the largest maxima, which hold them all.
-    groups = tile.reshape(len(tile), -1, _GROUP)
-    best = jax.lax.top_k(groups.max(axis=2), m)[1]
-    entries = jnp.take_along_axis(groups, best[:, :, None], axis=1, mode="clip")
-    values, places = top_k(entries.reshape(len(tile), -1), m)
-    return jnp.take_along_axis(best, places // _GROUP, axis=1) * _GROUP + places % _GROUP, values
+    found, squared = search(jax.lax.stop_gradient(queries), x, m + 1, candidates)
+    # Drop the query itself, or if it was not found, the furthest.
+    own = jnp.where(found == selves[:, None], jnp.arange(m + 1)[None], m).min(axis=1)
+    after = jnp.arange(m)[None] >= own[:, None]
+    radii = jnp.where(own < m, squared[:, m], squared[:, m - 1])
+    return jnp.where(after, found[:, 1:], found[:, :m]).T, radii

@@ -19,7 +19,7 @@ from kernax._core.inputs.arrays import (
 )
 from kernax._core.inputs.checks import Checks, require_choice
 from kernax._core.inputs.memory import CACHE_BYTES, require_room
-from kernax._core.inputs.points import Points, as_matrix, count, point_size
+from kernax._core.inputs.points import Points, as_rows, count, point_size
 from kernax._core.inputs.weights import as_weights
 from kernax._core.status import nan_unless, require_finite_result
 from kernax._core.transforms.compile import compiled
@@ -178,7 +178,7 @@ def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> t
             matrix = nan_unless(jnp.expand_dims(jnp.atleast_1d(mask), 1 - axis), matrix)
     if isinstance(kernel, Radial) and is_ours(type(kernel)) and all(m is None for m in sound):
         # It is finite on finite points, unless its lengthscale has no inverse. That spares a pass.
-        scales = inverse_lengthscales(kernel, as_matrix(x).shape[1])
+        scales = inverse_lengthscales(kernel, as_rows(x).shape[1])
         return matrix, jnp.all((scales > 0) & (scales < jnp.inf))
     return matrix, jnp.isfinite(jnp.sum(matrix * 2.0**-40))  # Scaled, so that it cannot overflow.
 

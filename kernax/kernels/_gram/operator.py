@@ -11,9 +11,11 @@ from jax.tree_util import Partial
 from kernax._backend.arithmetic import tile_times
 from kernax._backend.distances import Vectors, map_vectors, without_needless_guards
 from kernax._backend.sizes import tile_area
+from kernax._backend.sparse import MOST_LISTED
 from kernax._core.inputs.arrays import PyTree, float_dtype
 from kernax._core.inputs.memory import CACHE_BYTES
 from kernax._core.inputs.points import Points, count, point_size
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.transforms.blocks import map_blocks, split_blocks, sum_blocks
 from kernax._core.transforms.mesh import axes_of, gather_rows, map_shards
 from kernax.kernels._gram import matrices, products, repeated
@@ -114,7 +116,7 @@ class Gram:
     def stored(self) -> "Gram":
         """The same matrix, with its `values` kept if that pays and takes at most 256 MB."""
         too_large = self.shape[0] * self.shape[1] * float_dtype().itemsize > CACHE_BYTES
-        if too_large or self.mesh is not None or self.factors():
+        if too_large or self.mesh is not None or self.is_factored:
             return self
         return self.replace(values=self.unguarded(Gram.matrix))
 
@@ -155,6 +157,21 @@ class Gram:
 
     def factors(self) -> tuple[jax.Array, jax.Array] | None:
         """A and B with K = ABᵀ, if the kernel has them at no cost."""
+        found = self._factors()
+        return None if found and isinstance(found[0], Sparse) else found
+
+    def sparse_factors(self) -> tuple[Sparse, Sparse] | None:
+        """The same, if they are sparse and a vector of weights is small."""
+        found = self._factors()
+        is_sparse = found and isinstance(found[0], Sparse) and found[0].n_features <= MOST_LISTED
+        return found if is_sparse else None
+
+    @property
+    def is_factored(self) -> bool:
+        """Whether a product takes time linear in m and n."""
+        return bool(self.factors() or self.sparse_factors())
+
+    def _factors(self) -> Any:
         return None if self.edits else self.kernel._factors(self.rows.points, self.cols.points)
 
     # Its products, with `(n,)` or `(n, k)` v.

@@ -10,12 +10,14 @@ import numpy as np
 from kernax._backend.arithmetic import matmul
 from kernax._backend.distances import are_vectors, far_columns, without_guards
 from kernax._backend.sizes import sizes, tile_area, tile_shape
+from kernax._backend.sparse import rows_times, transposed_times
 from kernax._core.inputs.arrays import PyTree, float_dtype
 from kernax._core.inputs.points import point_size, rows_at, where_rows
+from kernax._core.inputs.sparse import Sparse
 from kernax._core.numerics.select import marked_first
 from kernax._core.numerics.summation import mixed_order
 from kernax._core.transforms.batching import batch_max
-from kernax._core.transforms.blocks import even_size, n_blocks, slice_rows, split_blocks
+from kernax._core.transforms.blocks import even_size, map_blocks, n_blocks, slice_rows, split_blocks
 from kernax._core.transforms.mesh import gather_rows, sum_over_shards
 
 if TYPE_CHECKING:
@@ -58,6 +60,8 @@ def times_in_order(gram: "Gram", v: jax.Array) -> jax.Array:
         return matmul(gram.values, v)
     if factors := gram.factors():
         return matmul(factors[0], matmul(factors[1].T, v))
+    if rows := gram.sparse_factors():
+        return _through_weights(*rows, v)
     if _is_small(gram) and m * n <= _FEW_ENTRIES // 4:
         return matmul(jax.checkpoint(type(gram).block)(gram), v)
     height, width = 4 * height, width // 2  # A product copies its columns once for each tile.
@@ -66,10 +70,18 @@ def times_in_order(gram: "Gram", v: jax.Array) -> jax.Array:
     return gram.unguarded(lambda gram: gram.sum_columns(type(gram).block_times, v, tile))
 
 
+def _through_weights(a: Sparse, b: Sparse, v: jax.Array) -> jax.Array:
+    """A(Bᵀv), for a few of v's columns at a time."""
+    size = max(1, 16 * tile_area() // max(b.n_features, b.values.size))
+    columns = v.reshape(len(v), -1).T
+    found = map_blocks(lambda some: rows_times(a, transposed_times(b, some.T)).T, columns, size)
+    return found.T.reshape(len(a), *v.shape[1:])
+
+
 def times_sparse(gram: "Gram", v: jax.Array, only: Any) -> jax.Array:
     """Put the columns whose v is not 0 first, and loop over as many tiles as those fill."""
     (m, n), v = gram.shape, v.astype(float_dtype())
-    if gram.factors() or _is_small(gram):
+    if gram.is_factored or _is_small(gram):
         return times(gram, v)
     if gram.mesh is not None:
         marks = only and jnp.zeros(m, bool).at[only[0]].set(jnp.arange(m) < only[1])

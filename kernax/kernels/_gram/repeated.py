@@ -34,7 +34,7 @@ SMALL = 2048
 
 def is_costly(gram: "Gram") -> bool:
     """Whether products on one device take long enough to repay a larger program."""
-    return gram.shape[0] > 4 * tile_shape()[0] and gram.mesh is None and not gram.factors()
+    return gram.shape[0] > 4 * tile_shape()[0] and gram.mesh is None and not gram.is_factored
 
 
 def stored_if_small(gram: "Gram") -> "Gram":

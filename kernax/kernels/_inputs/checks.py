@@ -20,6 +20,7 @@ from kernax._core.transforms.padding import Padding
 from kernax.kernels._algebra import require_kernel
 from kernax.kernels._gram.diagonal import usable_points
 from kernax.kernels._inputs.rounded_points import survives_rounding
+from kernax.kernels._inputs.sparse import settle_sparse
 from kernax.kernels._kernel import Kernel
 
 
@@ -73,13 +74,16 @@ def check_sample(
     return Sample(x, weights, kept)
 
 
-def check_points(kernel: Kernel, name: str, x: Points, like: Points = None) -> tuple[Points, Any]:
+def check_points(
+    kernel: Kernel, name: str, x: Points, like: Points = None, *, sparse: bool = False
+) -> tuple[Points, Any]:
     """Check points to evaluate a kernel on, of the same shape as the fitted points `like`.
 
     Returns them and which are finite. A traced point that is not should spoil its own results
-    and no others, as the kernel does for a point outside its domain.
+    and no others, as the kernel does for a point outside its domain. With `sparse`, such rows stay
+    so whatever the kernel is.
     """
-    given, checks = read_points(name, x), Checks()
+    given, checks = read_points(name, settle_sparse(sparse or kernel, x, like)), Checks()
     x = as_points(name, given, allow_empty=True)
     if like is not None:
         require_alike(name, x, "the points it is compared with", like)

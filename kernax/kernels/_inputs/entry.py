@@ -23,8 +23,9 @@ from kernax._core.inputs.schema import Invariance, Schema, conform, describe, or
 from kernax._core.record import assemble, fields_of
 from kernax._core.transforms.compile import standard_modes
 from kernax.kernels._inputs.invariance import common, invariances
+from kernax.kernels._inputs.sparse import has_sparse_part, settle_sparse
 from kernax.kernels._kernel import Kernel
-from kernax.kernels._transforms import Centered, Mapped, in_column_order
+from kernax.kernels._transforms import Centered, OnImages, in_column_order
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,6 +39,7 @@ def takes_points(
     centered: bool = False,
     gives_points: bool = False,
     holder: str | None = None,
+    sparse: bool | None = None,
 ) -> Callable[[F], F]:
     """Hand a function its points by name and from an origin, and tell its model of both.
 
@@ -50,6 +52,7 @@ def takes_points(
             `intercept` says so for itself.
         gives_points: whether the result is a set of points.
         holder: the field of the result that is the model of these points, if not all of it.
+        sparse: whether it can use sparse rows as they are. By default its kernel decides.
     """
     sets = sets or ("x",)
 
@@ -62,7 +65,9 @@ def takes_points(
         def call(*args: Any, **kwargs: Any) -> Any:
             arguments = dict(zip(names, args, strict=False)) | kwargs
             require_paired_rows(arguments, *sets)
-            schema, changes = _read_sets(defaults | arguments, sets, measure, centered)
+            settled = _settle_sparse(defaults | arguments, sets, measure, sparse)
+            schema, changes = _read_sets(defaults | arguments | settled, sets, measure, centered)
+            changes = settled | changes
             for name, value in arguments.items():
                 if isinstance(value, Fitted):
                     changes[name] = adopt(value, schema)
@@ -79,6 +84,22 @@ def takes_points(
     return decorate
 
 
+def _settle_sparse(
+    arguments: dict[str, Any], sets: tuple[str, ...], measure: str, sparse: bool | None
+) -> dict[str, Any]:
+    """The sets that have a sparse part, all in the form that suits the first."""
+    found: dict[str, Any] = {}
+    judge, like = arguments.get(measure), None
+    if sparse is False or not isinstance(judge, Kernel | list | tuple):
+        judge = bool(sparse) and not callable(judge)
+    for name in sets if _has_points(measure, arguments) else ():
+        if _is_points(x := arguments.get(name)):
+            if has_sparse_part(x):
+                found[name] = x = settle_sparse(judge, x, like)
+            like = x if like is None else like
+    return found
+
+
 def _read_sets(
     arguments: dict[str, Any], sets: tuple[str, ...], measure: str, centered: bool
 ) -> tuple[Schema | None, dict[str, Any]]:
@@ -92,7 +113,7 @@ def _read_sets(
     first = next(name for name in given if not _is_plain(given[name]))
     if kernel is not None:
         changes[measure] = in_column_order(kernel, column_names(given[first]))
-    if first == sets[0] or measure:
+    if first == sets[0] or measure not in ("", "metric"):
         weights = arguments.get(f"weights_{first}", arguments.get("weights"))
         how = functools.partial(_invariances_of_call, arguments | changes, measure, centered)
         schema, changes[first] = describe(first, given.pop(first), how, weights)
@@ -124,7 +145,7 @@ def _match_columns(kernel: Any, name: str, x: Points) -> Points:
         if isinstance(kernel.x, dict) and set(column_names(x) or [None]) == set(kernel.x):
             return {column: x[column] for column in kernel.x}
         x = order_columns(kernel._columns, name, x)
-    if isinstance(kernel, Kernel) and not isinstance(kernel, Mapped):
+    if isinstance(kernel, Kernel) and not isinstance(kernel, OnImages):
         for value in vars(kernel).values():
             x = _match_columns(value, name, x)
     return x

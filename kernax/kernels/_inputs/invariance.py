@@ -20,9 +20,9 @@ def invariances(kernel: Kernel, x: Points, centered: bool = False) -> list[Invar
     return (type(kernel) if is_known else Kernel)._invariances(kernel, x, centered)
 
 
-def stationary(length: Any, x: Points) -> list[Invariance]:
+def stationary(length: Any, x: Points, *, sparse: bool = False) -> list[Invariance]:
     """Those of a function of a - b that changes over this distance."""
-    return Invariance(length=length, by_kernel=True).for_parts(x)
+    return Invariance(length=length, by_kernel=True, sparse=sparse).for_parts(x)
 
 
 def common(lists: list[list[Invariance]]) -> list[Invariance]:
@@ -31,7 +31,8 @@ def common(lists: list[list[Invariance]]) -> list[Invariance]:
     def both(a: Invariance, b: Invariance) -> Invariance:
         alike = len({np.shape(a.length), np.shape(b.length)} - {()}) <= 1
         length = np.minimum(a.length, b.length) if alike else np.nan
-        return Invariance(a.movable and b.movable, length, a.anchored or b.anchored, True)
+        anchored, sparse = a.anchored or b.anchored, a.sparse and b.sparse
+        return Invariance(a.movable and b.movable, length, anchored, True, sparse)
 
     return [functools.reduce(both, each) for each in zip(*lists, strict=True)]
 

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from kernax._backend.arithmetic import log, matmul
+from kernax._backend.arithmetic import log, matmul, safe_sqrt
 from kernax._backend.dense import solve_factored, solve_lower
 from kernax._backend.loops import solve_apart
 from kernax._backend.sizes import tile_shape
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.points import Points, count
-from kernax._core.numerics.sampling import hashed_noise
+from kernax._core.numerics.sampling import hashed_noise, normal
 from kernax._core.status import (
     TOLERABLE_ERROR,
     Info,
@@ -41,13 +41,14 @@ from kernax.kernels._internal import (
     levels_of,
     with_levels,
 )
-from kernax.linalg._internal import ACCURACY
+from kernax.linalg._internal import ACCURACY, by_row
 from kernax.regression._ridge.model import require_room_for_values
 from kernax.regression._system.dense import Factorization
+from kernax.regression._system.weighted import WeightedSystem
 from kernax.rkhs import Function
 
 # A variance is the prior's less what is explained, which rounds by up to about 5ε of the prior's.
-_ROUNDINGS = 5
+ROUNDINGS = 5
 
 Split = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
 """C ↦ A and B with AᵀB = Cᵀ(K + noise·W⁻¹)⁻¹C."""
@@ -91,19 +92,11 @@ class Posterior(NamedTuple):
             values, accurate = plain(self._by_factor), jnp.ones(len(prior), bool)
             if checked:
                 values, accurate = self._recomputed(x, values, prior)
-            values = _clipped(values, prior)
+            values = clipped(values, prior)
             return values, accurate | jnp.isnan(values)  # That is the kernel's fault.
 
         values, accurate = solve_apart(find)
         return with_derivative_of(lambda: plain(self._by_system()), values), accurate
-
-    def checked_covariance(self, x: Points) -> tuple[jax.Array, jax.Array]:
-        """`covariance` with `variance` on its diagonal, and which entries are accurate."""
-        (variances, accurate), diagonal = self.variance(x), jnp.eye(count(x), dtype=bool)
-        prior = jnp.sqrt(diagonal_of(self.kernel, x))
-        errors = _ROUNDINGS * jnp.finfo(prior.dtype).eps * prior[:, None] * prior[None]
-        accurate = jnp.where(diagonal, accurate[None], self.resolves(jnp.nanmax(variances), errors))
-        return jnp.where(diagonal, variances[None], self.covariance(x)), accurate
 
     def covariance(self, x: Points) -> jax.Array:
         """`(m, m)`, to a few ε k(x, x)."""
@@ -115,7 +108,7 @@ class Posterior(NamedTuple):
             return (matrix + matrix.T) / 2
 
         matrix = jax.lax.stop_gradient(plain(self._by_factor))
-        diagonal = _clipped(jnp.diag(matrix), jnp.diag(prior))
+        diagonal = clipped(jnp.diag(matrix), jnp.diag(prior))
         matrix = jnp.where(jnp.eye(count(x), dtype=bool), diagonal[None], matrix)
         return with_derivative_of(lambda: plain(self._by_system()), matrix)
 
@@ -123,21 +116,28 @@ class Posterior(NamedTuple):
         """Whether `errors` are within 1% of the variance of the most precise observation."""
         return ~(errors > TOLERABLE_ERROR * (variances + self.noise / self.weights.max()))
 
+    def conditioning(self, key: jax.Array, prior: jax.Array) -> jax.Array:
+        """The coefficients that condition draws of the prior, `(n, k)` at the points, on y = 0."""
+        return -self._system().inverse(noisy(key, prior, self.weights, self.noise))
+
     def _by_factor(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         weights, lower, cross = jax.lax.stop_gradient((self.weights, self.lower, cross))
         whitened = solve_lower(lower, jnp.sqrt(weights)[:, None] * cross)
         return whitened, whitened
 
-    def _by_system(self) -> Split:
+    def _system(self) -> WeightedSystem:
         gram = gram_of(self.kernel, self.points)
-        system = Factorization(gram, self.weights, self.noise, self.lower).as_system()
+        return Factorization(gram, self.weights, self.noise, self.lower).as_system()
+
+    def _by_system(self) -> Split:
+        system = self._system()
         return lambda cross: (cross, system.inverse(self.weights[:, None] * cross))
 
     def _recomputed(self, x: Points, values: jax.Array, prior: jax.Array) -> tuple[Any, Any]:
         """`values`, with those that may have cancelled computed again, and which are accurate."""
         eps = jnp.finfo(values.dtype).eps
         condition = jnp.max(self.weights * diagonal_of(self.kernel, self.points)) / self.noise
-        errors = eps * (_ROUNDINGS * prior + condition * values)
+        errors = eps * (ROUNDINGS * prior + condition * values)
         doubtful = (errors > 3 * ACCURACY * values) | (values < 0)
         better, errors = jax.lax.cond(
             batch_any(doubtful), lambda: self._by_distances(x), lambda: (values, errors)
@@ -180,11 +180,28 @@ class Posterior(NamedTuple):
         return map_blocks(of_block, x, 2 * tile_shape()[0])
 
 
+def checked_covariance(posterior: Any, x: Points) -> tuple[jax.Array, jax.Array]:
+    """`covariance` with `variance` on its diagonal, and which entries are accurate."""
+    (variances, accurate), diagonal = posterior.variance(x), jnp.eye(count(x), dtype=bool)
+    prior = jnp.sqrt(diagonal_of(posterior.kernel, x))
+    errors = ROUNDINGS * jnp.finfo(prior.dtype).eps * prior[:, None] * prior[None]
+    accurate = jnp.where(
+        diagonal, accurate[None], posterior.resolves(jnp.nanmax(variances), errors)
+    )
+    return jnp.where(diagonal, variances[None], posterior.covariance(x)), accurate
+
+
+def noisy(key: jax.Array, values: jax.Array, weights: jax.Array, noise: jax.Array) -> jax.Array:
+    """`(n, k)` values as they would be observed, times the weights."""
+    draws = by_row(safe_sqrt(noise * weights), normal(key, values.shape))
+    return by_row(weights, values) + draws
+
+
 def gram_of(kernel: Kernel, x: Points) -> jax.Array:
     return Gram.square(kernel, x).matrix()
 
 
-def _clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:
+def clipped(variance: jax.Array, prior: jax.Array) -> jax.Array:
     """Rounding may leave a variance just below 0. Far below, the kernel is not semidefinite."""
     return jnp.where(variance < -ACCURACY * prior, jnp.nan, jnp.where(variance < 0, 0, variance))
 

@@ -49,6 +49,11 @@ class Features(NamedTuple):
     """`(m + 1,)`. A column that is not used is 0."""
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The rows and the centres."""
+        return self.gram.shape
+
+    @property
     def height(self) -> int:
         """The rows of F to hold at once."""
         rows, columns = tile_shape()
@@ -128,7 +133,7 @@ def solve(
         gradient = features.descent(beta, jnp.where(whole, y, 0)) + jnp.where(whole, b, 0)
         return factors.whiten(gradient, beta)
 
-    chunk = sizes().cg_steps.for_work(math.prod(features.gram.shape) * WORK_PER_ENTRY)
+    chunk = sizes().cg_steps.for_work(math.prod(features.shape) * WORK_PER_ENTRY)
     end = refine(
         residual_of, start, squared_size, limits, lift=factors.lift, chunk=chunk, period=_RESTART
     )

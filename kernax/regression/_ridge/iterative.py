@@ -20,6 +20,7 @@ from kernax._core.transforms.mesh import gather_rows
 from kernax.kernels._internal import Gram
 from kernax.linalg._internal import (
     ACCURACY,
+    LowRankInverse,
     Operator,
     Refined,
     by_row,
@@ -56,7 +57,7 @@ def iterate(
     roots = jnp.sqrt(jax.lax.stop_gradient(problem.weights))
     limits = limits.replace(valid=problem.valid)
     if choose_tol:
-        enough = jax.lax.stop_gradient(_sufficient_residual(problem, diagonal, ridge))
+        enough = jax.lax.stop_gradient(sufficient_residual(problem, diagonal, ridge))
         limits = limits.replace(tol=jnp.minimum(limits.tol, enough))
 
     def adjusted(times: Operator) -> Operator:
@@ -66,11 +67,11 @@ def iterate(
         return jax.jit(lambda v: by_row(roots, adjusted(times)(by_row(roots, v))) + ridge * v)
 
     def find() -> Any:
-        inverse, exact = _preconditioner(gram, roots, ridge, rank, limits, intercept)
+        inverse, exact = preconditioner(gram, roots, ridge, rank, limits.valid, intercept)
         first = None if start is None else by_row(jnp.where(roots > 0, 1 / roots, 0), start)
         operator, b = symmetric(gram.multiplier()), by_row(roots, problem.y)
         end = solve(operator, b, limits, precondition=inverse, start=first)
-        error = _error(end, problem, diagonal, ridge, lambda c: nan_unless(exact, inverse(c)))
+        error = likely_error(end, problem, diagonal, ridge, lambda c: nan_unless(exact, inverse(c)))
         alpha = by_row(roots, end.x)
         if intercept:
             error = jnp.maximum(error, _intercept_error(gram, problem, alpha))
@@ -86,7 +87,7 @@ def iterate(
     return system.differentiable(problem.y, alpha), times, info
 
 
-def _sufficient_residual(problem: Problem, diagonal: jax.Array, ridge: jax.Array) -> jax.Array:
+def sufficient_residual(problem: Problem, diagonal: jax.Array, ridge: jax.Array) -> jax.Array:
     """The relative residual that keeps predictions within `ACCURACY` of max |y|.
 
     A residual acts as noise in y, which the fit magnifies by up to √(k(x, x) / 4 ridge).
@@ -101,7 +102,7 @@ def _sufficient_residual(problem: Problem, diagonal: jax.Array, ridge: jax.Array
     return jnp.fmax(ACCURACY / (jnp.maximum(typical, 0.1) * magnified), jnp.finfo(y.dtype).eps)
 
 
-def _error(
+def likely_error(
     end: Refined, problem: Problem, diagonal: jax.Array, ridge: jax.Array, solve: Operator
 ) -> jax.Array:
     """The likely error of predictions. The true residual holds the rounding of the products."""
@@ -122,9 +123,9 @@ def _intercept_error(gram: Gram, problem: Problem, alpha: jax.Array) -> jax.Arra
     return jnp.finfo(alpha.dtype).eps * constant * sizes.max()
 
 
-def _preconditioner(
-    gram: Gram, roots: jax.Array, ridge: jax.Array, rank: int, limits: Limits, intercept: bool
-) -> tuple[Operator, jax.Array]:
+def preconditioner(
+    gram: Gram, roots: jax.Array, ridge: jax.Array, rank: int, valid: Any, intercept: bool
+) -> tuple[LowRankInverse, jax.Array]:
     """About B⁻¹, and whether it knows all eigenvalues above the ridge."""
 
     def columns(indices: jax.Array) -> jax.Array:
@@ -135,7 +136,7 @@ def _preconditioner(
     trace = diagonal.sum()
     # What is left out of the trace cannot slow the steps once it is below the ridge.
     enough = ridge / jnp.where(trace > 0, trace, 1)
-    factor, _, info = search_pivots(None, columns, diagonal, rank, enough, limits.valid, gram.mesh)
+    factor, _, info = search_pivots(None, columns, diagonal, rank, enough, valid, gram.mesh)
     if intercept:
         factor -= jnp.outer(roots, roots @ factor / (roots @ roots))
     unknown = trace * jnp.maximum(info.residual, jnp.finfo(trace.dtype).eps)

@@ -61,8 +61,23 @@ class RidgePath(Fitted):
     _intercepts: jax.Array
     _offsets: jax.Array
     _errors: jax.Array
+    _misses: Any = None
 
-    _per_row: ClassVar = {"_coefficients": Fill.ZERO_COLUMNS}
+    _per_row: ClassVar = {"_coefficients": Fill.ZERO_COLUMNS, "_misses": Fill.ZERO_COLUMNS}
+
+    @classmethod
+    def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"_misses": None} | super()._from_version1(fields)
+
+    @property
+    def loo_residuals(self) -> jax.Array:
+        """`(r, n)` or `(r, n, k)`: each yᵢ less the prediction of the fit without row i.
+
+        They are 0 in the rows of weight 0, and NaN for a ridge whose `loo_errors` is.
+        """
+        if self._misses is None:
+            raise ValueError("This path was saved by version 0.1, which kept no residuals.")
+        return self._misses
 
     @property
     def trusted(self) -> jax.Array:
@@ -180,11 +195,11 @@ def _fit(
         return shares @ jnp.mean(misses.reshape(len(y), -1) ** 2, axis=1)
 
     def errors_at(ridge: jax.Array, alpha: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The leave-one-out error, its likely relative error, and that of predictions."""
+        """The leave-one-out residuals, their likely relative error, and that of predictions."""
         solve, eps = solver_at(ridge), jnp.finfo(y.dtype).eps
         diagonal = jnp.where(used, free**2 @ (1 / (values + ridge)), 1)
         scales = jnp.where(used, 1 / weights, 0) / diagonal
-        loo_error = mean_square(by_row(scales, alpha))
+        misses = by_row(scales, alpha)
         condition = jnp.max(diagonal * (jnp.diag(scaled) + ridge), where=used, initial=1)
         delta_y = backward_error(matrix, gram, weights, ridge, y, alpha, precision)
         error = prediction_error(delta_y, weights, ridge, jnp.diag(matrix), condition, solve)
@@ -194,25 +209,33 @@ def _fit(
         noise = delta_y * target_sizes(y, weights) * signs
         moved = mean_square(by_row(scales * roots, solve(by_row(roots, noise))))
         of_diagonal = eps * values[-1] / 16 * diagonal.max(where=used, initial=0)
-        return loo_error, jnp.where(moved == 0, 0, jnp.sqrt(moved / loo_error)) + of_diagonal, error
+        of_misses = jnp.where(moved == 0, 0, jnp.sqrt(moved / mean_square(misses)))
+        return misses, of_misses + of_diagonal, error
 
     def fit_at(ridge: jax.Array) -> tuple[KernelRidge, jax.Array, jax.Array, jax.Array]:
         alpha = system_at(ridge).solve(y)
-        loo_error, loo_rounding, error = jax.lax.stop_gradient(
+        misses, loo_rounding, error = jax.lax.stop_gradient(
             errors_at(*jax.lax.stop_gradient((ridge, alpha)))
         )
         model = make_model(kernel, working, problem, alpha, direct_info(valid, error), uncentered)
-        return model, loo_error, jnp.maximum(loo_rounding, error), error
+        return model, misses, jnp.maximum(loo_rounding, error), error
 
     @jax.checkpoint
-    def loo_error_at(ridge: jax.Array) -> jax.Array:
+    def misses_at(ridge: jax.Array) -> jax.Array:
         """The same with derivatives, also at weight 0 and at repeated eigenvalues."""
         identity = jnp.eye(len(y), dtype=y.dtype)
         inverse = system_at(ridge).inverse(zero_sum(identity, shares) if intercept else identity)
-        return mean_square(by_row(1 / jnp.diag(inverse), inverse.T @ y))
+        return by_row(1 / jnp.diag(inverse), inverse.T @ y)
 
-    models, loo_errors, loo_roundings, errors = jax.vmap(fit_at)(ridges)
-    loo_errors = with_derivative_of(lambda: jax.lax.map(loo_error_at, ridges), loo_errors)
+    models, misses, loo_roundings, errors = jax.vmap(fit_at)(ridges)
+    # Each has a formula of its own, since a row of weight 0 counts in a derivative of the mean.
+    loo_errors = with_derivative_of(
+        lambda: jax.lax.map(lambda r: mean_square(misses_at(r)), ridges),
+        jax.vmap(mean_square)(misses),
+    )
+    misses = with_derivative_of(
+        lambda: jax.lax.map(lambda r: by_row(used, misses_at(r)), ridges), misses
+    )
     known = 2 * loo_roundings <= TOLERABLE_ERROR  # The misses are squared.
     info = direct_info(valid, loo_roundings.max())
     info = info.replace(refused=valid & ~known.any())
@@ -225,6 +248,7 @@ def _fit(
         models.intercept,
         models._offset,
         nan_unless(has_answer(info), errors),
+        jax.vmap(nan_unless)(valid & known, misses),
     )
 
 

@@ -91,7 +91,7 @@ def nadaraya_watson(
     return _smoother("nadaraya_watson", 0, kernel, x, y, weights)
 
 
-@takes_points()
+@takes_points(sparse=False)
 def local_linear(
     kernel: Kernel, x: Points, y: ArrayLike, *, weights: ArrayLike | None = None
 ) -> Smoother:

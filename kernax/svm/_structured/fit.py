@@ -39,7 +39,7 @@ _NO_GAIN = (
 _SLOW = "Steps grow with k(x, x) / regularization. Standardise x, or raise max_steps."
 
 
-@takes_points()
+@takes_points(sparse=False)
 def structured(
     key: jax.Array,
     kernel: Kernel,

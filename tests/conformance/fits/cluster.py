@@ -30,6 +30,12 @@ FITS = {
         lambda v, x, y, w: kx.cluster.kmeans(jax.random.key(0), v * x, 3, weights=w, n_init=8),
         _distances,
     ),
+    "spherical_kmeans": Fit(
+        lambda v, x, y, w: kx.cluster.kmeans(
+            jax.random.key(0), v + x, 2, weights=w, init=[[1, 0], [0, 1]], metric="cosine"
+        ),
+        lambda model, x: (model.inertia / 10, model.centers),
+    ),
     "pam": Fit(lambda v, x, y, w: kx.cluster.pam(v * x, 3, weights=w), _medoid_loss),
     "spectral": Fit(_spectral, _embedding, counts=False),
 }

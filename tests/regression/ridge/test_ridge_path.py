@@ -104,3 +104,26 @@ def test_bad_input():
         ridge_path(Gaussian(), X, Y, [1, 0])
     with pytest.raises(ValueError, match="two rows must have positive weight"):
         ridge_path(Gaussian(), X[:1], Y[:1], [1], intercept=True)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_each_residual_is_that_of_the_fit_without_its_row(intercept):
+    rng, kernel = np.random.default_rng(0), kx.kernels.Gaussian()
+    x, y, weights = rng.normal(size=(9, 2)), rng.normal(size=(9, 2)), np.arange(9) % 3
+
+    def by_path(ridge):
+        ridges = jnp.stack([1.0, ridge])
+        path = kx.regression.ridge_path(kernel, x, y, ridges, intercept=intercept, weights=weights)
+        return path.loo_residuals[1]
+
+    def by_refits(ridge):
+        def miss(i):
+            rest = weights * (np.arange(9) != i)
+            options = {"ridge": ridge, "intercept": intercept, "weights": rest}
+            return (y - kx.regression.kernel_ridge(kernel, x, y, **options).predict(x))[i]
+
+        return jax.vmap(miss)(jnp.arange(9)) * (weights > 0)[:, None]
+
+    found, expected = (jax.jvp(f, (0.3,), (1.0,)) for f in (by_path, by_refits))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    np.testing.assert_allclose(by_path(0.3), expected[0], atol=1e-4)
