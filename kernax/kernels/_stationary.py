@@ -32,6 +32,7 @@ from kernax.kernels._kernel import Kernel, ones_for
 
 # A kernel is wide if its mean value with a typical point exceeds 0.75, as judged from 8 points.
 _WIDE, _PROBES = 0.75, 8
+_MANY_FEATURES = 2**16  # Sparse rows may have far more features than entries.
 
 Level: TypeAlias = jax.Array | None
 """0 or 1, to be subtracted from a kernel's values with no loss of digits. See `Lowered`."""
@@ -43,7 +44,7 @@ def exp_minus_level(t: jax.Array, level: Level) -> jax.Array:
 
 def inverse_lengthscales(kernel: Any, n_features: int) -> jax.Array:
     """What a radial kernel or a B-spline multiplies each feature by."""
-    return kernel._scale(n_features)
+    return jnp.broadcast_to(kernel._scale(n_features), (n_features,))
 
 
 class Stationary(BlockKernel):
@@ -159,7 +160,8 @@ class Radial(Stationary):
         return stationary(concrete(self.lengthscale), x, sparse=euclidean)
 
     def _scale(self, n_features: int) -> jax.Array:
-        return 1 / per_feature("lengthscale", self.lengthscale, n_features)
+        is_one = n_features > _MANY_FEATURES and self._radial_parts()  # It then broadcasts.
+        return 1 / per_feature("lengthscale", self.lengthscale, 1 if is_one else n_features)
 
     def _pair(self, x: Points, y: Points) -> jax.Array:
         gap = _difference(x, y)

@@ -125,7 +125,7 @@ def _tune(task: _Task, start: PyTree, optimizer: Optimizer | None, limits: Limit
 
 
 def _descend(
-    loss: Callable[[jax.Array], jax.Array],
+    objective: Callable[[jax.Array], jax.Array],
     z: jax.Array,
     optimizer: Optimizer | None,
     limits: Limits,
@@ -133,10 +133,19 @@ def _descend(
     import optax  # Here, since it is slow to import.
 
     chosen = optax.lbfgs() if optimizer is None else optimizer.transformation
-    method, evaluate = optax.with_extra_args_support(chosen), jax.value_and_grad(loss)
+    method = optax.with_extra_args_support(chosen)
+    value, gradient = jax.value_and_grad(objective)(z)
+    # L-BFGS takes its first step in the gradient's units, and would not leave a small objective.
+    unit = jnp.abs(gradient).max() if optimizer is None else 1.0
+    unit = jnp.where(unit > 0, unit, 1)
+
+    def loss(z: jax.Array) -> jax.Array:
+        return objective(z) / unit
+
+    evaluate = jax.value_and_grad(loss)
     memory = method.init(z)
     searches = optax.tree.get(memory, "grad") is not None  # Its line search keeps the next point's.
-    first = _Point(z, *evaluate(z))
+    first = _Point(z, value / unit, gradient / unit)
     valid = limits.valid & jnp.isfinite(first.value) & jnp.isfinite(first.gradient).all()
 
     def slope(point: _Point, combine: Callable[..., jax.Array] = jnp.minimum) -> jax.Array:
@@ -151,11 +160,11 @@ def _descend(
         extras = {"value": value, "grad": gradient, "value_fn": loss}
         updates, memory = method.update(gradient, state.memory, z, **extras)
         z = z + updates
-        kept = (optax.tree.get(memory, name) for name in ("value", "grad"))
-        now = _Point(z, *(kept if searches else evaluate(z)))
+        known = (optax.tree.get(memory, name) for name in ("value", "grad"))
+        now = _Point(z, *(known if searches else evaluate(z)))
         sound = jnp.isfinite(now.value) & jnp.isfinite(now.gradient).all()
-        better = sound & (now.value < state.best.value)
-        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), now, state.best)
+        better, kept = (sound & test(now.value, state.best.value) for test in (jnp.less, jnp.less_equal))
+        best = jax.tree.map(lambda new, old: jnp.where(kept, new, old), now, state.best)
         memory = jax.tree.map(typed_like, memory, state.memory)
         return _State(now, best, memory, state.steps + 1, ~better if searches else ~sound)
 
@@ -175,4 +184,4 @@ def _descend(
         steps=steps,
         residual=jnp.where(settled, slope(best, jnp.maximum), slope(best)),
     )
-    return best.z, best.value, info
+    return best.z, best.value * unit, info

@@ -178,7 +178,7 @@ def _gram(kernel: Kernel, x: Points, y: Points, sound: Any, precision: str) -> t
             matrix = nan_unless(jnp.expand_dims(jnp.atleast_1d(mask), 1 - axis), matrix)
     if isinstance(kernel, Radial) and is_ours(type(kernel)) and all(m is None for m in sound):
         # It is finite on finite points, unless its lengthscale has no inverse. That spares a pass.
-        scales = inverse_lengthscales(kernel, as_rows(x).shape[1])
+        scales = kernel._scale(as_rows(x).shape[1])
         return matrix, jnp.all((scales > 0) & (scales < jnp.inf))
     return matrix, jnp.isfinite(jnp.sum(matrix * 2.0**-40))  # Scaled, so that it cannot overflow.
 

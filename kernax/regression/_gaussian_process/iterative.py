@@ -26,7 +26,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import first_derivative_of, with_derivative_of
 from kernax._core.transforms.padding import Fill
 from kernax.kernels import Kernel
-from kernax.kernels._internal import Gram, Sample, diagonal_of, takes_points
+from kernax.kernels._internal import Gram, Sample, diagonal_of, takes_points, with_error
 from kernax.linalg._internal import (
     ACCURACY,
     LowRankInverse,
@@ -234,8 +234,9 @@ def _solve(
         end, problem, gram.diagonal, noise, lambda c: nan_unless(exact, inverse(c))
     )
     rounding = jnp.finfo(b.dtype).eps * jnp.sum(problem.weights * gram.diagonal) / noise
-    error = jnp.maximum(error, rounding / jnp.maximum(jnp.abs(energy) / k, 2 * used.sum()))
+    rounding /= jnp.maximum(jnp.abs(energy) / k, 2 * used.sum())
     info = end._replace(steps=first.step + end.steps).info(limits, error, own_tol=not choose_tol)
+    info = with_error(info, rounding)
     cut = first.active.any() & info.converged
     info = info.replace(
         status=jnp.where(cut, Status.MAX_STEPS, info.status).astype(info.status.dtype)

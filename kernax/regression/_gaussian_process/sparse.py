@@ -42,20 +42,21 @@ class SparseGaussianProcess(Process):
     `info.residual` estimates the relative error of the mean or the bound, from rounding.
     """
 
+    jitter: jax.Array
+    """`(m,)`, the variance of the noise on each inducing value: the least that rounding allows."""
     _lower: jax.Array = data()  # L
     _precision_root: jax.Array = data()  # B's Cholesky factor
-    _jitter: jax.Array = data()  # `(m,)`, added to Kzz. It is 0 only in padding.
     _least_noise: jax.Array = data()
 
     _per_row: ClassVar = {
         "_lower": Fill.IDENTITY,
         "_precision_root": Fill.IDENTITY,
-        "_jitter": Fill.ZEROS,
+        "jitter": Fill.ZEROS,
     }
 
     def _posterior(self) -> "_Posterior":
         f, factors = self.function, (self._lower, self._precision_root)
-        return _Posterior(f.kernel, f.points, *factors, self._jitter, self._least_noise)
+        return _Posterior(f.kernel, f.points, *factors, self.jitter, self._least_noise)
 
 
 @takes_points("x", "inducing")
@@ -72,9 +73,10 @@ def sparse_gaussian_process(
 
     It takes O(nm²) time and O(n + m²) memory, and so does its gradient, which reaches the inducing
     points too. Some of the rows, or the centres of `kmeans`, are a good choice of those. Their
-    values are taken with a noise at the level of rounding, so they may repeat. The other arguments
-    are as in `gaussian_process`. See Titsias, Variational Learning of Inducing Variables in Sparse
-    Gaussian Processes (2009).
+    values are taken with a little noise, `jitter`, so they may repeat. The bound holds with it, but
+    crowded points then tell less than they would in float64. The other arguments are as in
+    `gaussian_process`. See Titsias, Variational Learning of Inducing Variables in Sparse Gaussian
+    Processes (2009).
 
     >>> kernel, x = kx.kernels.Gaussian(), np.linspace(0, 3, 1000)
     >>> model = kx.regression.sparse_gaussian_process(kernel, x, np.sin(x), x[::100], noise=0.1)
@@ -148,18 +150,16 @@ def _fit(
     bound = -(misfit + y.shape[1] * (volume + unexplained)) / 2
 
     eps, n = jnp.finfo(y.dtype).eps, jnp.sum(weights > 0)
-    rounding = jnp.sqrt(own.max() * jnp.sum(by_row(own, alpha**2), axis=0, keepdims=True))
-    of_mean = (jnp.abs(lower @ step).max(axis=0, keepdims=True) + eps * rounding) / target_sizes(
-        y, weights
-    )
+    jitter = jnp.where(own == 0, 1, share * jnp.diag(among))
+    of_sums = eps * jnp.sqrt(own.max() * jnp.sum(by_row(own, alpha**2), axis=0))
+    of_mean = (jnp.abs(lower @ step).max(axis=0) + of_sums) / target_sizes(y, weights)[0]
     of_bound = (eps * precisions @ prior + excess) / jnp.maximum(jnp.abs(bound) / y.shape[1], n)
     error = jax.lax.stop_gradient(jnp.maximum(of_mean.max(), of_bound))
     info = direct_info(valid & jnp.isfinite(among).all(), error)
     alpha, bound = nan_unless(has_answer(info), (alpha.reshape(m, *given.shape[1:]), bound))
-    jitter = jnp.where(own == 0, 1, share * jnp.diag(among))
     least = 1 / jax.lax.stop_gradient(precisions).max()
     function = Function(kernel, inducing, alpha)
-    return SparseGaussianProcess(function, noise, bound, info, lower, root, jitter, least)
+    return SparseGaussianProcess(function, noise, bound, info, jitter, lower, root, least)
 
 
 @jax.custom_jvp
@@ -211,6 +211,7 @@ class _Posterior(NamedTuple):
         return solve_lower(self.lower, wanted - whitened, transposed=True)
 
     def _features(self, gram: Gram) -> tuple[jax.Array, jax.Array]:
-        cross = by_row(self.jitter > 0, gram.with_relative_accuracy().matrix().T)
+        is_real = self.jitter > 0  # Padding has none.
+        cross = by_row(is_real, gram.with_relative_accuracy().matrix().T)
         z = solve_lower(self.lower, cross)
         return z, solve_lower(self.root, z)

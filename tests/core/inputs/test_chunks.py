@@ -1,5 +1,7 @@
 """Fits and predictions on rows that are read a chunk at a time."""
 
+import itertools
+
 import jax
 import numpy as np
 import pandas as pd
@@ -27,7 +29,7 @@ def _small_samples(monkeypatch):
 
 def ragged(x):
     edges = [0, 1, 1, 700, 3333, len(x)]
-    return kx.chunks(lambda: (x[a:b] for a, b in zip(edges, edges[1:], strict=False)), size=768)
+    return kx.chunks(lambda: (x[a:b] for a, b in itertools.pairwise(edges)), size=768)
 
 
 @pytest.mark.parametrize("fit", [kx.cluster.kmeans, kx.cluster.minibatch_kmeans])

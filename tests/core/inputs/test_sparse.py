@@ -53,7 +53,7 @@ def test_values_and_products(name):
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize("columns", [700, 2**16])
 def test_close_rows_keep_their_distance(backend, columns):
-    x = widened(columns)
+    x = widened(columns).copy()
     x.data[x.indices == 0] += 1e4
     with emulation.using(backend):
         found = kx.gram(k.Laplacian(), x)
@@ -87,7 +87,7 @@ METHODS = {
     ).variance(x),
     "laplace": lambda c, x: kx.regression.gaussian_process_classifier(c, x, Y).predict_proba(x),
     "smoother": lambda c, x: kx.regression.nadaraya_watson(c + 1, x, Y).predict(x),
-    "minimize": lambda c, x: kx.risk.minimize(c, x, Y > 0, "logistic", regularization=1).function(
+    "minimize": lambda c, x: kx.risk.minimize(c, x, Y > 0, loss="logistic", regularization=1).function(
         x
     ),
     "pca": lambda c, x: kx.decomposition.kernel_pca(c, x, 2).transform(x) ** 2,

@@ -41,7 +41,8 @@ def test_noise_for_each_row_and_two_outputs_against_scikit_learn(name):
     assert_allclose(model.predict(NEW), mean, atol=5e-4)
     assert_allclose(model.covariance(NEW), covariance[..., 0], atol=2e-4)
     assert_allclose(model.variance(NEW), np.diagonal(covariance).T, atol=2e-4)
-    assert_allclose(model.log_marginal_likelihood, peer.log_marginal_likelihood_value_, atol=0.02)
+    error = 0.02 + 4 * getattr(model, "standard_error", 0)
+    assert_allclose(model.log_marginal_likelihood, peer.log_marginal_likelihood_value_, atol=error)
     assert_allclose(model.noise, NOISES, 1e-6)
 
 

@@ -1,6 +1,7 @@
 """Ridge paths and their leave-one-out errors."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
