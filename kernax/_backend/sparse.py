@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from kernax._backend.arithmetic import matmul
 from kernax._backend.choice import primitive
@@ -76,8 +77,8 @@ def transposed_times(rows: Sparse, v: jax.Array) -> jax.Array:
 def rows_times(rows: Sparse, w: jax.Array) -> jax.Array:
     """Xw, for `(d,)` or `(d, k)` w."""
     table = jnp.concatenate([w, jnp.zeros_like(w[:1])]).reshape(len(w) + 1, -1)
-    lines = jnp.where(rows.columns < 0, len(w), rows.columns)
-    return _look_up(operator.mul, rows.values, lines, None, table).reshape(-1, *w.shape[1:])
+    lookup = table, Partial(lambda columns: jnp.where(columns < 0, len(w), columns))
+    return _summer(operator.mul, rows, None)(lookup).reshape(-1, *w.shape[1:])
 
 
 def _gap(value: jax.Array, other: jax.Array) -> jax.Array:
@@ -94,71 +95,75 @@ def _per_entry(scale: Any, rows: Sparse) -> jax.Array:
 
 def _over_entries(term: Term, a: Sparse, b: Sparse, scale: Any = None) -> jax.Array:
     """`(m, n)` sums over the entries of a's rows of `term`, or with a `scale`, of its square."""
-    scales = None if scale is None else _per_entry(scale, a)
+    total = _summer(term, a, scale)
 
     def against(some: Sparse) -> jax.Array:
         n_lines, line_of = _lines_for(some)
         table = jnp.zeros((n_lines + 1, len(some)), some.values.dtype)
         table = table.at[line_of(some.columns), np.arange(len(some))[:, None]].add(some.values)
-        return _look_up(term, a.values, line_of(a.columns), scales, table)
+        return total((table, line_of))
 
     return map_blocks(against, b, sizes().narrow, axis=1)
 
 
-def _lines_for(rows: Sparse) -> tuple[int, Callable[[jax.Array], jax.Array]]:
+def _lines_for(rows: Sparse) -> tuple[int, Partial]:
     """The size of a table of these rows, and its line for each column.
 
     Padding, and any column that they do not use, gets the line of zeros after the last.
     """
     d, used = rows.n_features, rows.columns.ravel()
-    if d <= len(used):
-        return d, lambda columns: jnp.where(columns < 0, d, columns)
-    if d <= MOST_LISTED:
-        lines = jnp.full(d, len(used), np.int32).at[used]
-        numbers = jnp.arange(len(used), dtype=np.int32)
-        listed = lines.min(numbers, mode="drop", wrap_negative_indices=False).at
-        missing: Any = {"mode": "fill", "fill_value": len(used), "wrap_negative_indices": False}
-        return len(used), lambda columns: listed[columns].get(**missing)
-    used = jnp.sort(used)
-
-    def search(columns: jax.Array) -> jax.Array:
-        places = jnp.searchsorted(used, columns)
-        return jnp.where((used[places] == columns) & (columns >= 0), places, len(used))
-
-    return len(used), search
+    if d > MOST_LISTED:
+        return len(used), Partial(_searched_line, jnp.sort(used))
+    n_lines = min(d, len(used))
+    numbers = used if n_lines == d else jnp.arange(n_lines, dtype=np.int32)
+    lines = jnp.full(d + 1, n_lines, np.int32)
+    lines = lines.at[used].min(numbers, mode="drop", wrap_negative_indices=False)
+    return n_lines, Partial(_listed_line, lines)
 
 
-def _look_up(
-    term: Term, values: jax.Array, lines: jax.Array, scales: jax.Array | None, table: jax.Array
-) -> jax.Array:
-    return sum_over_entries(
-        functools.partial(_terms, term), (values, lines, scales), table, table.shape[1]
-    )
+def _listed_line(lines: jax.Array, columns: jax.Array) -> jax.Array:
+    return lines.at[columns].get(mode="promise_in_bounds")  # -1 finds the last.
 
 
-def _terms(term: Term, entries: Any, table: jax.Array) -> jax.Array:
-    """Those of one entry of each row."""
-    values, lines, scales = entries
-    found = table.at[lines].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    terms = term(values[:, None], found)
-    return terms if scales is None else (terms * scales[:, None]) ** 2
+def _searched_line(used: jax.Array, columns: jax.Array) -> jax.Array:
+    places = jnp.searchsorted(used, columns)
+    return jnp.where((used[places] == columns) & (columns >= 0), places, len(used))
 
 
-def _of_all_entries(terms: Callable[..., Any], entries: Any, table: jax.Array, k: int) -> jax.Array:
+def _summer(term: Term, rows: Sparse, scale: Any) -> Callable[[Any], jax.Array]:
+    """From a table and its lines to the sums of `_over_entries`."""
+
+    def add(total: jax.Array, piece: Any, lookup: Any) -> jax.Array:
+        (values, columns, scales), (table, line_of) = piece, lookup
+        lines = jax.lax.optimization_barrier(line_of(columns))  # Or it is found for each term.
+        for i in range(GRAIN):
+            found = table.at[lines[:, i]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            terms = term(values[:, i, None], found)
+            total += terms if scales is None else (terms * scales[:, i, None]) ** 2
+        return total
+
+    def in_pieces(entries: jax.Array, padding: int = 0) -> jax.Array:
+        widths = (0, 0), (0, -entries.shape[1] % GRAIN)
+        return jnp.pad(entries, widths, constant_values=padding).reshape(len(entries), -1, GRAIN)
+
+    scales = None if scale is None else in_pieces(_per_entry(scale, rows))
+    return along_rows(add, (in_pieces(rows.values), in_pieces(rows.columns, -1), scales))
+
+
+def _of_all_pieces(add: Callable[..., jax.Array], pieces: Any, lookup: Any) -> jax.Array:
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def add(total: jax.Array, column: Any) -> tuple[jax.Array, None]:
-        return total + terms(column, table), None
+    def step(total: jax.Array, piece: Any) -> tuple[jax.Array, None]:
+        return add(total, piece, lookup), None
 
-    zeros = jnp.zeros((len(entries[0]), k), table.dtype)
-    return jax.lax.scan(add, zeros, jax.tree.map(jnp.transpose, entries), unroll=GRAIN)[0]
+    zeros = jnp.zeros((len(pieces[0]), lookup[0].shape[1]), lookup[0].dtype)
+    return jax.lax.scan(step, zeros, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), pieces))[0]
 
 
-@primitive(cpu=functools.partial(cpu.sum_over_entries, _of_all_entries))
-def sum_over_entries(
-    terms: Callable[..., Any], entries: Any, table: jax.Array, k: int
-) -> jax.Array:
-    """The sum of the `(m, k)` `terms(column, table)` over the columns of `(m, width)` `entries`.
+@primitive(cpu=functools.partial(cpu.along_rows, _of_all_pieces))
+def along_rows(add: Callable[..., jax.Array], pieces: Any) -> Callable[[Any], jax.Array]:
+    """lookup ↦ the `(m, k)` total after `add(total, piece, lookup)` for each piece in turn.
 
-    The first array in `entries` holds the values, and the terms of a value of 0 are 0.
+    `pieces` are `(m, pieces, GRAIN)` arrays, with the values first. Those that are 0 add nothing.
+    `lookup` begins with a table of k columns.
     """
-    return _of_all_entries(terms, entries, table, k)
+    return functools.partial(_of_all_pieces, add, pieces)

@@ -5,7 +5,6 @@ of a few points is kept. The k nearest points lie in the k nearest groups, whose
 computed again from differences.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -151,8 +150,7 @@ def _in_groups(
 
         def least(block: Any) -> jax.Array:
             tile = compare(block[0].reshape(-1, block[0].shape[2]))
-            tile = tile.reshape(-1, size, len(some)) + block[1][:, :, None]
-            return functools.reduce(jnp.minimum, (tile[:, i] for i in range(size))).T
+            return jnp.min(tile.reshape(len(some), -1, size) + block[1][None], axis=2)
 
         step = max(1, 4 * tile_area() // (len(some) * size))
         scores = map_blocks(least, (points, barred.reshape(-1, size)), step, axis=1)
@@ -170,7 +168,7 @@ def _in_groups(
         return *map_blocks(within, (some, groups), step), scores[:, -1]
 
     def by_differences(some: jax.Array) -> tuple[jax.Array, ...]:
-        return among_groups(some, grouped(x), lambda p: sum_over_features(jnp.square, p, some))[:2]
+        return among_groups(some, grouped(x), lambda p: sum_over_features(jnp.square, some, p))[:2]
 
     height = max(16, min(2 * tile_shape()[0], 32 * tile_area() // n_groups))
     if d <= FEW_FEATURES or wanted == n_groups:
@@ -179,8 +177,8 @@ def _in_groups(
     points = grouped(jnp.column_stack([x - origin, jnp.sum((x - origin) ** 2, axis=1)]))
 
     def by_product(some: jax.Array) -> tuple[jax.Array, ...]:
-        right = jnp.column_stack([-2 * (some - origin), jnp.ones(len(some), x.dtype)]).T
-        found, squared, beyond = among_groups(some, points, lambda p: matmul(p, right))
+        left = jnp.column_stack([-2 * (some - origin), jnp.ones(len(some), x.dtype)])
+        found, squared, beyond = among_groups(some, points, lambda p: matmul(left, p.T))
         norms, radii = jnp.sum((some - origin) ** 2, axis=1), squared[:, -1]
         slack = _TIE * jnp.finfo(x.dtype).eps * radii - product_error(norms + radii, d)
         sure = (beyond + norms + slack >= radii) & jnp.isfinite(points[:, :, -1].max())

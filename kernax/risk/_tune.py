@@ -163,7 +163,9 @@ def _descend(
         known = (optax.tree.get(memory, name) for name in ("value", "grad"))
         now = _Point(z, *(known if searches else evaluate(z)))
         sound = jnp.isfinite(now.value) & jnp.isfinite(now.gradient).all()
-        better, kept = (sound & test(now.value, state.best.value) for test in (jnp.less, jnp.less_equal))
+        better, kept = (
+            sound & test(now.value, state.best.value) for test in (jnp.less, jnp.less_equal)
+        )
         best = jax.tree.map(lambda new, old: jnp.where(kept, new, old), now, state.best)
         memory = jax.tree.map(typed_like, memory, state.memory)
         return _State(now, best, memory, state.steps + 1, ~better if searches else ~sound)

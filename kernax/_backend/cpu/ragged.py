@@ -9,42 +9,40 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._core.inputs.points import rows_at
-from kernax._core.inputs.sparse import GRAIN
 from kernax._core.transforms.batching import batch_max
-from kernax._core.transforms.blocks import map_blocks, n_blocks
+from kernax._core.transforms.blocks import map_blocks
 
-# Rows of up to this many entries have too little padding to repay sorting them.
-_SHORT = 128
+# Rows of up to this many pieces have too little padding to repay sorting them.
+_SHORT = 16
 # The rows that are summed together, as far as the longest of them goes.
 _BAND = 64
 
 
-def sum_over_entries(
-    plain: Callable[..., Any], terms: Callable[..., Any], entries: Any, table: jax.Array, k: int
-) -> jax.Array:
+def along_rows(
+    plain: Callable[..., jax.Array], add: Callable[..., jax.Array], pieces: Any
+) -> Callable[[Any], jax.Array]:
     """A loop of varying length has no reverse mode, so derivatives take the `plain` form."""
-    every = functools.partial(plain, terms, k=k)
-    width = entries[0].shape[1]
-    if width <= _SHORT or width % GRAIN:
-        return every(entries, table)
+    every, n_pieces = functools.partial(plain, add), pieces[0].shape[1]
+    if n_pieces <= _SHORT:
+        return functools.partial(every, pieces)
 
     @jax.custom_jvp
-    def by_length(entries: Any, table: jax.Array) -> jax.Array:
-        places = jnp.arange(1, width + 1, dtype=np.int32)[None]
-        lengths = jnp.where(entries[0] != 0, places, 0).max(axis=1)
+    def by_length(pieces: Any, lookup: Any, plan: Any) -> jax.Array:
+        (lengths, order, places), table = plan, lookup[0]
+        listed = jax.tree.map(lambda leaf: leaf.reshape(-1, leaf.shape[2]), pieces)
 
         def of_band(rows: jax.Array) -> jax.Array:
-            def add(j: jax.Array, total: jax.Array) -> jax.Array:
-                for i in range(GRAIN):
-                    column = jax.tree.map(lambda leaf, i=i: leaf[rows, GRAIN * j + i], entries)
-                    total += terms(column, table)
-                return total
+            def step(j: jax.Array, total: jax.Array) -> jax.Array:
+                return add(total, rows_at(listed, rows * n_pieces + j), lookup)
 
-            end = n_blocks(batch_max(lengths[rows].max()), GRAIN)
-            return jax.lax.fori_loop(0, end, add, jnp.zeros((len(rows), k), table.dtype))
+            zeros = jnp.zeros((len(rows), table.shape[1]), table.dtype)
+            return jax.lax.fori_loop(0, batch_max(lengths[rows].max()), step, zeros)
 
-        order = jnp.argsort(lengths)
-        return rows_at(map_blocks(of_band, order, _BAND), jnp.argsort(order))
+        return rows_at(map_blocks(of_band, order, _BAND), places)
 
-    by_length.defjvp(lambda primals, tangents: jax.jvp(every, primals, tangents))
-    return by_length(entries, table)
+    by_length.defjvp(lambda primals, tangents: jax.jvp(every, primals[:2], tangents[:2]))
+    ends = jnp.arange(1, n_pieces + 1, dtype=np.int32)[None, :, None]
+    lengths = jnp.where(pieces[0] != 0, ends, 0).max(axis=(1, 2))
+    order = jnp.argsort(lengths)
+    plan = lengths, order, jnp.argsort(order)
+    return lambda lookup: by_length(pieces, lookup, plan)

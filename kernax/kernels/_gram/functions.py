@@ -34,7 +34,7 @@ from kernax.kernels._inputs.checks import check_kernel, check_points
 from kernax.kernels._inputs.entry import takes_points
 from kernax.kernels._kernel import Kernel, is_radial
 from kernax.kernels._precomputed import Precomputed
-from kernax.kernels._stationary import Radial, inverse_lengthscales
+from kernax.kernels._stationary import Radial
 
 # From this many features on, a distance costs more than a second product with its tile.
 _LONG_POINT = 32

@@ -16,6 +16,7 @@ from kernax._core.inputs.points import point_size, rows_at, where_rows
 from kernax._core.inputs.sparse import Sparse
 from kernax._core.numerics.select import marked_first
 from kernax._core.numerics.summation import mixed_order
+from kernax._core.record import records_in
 from kernax._core.transforms.batching import batch_max
 from kernax._core.transforms.blocks import even_size, map_blocks, n_blocks, slice_rows, split_blocks
 from kernax._core.transforms.mesh import gather_rows, sum_over_shards
@@ -93,7 +94,10 @@ def times_sparse(gram: "Gram", v: jax.Array, only: Any) -> jax.Array:
     # Narrow, short tiles waste little on a few columns and rows, but long points need more reuse.
     narrow = only is not None and not gram.has_long_points
     width = even_size(n, sizes().narrow if narrow else max(256, sizes().narrow))
-    height = even_size(m, tile_area() // width // (1 if only is None else 4))
+    height = tile_area() // width // (1 if only is None else 4)
+    if records_in(gram.cols, Sparse):  # Their table is built anew for each band.
+        height = 2 * tile_area() // width
+    height = even_size(m, height)
 
     far = far_columns(gram.rows, gram.cols)
     order, n_near, n_used = summation_order(jnp.any(v.reshape(n, -1) != 0, axis=1), far)

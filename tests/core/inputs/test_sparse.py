@@ -87,9 +87,9 @@ METHODS = {
     ).variance(x),
     "laplace": lambda c, x: kx.regression.gaussian_process_classifier(c, x, Y).predict_proba(x),
     "smoother": lambda c, x: kx.regression.nadaraya_watson(c + 1, x, Y).predict(x),
-    "minimize": lambda c, x: kx.risk.minimize(c, x, Y > 0, loss="logistic", regularization=1).function(
-        x
-    ),
+    "minimize": lambda c, x: kx.risk.minimize(
+        c, x, Y > 0, loss="logistic", regularization=1
+    ).function(x),
     "pca": lambda c, x: kx.decomposition.kernel_pca(c, x, 2).transform(x) ** 2,
     "nystrom_pca": lambda c, x: kx.decomposition.nystrom_pca(KEY, c, x, 2, 20).eigenvalues,
     "cca": lambda c, x: kx.decomposition.kernel_cca(c, G, x, Y, 1, ridge=1).correlations,
