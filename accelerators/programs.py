@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy.sparse
 
 import kernax as kx
 from kernax import bandits, cluster, decomposition, kernels, regression, stats, svm
@@ -61,6 +62,10 @@ def _chain(x):
     return svm.structured(key(), KERNEL, *words, svm.Chain(3), regularization=0.1)
 
 
+def _sparse_rows():
+    return kx.sparse(scipy.sparse.eye_array(_OBJECTS, 10**5))
+
+
 def _strings():
     letters = np.random.default_rng(0).choice(list("ACGT"), (_OBJECTS, 40))
     return kernels.encode_strings(["".join(row) for row in letters])
@@ -106,6 +111,18 @@ FITS = {
     "nystrom_ridge": lambda x: regression.nystrom_ridge(key(), KERNEL, x, TARGETS, 99, ridge=1),
     "ridge_path": lambda x: regression.ridge_path(KERNEL, x, TARGETS, [1, 2]),
     "gaussian_process": _posterior,
+    "sparse_gaussian_process": lambda x: regression.sparse_gaussian_process(
+        KERNEL, x, TARGETS, x[:_OBJECTS], noise=1
+    ).sample_function(key(), 2)(x),
+    "iterative_gaussian_process": lambda x: regression.iterative_gaussian_process(
+        key(), KERNEL, x, TARGETS, noise=1
+    ).variance(x[:_OBJECTS]),
+    "nearest": lambda x: cluster.nearest(x, x, 3),
+    "sparse": lambda x: kx.gram(KERNEL + kernels.Tanimoto(), x[:_OBJECTS, :1] * _sparse_rows()),
+    "ksd_test cka": lambda x: (
+        stats.ksd_test(key(), KERNEL, x, -x),
+        stats.cka(KERNEL, KERNEL, x, x),
+    ),
     "gaussian_process_classifier": lambda x: regression.gaussian_process_classifier(
         KERNEL, x, LABELS
     ),

@@ -28,7 +28,7 @@ from kernax.linalg._eigenpairs import (
     solve_eigenpairs,
 )
 from kernax.linalg._inputs import as_limits, as_start, as_symmetric
-from kernax.linalg._jitter import jittered_cholesky
+from kernax.linalg._jitter import jittered_cholesky, least_jitter
 from kernax.linalg._linear_systems import as_cg_limits
 from kernax.linalg._log_quadrature import solve_with_logarithms
 from kernax.linalg._matrix_function import inverse_root, spectrum_of, with_spectrum

@@ -19,3 +19,14 @@ def jittered_cholesky(
         share = jnp.finfo(matrix.dtype).eps * (32 + 4 * len(matrix) ** 0.5)
     diagonal = jnp.diag(matrix) if of is None else of
     return cholesky(matrix + jnp.diag(jnp.where(diagonal == 0, 1, share * diagonal)))
+
+
+def least_jitter(matrix: jax.Array, first: ArrayLike, growth: float) -> jax.Array:
+    """The least share of first·growthⁱ with which the factor exists, with √growth to spare."""
+
+    def fails(share: jax.Array) -> jax.Array:
+        lower = jittered_cholesky(matrix, share / growth**0.5)
+        return ~jnp.isfinite(lower[-1, -1]) & (share < 1e-2)
+
+    first = jnp.asarray(first, matrix.dtype)
+    return jax.lax.while_loop(fails, lambda share: growth * share, first)

@@ -160,6 +160,19 @@ def _later_entries(a):
     return a[1:]
 
 
+def tanimoto(x):
+    products = x @ x.T
+    return products / (products + pairwise.euclidean_distances(x, squared=True))
+
+
+def tangent(x):
+    lengths = np.linalg.norm(x, axis=1)
+    units = x / lengths[:, None]
+    angles = 2 * np.arcsin(np.linalg.norm(units[:, None] - units[None], axis=2) / 2)
+    profile = np.sin(angles) + 2 * (np.pi - angles) * np.cos(angles)
+    return np.outer(lengths, lengths) * profile / np.pi
+
+
 CASES = {
     "Linear": Case(lambda v: v * k.Linear(), lambda v, x: v * pairwise.linear_kernel(x)),
     "Constant": Case(k.Constant, lambda v, x: np.full((N, N), v)),
@@ -167,6 +180,14 @@ CASES = {
         lambda v: k.Polynomial(3, offset=v, scale=v / 2),
         lambda v, x: pairwise.polynomial_kernel(x, degree=3, gamma=v / 2, coef0=v),
     ),
+    "Tanimoto": Case(lambda v: v * k.Tanimoto(), lambda v, x: v * tanimoto(x)),
+    "NeuralTangent": Case(lambda v: v * k.NeuralTangent(1), lambda v, x: v * tangent(x), WIDE),
+    "Categorical": Case(
+        lambda v: k.Categorical(v * TABLE),
+        lambda v, x: v * TABLE[np.ix_(*2 * [x.astype(int)])],
+        INDICES,
+    ),
+    "OnColumns": Case(lambda v: k.Gaussian(v).on([2, 0]), lambda v, x: rbf(v, x[:, [2, 0]])),
     "Gaussian": Case(k.Gaussian, rbf),
     "Gaussian, wide": Case(lambda v: k.Gaussian(v * SCALES), lambda v, x: rbf(v * SCALES, x), WIDE),
     "from_gamma": Case(k.Gaussian.from_gamma, lambda v, x: pairwise.rbf_kernel(x, gamma=v)),

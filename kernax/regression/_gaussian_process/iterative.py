@@ -103,9 +103,10 @@ def iterative_gaussian_process(
     """`gaussian_process` in O(n) memory, at O(n²) time for each step of conjugate gradients.
 
     The mean and the variances do not depend on chance. The likelihood and its gradient are unbiased
-    estimates, whose errors fall as 1/√n_probes. The likelihood has no second derivative, and no
-    first one in a weight of 0. See Gardner and others, GPyTorch: Blackbox Matrix-Matrix Gaussian
-    Process Inference (2018).
+    estimates. The first has a `standard_error`, and the second has about 1/√n_probes of the spread
+    that it has over data sets. There is no second derivative of the likelihood, and no first one
+    in a weight of 0. See Gardner and others, GPyTorch: Blackbox Matrix-Matrix Gaussian Process
+    Inference (2018).
 
     Args:
         key: a random key.

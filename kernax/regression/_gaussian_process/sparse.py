@@ -18,18 +18,18 @@ from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.points import Points, count, point_size, require_alike
-from kernax._core.numerics.sampling import normal
+from kernax._core.numerics.sampling import hashed_noise, normal
 from kernax._core.record import data
 from kernax._core.status import TOLERABLE_ERROR, has_answer, nan_unless, report
 from kernax._core.transforms.compile import compiled, exact_products
+from kernax._core.transforms.implicit import with_derivative_of
 from kernax._core.transforms.padding import Fill, padding_for
 from kernax.kernels import Kernel
 from kernax.kernels._internal import Gram, Sample, check_sample, diagonal_of, takes_points
-from kernax.linalg._internal import by_row, jittered_cholesky
+from kernax.linalg._internal import by_row, jittered_cholesky, least_jitter
 from kernax.regression._gaussian_process.model import Process
 from kernax.regression._gaussian_process.noise import check_noise
 from kernax.regression._gaussian_process.posterior import ROUNDINGS, clipped, gram_of
-from kernax.regression._ridge.falkon import least_jitter
 from kernax.regression._ridge.problem import Targets, check_regression, rounding_advice, set_up
 from kernax.regression._system.rounding import direct_info, target_sizes
 from kernax.rkhs import Function
@@ -39,7 +39,8 @@ class SparseGaussianProcess(Process):
     """The result of `sparse_gaussian_process`. A variance takes O(m²) time.
 
     `log_marginal_likelihood` is a lower bound, and `function.points` are the inducing points.
-    `info.residual` estimates the relative error of the mean or the bound, from rounding.
+    `info.residual` estimates the relative error of the mean or the bound, from rounding. The
+    bound's derivative is NaN if that makes the fit `ILL_CONDITIONED`.
     """
 
     jitter: jax.Array
@@ -107,13 +108,18 @@ def _fit(
     y, precisions, m = given.reshape(len(weights), -1), weights / noise, count(inducing)
     among = Gram.between(kernel, inducing, inducing).with_differences().matrix()
     own = jax.lax.stop_gradient(jnp.diag(among))
-    share = least_jitter(jax.lax.stop_gradient(among), own != 0)
-    lower, eye = jittered_cholesky(among, share), jnp.eye(m, dtype=y.dtype)
+    # The first try nearly always serves. A change of it is a jump in the bound, which stops `tune`.
+    eps = jnp.finfo(y.dtype).eps
+    share = least_jitter(jax.lax.stop_gradient(among), eps * (8 + 2 * m**0.5), growth=2)
+    jitter, eye = jnp.where(own == 0, 1, share * jnp.diag(among)), jnp.eye(m, dtype=y.dtype)
     cross, prior = Gram.between(kernel, x, inducing), diagonal_of(kernel, x)
     height = max(tile_shape()[0], 2 * tile_area() // m)
 
     # The rows meet L as a constant, which spares a product. Its derivative enters through `change`.
-    fixed = jax.lax.stop_gradient(lower)
+    fixed = jittered_cholesky(jax.lax.stop_gradient(among), share)
+    changes = _changes_of(among + jnp.diag(jitter))
+    change = cholesky(eye + solve_lower(fixed, solve_lower(fixed, changes).T))
+    lower = matmul(fixed, change)
 
     def moments(band: Gram, rows: Any) -> tuple[jax.Array, ...]:
         (precisions, prior, y), z = rows, solve_lower(fixed, band.block().T)
@@ -124,7 +130,6 @@ def _fit(
     scatter, unexplained, right, excess = cross.unguarded(
         lambda gram: gram.sum_rows(moments, (precisions, prior, y), height=height)
     )
-    change = eye + solve_lower(fixed, lower - fixed)
     moved = solve_lower(change, solve_lower(change, scatter).T)
     unexplained += jnp.trace(scatter - moved)
     root = cholesky(eye + (moved + moved.T) / 2)
@@ -142,24 +147,45 @@ def _fit(
     misfit, pull = cross.unguarded(lambda g: g.sum_rows(residuals, (precisions, y), height=height))
     beta = lower.T @ guess
     gradient = solve_lower(root, solve_lower(lower, pull) - beta)
-    step = solve_lower(root, gradient, transposed=True)
+    # Newton's step from the guess is 0 but for rounding, so only its derivatives are kept.
+    step = _changes_of(solve_lower(root, gradient, transposed=True))
     alpha = guess + solve_lower(lower, step, transposed=True)
-    misfit += jnp.sum(beta**2) - jnp.sum(gradient**2)
+    misfit += jnp.sum(beta**2) - _changes_of(jnp.sum(gradient**2))
 
     volume = 2 * log(jnp.diag(root)).sum() + jnp.sum(weights * log(math.tau * noise))
     bound = -(misfit + y.shape[1] * (volume + unexplained)) / 2
 
-    eps, n = jnp.finfo(y.dtype).eps, jnp.sum(weights > 0)
-    jitter = jnp.where(own == 0, 1, share * jnp.diag(among))
-    of_sums = eps * jnp.sqrt(own.max() * jnp.sum(by_row(own, alpha**2), axis=0))
-    of_mean = (jnp.abs(lower @ step).max(axis=0) + of_sums) / target_sizes(y, weights)[0]
-    of_bound = (eps * precisions @ prior + excess) / jnp.maximum(jnp.abs(bound) / y.shape[1], n)
+    pulls = jnp.sqrt(precisions.max() * misfit / y.shape[1])
+    of_sums, of_mean = _mean_errors(own, lower, root, alpha, pulls)
+    of_mean /= target_sizes(y, weights)[0]
+    of_bound = precisions @ (eps * prior + jnp.mean(of_sums**2)) + excess
+    of_bound /= jnp.maximum(jnp.abs(bound) / y.shape[1], jnp.sum(weights > 0))
     error = jax.lax.stop_gradient(jnp.maximum(of_mean.max(), of_bound))
     info = direct_info(valid & jnp.isfinite(among).all(), error)
     alpha, bound = nan_unless(has_answer(info), (alpha.reshape(m, *given.shape[1:]), bound))
+    # Its derivative is a difference of larger terms still, and rounding takes that first.
+    shown = with_derivative_of(lambda: nan_unless(info.converged, bound), bound)
     least = 1 / jax.lax.stop_gradient(precisions).max()
     function = Function(kernel, inducing, alpha)
-    return SparseGaussianProcess(function, noise, bound, info, jitter, lower, root, least)
+    return SparseGaussianProcess(function, noise, shown, info, jitter, lower, root, least)
+
+
+def _changes_of(value: jax.Array) -> jax.Array:
+    return value - jax.lax.stop_gradient(value)
+
+
+def _mean_errors(*parts: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For each output, what the rounding of the kernel's values does to one sum, and in all.
+
+    They meet α in the sum that predicts. They also meet α and the weighted residuals, of the norm
+    `pulls`, in the equations for α, which magnify that.
+    """
+    own, lower, root, alpha, pulls = jax.lax.stop_gradient(parts)
+    eps, largest = jnp.finfo(own.dtype).eps, own.max()
+    of_sums = eps * jnp.sqrt(largest * jnp.sum(by_row(own, alpha**2), axis=0))
+    probes = solve_lower(lower, hashed_noise((len(own), 4), 0, own.dtype))
+    magnified = jnp.abs(lower @ solve_factored(root, probes)).max(axis=0).mean()
+    return of_sums, of_sums + magnified * (of_sums + eps * largest * pulls) / 2
 
 
 @jax.custom_jvp

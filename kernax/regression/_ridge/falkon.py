@@ -179,17 +179,6 @@ def likely_errors(
     return 2 * jnp.abs(unsolved).max(), rest
 
 
-def least_jitter(gram: jax.Array, used: jax.Array) -> jax.Array:
-    """A share of its diagonal that makes `gram` positive definite, with as much again to spare."""
-
-    def fails(share: jax.Array) -> jax.Array:
-        lower = jittered_cholesky(gram, share / 2)
-        return ~jnp.isfinite(lower[-1, -1]) & (share < 1e-2)
-
-    first = jnp.finfo(gram.dtype).eps * (4 + jnp.sqrt(used.sum(dtype=gram.dtype)))
-    return jax.lax.while_loop(fails, lambda share: 4 * share, jnp.asarray(first, gram.dtype))
-
-
 class _Pass(NamedTuple):
     outer: jax.Array
     right: jax.Array  # the sample's right-hand side, whitened

@@ -21,13 +21,13 @@ from kernax.linalg._internal import (
     by_row,
     column_sizes,
     dot,
+    least_jitter,
 )
 from kernax.regression._ridge.centers import Basis, basis_of, spread_centers
 from kernax.regression._ridge.falkon import (
     Features,
     Preconditioner,
     RowSample,
-    least_jitter,
     likely_errors,
     precondition,
     solve,
@@ -133,7 +133,8 @@ def _solve(
     limits = limits.replace(valid=limits.valid & jnp.isfinite(gram).all())
     targets = by_row(weights > 0, problem.y)
     unit = column_sizes(targets)
-    targets, jitter = targets / unit, least_jitter(gram, features.used[:-1])
+    first = jnp.finfo(gram.dtype).eps * (4 + jnp.sqrt(features.used[:-1].sum(dtype=gram.dtype)))
+    targets, jitter = targets / unit, least_jitter(gram, first, growth=4)
     penalty = gram + jnp.diag(jitter * jnp.diag(gram))
     factors, probes, first = precondition(features, targets, penalty, ridges)
     if start is not None:

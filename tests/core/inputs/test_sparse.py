@@ -106,7 +106,7 @@ METHODS = {
 }
 
 
-@pytest.mark.slow(unless=["svc", "ridge", "mmd"])
+@pytest.mark.slow(unless=["svc", "mmd"])
 @pytest.mark.parametrize("kernel", [G, k.Linear()], ids=["gaussian", "linear"])
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_without_a_dense_array(name, kernel):

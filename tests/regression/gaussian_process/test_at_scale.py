@@ -91,7 +91,7 @@ def test_the_bound_is_titsias_with_first_and_second_derivatives(x64):
 @pytest.mark.optimized
 @pytest.mark.parametrize("name", ["sparse", "iterative"])
 def test_two_thousand_rows_against_the_dense_model(name):
-    x, y, new = problem(2000)
+    (x, y, _), new = problem(2000), problem(200, seed=1)[0]
 
     def fit(logs, method):
         values = jnp.exp(logs)
@@ -107,7 +107,18 @@ def test_two_thousand_rows_against_the_dense_model(name):
     assert_allclose(model.predict(new), mean, atol=1e-3)
     assert_allclose(model.variance(new), variance, atol=1e-3)
     assert_allclose(found, expected, atol=0.1 + 4 * getattr(model, "standard_error", 0))
-    assert_allclose(gradient, slopes, atol=0.1 if name == "sparse" else 8)
+    # The estimate's variance is Fisher's information over the number of probes.
+    errors = 0.1 if name == "sparse" else 4 * np.sqrt(information(x, np.exp(logs)) / 15)
+    assert np.all(abs(gradient - slopes) < errors)
+
+
+def information(x, values):
+    """The diagonal of Fisher's, in the logarithms of the amplitude, lengthscales and noise."""
+    squares = [cdist(c[:, None], c[:, None], "sqeuclidean") for c in (x / values[1:4]).T]
+    gram, noise = values[0] * np.exp(-sum(squares) / 2), values[4] * np.eye(len(x))
+    inverse = np.linalg.inv(gram + noise)
+    changes = [inverse @ change for change in (gram, *(gram * s for s in squares), noise)]
+    return np.array([np.sum(change * change.T) / 2 for change in changes])
 
 
 @pytest.mark.optimized
