@@ -1,5 +1,6 @@
 """Low-rank factors of a positive semidefinite matrix, from a few of its columns."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ class PivotedCholesky(Record):
         checks = Checks()
         ridge = checks.scalar("ridge", ridge, allow_zero=True)
         inverse = low_rank_inverse(self.factor.T, nan_unless(checks.valid, ridge))
-        return jax.tree_util.Partial(_woodbury, *inverse)
+        return jax.tree_util.Partial(_woodbury, inverse.rows, inverse.lower, inverse.shift)
 
 
 def pivoted_cholesky(
@@ -136,7 +137,9 @@ def _factorize(
     return PivotedCholesky(factor, jnp.where(has_answer(info), pivots, -1), info)
 
 
-class LowRankInverse(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class LowRankInverse:
     """v ↦ M⁻¹v for M = RᵀR + shift·I, by Woodbury's identity."""
 
     rows: jax.Array  # R, `(rank, n)`
@@ -144,7 +147,7 @@ class LowRankInverse(NamedTuple):
     shift: jax.Array
 
     def __call__(self, v: jax.Array) -> jax.Array:
-        return _woodbury(*self, v)
+        return _woodbury(self.rows, self.lower, self.shift, v)
 
     def log_determinant(self) -> jax.Array:
         """That of M."""

@@ -70,7 +70,6 @@ def _pays_to_mirror(gram: "Gram") -> bool:
 
 
 def _from_upper(tile: jax.Array) -> jax.Array:
-    tile = jax.lax.optimization_barrier(tile)  # Computed twice, it might round in two ways.
     # A `where` between the tile and its transpose can take jaxlib 0.10 a minute to compile.
     return jnp.triu(tile) + jnp.triu(tile, 1).T
 

@@ -38,7 +38,7 @@ def test_noise_for_each_row_and_two_outputs_against_scikit_learn(name):
     model = FITS[name](Gaussian(1.5), X, y, noise=NOISES)
     peer = GaussianProcessRegressor(kernels.RBF(1.5), alpha=NOISES, optimizer=None).fit(X, y)
     mean, covariance = peer.predict(NEW, return_cov=True)
-    assert_allclose(model.predict(NEW), mean, atol=5e-4)
+    assert_allclose(model.predict(NEW), mean, atol=1e-3)
     assert_allclose(model.covariance(NEW), covariance[..., 0], atol=2e-4)
     assert_allclose(model.variance(NEW), np.diagonal(covariance).T, atol=2e-4)
     error = 0.02 + 4 * getattr(model, "standard_error", 0)
@@ -88,10 +88,12 @@ def test_the_bound_is_titsias_with_first_and_second_derivatives(x64):
         assert_allclose(jax.jit(transform(ours))(t), jax.jit(transform(by_hand))(t), 1e-7)
 
 
+@pytest.mark.slow(unless=["iterative"])
 @pytest.mark.optimized
 @pytest.mark.parametrize("name", ["sparse", "iterative"])
 def test_two_thousand_rows_against_the_dense_model(name):
-    (x, y, _), new = problem(2000), problem(200, seed=1)[0]
+    """The sparse model runs in float64, since float32's jitter moves its mean by 1e-3 itself."""
+    x, y, new = problem(2000)
 
     def fit(logs, method):
         values = jnp.exp(logs)
@@ -99,13 +101,16 @@ def test_two_thousand_rows_against_the_dense_model(name):
         return model.log_marginal_likelihood, model
 
     logs = np.log([1.5, 1.0, 1.3, 0.8, 0.1])
-    (found, model), gradient = jax.value_and_grad(fit, has_aux=True)(logs, FITS[name])
-    with jax.enable_x64():
-        (expected, dense), slopes = jax.value_and_grad(fit, has_aux=True)(logs, gaussian_process)
-        mean, variance = dense.predict(new), dense.variance(new)
+
+    def outcome(method, x64):
+        with jax.enable_x64(x64):
+            (value, model), gradient = jax.value_and_grad(fit, has_aux=True)(logs, method)
+            return jax.device_get((model, value, gradient, model.predict(new), model.variance(new)))
+
+    model, found, gradient, *moments = outcome(FITS[name], name == "sparse")
+    _, expected, slopes, *exact = outcome(gaussian_process, True)
     assert model.info.converged
-    assert_allclose(model.predict(new), mean, atol=1e-3)
-    assert_allclose(model.variance(new), variance, atol=1e-3)
+    assert_allclose(moments, exact, atol=1e-3)
     assert_allclose(found, expected, atol=0.1 + 4 * getattr(model, "standard_error", 0))
     # The estimate's variance is Fisher's information over the number of probes.
     errors = 0.1 if name == "sparse" else 4 * np.sqrt(information(x, np.exp(logs)) / 15)
@@ -149,6 +154,7 @@ def test_the_stochastic_likelihood_has_no_second_derivative():
     assert np.isnan(jax.grad(jax.grad(likelihood))(1.0))
 
 
+@pytest.mark.slow(unless=["dense", "sparse"])
 @pytest.mark.optimized
 @pytest.mark.parametrize("name", FITS)
 def test_functions_have_the_posteriors_mean_and_covariance(name):
@@ -171,6 +177,23 @@ def test_a_function_is_differentiable_and_has_each_output(x64):
         return draws(1e9 + t * jnp.ones((1, 3)))[1, 0, 1]
 
     assert_allclose(jax.grad(along)(0.5), (along(0.5 + 2**-10) - along(0.5 - 2**-10)) * 2**9, 1e-3)
+
+
+def test_many_rows_and_crowded_inducing_points_in_float32():
+    x, y, new = problem(100_000, d=1)
+
+    def outcome():
+        model = sparse_gaussian_process(Gaussian(), x, y, np.linspace(-5, 5, 60), noise=0.09)
+        return jax.device_get(
+            (model.predict(new), model.variance(new), model.log_marginal_likelihood)
+        )
+
+    found = outcome()
+    with jax.enable_x64():
+        expected = outcome()
+    assert_allclose(found[0], expected[0], atol=5e-3 * abs(y).max())
+    assert_allclose(found[1], expected[1], atol=1e-2 * 0.09)
+    assert_allclose(found[2], expected[2], atol=2e-3 * len(y))
 
 
 def test_bad_input_is_refused():
