@@ -48,6 +48,7 @@ nav:
   - Basics:
       - conventions.md
       - data.md
+      - large_data.md
       - experiments.md
       - From scikit-learn: sklearn.md
       - textbook.md
