@@ -20,6 +20,7 @@ class OnColumns(OnImages):
     """`kernel.on(columns)`."""
 
     columns: tuple[int | str, ...] = static()
+    _n_features: int | None = static(default=None)  # that a mask was made for
 
     def _check(self, checks: Checks, name: str) -> None:
         require_kernel(f"{name}.kernel", self.kernel)
@@ -37,12 +38,14 @@ class OnColumns(OnImages):
                 "of a frame or a dict by name, and those of an array by number."
             )
         rows = x.reshape(len(x), int(np.prod(x.shape[1:]))) if hasattr(x, "ndim") else as_matrix(x)
-        if not all(-rows.shape[1] <= int(column) < rows.shape[1] for column in self.columns):
+        d, places = rows.shape[1], np.array(self.columns)
+        inside = np.all((-d <= places) & (places < d)) and self._n_features in (None, d)
+        if not inside or len(set(places % d)) < len(places):
             raise ValueError(
-                f"The kernel is on the columns {list(self.columns)}, but the points have "
-                f"{rows.shape[1]} features."
+                f"The kernel is on the distinct columns {list(self.columns)} of "
+                f"{self._n_features or 'more'}, but the points have {d} features."
             )
-        return rows[:, np.array(self.columns)]
+        return rows[:, places]
 
     def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
         ignored = Invariance(length=_IGNORED, by_kernel=True)
@@ -52,11 +55,13 @@ class OnColumns(OnImages):
             return [by_name.get(column, ignored)._replace(sparse=False) for column in sorted(x)]
         if not hasattr(x, "astype"):
             return super()._invariances(x, centered)
-        (found,) = invariances(self.kernel, self._images(x[:1]))
+        (found,) = invariances(self.kernel, self._images(x))
         lengths, places = np.full(int(np.prod(x.shape[1:])), _IGNORED), np.array(self.columns)
         fits = np.size(found.length) == len(places)
         lengths[places] = np.minimum(found.length if fits else np.min(found.length), _IGNORED)
-        return [found._replace(length=lengths, sparse=False)]
+        fixed = np.zeros(len(lengths), bool)  # Other columns may still be given an origin.
+        fixed[places] = found.fixed | (not found.movable)
+        return [Invariance(length=lengths, by_kernel=True, fixed=fixed)]
 
     def _in_column_order(self, names: tuple[Any, ...]) -> Kernel:
         if not isinstance(self.columns[0], str):
@@ -81,19 +86,22 @@ def _on(self: Kernel, columns: Any) -> Kernel:
     >>> kx.gram(kernel, [[1, 2, 7], [3, 4, 7], [5, 6, 8]])[0]
     Array([ 5., 11.,  0.], dtype=float32)
     """
-    if isinstance(columns, slice) and columns.stop is not None and columns.stop >= 0:
+    if isinstance(columns, slice) and min(columns.start or 0, columns.stop or -1) >= 0:
         columns = range(columns.start or 0, columns.stop, columns.step or 1)
     is_many = hasattr(columns, "__len__") and not isinstance(columns, str)
     items = [np.asarray(item).item() for item in (columns if is_many else [columns])]
     kinds = set(map(type, items))
-    if kinds == {bool}:
-        items, kinds = np.flatnonzero(items).tolist(), {int}
+    n_features = None
+    if kinds == {bool} and hasattr(columns, "iloc") and columns.index.inferred_type == "string":
+        items, kinds = columns.index[items].tolist(), {str}
+    elif kinds == {bool}:
+        items, kinds, n_features = np.flatnonzero(items).tolist(), {int}, len(items)
     if kinds not in ({int}, {str}) or len(set(items)) != len(items) or not items:
         raise ValueError(
-            "columns must be distinct numbers, distinct names, a mask, or a slice with a positive "
-            f"end, and must choose at least one, but is {columns!r:.80}."
+            "columns must be distinct numbers, distinct names, a mask, or a slice without negative "
+            f"or open ends, and must choose at least one, but is {columns!r:.80}."
         )
-    return OnColumns(self, tuple(items))
+    return OnColumns(self, tuple(items), n_features)
 
 
 Kernel.on = _on  # type: ignore[method-assign]

@@ -16,6 +16,7 @@ from kernax._core.inputs.arrays import (
     on_host,
 )
 from kernax._core.inputs.checks import Checks
+from kernax._core.inputs.containers import column_names
 from kernax._core.inputs.points import Points, is_encoded
 from kernax._core.inputs.schema import Invariance
 from kernax._core.record import data, semidefinite
@@ -97,6 +98,10 @@ class Categorical(BlockKernel):
     similarity: Any = semidefinite(None)
 
     def __post_init__(self) -> None:
+        if names := column_names(self.similarity):
+            rows = getattr(self.similarity, "index", names)
+            if set(names) == set(range(len(names))) and not [*names] == [*rows] == [*range(len(names))]:
+                raise ValueError("similarity goes by position, so sort its rows and columns by id.")
         if self.similarity is not None:
             vars(self)["similarity"] = as_array("Categorical.similarity", self.similarity)
 
@@ -129,7 +134,7 @@ class Categorical(BlockKernel):
     def _invariances(self, x: Points, centered: bool) -> list[Invariance]:
         # Integers are compared as they are. Among floats, an origin keeps large ids apart.
         exact = all(part.dtype.kind in "iub" for part in jax.tree.leaves(x))
-        movable = self.similarity is None and not exact
+        movable = self.similarity is None and not exact and all(map(_holds_ids, jax.tree.leaves(x)))
         return Invariance(movable, np.inf if exact else 1.0, by_kernel=True).for_parts(x)
 
     def _prepare(self, x: Points, y: Points) -> tuple[Any, Any]:
@@ -174,6 +179,11 @@ class Categorical(BlockKernel):
         matrix = jnp.asarray(self.similarity, float_dtype())
         places = a.astype(np.int32), b.astype(np.int32)
         return ((matrix + matrix.T) / 2).at[places].get(mode="clip")
+
+
+def _holds_ids(part: Any) -> bool:
+    """False where float64 itself may have merged them, as it does in a frame with other floats."""
+    return not isinstance(part, np.ndarray) or not np.any(abs(part) >= 2.0**53)
 
 
 def _most_exact() -> float:

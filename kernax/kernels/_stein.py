@@ -12,6 +12,7 @@ from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.points import Points, as_matrix
 from kernax._core.record import records_in
 from kernax.kernels._algebra import require_kernel
+from kernax.kernels._dot_product import NeuralTangent
 from kernax.kernels._kernel import Kernel, once_if_same, pair_function
 from kernax.kernels._matern import Matern
 from kernax.kernels._precomputed import Categorical, Precomputed
@@ -37,7 +38,7 @@ class Stein(Kernel):
 
     def _check(self, checks: Checks, name: str) -> None:
         require_kernel(name, self.kernel)
-        kinds: Any = Laplacian, Matern, BSpline, Categorical, Precomputed
+        kinds: Any = Laplacian, Matern, BSpline, Categorical, NeuralTangent, Precomputed
         for part in records_in(self.kernel, kinds):
             if not (getattr(part, "nu", 0) > 1 or getattr(part, "degree", 0) > 2):
                 raise ValueError(

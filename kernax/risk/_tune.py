@@ -1,5 +1,6 @@
 """Minimising any objective over the parameters of records."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -54,6 +55,7 @@ def tune(
     The optimiser moves `unconstrain(start)`, so positive fields stay positive. A step to where the
     objective is NaN, as that of a refused fit is, is shortened. Derivatives with respect to what
     the objective closes over are taken at the minimum, and are NaN if it was not reached.
+    Each call compiles the objective anew, so put repeated ones under `jit` or `vmap`.
 
     Args:
         objective: a function that `jit` and `grad` accept, and that gives one number.
@@ -73,7 +75,10 @@ def tune(
         raise ValueError(f"start must hold a parameter to tune, but is {start!r:.80}.")
     checks, default = Checks(), 1e-3 if float_dtype() == np.float32 else 1e-6
     limits = check_limits(checks, default if tol is None else tol, max_steps, allow_zero=True)
-    result = _tune(_Task(objective), start, as_optimizer(optimizer), limits)
+    # A new function is traced anew, in case what the objective closes over has changed.
+    task = _Task(functools.partial(objective))
+    start = jax.tree.map(lambda leaf: float(leaf) if type(leaf) is int else leaf, start)
+    result = _tune(task, start, as_optimizer(optimizer), limits)
     if not is_traced(result.info.status) and int(result.info.status) == Status.INVALID_INPUT:
         value = objective(start)  # Outside `jit`, a fit within it names the cause.
         what = "its gradient is not" if np.isfinite(value) else f"it is {float(value)}"

@@ -77,7 +77,7 @@ class Design(NamedTuple):
 def as_rows(X: Any, kernel: KernelLike) -> Any:
     """`X`, which stays sparse if the kernel can use that and most of it is 0."""
     if isinstance(kernel, Kernel):
-        suits = all(each.sparse for each in invariances(kernel, np.zeros((1, X.shape[1]))))
+        suits = invariances(kernel, jax.ShapeDtypeStruct((1,), np.float32))[0].sparse
     else:
         suits = kernel in ("linear", "poly", "polynomial", "rbf", "cosine")
     return X if suits and is_sparse_matrix(X) and is_mostly_zero(X) else dense(X)

@@ -8,13 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import matmul
-from kernax._core.inputs.arrays import ArrayLike, as_key, as_real, finite_rows
+from kernax._core.inputs.arrays import (
+    ArrayLike,
+    as_array,
+    as_key,
+    as_real,
+    finite_rows,
+    float_dtype,
+)
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.containers import column_names
+from kernax._core.inputs.origins import extent_of, may_lose_digits, rounding_error, used_rows
 from kernax._core.inputs.points import Points, require_finite_rows
 from kernax._core.inputs.schema import columns_of, order_columns
 from kernax._core.inputs.weights import replace_rows, without_removed
-from kernax._core.status import nan_unless, report, require_finite_result
+from kernax._core.status import nan_unless, report, require_accuracy, require_finite_result
 from kernax._core.transforms.compile import compiled, exact_products
 from kernax.kernels import Kernel
 from kernax.kernels._internal import (
@@ -116,6 +124,7 @@ def _with_scores(
         raise TypeError("x must be one array. Flatten each point, as ravel_pytree does.")
     values = as_real("x", x)
     if callable(score) and values.ndim:
+        _require_resolved(as_array("x", x), weights)
         score = jax.vmap(score)(replace_rows(finite_rows(values), values))
     score = order_columns(columns_of(x), "score", score)
     if np.shape(score) != values.shape or not values.ndim:
@@ -124,6 +133,20 @@ def _with_scores(
             f"{np.shape(score)}. Pass jax.grad(log_density), and not the log density itself."
         )
     return _checked(checks, in_column_order(kernel, column_names(x)), x, score, weights)
+
+
+def _require_resolved(x: ArrayLike, weights: ArrayLike | None) -> None:
+    """A function would meet the points rounded, with no origin."""
+    if may_lose_digits(x):
+        extent = extent_of(x, used_rows(weights, len(x)))
+        blurred = rounding_error(extent.rows) > 1e-3 * np.where(
+            extent.spread > 0, extent.spread, np.inf
+        )
+        cause = (
+            f"x lies so far from 0 that {float_dtype()} blurs it. Pass the scores' values, "
+            "computed in float64, or subtract an origin from x and from the density."
+        )
+        require_accuracy("The score", ~blurred, cause)
 
 
 @takes_points(sparse=False)

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 import kernax as kx
 from kernax.kernels import Categorical, Gaussian, Linear, NeuralTangent, Tanimoto
+from kernax.sklearn import KernelRidge
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -37,6 +38,19 @@ def test_a_mixed_table_by_name_by_number_and_as_a_dict():
     assert_allclose(model.predict(TABLE[["size", "time", "shop"]]), fitted, atol=1e-4)
 
 
+def test_timestamps_have_an_origin_beside_columns_that_cannot():
+    similarity, shops = 0.5 + np.eye(3), TABLE.shop.to_numpy()
+    by_name = pd.Series({"size": True, "shop": False, "time": False})
+    kernel = Gaussian(3).on("time") * Categorical(similarity).on("shop") + Linear().on(by_name)
+    expected = gaussian(TABLE[["time"]], 3) * similarity[np.ix_(shops, shops)]
+    expected += np.outer(TABLE["size"], TABLE["size"])
+    assert_allclose(kx.gram(kernel, TABLE), expected, atol=1e-5)
+    found = KernelRidge(kernel=kernel).fit(TABLE, shops).dual_coef_
+    assert_allclose(found, np.linalg.solve(expected + np.eye(12), shops), atol=1e-6)
+    with pytest.raises(kx.NumericalError):  # No one origin is near both groups.
+        kx.gram(kernel, TABLE.assign(time=TABLE.time + 1e9 * (np.arange(12) % 2)))
+
+
 @pytest.mark.parametrize(
     ("columns", "x", "cause"),
     [
@@ -45,6 +59,9 @@ def test_a_mixed_table_by_name_by_number_and_as_a_dict():
         (2, np.ones((2, 2)), "2 features"),
         ([0, "a"], TABLE, "distinct numbers"),
         ([False, False], TABLE, "at least one"),
+        ([True, False], TABLE, "of 2, but the points have 3"),
+        ([2, -1], TABLE, "distinct columns"),
+        (slice(-2, 3), TABLE, "without negative"),
     ],
 )
 def test_wrong_columns_are_refused(columns, x, cause):
@@ -63,6 +80,8 @@ def test_ids_that_cannot_be_compared_are_refused():
     for ids in ([0.5, 1.0], np.array([0, 2**60, 2**60 + 1])):
         with pytest.raises(ValueError, match=r"whole ids|Rounding"):
             kx.gram(Categorical(), ids)
+    with pytest.raises(ValueError, match="whole ids"):
+        kx.gram(Categorical().on("shop"), TABLE.assign(shop=2**60 + np.arange(12)))
     model = kx.regression.kernel_ridge(Categorical(np.eye(2)), [0, 1], [2, 4], ridge=1)
     with pytest.raises(ValueError, match=r"known categories, from 0 to 1, but x\[1\] is 2"):
         model.predict([0, 2])

@@ -85,3 +85,13 @@ def test_failures_name_their_cause():
         kx.tune(jnp.square, jnp.ones(2))
     with pytest.warns(kx.ConvergenceWarning, match="NaN just beyond"):
         kx.tune(lambda z: jnp.where(z > 1, z, jnp.nan), 2.0)
+
+
+def test_a_second_call_sees_new_data_and_an_integer_is_tuned():
+    data = {}
+
+    def loss(z):
+        return (z - data["target"]) ** 2
+
+    for data["target"] in (2.5, 5.5):
+        assert_allclose(kx.tune(loss, 1).parameters, data["target"], 1e-3)

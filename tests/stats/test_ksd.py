@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import kernax as kx
 from kernax import kernels as k
 from kernax.stats import ksd, ksd_test
 
@@ -86,8 +87,11 @@ def test_level_and_power():
 
 
 def test_bad_input_is_refused():
-    with pytest.raises(ValueError, match="twice differentiable"):
-        ksd(2 * k.Laplacian(), X, SCORE)
+    for kernel in (2 * k.Laplacian(), k.NeuralTangent(1)):
+        with pytest.raises(ValueError, match="twice differentiable"):
+            ksd(kernel, X, SCORE)
+    with pytest.raises(kx.NumericalError, match="scores' values"):
+        ksd(IMQ, X.astype(float) + 1e9, lambda a: 1e9 - a)
     with pytest.raises(ValueError, match="not the log density"):
         ksd(IMQ, X, lambda a: -jnp.sum(a**2))
     with pytest.raises(ValueError, match="The score must be finite"):

@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
@@ -33,7 +35,8 @@ class Chunks:
         self._source, self._size, self._progress = source, size, progress
         self._n: int | None = None if callable(source) else source.shape[0]
         self._names: tuple[Any, ...] = ()  # of the first batch's columns
-        self._first: np.ndarray | None = None  # its first row
+        self._shape: tuple[int, ...] | None = None if callable(source) else source.shape[1:]
+        self._checksums: dict[int, int] = {}  # of some rows in each chunk
 
     def __repr__(self) -> str:
         return f"Chunks({self._source!r:.60})" if self._n is None else f"Chunks[{self._n}]"
@@ -46,7 +49,7 @@ class Chunks:
 
     def _row_size(self) -> int:
         self._count()
-        return math.prod((self._source if self._first is None else self._first).shape[1:])
+        return math.prod(self._shape or ())
 
     def _rows_at(self, indices: np.ndarray) -> np.ndarray:
         """Those at sorted `indices`."""
@@ -70,7 +73,11 @@ class Chunks:
         """Each chunk's first row number, and `load(rows)`. A thread keeps one chunk ahead."""
         from tqdm.auto import tqdm  # Here, since it is slow to import.
 
-        blocks, start, x64 = self._blocks(), 0, jax.enable_x64.value
+        blocks, start, x64 = (
+            itertools.starmap(self._as_before, enumerate(self._blocks())),
+            0,
+            jax.enable_x64.value,
+        )
 
         def fetch() -> tuple[int, T] | None:
             with jax.enable_x64(x64):  # The setting belongs to a thread.
@@ -94,11 +101,11 @@ class Chunks:
         for batch in self._batches():
             size = self._size or _default_size(batch.shape)
             if not total:
-                self._require_first(batch[:1])
-            if batch.shape[1:] != cast(np.ndarray, self._first).shape[1:]:
+                self._shape = batch.shape[1:]
+            if batch.shape[1:] != self._shape:
                 raise ValueError(
                     f"The batch at row {total:,} has points of shape {batch.shape[1:]}, but the "
-                    f"first has {cast(np.ndarray, self._first).shape[1:]}."
+                    f"first has {self._shape}."
                 )
             total += len(batch)
             while len(batch):
@@ -133,15 +140,23 @@ class Chunks:
                     "Pass targets and weights apart, as whole arrays."
                 )
             self._names = self._names or columns_of(batch)
-            if len(batch := as_array("A batch", order_columns(self._names, "A batch", batch))):
+            if any(self._names) != any(columns_of(batch)):
+                raise TypeError("The batches must be frames throughout, or arrays throughout.")
+            batch = as_array("A batch", order_columns(self._names, "A batch", batch))
+            if callable(source) and batch.ndim < 2:
+                raise ValueError(
+                    f"A batch has shape {batch.shape}, which could be one row or several. Yield "
+                    "row[None] for a single point, or values[:, None] for scalar points."
+                )
+            if len(batch):
                 yield np.asarray(batch)
 
-    def _require_first(self, row: np.ndarray) -> None:
+    def _as_before(self, number: int, rows: np.ndarray) -> np.ndarray:
         """Targets, weights and labels go by position, so a source must not shuffle."""
-        if self._first is None:
-            self._first = np.array(row)
-        if not np.array_equal(row, self._first, equal_nan=True):
-            raise ValueError(f"The source begins with another row than before. {_AGAIN}")
+        checksum = zlib.crc32(rows[:: 1 + len(rows) // 64].tobytes())
+        if self._checksums.setdefault(number, checksum) != checksum:
+            raise ValueError(f"The source gave other rows than before. {_AGAIN}")
+        return rows
 
 
 def chunks(source: Any, *, size: int | None = None, progress: bool = False) -> Chunks:

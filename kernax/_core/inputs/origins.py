@@ -54,7 +54,7 @@ class Extent(NamedTuple):
             if np.isfinite(length).all():  # Data may be narrower than the kernel's length.
                 scale = length * min(np.max(self.spread / length) or 1, 1) + 0 * self.spread
             else:
-                scale = np.where(np.isnan(length), unknown, self.spread)
+                scale = np.where(np.isnan(length), unknown, np.minimum(length, self.spread))
         return np.where(scale > 0, scale, np.inf)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from kernax._core.inputs.arrays import float_dtype, is_traced, namespace
 from kernax._core.inputs.containers import column_names
 from kernax._core.inputs.origins import (
+    Extent,
     add_origin,
     choose_origin,
     extent_of,
@@ -39,6 +40,8 @@ class Invariance(NamedTuple):
     """Whether the rounding that remains is judged by its effect on a kernel."""
     sparse: bool = False
     """Whether it can use sparse rows as they are."""
+    fixed: Any = False
+    """A mask of the features that must stay where they are, although the part is `movable`."""
 
     def for_parts(self, x: Points) -> "list[Invariance]":
         """The same for each part of `x`. Several parts all get the least length."""
@@ -79,7 +82,7 @@ def describe(
     if any(may_lose_digits(part) or _is_traced_integer(part) for part in parts):
         for i, (part, invariance) in enumerate(zip(parts, invariances(x), strict=True)):
             if invariance.movable and may_lose_digits(part):
-                origins[i], blurs = _find_origin(part, invariance.length, weights)
+                origins[i], blurs = _find_origin(part, invariance, weights)
                 coarse |= blurs
                 anchored |= invariance.anchored and origins[i] is not None
                 parts[i] = part if origins[i] is None else measure_from(origins[i], part)
@@ -203,9 +206,14 @@ def _map_moved(function: Callable[[Any, Any], Any], schema: Schema, x: Points) -
     )
 
 
-def _find_origin(part: Any, length: Any, weights: Any) -> tuple[Any, bool]:
+def _find_origin(part: Any, invariance: Invariance, weights: Any) -> tuple[Any, bool]:
     """An origin or None, and whether the part's own type is needed to tell its rows apart."""
     extent = extent_of(part, used_rows(weights, len(part)))
+    length, fixed = invariance.length, invariance.fixed
+    if np.any(fixed):  # As if they were 0 throughout.
+        rows, center, spread = (np.where(fixed, 0, numbers) for numbers in extent[:3])
+        extent = Extent(rows, center, spread, extent.n_rows)
+        length = np.where(fixed, 1, length)
     if (origin := choose_origin(extent, length)) is None:
         return None, False
     scale = extent.scale(length, unknown=extent.spread / 64)

@@ -37,8 +37,14 @@ class Sparse(Record):
     def __getitem__(self, index: Any) -> Self:
         """One row, for `kernel(a, b)`, or those at a slice, at indices or under a mask."""
         if isinstance(index, tuple):
-            raise TypeError("Sparse points are indexed by rows alone. Select columns beforehand.")
+            return self.todense()[index]
         return jax.tree.map(lambda leaf: namespace(leaf, index).asarray(leaf)[index], self)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.todense(), dtype)
+
+    def __rmatmul__(self, left: ArrayLike) -> Any:
+        return left @ self.todense()
 
     def __mul__(self, factors: ArrayLike) -> Self:
         """The rows times one number, or times `(n, 1)` numbers."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from kernax._core.fitted import require_paired_rows
 from kernax._core.inputs.arrays import as_real, finite_rows, float_dtype
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.chunks import Chunks
@@ -71,7 +72,8 @@ class Stream(NamedTuple):
         return rows, finite
 
 
-def stream_of(x: Chunks, weights: Any) -> Stream:
+def stream_of(x: Chunks, weights: Any, y: Any = None) -> Stream:
+    require_paired_rows({"x": x._source, "y": y, "weights": weights}, "x")
     return Stream(x, as_weights(Checks(), weights, x._count()))
 
 

@@ -51,22 +51,27 @@ def fit_in_chunks(fit: Callable[..., KMeans], arguments: dict[str, Any], _asked:
     room = max(4 * k, _MOST_NUMBERS // max(1, x._row_size()))
     size = min(max(_PER_CLUSTER * k, _LEAST_ROWS), room)
     size = size if given is None else as_size("sample_size", given, minimum=k)
+    is_given = not isinstance(arguments["init"], str)
     if spherical:
         stream = stream._replace(check=lambda *chunk: require_directions(Checks(), "x", *chunk))
 
     def on_sample(attempt: int, boosts: Any) -> tuple[KMeans, Stream, _Pass]:
         _, rows, weights = stream.sample(jax.random.fold_in(key, attempt), size, boosts)
         init = order_columns(x._names, "init", arguments["init"])
+        # Weights are counts, and a seeding might take the copies of one row for all its centres.
+        changes = {"x": rows, "weights": weights / weights.max(), "init": init}
+        if is_given and given is None:  # The steps on all rows are to start from them.
+            changes["max_steps"] = 0
         with warnings.catch_warnings():  # Only what holds of all the rows is reported.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            model = fit(**arguments | {"x": rows, "weights": weights, "init": init})
+            model = fit(**arguments | changes)
         measured = stream._replace(schema=x._schema(model._schema, rows))
-        model = adopt(model, model._schema)
+        model = adopt(model, model._schema).replace(inertia=model.inertia * weights.max())
         return model, measured, _assign(fit.__name__, measured, model.centers, spherical)
 
     model, measured, found = on_sample(0, 1.0)
     expected = float(model.inertia) * (1 + spherical)
-    if np.sum(stream.weights > 0) > size and found.inertia > _SURPRISE * expected:
+    if not is_given and np.sum(stream.weights > 0) > size and found.inertia > _SURPRISE * expected:
         boosts = 1 + found.distances / (found.inertia / stream.weights.sum(dtype=float))
         second = on_sample(1, np.where(stream.weights > 0, boosts, 0))
         model, measured, found = min((model, measured, found), second, key=lambda t: t[2].inertia)

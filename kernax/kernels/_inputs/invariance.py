@@ -32,7 +32,9 @@ def common(lists: list[list[Invariance]]) -> list[Invariance]:
         alike = len({np.shape(a.length), np.shape(b.length)} - {()}) <= 1
         length = np.minimum(a.length, b.length) if alike else np.nan
         anchored, sparse = a.anchored or b.anchored, a.sparse and b.sparse
-        return Invariance(a.movable and b.movable, length, anchored, True, sparse)
+        return Invariance(
+            a.movable and b.movable, length, anchored, True, sparse, a.fixed | b.fixed
+        )
 
     return [functools.reduce(both, each) for each in zip(*lists, strict=True)]
 

@@ -80,7 +80,7 @@ def _change_on_device(part: jax.Array, invariance: Invariance, weights: Any) -> 
 
 def _may_be_ids(values: np.ndarray, invariance: Invariance) -> Any:
     """For each feature, whether it holds whole numbers that the kernel may compare exactly."""
-    unknown = not invariance.movable and not invariance.anchored
+    unknown = np.any(invariance.fixed) or (not invariance.movable and not invariance.anchored)
     return unknown & np.all((values == np.round(values)) | (values != values), axis=0)
 
 

@@ -6,10 +6,11 @@ import jax
 import numpy as np
 
 from kernax._core.inputs.arrays import any_traced, float_dtype
-from kernax._core.inputs.origins import largest_rounding
+from kernax._core.inputs.origins import rounding_error
 from kernax._core.inputs.points import Points, split_parts
 from kernax._core.inputs.schema import Invariance
 from kernax._core.inputs.sparse import Sparse, is_mostly_zero, is_sparse_matrix, sparse
+from kernax._core.status import NumericalError
 from kernax.kernels._inputs.invariance import invariances
 from kernax.kernels._kernel import Kernel
 
@@ -41,23 +42,52 @@ def settle_sparse(measure: Any, x: Points, like: Points = None) -> Points:
             part = sparse(part) if pays else part
         if not isinstance(part, Sparse):
             return part  # Reading a matrix makes it dense.
-        keeps_digits = other is not None or all(_keeps_digits(part, i.length) for i in each)
-        return part if suits and keeps_digits else part.todense()
+        if not suits or not _may_round(part):
+            return part if suits else part.todense()
+        if (
+            measure is True
+        ):  # With no kernel, the differences that matter are a share of the spread.
+            length = _spread(part) / 100 if other is None else np.inf
+        else:
+            length = min(np.min(invariance.length) for invariance in each)
+        if not rounding_error(part.values).max() > _HARMLESS_ROUNDING * length:
+            return part
+        if isinstance(other, Sparse):
+            _require_far_from(part, other)
+            return part
+        return part.todense()
 
     # The kernels look only at how the parts are joined.
     shapes = structure.unflatten([jax.ShapeDtypeStruct((1,), np.float32)] * len(parts))
+    outright = Invariance(sparse=measure is True).for_parts(shapes)
     lists = [
-        invariances(one, shapes) if isinstance(one, Kernel) else _outright(one).for_parts(shapes)
+        invariances(one, shapes) if isinstance(one, Kernel) else outright
         for one in (measure if isinstance(measure, list | tuple) and measure else [measure])
     ]
     return structure.unflatten(map(settle, parts, others, map(list, zip(*lists, strict=True))))
 
 
-def _outright(measure: Any) -> Invariance:
-    return Invariance(sparse=measure is True)
+def _may_round(rows: Sparse) -> bool:
+    wide = rows.values.dtype.itemsize > float_dtype().itemsize
+    return wide and len(rows) > 0 and not any_traced(rows)
 
 
-def _keeps_digits(rows: Sparse, length: Any) -> bool:
-    if any_traced(rows) or rows.values.dtype.itemsize <= float_dtype().itemsize or not len(rows):
-        return True
-    return not largest_rounding(rows.values) > _HARMLESS_ROUNDING * np.min(length)
+def _spread(rows: Sparse) -> float:
+    """The root mean square distance of the rows from their mean, or infinity if that is 0."""
+    stored, n = np.asarray(rows.columns) >= 0, len(rows)
+    values = np.asarray(rows.values)[stored]
+    _, places, counts = np.unique_all(np.asarray(rows.columns)[stored])[1:]
+    means = np.bincount(places, values) / n
+    return (
+        float(np.sum((values - means[places]) ** 2) + (n - counts) @ means**2) ** 0.5 / n**0.5
+        or np.inf
+    )
+
+
+def _require_far_from(rows: Sparse, fitted: Sparse) -> None:
+    """A blurred entry does no harm if the other points have none as large."""
+    if not any_traced(fitted) and 2 * abs(fitted.values).max() > abs(rows.values).max():
+        raise NumericalError(
+            f"Some sparse rows have entries so far from 0 that {float_dtype()} blurs differences "
+            "which the kernel notices. Subtract an origin from that column in all of the points."
+        )

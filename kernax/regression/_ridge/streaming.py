@@ -108,7 +108,7 @@ def fit_in_chunks(_fit: Any, arguments: dict[str, Any], asked: bool) -> KernelRi
         return None
     x = chunks(x, size=x._size, progress=True) if arguments["progress"] else x
     stream, intercept = (
-        stream_of(x, arguments["weights"]),
+        stream_of(x, arguments["weights"], y),
         as_flag("intercept", arguments["intercept"]),
     )
     y = map_chunks("reading y", np.asarray, y) if isinstance(y, Chunks) else y

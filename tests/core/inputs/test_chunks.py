@@ -66,6 +66,14 @@ def test_weights_timestamps_and_names():
         kx.cluster.kmeans(KEY, ragged(frame), 5)
 
 
+def test_given_centres_start_the_steps_on_all_rows():
+    with pytest.warns(kx.ConvergenceWarning):
+        found, expected = (
+            kx.cluster.kmeans(KEY, x, 5, init=X[:5], max_steps=1).centers for x in (ragged(X), X)
+        )
+    assert_allclose(found, expected, atol=1e-4)
+
+
 def test_by_cosine_and_on_a_sample():
     model = kx.cluster.kmeans(KEY, ragged(X), 5, metric="cosine")
     assert_allclose(model.inertia, kx.cluster.kmeans(KEY, X, 5, metric="cosine").inertia, 1e-3)
@@ -102,13 +110,19 @@ def test_unsound_sources_are_refused():
     for source, cause in [
         (iter([X]), "cannot be read twice"),
         (lambda: once, "gave 5,000 rows, and then 0"),
-        (lambda: [RNG.permutation(X)], "begins with another row"),
+        (lambda: [RNG.permutation(X)], "other rows than before"),
+        (lambda: [X[:1], RNG.permutation(X)], "other rows than before"),
+        (lambda: iter(X), "one row or several"),
+        (lambda: [X, pd.DataFrame(X)], "frames throughout"),
         (lambda: [X, X[:, :3]], r"row 5,000 has points of shape \(3,\)"),
         (lambda: [(X, BLOBS)], "one array or frame"),
         (list, "is empty"),
     ]:
         with pytest.raises((TypeError, ValueError), match=cause):
             fit(source)
+    frame = pd.DataFrame(X)
+    with pytest.raises(ValueError, match="in another order"):
+        kx.regression.nystrom_ridge(KEY, KERNEL, kx.chunks(frame), frame[0][::-1], 9, ridge=1)
     with pytest.raises(TypeError, match="in chunks"):
         kx.svm.svc(KERNEL, kx.chunks(X), BLOBS)
     with pytest.raises(TypeError, match="outside jit"):

@@ -166,3 +166,18 @@ def test_estimators(estimator):
         return next(getattr(fitted, name)(x) for name in methods if hasattr(fitted, name))
 
     assert_allclose(outputs(X), outputs(DENSE), atol=5e-3)
+
+
+def test_large_entries_keep_their_digits_without_a_kernel_too():
+    x = scipy.sparse.csr_array(np.c_[1e7 + 0.1 * np.arange(40), np.zeros((40, 399))])
+    assert_allclose(kx.cluster.nearest(x[20:21], x, 3).distances, [[0, 0.1, 0.1]], atol=1e-6)
+    assert_allclose(k.median_lengthscale(x), 1.2, 1e-5)
+    with pytest.raises(kx.NumericalError, match="blurs"):
+        kx.gram(k.Gaussian(0.1), x.astype(np.float32), x)
+
+
+def test_sparse_points_read_as_their_matrix():
+    x = kx.sparse(X)
+    assert_array_equal(np.asarray(x), DENSE)
+    assert_array_equal(x[:, 1], DENSE[:, 1])
+    assert_allclose(Y @ x, Y @ DENSE)
