@@ -100,7 +100,9 @@ class Categorical(BlockKernel):
     def __post_init__(self) -> None:
         if names := column_names(self.similarity):
             rows = getattr(self.similarity, "index", names)
-            if set(names) == set(range(len(names))) and not [*names] == [*rows] == [*range(len(names))]:
+            if set(names) == set(range(len(names))) and not [*names] == [*rows] == [
+                *range(len(names))
+            ]:
                 raise ValueError("similarity goes by position, so sort its rows and columns by id.")
         if self.similarity is not None:
             vars(self)["similarity"] = as_array("Categorical.similarity", self.similarity)
