@@ -117,6 +117,7 @@ FITS = {
     "iterative_gaussian_process": lambda x: regression.iterative_gaussian_process(
         key(), KERNEL, x, TARGETS, noise=1
     ).variance(x[:_OBJECTS]),
+    "tune": lambda x: kx.tune(lambda kernel: -stats.hsic(kernel, KERNEL, x, x), KERNEL),
     "nearest": lambda x: cluster.nearest(x, x, 3),
     "sparse": lambda x: kx.gram(KERNEL + kernels.Tanimoto(), x[:_OBJECTS, :1] * _sparse_rows()),
     "ksd_test cka": lambda x: (

@@ -22,3 +22,4 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run
       - run: make test ARGS="--slow -m slow"
+      - run: make backends

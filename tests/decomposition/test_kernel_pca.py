@@ -108,6 +108,7 @@ def test_forward_derivative_at_weight_zero():
     np.testing.assert_allclose(jax.jvp(found, (weights,), (np.eye(40)[0],))[1], expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_components_beyond_the_rank_of_a_fold_converge(x64):
     x, fold = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 3 > 0
     model = kx.check(kernel_pca(Linear(), x, 5, weights=fold))

@@ -125,6 +125,7 @@ def test_removed_rows_keep_the_indices_of_a_precomputed_kernel():
     assert np.flatnonzero(model.support).tolist() == [2, 3]
 
 
+@pytest.mark.slow
 def test_summed_margins_break_a_tie_of_votes():
     model = svc(L, [[4, 3], [1, 4], [3, 4], [0, 2]], [0, 1, 2, 2], C=100)
     votes = model.decision_function([[1, 0]])[0]

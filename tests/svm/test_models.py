@@ -70,6 +70,7 @@ def test_compact_keeps_the_decisions(y):
         jax.jit(lambda m: m.compact())(model)
 
 
+@pytest.mark.slow
 def test_float32_gradient_at_the_default_tol_through_a_closure():
     def loss(scale, **options):
         model = kx.svm.svc(Mapped(G, lambda a: scale * a), X, Y, C=3.0, **options)

@@ -82,6 +82,7 @@ def test_by_cosine_and_on_a_sample():
 
 @pytest.mark.optimized
 @pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.slow(unless=["True"])
 def test_nystrom_ridge_is_the_least_squares_fit_on_its_centres(intercept):
     y, weights = np.sin(X[:, :2]) + 3, np.arange(5000) % 3
     options = {"ridge": 0.5, "intercept": intercept, "weights": weights}

@@ -108,6 +108,7 @@ def test_an_offset_and_the_order_of_new_columns_change_nothing(name):
     assert_allclose(found, expected, rtol=0, atol=3e-3 * np.abs(expected).max(), equal_nan=False)
 
 
+@pytest.mark.slow
 def test_julian_dates_give_the_likelihood_of_a_periodic_process():
     t = 2459000 + np.linspace(0, 300, 150)
     y = np.sin(2 * np.pi * t / 0.7)

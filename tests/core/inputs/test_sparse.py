@@ -121,6 +121,7 @@ def test_every_method_without_a_dense_array(name, kernel):
     )
 
 
+@pytest.mark.slow
 def test_a_linear_svm_in_parts_against_scikit_learn():
     x = scipy.sparse.random(4200, 5000, 0.002, "csr", rng=0, dtype=np.float32)
     y = x @ RNG.normal(size=5000) > 0
@@ -130,6 +131,7 @@ def test_a_linear_svm_in_parts_against_scikit_learn():
     assert_allclose(model.w, peer.coef_.toarray()[0], atol=1e-2)
 
 
+@pytest.mark.slow
 def test_every_form_meets_every_other():
     model = kx.regression.kernel_ridge(G, X, Y, ridge=1)
     expected = kx.regression.kernel_ridge(G, DENSE, Y, ridge=1).predict(DENSE)

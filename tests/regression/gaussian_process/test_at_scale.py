@@ -47,6 +47,7 @@ def test_noise_for_each_row_and_two_outputs_against_scikit_learn(name):
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow(unless=["dense"])
 def test_gradient_in_the_noises_with_counts(name):
     counts = np.arange(50) % 3
     rows = np.repeat(np.arange(50), counts)
@@ -127,6 +128,7 @@ def information(x, values):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_the_estimates_are_unbiased_and_the_standard_error_is_theirs():
     x, y, _ = problem(200)
 
@@ -154,7 +156,7 @@ def test_the_stochastic_likelihood_has_no_second_derivative():
     assert np.isnan(jax.grad(jax.grad(likelihood))(1.0))
 
 
-@pytest.mark.slow(unless=["dense", "sparse"])
+@pytest.mark.slow(unless=["sparse"])
 @pytest.mark.optimized
 @pytest.mark.parametrize("name", FITS)
 def test_functions_have_the_posteriors_mean_and_covariance(name):
@@ -179,6 +181,7 @@ def test_a_function_is_differentiable_and_has_each_output(x64):
     assert_allclose(jax.grad(along)(0.5), (along(0.5 + 2**-10) - along(0.5 - 2**-10)) * 2**9, 1e-3)
 
 
+@pytest.mark.slow
 def test_many_rows_and_crowded_inducing_points_in_float32():
     x, y, new = problem(100_000, d=1)
 

@@ -210,7 +210,7 @@ def test_a_kernel_that_is_not_semidefinite_gives_no_variance():
 
 
 def test_what_cannot_work_is_refused():
-    with pytest.raises(ValueError, match="kernel_ridge"):
+    with pytest.raises(ValueError, match="iterative_gaussian_process"):
         gaussian_process(Gaussian(), np.zeros(10**6), np.zeros(10**6), noise=1)
     with pytest.raises(ValueError, match="noise must be positive"):
         gaussian_process(Gaussian(), [0, 1], [0, 1], noise=0)
