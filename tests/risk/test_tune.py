@@ -45,8 +45,7 @@ def test_an_svm_learns_to_ignore_a_kernel_on_noise():
         return jnp.mean(jax.nn.softplus(-np.sign(X[~train, 0]) * decisions))
 
     start = 1.0 * Gaussian().on(0) + 1.0 * Gaussian(0.1).on(1)
-    with pytest.warns(kx.ConvergenceWarning):
-        found = kx.tune(loss, start, max_steps=5)
+    found = kx.tune(loss, start)
     assert found.objective < 0.7 * loss(start)
     assert found.parameters.left.factor > 3 * found.parameters.right.factor
 

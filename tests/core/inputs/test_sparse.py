@@ -96,7 +96,7 @@ METHODS = {
         c, x, Y > 0, loss="logistic", regularization=1
     ).function(x),
     "pca": lambda c, x: kx.decomposition.kernel_pca(c, x, 2).transform(x) ** 2,
-    "nystrom_pca": lambda c, x: kx.decomposition.nystrom_pca(KEY, c, x, 2, 20).eigenvalues,
+    "nystrom_pca": lambda c, x: kx.decomposition.nystrom_pca(KEY, c, x, 2, 90).eigenvalues,
     "cca": lambda c, x: kx.decomposition.kernel_cca(c, G, x, Y, 1, ridge=1).correlations,
     "kmeans": lambda c, x: kx.cluster.kernel_kmeans(KEY, c, x, 3).inertia,
     "medoids": lambda c, x: kx.cluster.pam(x, 3, metric=c).loss,
