@@ -18,7 +18,7 @@ MAIN_JOB := tests/test_demo.py \
 MAIN_FITS := $(foreach fit,svc svr kernel_ridge gaussian_process kernel_pca kmeans spectral, \
 	'tests/conformance/test_conventions.py::test_eager_equals_jit_and_vmap_with_one_trace[$(fit)]')
 
-.PHONY: demo test optimized backends oldest lint docs notebooks bench accelerators gpu-check
+.PHONY: demo test optimized backends oldest lint docs notebooks bench accelerators hopper gpu-check
 
 demo: .venv/.base $(DEVICE)
 	$(BIN)/python -m kernax.demo $(ARGS)
@@ -57,6 +57,10 @@ bench: .venv/.bench $(DEVICE)
 
 accelerators: .venv-h100/.ready
 	.venv-h100/bin/python -m accelerators $(ARGS)
+
+hopper: BIN := .venv-h100/bin
+hopper: .venv-h100/.ready
+	JAX_PLATFORMS=cpu $(PYTEST) tests/backend/hopper $(ARGS)
 
 gpu-check: .venv/.base $(or $(DEVICE),$(addprefix .venv/.extra-,$(shell sh accelerators/cuda-extra.sh)))
 	$(BIN)/python -m accelerators.gpu_check $(ARGS)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 OURS, TORCH, SKLEARN, PLAIN = "kernax", "PyTorch", "GridSearchCV", "plain JAX"
+FUSED, LIBSVM = "kernax, hopper", "LIBSVM"
 
 # The peers hold this many pairwise values at once, which is 1 GB.
 BLOCK = 2**28

@@ -13,6 +13,7 @@ import numpy as np
 import kernax as kx
 from accelerators.gpu_check.job import (
     BLOCK,
+    FUSED,
     OURS,
     PLAIN,
     TORCH,
@@ -92,7 +93,12 @@ LLOYD = Job(
     full=(10**6, 128, 1024),
     small=(8000, 128, 64),
     data=_data,
-    solvers={OURS: _our_lloyd, TORCH: _torch_lloyd, PLAIN: exact_jit(_jax_lloyd)},
+    solvers={
+        OURS: _our_lloyd,
+        FUSED: _our_lloyd,
+        TORCH: _torch_lloyd,
+        PLAIN: exact_jit(_jax_lloyd),
+    },
     error=_error,
     meaning="the relative error of the inertia in two groups of points",
     tolerance=1e-4,

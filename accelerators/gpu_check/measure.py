@@ -1,6 +1,7 @@
 """What runs on the card. Each function yields its result as it grows, since it may be stopped."""
 
 import importlib.util
+import os
 import statistics
 import time
 from typing import NamedTuple
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from accelerators.gpu_check import JOBS
-from accelerators.gpu_check.job import SKLEARN, TORCH, Work
+from accelerators.gpu_check.job import FUSED, LIBSVM, SKLEARN, TORCH, Work
+from kernax._backend.choice import backend
 
 _WARM_SECONDS, _WARM_CALLS = 1, 9
 
@@ -34,6 +36,10 @@ class Result(NamedTuple):
     work: Work | None = None
     note: str = ""
     """Why something is missing."""
+    began: float | None = None
+    """When the first call began, by `time.time`."""
+    at_least: float | None = None
+    """How long that call had run, if it was stopped."""
 
 
 def card():
@@ -70,6 +76,7 @@ def solve(name, library, platform, small):
     def run():
         return wait(job.solvers[library](*arguments))
 
+    yield Result(began=time.time())
     start = time.perf_counter()
     answer = run()
     yield (result := Result(first=time.perf_counter() - start))
@@ -78,7 +85,7 @@ def solve(name, library, platform, small):
         is_finite = all(np.isfinite(part).all() for part in jax.tree.leaves(answer))
         error = float(job.error(answer, *data)) if is_finite else np.inf
         yield (result := result._replace(error=error, work=job.work(answer, *data)))
-    yield result._replace(warm=_warm(run))
+    yield result._replace(warm=result.first if library == LIBSVM else _warm(run))
 
 
 def _warm(run):
@@ -91,7 +98,9 @@ def _warm(run):
 
 
 def _missing(library, platform):
-    package = {TORCH: "torch", SKLEARN: "sklearn"}.get(library, "jax")
+    if library == FUSED:
+        return _choose_hopper()
+    package = {TORCH: "torch", SKLEARN: "sklearn", LIBSVM: "sklearn"}.get(library, "jax")
     if not importlib.util.find_spec(package):
         return "not installed"
     if library == TORCH and platform != "cpu":
@@ -102,9 +111,21 @@ def _missing(library, platform):
     return ""
 
 
+def _choose_hopper():
+    """For the rest of this process. It gives the reason if that cannot be done."""
+    os.environ["KERNAX_BACKEND"] = "hopper"
+    backend.cache_clear()
+    try:
+        backend()
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
 def _jax(library):
     """How to move an array to the card, to wait for a result, and to fetch one."""
-    return np.asarray if library == SKLEARN else jax.device_put, jax.block_until_ready, np.asarray
+    move = np.asarray if library in (SKLEARN, LIBSVM) else jax.device_put
+    return move, jax.block_until_ready, np.asarray
 
 
 def _torch(platform):

@@ -7,6 +7,7 @@ import numpy as np
 import kernax as kx
 from accelerators.gpu_check.job import (
     BLOCK,
+    FUSED,
     OURS,
     PLAIN,
     TORCH,
@@ -25,6 +26,10 @@ def _data(n, d):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((n, d), np.float32)
     return x, np.sin(x[:, 0]) + rng.standard_normal(n, np.float32) / 4
+
+
+def _our_product(x, v):
+    return kx.gram_matvec(KERNEL, x, x, v)
 
 
 def _jax_product(x, v):
@@ -58,7 +63,8 @@ PRODUCT = Job(
     small=(2000, 64),
     data=_data,
     solvers={
-        OURS: lambda x, v: kx.gram_matvec(KERNEL, x, x, v),
+        OURS: _our_product,
+        FUSED: _our_product,
         TORCH: _torch_product,
         PLAIN: exact_jit(_jax_product),
     },
@@ -110,6 +116,7 @@ RIDGE = Job(
     data=_data,
     solvers={
         OURS: _our_ridge,
+        FUSED: _our_ridge,
         TORCH: lambda x, y: _conjugate_gradients(_torch_product, _python_loop, x, y),
         PLAIN: exact_jit(lambda x, y: _conjugate_gradients(_jax_product, jax.lax.while_loop, x, y)),
     },

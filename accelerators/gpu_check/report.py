@@ -6,16 +6,27 @@ from importlib.metadata import distributions
 
 import kernax
 from accelerators.gpu_check import JOBS
-from accelerators.gpu_check.job import OURS, SKLEARN, TORCH
+from accelerators.gpu_check.job import FUSED, LIBSVM, OURS, SKLEARN, TORCH
 from accelerators.gpu_check.measure import Result
 from benchmarks.report import seconds
 
 _PULLS_A_SECOND = 1e10
-_SPEEDUPS = [("SVC grid", SKLEARN, 50), ("K @ v", TORCH, 1), ("Lloyd", TORCH, 1)]
+_SPEEDUPS = {
+    OURS: [("SVC grid", SKLEARN, 50), ("K @ v", TORCH, 1), ("Lloyd", TORCH, 1)],
+    FUSED: [
+        *((name, OURS, 1) for name in JOBS if FUSED in JOBS[name].solvers),
+        *(("SVC", LIBSVM, 100), ("K @ v", TORCH, 3), ("Lloyd", TORCH, 3)),
+    ],
+}
 
 
 def is_right(name, result):
     return result.error is not None and result.error <= JOBS[name].tolerance
+
+
+def is_owed(library, result):
+    """Whether the check fails without a right answer. A fused kernel counts once it has begun."""
+    return library == OURS or (library == FUSED and (result.began or result.first) is not None)
 
 
 def page(card, results, small):
@@ -51,7 +62,7 @@ def _row(card, results, name, library, small):
     sizes = job.label.format(*(job.small if small else job.full))
     verdict = "right" if is_right(name, result) else "**wrong**"
     if result.error is None:
-        verdict = "**not checked**" if library == OURS else ""
+        verdict = "**not checked**" if is_owed(library, result) else ""
     return (
         f"{name}, {sizes}" if library == OURS else "",
         library,
@@ -80,8 +91,15 @@ def _targets(results):
 
     pulls = math.prod(JOBS["UCB1"].full)
     yield row("UCB1, 10¹⁰ pulls a second", pulls, warm("UCB1", OURS), _PULLS_A_SECOND, "")
-    for name, peer, goal in _SPEEDUPS:
-        yield row(f"{name}, {goal}× {peer}", warm(name, peer), warm(name, OURS), goal, "×")
+    for library, targets in _SPEEDUPS.items():
+        for name, peer, goal in targets:
+            target = f"{name}{' with hopper' * (library == FUSED)}, {goal}× {peer}"
+            # LIBSVM compiles nothing, so a call that was stopped bounds its time.
+            if bound := peer == LIBSVM and results.get((name, peer), Result()).at_least:
+                *cells, verdict = row(target, bound, warm(name, library), goal, "× or more")
+                yield *cells, verdict.replace("**missed**", "not measured")
+            else:
+                yield row(target, warm(name, peer), warm(name, library), goal, "×")
 
 
 def _table(header, rows):

@@ -6,6 +6,8 @@ import numpy as np
 
 import kernax as kx
 from accelerators.gpu_check.job import (
+    FUSED,
+    LIBSVM,
     OURS,
     PLAIN,
     SKLEARN,
@@ -36,6 +38,15 @@ def _our_fit(x, y, C=1.0, lengthscale=LENGTHSCALE, train=None):
 def _our_svc(x, y):
     model = _our_fit(x, y)
     return model.dual_coefficients, model.intercept
+
+
+def _libsvm(x, y):
+    from sklearn import svm
+
+    model = svm.SVC(gamma=1 / (2 * LENGTHSCALE**2), tol=TOL, cache_size=2000).fit(x, y)
+    beta = np.zeros(len(x))
+    beta[model.support_] = model.dual_coef_[0]
+    return beta, model.intercept_[0]
 
 
 def _smo(row, y, C):
@@ -94,10 +105,10 @@ def _svc_error(answer, x, y):
 SVC = Job(
     name="SVC",
     label="{:,} × {}",
-    full=(50_000, 64),
+    full=(100_000, 64),
     small=(1500, 64),
     data=_data,
-    solvers={OURS: _our_svc, PLAIN: exact_jit(_jax_svc)},
+    solvers={OURS: _our_svc, FUSED: _our_svc, LIBSVM: _libsvm, PLAIN: exact_jit(_jax_svc)},
     error=_svc_error,
     meaning="the largest violation of the optimality conditions in 2,048 rows",
     tolerance=5 * TOL,
@@ -168,7 +179,12 @@ GRID = Job(
     full=(2000, 10),
     small=(200, 10),
     data=_grid_data,
-    solvers={OURS: jax.jit(_our_grid), SKLEARN: _search, PLAIN: exact_jit(_jax_grid)},
+    solvers={
+        OURS: jax.jit(_our_grid),
+        FUSED: jax.jit(_our_grid),
+        SKLEARN: _search,
+        PLAIN: exact_jit(_jax_grid),
+    },
     error=_grid_error,
     meaning="the largest violation of the optimality conditions, or error of an accuracy",
     tolerance=5 * TOL,

@@ -129,12 +129,8 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
     product = norms - 2 * inner_products(a.centered, b.centered)
     if a.raw is None:
         return shrunk(product)
-    accurate = (product * _CANCELLATION > norms) & (norms < jnp.inf)
-    if a.smooth:
-        accurate |= norms < 2 * _SMALL_NORM
-    if a.places is not None and b.places is not None:
-        itself = a.places[:, None] == b.places[None, :]
-        product, accurate = jnp.where(itself, 0, product), accurate | itself
+    itself = None if a.places is None or b.places is None else a.places[:, None] == b.places[None]
+    product, accurate = checked_product(product, norms, a.smooth, itself)
     if is_sparse:
         again = jax.checkpoint(lambda: sparse_distances(a.raw, b.raw, scale), prevent_cse=False)
         return jax.lax.cond(batch_any(~accurate), again, lambda: shrunk(product))
@@ -148,6 +144,18 @@ def squared_distances(a: Vectors, b: Vectors, scale: Any = 1.0, shrink: Any = No
 
     flat = a.raw.ravel(), b.raw.ravel()
     return jax.lax.cond(batch_any(~accurate), exact, lambda *_: shrunk(product), *flat)
+
+
+def checked_product(
+    product: jax.Array, norms: jax.Array, smooth: bool, itself: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """`norms` - 2a·b with 0 where a point meets `itself`, and which of its entries are accurate."""
+    accurate = (product * _CANCELLATION > norms) & (norms < jnp.inf)
+    if smooth:
+        accurate |= norms < 2 * _SMALL_NORM
+    if itself is None:
+        return product, accurate
+    return jnp.where(itself, 0, product), accurate | itself
 
 
 @jax.custom_jvp

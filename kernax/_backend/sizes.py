@@ -114,8 +114,13 @@ _TPU = _GPU._replace(
     ),
 )
 
+# The fused SMO holds a whole working set in the registers of one block.
+_HOPPER = _GPU._replace(svm=_GPU.svm._replace(whole=2048))
+
 
 def sizes() -> Sizes:
+    if backend().fused:
+        return _HOPPER
     return {"cpu": _CPU, "gpu": _GPU, "tpu": _TPU}[backend().platform]
 
 

@@ -130,6 +130,9 @@ class Scaled(_OfOne):
     def _block_times(self, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:
         return self.factor * self.kernel._block_times(rows[0], cols[0], v)
 
+    def _is_fused(self, rows: PyTree, v: jax.Array) -> bool:
+        return self.kernel._is_fused(rows[0], v)
+
     def _log_block(self, rows: PyTree, cols: PyTree) -> jax.Array | None:
         logs = self.kernel._log_block(rows[0], cols[0])
         return None if logs is None else jnp.where(self.factor > 0, logs, -jnp.inf)

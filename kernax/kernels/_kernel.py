@@ -22,6 +22,7 @@ _RESTATEMENTS = (
     "_prepare",
     "_block",
     "_block_times",
+    "_is_fused",
     "_log_block",
     "_diagonal",
     "_factors",
@@ -78,6 +79,10 @@ class Kernel(Record):
     def _block_times(self, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:
         """`_block(rows, cols) @ v`."""
         return tile_times(self._block(rows, cols), v)
+
+    def _is_fused(self, rows: PyTree, v: jax.Array) -> bool:
+        """Whether `_block_times` stores no tile."""
+        return False
 
     def _log_block(self, rows: PyTree, cols: PyTree) -> jax.Array | None:
         """The logarithm of `_block` up to a constant, if the kernel is an exponential."""

@@ -17,7 +17,7 @@ from kernax._backend.distances import (
     squared_distances,
     sum_over_features,
 )
-from kernax._backend.radial import exp_less, gaussian_times, radial_times
+from kernax._backend.radial import exp_less, gaussian_times, is_fused, radial_times
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real
 from kernax._core.inputs.checks import Checks, require_choice, require_scalar
 from kernax._core.inputs.points import Points, as_matrix, as_row_pair, as_rows, rows_at
@@ -121,6 +121,9 @@ class Lowered(BlockKernel):
     def _block_times(self, rows: PyTree, cols: PyTree, v: jax.Array) -> jax.Array:
         return self.kernel._block_times(rows, cols, v, self.level)
 
+    def _is_fused(self, rows: PyTree, v: jax.Array) -> bool:
+        return self.kernel._is_fused(rows, v)
+
     def _diagonal(self, x: Points) -> jax.Array:
         return self.kernel._diagonal(x) - self.level
 
@@ -184,6 +187,9 @@ class Radial(Stationary):
     def _block_times(self, rows: Any, cols: Any, v: jax.Array, level: Level = None) -> jax.Array:
         profile = partial(self._profile, level=level)
         return radial_times(profile, rows, cols, self._scale(rows.n_features), v)
+
+    def _is_fused(self, rows: PyTree, v: jax.Array) -> bool:
+        return isinstance(rows, Vectors) and is_fused(self._profile, rows, v)
 
     def _diagonal(self, x: Points) -> jax.Array:
         self._scale(as_rows(x).shape[1])  # Refuses a lengthscale of the wrong shape.

@@ -13,7 +13,7 @@ import pytest
 
 from accelerators.gpu_check import JOBS, measure, report
 from accelerators.gpu_check.__main__ import main
-from accelerators.gpu_check.job import OURS, PLAIN, SKLEARN, TORCH, Work
+from accelerators.gpu_check.job import FUSED, LIBSVM, OURS, PLAIN, SKLEARN, TORCH, Work
 from accelerators.gpu_check.measure import Card, Result
 from accelerators.gpu_check.worker import Worker
 
@@ -22,9 +22,9 @@ H100 = Card("gpu", "NVIDIA H100", 1e14, 3e12)
 
 
 def results(**changes):
-    """Ours take 50 ms, and the peers 1 s."""
+    """Ours take 50 ms, or 40 if fused, and the peers 1 s."""
     usual = {
-        (name, by): Result(9, 0.05 if by == OURS else 1, 0, Work(1e12))
+        (name, by): Result(9, {OURS: 0.05, FUSED: 0.04}.get(by, 1), 0, Work(1e12))
         for name, job in JOBS.items()
         for by in job.solvers
     }
@@ -38,6 +38,11 @@ def test_targets_are_stated_on_a_gpu_alone():
     assert "| UCB1, 10¹⁰ pulls a second | 1.31e+10 | met |" in page
     assert "| SVC grid, 50× GridSearchCV | 20× | **missed** |" in page
     assert "| Lloyd, 1× PyTorch | 20× | met |" in page
+    assert "| K @ v with hopper, 1× kernax | 1.25× | met |" in page
+    assert "| SVC with hopper, 100× LIBSVM | 25× | **missed** |" in page
+    for seconds, verdict in [(8, "200× or more | met"), (2, "50× or more | not measured")]:
+        stopped = results(**{LIBSVM: {"warm": None, "at_least": seconds}})
+        assert f"100× LIBSVM | {verdict} |" in report.page(H100, stopped, small=False)
     assert "target" not in report.page(H100, results(), small=True)
     page = report.page(H100._replace(platform="cpu"), results(), small=True)
     assert "say nothing of a GPU" in page
@@ -55,13 +60,14 @@ def test_targets_are_stated_on_a_gpu_alone():
 def test_an_answer_that_is_not_right_meets_no_target(change, verdict):
     page = report.page(H100, results(kernax=change), small=False)
     assert page.count(verdict) == len(JOBS)
-    assert page.count("not measured") == 4
+    assert page.count("not measured") == 9
 
 
 @pytest.mark.slow
 @pytest.mark.optimized
 @pytest.mark.parametrize(
-    ("name", "library"), [(name, by) for name in JOBS for by in JOBS[name].solvers if by != SKLEARN]
+    ("name", "library"),
+    [(name, by) for name in JOBS for by in JOBS[name].solvers if by not in (SKLEARN, FUSED)],
 )
 def test_every_solver_is_right(name, library):
     *_, result = measure.solve(name, library, jax.default_backend(), small=True)
@@ -113,7 +119,7 @@ def test_the_command_writes_its_table(tmp_path):
     command = [sys.executable, "-m", "accelerators.gpu_check", "grid", "--small"]
     subprocess.run([*command, "--output", tmp_path / "table.md"], cwd=ROOT, check=True)
     page = (tmp_path / "table.md").read_text("utf-8")
-    assert page.count("| right |") == 2
+    assert page.count("| right |") == 2 + (jax.__version_info__ >= (0, 11, 2))
     assert f"| {SKLEARN} |  |" not in page
 
 
@@ -124,7 +130,18 @@ def test_the_command_fails_on_a_wrong_answer_and_keeps_the_table(tmp_path, monke
     monkeypatch.setattr(Worker, "run", run)
     with pytest.raises(SystemExit, match=r"could not be checked: SVC\.$"):
         main(["--output", str(tmp_path / "table.md")])
-    assert (tmp_path / "table.md").read_text("utf-8").count("**wrong**") == 2
+    assert (tmp_path / "table.md").read_text("utf-8").count("**wrong**") == 4
+
+
+def test_a_fused_kernel_that_hangs_fails_the_command(tmp_path, monkeypatch):
+    def run(_, seconds, generator, *arguments):
+        if arguments[:2] == ("Lloyd", FUSED):
+            return Result(began=time.time()), "out of time"
+        return H100 if generator is measure.card else Result(error=0), ""
+
+    monkeypatch.setattr(Worker, "run", run)
+    with pytest.raises(SystemExit, match=r"could not be checked: Lloyd with hopper\.$"):
+        main(["--output", str(tmp_path / "table.md")])
 
 
 def pretend_a_card(monkeypatch, folder, printed):

@@ -13,7 +13,13 @@ from kernax._backend.choice import primitive
 from kernax._backend.cpu.kmeans import bounds as cpu_bounds
 from kernax._backend.cpu.kmeans import nearest as cpu
 from kernax._backend.distances import sum_over_features
-from kernax._backend.kmeans.ties import FEW_FEATURES, TwoSmallest, is_doubtful, product_error
+from kernax._backend.kmeans.ties import (
+    FEW_FEATURES,
+    TwoSmallest,
+    is_doubtful,
+    merged,
+    product_error,
+)
 from kernax._backend.sizes import sizes
 from kernax._core.inputs.arrays import PyTree
 from kernax._core.inputs.points import rows_at
@@ -71,13 +77,19 @@ def _by_product(x: jax.Array, centers: jax.Array, origin: jax.Array, size: int) 
 
     def label_block(points: jax.Array) -> jax.Array:
         points = points - origin[None]
-        scores = center_norms[None] - 2 * arithmetic.matmul(points, centers.T)
-        (labels, first, second), norms = _two_smallest(scores, axis=1), jnp.sum(points**2, axis=1)
+        labels, first, second = two_nearest(points, centers, center_norms)
+        norms = jnp.sum(points**2, axis=1)
         found = TwoSmallest(labels, abs(first + norms), second + norms)
         error = product_error(norms + found.first, x.shape[1])
         return jnp.where(is_doubtful(found, error), -1, labels)
 
     return map_blocks(label_block, x, size)
+
+
+@primitive(hopper="nearest")
+def two_nearest(x: jax.Array, centers: jax.Array, norms: jax.Array) -> TwoSmallest:
+    """For each point, the two smallest of ‖c‖² - 2x·c, given the centres' squared `norms`."""
+    return _two_smallest(norms[None] - 2 * arithmetic.matmul(x, centers.T), axis=1)
 
 
 def _repaired(x: jax.Array, centers: jax.Array, size: int, labels: jax.Array) -> jax.Array:
@@ -100,19 +112,11 @@ def two_smallest(table: jax.Array) -> TwoSmallest:
 
 def _two_smallest(table: jax.Array, axis: int) -> TwoSmallest:
     """`argmin` that also keeps the runner-up, in one pass. NaN counts as infinite."""
-
-    def merge(a: TwoSmallest, b: TwoSmallest) -> TwoSmallest:
-        a_wins = (a.first < b.first) | ((a.first == b.first) & (a.place < b.place))
-        second = jnp.minimum(jnp.maximum(a.first, b.first), jnp.minimum(a.second, b.second))
-        return TwoSmallest(
-            jnp.where(a_wins, a.place, b.place), jnp.minimum(a.first, b.first), second
-        )
-
     far = jnp.array(jnp.inf, table.dtype)
     places = jax.lax.broadcasted_iota(np.int32, table.shape, axis)
     entries = TwoSmallest(places, jnp.fmin(table, far), jnp.full_like(table, far))
     nothing = TwoSmallest(jnp.int32(table.shape[axis] - 1), far, far)
-    return jax.lax.reduce(entries, nothing, merge, [axis])
+    return jax.lax.reduce(entries, nothing, merged, [axis])
 
 
 @primitive(cpu=cpu_bounds.assigner)

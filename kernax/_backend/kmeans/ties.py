@@ -17,6 +17,13 @@ class TwoSmallest(NamedTuple):
     second: jax.Array  # may be rounded down by k units in the last place
 
 
+def merged(a: TwoSmallest, b: TwoSmallest) -> TwoSmallest:
+    """Those of two sets together."""
+    a_wins = (a.first < b.first) | ((a.first == b.first) & (a.place < b.place))
+    second = jnp.minimum(jnp.maximum(a.first, b.first), jnp.minimum(a.second, b.second))
+    return TwoSmallest(jnp.where(a_wins, a.place, b.place), jnp.minimum(a.first, b.first), second)
+
+
 def product_error(size: jax.Array, d: int) -> jax.Array:
     """The rounding of a squared distance over `d` features, whose terms are about `size`."""
     return (8 + d**0.5) * jnp.finfo(size.dtype).eps * size

@@ -11,7 +11,7 @@ from kernax._backend.smo.steps import Block, Iterate, Stop, smo
 from kernax._core.numerics.summation import mixed_order
 
 
-@primitive(cpu=cpu.descend)
+@primitive(cpu=cpu.descend, hopper="smo")
 def descend(
     rows: Rows, diagonal: jax.Array, cache: RowCache, problem: Problem, start: Iterate, stop: Stop
 ) -> tuple[RowCache, Iterate]:

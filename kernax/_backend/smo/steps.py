@@ -5,6 +5,7 @@ variables under one equality constraint. Pairs are selected by the second-order 
 and Lin, JMLR 6 (2005), as in LIBSVM.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kernax._backend.loops import repeat_until
-from kernax._backend.sizes import sizes
+from kernax._backend.sizes import Chunk, sizes
 from kernax._backend.smo.choose import Rating, choose
 from kernax._backend.smo.problem import Problem
 from kernax._core.numerics.select import at
@@ -25,6 +26,12 @@ class Block(NamedTuple):
     matrix: Array
     diagonal: Array
     chosen: Array | None = None
+
+    def places(self) -> Array:
+        return jnp.arange(len(self.diagonal))
+
+    def choose(self, rate: Callable[..., Rating], *arrays: Any) -> tuple[Array, Any, Any]:
+        return choose(rate, *arrays)
 
     def row(self, i: Array) -> Array:
         if self.chosen is None:
@@ -53,13 +60,15 @@ class _State(NamedTuple):
     steps: Array
 
 
-def smo(problem: Problem, gram: Block, start: Iterate, stop: Stop) -> Iterate:
+def smo(
+    problem: Problem, gram: Block, start: Iterate, stop: Stop, chunk: Chunk | None = None
+) -> Iterate:
     """Move β until `stop`. The scores must be free of the intercept, or their ranks would blur."""
     end = repeat_until(
         lambda state: ~(state.gap > stop.gap) | (state.steps >= stop.steps),
         partial(_pair_step if problem.totals else _single_step, problem, gram),
         _State(start.beta, start.scores, jnp.full((), jnp.inf, start.beta.dtype), start.steps),
-        sizes().svm.steps,
+        chunk or sizes().svm.steps,
     )
     return Iterate(end.beta, end.scores, end.steps)
 
@@ -71,12 +80,12 @@ def _pair_step(problem: Problem, gram: Block, state: _State) -> _State:
     variables = problem, beta, scores, gram.diagonal
 
     # Select i, one in each group: the steepest of the variables that can rise.
-    steepest = [choose(_rate_i, *variables, group)[:2] for group in problem.groups()]
+    steepest = [gram.choose(_rate_i, *variables, group)[:2] for group in problem.groups()]
     candidates = [(i, gram.row(i), *values) for i, values in steepest]
     # Select j: the variable that lowers the objective most when it falls as its group's i rises.
-    j, (i, length, beta_i, beta_j), gap = choose(_rate_j, *variables, candidates)
+    j, (i, length, beta_i, beta_j), gap = gram.choose(_rate_j, *variables, candidates)
     # Step by the `length` that `_rate_j` found. If it is 0, no place matches.
-    places = jnp.where(length > 0, jnp.arange(len(beta)), -1)
+    places = jnp.where(jnp.broadcast_to(length, beta.shape) > 0, gram.places(), -1)
     beta = jnp.where(places == i, beta_i, jnp.where(places == j, beta_j, beta))
     # Update the gradient.
     scores = scores - length * (gram.row(i) - gram.row(j))
@@ -115,8 +124,8 @@ def _clipped_step(
 def _single_step(problem: Problem, gram: Block, state: _State) -> _State:
     """Without an intercept there is no sum to keep, so SMO is greedy coordinate descent."""
     beta, scores = state.beta, state.scores
-    i, (old, new), steepest = choose(_rate_single, problem, beta, scores, gram.diagonal)
-    beta = jnp.where(jnp.arange(len(beta)) == i, new, beta)
+    i, (old, new), steepest = gram.choose(_rate_single, problem, beta, scores, gram.diagonal)
+    beta = jnp.where(gram.places() == i, new, beta)
     return _State(beta, scores - (new - old) * gram.row(i), 2 * steepest, state.steps + 1)
 
 

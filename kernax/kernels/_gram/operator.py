@@ -193,6 +193,10 @@ class Gram:
             return tile_times(self.block(), v)
         return self.kernel._block_times(self.rows.points, self.cols.points, v)
 
+    def is_fused(self, v: jax.Array) -> bool:
+        """Whether `block_times` stores no tile."""
+        return not self.edits and self.kernel._is_fused(self.rows.points, v)
+
     def multiplier(self, *, level: Any = 0.0, few: bool = False) -> Operator:
         """v ↦ Kv for a square K, in a loop that is not differentiated. It keeps up to 256 MB.
 

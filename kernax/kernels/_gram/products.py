@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.arithmetic import matmul
-from kernax._backend.distances import are_vectors, far_columns, without_guards
+from kernax._backend.distances import Vectors, are_vectors, far_columns, without_guards
 from kernax._backend.sizes import sizes, tile_area, tile_shape
 from kernax._backend.sparse import rows_times, transposed_times
 from kernax._core.inputs.arrays import PyTree, float_dtype
@@ -68,7 +68,14 @@ def times_in_order(gram: "Gram", v: jax.Array) -> jax.Array:
     height, width = 4 * height, width // 2  # A product copies its columns once for each tile.
     area = height * width  # If one side is short, the other grows to keep this area.
     tile = max(height, area // n), max(width, area // m)
-    return gram.unguarded(lambda gram: gram.sum_columns(type(gram).block_times, v, tile))
+
+    def product(gram: "Gram") -> jax.Array:
+        # With guards it keeps to tiles, so that a pair that cancels slows only its own.
+        if gram.is_fused(v) and all(p.raw is None for p in records_in(gram.rows, Vectors)):
+            return gram.block_times(v)
+        return gram.sum_columns(type(gram).block_times, v, tile)
+
+    return gram.unguarded(product)
 
 
 def _through_weights(a: Sparse, b: Sparse, v: jax.Array) -> jax.Array:

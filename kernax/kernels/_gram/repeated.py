@@ -53,13 +53,15 @@ def multiplier(gram: "Gram", level: Any, few: bool) -> Operator:
 
     n_bands, size = n_blocks(n, size), even_size(n, size)
     order, positions = _far_last(far_columns(gram.rows, gram.cols), n, n_bands * size)
-    gram = gram.on(*rows_at((gram.rows, gram.cols), order))
+    whole, gram = gram, gram.on(*rows_at((gram.rows, gram.cols), order))
     upper = _upper_triangle(n_bands)
     fits = len(upper) * size**2 * float_dtype().itemsize <= CACHE_BYTES
     keep = fits and not (few and _is_cheap(gram))
     stored = jax.lax.map(_tile_function(gram, size, level), upper) if keep else None
 
     def times(v: jax.Array) -> jax.Array:
+        if (few or stored is None) and whole.is_fused(v):  # Twice the values, but none is stored.
+            return whole.times(v)
         real = (jnp.arange(len(order)) < n)[:, None]
         bands = jnp.where(real, rows_at(v.reshape(n, -1), order), 0).reshape(n_bands, size, -1)
         if stored is not None:
