@@ -26,7 +26,7 @@ def launch(body: Callable[..., None], inputs: PyTree, outputs: PyTree, **options
 
     def on_leaves(*refs: Any) -> None:
         results, scratch = refs[n_in : n_in + n_out], refs[n_in + n_out :]
-        body(given.unflatten(refs[:n_in]), wanted.unflatten(results), *scratch)
+        body(jax.tree.unflatten(given, refs[:n_in]), jax.tree.unflatten(wanted, results), *scratch)
 
     def kernel(interpret: Any = None) -> Any:
         options["kernel_name"] = body.__name__
@@ -35,7 +35,7 @@ def launch(body: Callable[..., None], inputs: PyTree, outputs: PyTree, **options
     interpreted = [jax.jit(kernel(plgpu.InterpretGPUParams(detect_races=True)))]
 
     def interpret(*arrays: Any) -> Any:
-        with _INTERPRETER:
+        with _INTERPRETER, jax.enable_x64(False):
             while len(interpreted) <= arrays[0].ndim - rank:
                 interpreted.append(jax.jit(jax.vmap(interpreted[-1])))
             return jax.device_get(interpreted[arrays[0].ndim - rank](*arrays))
@@ -44,7 +44,8 @@ def launch(body: Callable[..., None], inputs: PyTree, outputs: PyTree, **options
         # The interpreter has effects, which JAX refuses within a batched loop or a checkpoint.
         return jax.pure_callback(interpret, shapes, *arrays, vmap_method="broadcast_all")
 
-    return wanted.unflatten(jax.lax.platform_dependent(*arrays, cpu=on_host, cuda=kernel()))
+    results = jax.lax.platform_dependent(*arrays, cpu=on_host, cuda=kernel())
+    return jax.tree.unflatten(wanted, results)
 
 
 def load(ref: Any, layout: Any) -> jax.Array:

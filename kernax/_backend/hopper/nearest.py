@@ -18,9 +18,9 @@ def two_nearest(
     if x.dtype != np.float32:
         return plain(x, centers, norms)
     centers, norms = padded(centers, WIDTH), padded(norms, WIDTH, np.inf)
-    types = TwoSmallest(np.int32, np.float32, np.float32)
+    types = np.int32, np.float32, np.float32
     found = over_bands(fused_nearest, padded(x, HEIGHT), centers, norms, types)
-    return jax.tree.map(lambda values: values[: len(x)], found)
+    return TwoSmallest(*(values[: len(x)] for values in found))
 
 
 def fused_nearest(band: Band, norms: Any) -> TwoSmallest:

@@ -28,7 +28,7 @@ def evaluate(program: Any, constants: Any, *arguments: Any) -> list[Any]:
     values = dict(zip([*program.constvars, *program.invars], [*constants, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
-        return jnp.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        return jnp.asarray(atom.val) if isinstance(atom, Literal) else values[atom]
 
     for eqn in program.eqns:
         name, operands = eqn.primitive.name, jnp.broadcast_arrays(*map(read, eqn.invars))

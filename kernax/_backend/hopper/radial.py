@@ -28,7 +28,9 @@ _BLOCKS = 264
 
 def is_fused(_plain: Any, profile: Profile, rows: Vectors, v: jax.Array) -> bool:
     is_dense = isinstance(rows.centered, jax.Array) and rows.centered.ndim == 2
-    suits = is_dense and v.dtype == np.float32 and 0 < v[0].size <= _MOST_COLUMNS
+    suits = (
+        is_dense and v.dtype == rows.centered.dtype == np.float32 and 0 < v[0].size <= _MOST_COLUMNS
+    )
     return suits and profiles.is_elementwise(profiles.traced(profile))
 
 

@@ -5,7 +5,7 @@ The steps are those of `smo/steps.py`. Each reads two rows of the matrix, and wr
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +17,18 @@ from kernax._backend.sizes import Chunk
 from kernax._backend.smo.cache import RowCache, Rows
 from kernax._backend.smo.choose import Rating
 from kernax._backend.smo.problem import Problem
-from kernax._backend.smo.steps import Iterate, Stop, smo
+from kernax._backend.smo.steps import Block, Iterate, Stop, smo
 from kernax._core.inputs.arrays import PyTree
 
 # A block's 128 threads each load eight numbers at a time. Mosaic GPU keeps no shorter mask.
 _THREADS, _VECTOR = 128, 8
 
 
-class _Block(NamedTuple):
-    """`steps.Block`, within the kernel."""
-
-    matrix: Any  # a reference
-    diagonal: jax.Array
-    numbers: jax.Array
+class _Block(Block):
+    """Within the kernel, where the matrix is a reference to device memory."""
 
     def places(self) -> jax.Array:
-        return self.numbers
+        return jax.lax.iota(np.int32, len(self.diagonal))
 
     def row(self, i: jax.Array) -> jax.Array:
         return _load(self.matrix.at[i])
@@ -40,14 +36,14 @@ class _Block(NamedTuple):
     def choose(self, rate: Callable[..., Rating], *arrays: PyTree) -> tuple[jax.Array, Any, Any]:
         """Mosaic GPU has no `argmax`, and no reduction of several arrays at once."""
         gains, values, slopes = rate(*arrays)
-        best = gains.max()
+        best, places = gains.max(), self.places()
         # The last row stands in if the gains are NaN, so that none is read out of range.
-        place = jnp.where(gains == best, self.numbers, self.matrix.shape[0] - 1).min()
+        place = jnp.where(gains == best, places, self.matrix.shape[0] - 1).min()
 
         def there(value: jax.Array) -> jax.Array:
             if value is gains:
                 return best
-            return jnp.where(self.numbers == place, value, 0).sum() if value.ndim else value
+            return jnp.where(places == place, value, 0).sum() if value.ndim else value
 
         return place, jax.tree.map(there, values), jax.tree.map(lambda s: abs(s).max(), slopes)
 
@@ -78,9 +74,8 @@ def descend(
 def fused_smo(inputs: Any, end: Iterate) -> None:
     matrix, *others = inputs
     diagonal, problem, start, stop = jax.tree.map(_load, others)
-    numbers = jax.lax.iota(np.int32, len(diagonal))
     problem = problem.replace(first=jax.tree.map(partial(jnp.not_equal, 0), problem.first))
-    found = smo(problem, _Block(matrix, diagonal, numbers), start, stop, Chunk())
+    found = smo(problem, _Block(matrix, diagonal), start, stop, Chunk())
     end.beta[...], end.scores[...], end.steps[0] = found
 
 

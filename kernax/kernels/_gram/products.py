@@ -104,7 +104,7 @@ def times_sparse(gram: "Gram", v: jax.Array, only: Any) -> jax.Array:
     height = tile_area() // width // (1 if only is None else 4)
     if records_in(gram.cols, Sparse):  # Their table is built anew for each band.
         height = 2 * tile_area() // width
-    height = even_size(m, height)
+    height = m if gram.is_fused(v) else even_size(m, height)
 
     far = far_columns(gram.rows, gram.cols)
     order, n_near, n_used = summation_order(jnp.any(v.reshape(n, -1) != 0, axis=1), far)

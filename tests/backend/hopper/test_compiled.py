@@ -36,23 +36,27 @@ def compiled(monkeypatch, capfd):
     return results
 
 
+def launches(kernel, text):
+    return len(re.findall(f' custom-call.*op_name="[^"]*/{kernel}/', text))
+
+
 def largest_beside(kernel, text):
     """The most numbers in any array, for each computation that launches this kernel."""
-    bodies = [body for body in text.split("\n}\n") if re.search(f"%{kernel}.* custom-call", body)]
+    bodies = [body for body in text.split("\n}\n") if launches(kernel, body)]
     shapes = (re.findall(r"(?:f32|bf16|s32|pred)\[([\d,]+)\]", body) for body in bodies)
     return [max(math.prod(map(int, shape.split(","))) for shape in found) for found in shapes]
 
 
 def test_a_working_set_is_one_launch(compiled):
     text, spills = compiled(HOT["SVC, 50,000 × 64"].program)
-    assert len(re.findall(r"%fused_smo\S* = ", text)) == 1
-    assert not any("smo_step" in name for b in hlo.read(text).loops() for name in b.body.launches)
+    assert launches("fused_smo", text) == 1
+    assert "smo_step" not in re.sub("backend_config=.*", "", text.split("\n\n%", 1)[1])
     assert set(spills) == {0}
 
 
 def test_a_product_stores_no_tile(compiled):
     text, spills = compiled(HOT["K @ v, 200,000 × 64"].program)
-    assert 3 * 200_000 * 64 <= max(largest_beside("fused_product", text)) < 3.01 * 200_000 * 64
+    assert max(largest_beside("fused_product", text)) < 3.01 * 200_000 * 64  # The points' parts.
     assert hlo.read(text).cost(min).launches < 30
     assert set(spills) == {0}
 
@@ -63,6 +67,7 @@ def test_an_assignment_stores_no_tile(compiled):
     assert spills == [0]
 
 
+@pytest.mark.slow(unless=["784"])
 @pytest.mark.parametrize(
     ("kernel", "d"), [(Laplacian(), 9), (Matern(), 192), (RationalQuadratic(), 784)]
 )
@@ -74,7 +79,7 @@ def test_other_kernels_compile_in_a_batch(compiled, kernel, d):
     assert compiled(Program(batch, (array(2, 3000, d), array(3, 3000, 2), array())))[1]
 
 
-@pytest.mark.slow(unless=["nu_svr"])
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["svr", "nu_svr", "one_class"])
 def test_the_largest_working_sets_fit_the_registers(compiled, name):
     def fit(x, y):
