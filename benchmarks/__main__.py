@@ -1,4 +1,4 @@
-"""Measure kernax beside its peers. Each full-size row is written to docs/performance.md."""
+"""Measure kernax beside its peers and its targets. Full-size figures go to docs/performance.md."""
 
 import argparse
 import compileall
@@ -7,7 +7,7 @@ import time
 import traceback
 
 import kernax
-from benchmarks import harness, report
+from benchmarks import harness, page, report
 
 
 def main():
@@ -30,11 +30,11 @@ def main():
         chosen |= found
 
     compileall.compile_dir(kernax.__path__[0], quiet=2)  # As pip does when it installs a wheel.
-    began, failed = time.perf_counter(), []
+    began, jobs, failed = time.perf_counter(), [], []
     for kind, header in report.HEADERS.items():
         rows = [b for b in chosen.values() if isinstance(b, kind)]
         if rows:
-            print(f"\n{header}", flush=True)
+            print_header(*header)
         for benchmark in rows:
             start = time.perf_counter()
             try:
@@ -47,12 +47,20 @@ def main():
             else:
                 print(row, flush=True)
                 if not options.quick:
-                    report.publish(row, benchmarks)
+                    page.publish(row, benchmarks)
+                    jobs += [row] * (kind is harness.Benchmark)
             now = time.perf_counter()
             elapsed = f"{now - start:.1f} s, {(now - began) / 60:.1f} min in all"
             print(f"{benchmark.name}: {elapsed}", file=sys.stderr)
+    if jobs:
+        print_header("summary", "measured", "target")
+        print(*report.summary(jobs, benchmarks), sep="\n")
     if failed:
         sys.exit("These rows failed, and keep any earlier figures:\n" + "\n".join(failed))
+
+
+def print_header(*titles):
+    print("", report.line(*titles), "|---" * len(titles) + "|", sep="\n", flush=True)
 
 
 def measured_row(benchmark, quick):

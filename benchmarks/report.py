@@ -1,4 +1,4 @@
-"""Turns measurements into the tables of docs/performance.md."""
+"""Turns measurements into rows of Markdown, each with its target and whether that is met."""
 
 import os
 import platform
@@ -11,13 +11,15 @@ import jax
 
 from benchmarks.harness import BY_HAND, OURS, Benchmark, Check, fastest_peer
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 FIRST_CALL_SECONDS = 3
+_LATE = "first call, **missed**"
 
 HEADERS = {
-    Benchmark: "| job | first call | warm | fastest peer | its warm time | speed-up | "
-    "peak GB: ours, its | quality: ours, its | target |\n" + "|---" * 9 + "|",
-    Check: "| check | measured | target |\n|---|---|---|",
+    Benchmark: (
+        *("job", "first call", "warm", "fastest peer", "its warm time", "speed-up"),
+        *("peak GB: ours, its", "quality: ours, its", "target"),
+    ),
+    Check: ("check", "measured", "target"),
 }
 
 _PACKAGES = (
@@ -30,6 +32,7 @@ _PACKAGES = (
     "ott-jax",
     "pykeops",
     "numba",
+    "gpjax",
 )
 
 # What the rows are called, the pattern of their names, the peers to take the faster of, the target.
@@ -47,38 +50,39 @@ _MEANS = [
 def row(benchmark, results, *, targets):
     ours, fastest = results[OURS], fastest_peer(results)
     both = [ours, results[fastest]] if fastest else [ours]
-    speedups = {name: peer.warm / ours.warm for name, peer in results.items() if name != OURS}
-    others = ", ".join(f"{name} {s:.2f}×" for name, s in speedups.items() if name != fastest)
-    speedup = fastest and f"{speedups[fastest]:.2f}×" + (others and f" ({others})")
-    late = targets and ours.first > ours.warm + FIRST_CALL_SECONDS
-    first = f"**{seconds(ours.first)}**" if late else seconds(ours.first)
+    ratios = {name: peer.warm / ours.warm for name, peer in results.items() if name != OURS}
+    others = ", ".join(f"{name} {s:.2f}×" for name, s in ratios.items() if name != fastest)
+    speedup = fastest and f"{ratios[fastest]:.2f}×" + (others and f" ({others})")
+    late = ours.first > ours.warm + FIRST_CALL_SECONDS
+    verdicts = [*_verdicts(benchmark, ratios, ours.gigabytes), *[_LATE] * late]
+    first = seconds(ours.first)
     if BY_HAND in results:
         first += f" ({BY_HAND} {seconds(results[BY_HAND].first)})"
-    return _line(
+    return line(
         benchmark.name,
         first,
         seconds(ours.warm),
         *([fastest, seconds(both[1].warm), speedup] if fastest else ["", "", ""]),
         ", ".join(f"{result.gigabytes:.2f}" for result in both),
         benchmark.quality and f"{benchmark.quality}: " + ", ".join(_score(r.score) for r in both),
-        "; ".join(_verdicts(benchmark, speedups, ours.gigabytes)) if targets else "",
+        "; ".join(verdicts) if targets else "",
     )
 
 
-def _verdicts(benchmark, speedups, gigabytes):
+def _verdicts(benchmark, ratios, gigabytes):
     if isinstance(benchmark.speedup, dict):
-        for name, speedup in speedups.items():
+        for name, speedup in ratios.items():
             if goal := benchmark.speedup.get(name, 1):
                 yield _verdict(f"{goal:g}× {name}", speedup >= goal)
-    elif speedups:
+    elif ratios:
         goal = benchmark.speedup or 1
-        yield _verdict(f"{goal:g}×", min(speedups.values()) >= goal)
+        yield _verdict(f"{goal:g}×", min(ratios.values()) >= goal)
     if benchmark.gigabytes:
         yield _verdict(f"under {benchmark.gigabytes:g} GB", gigabytes < benchmark.gigabytes)
 
 
 def check_row(check, measured, met, *, targets):
-    return _line(check.name, measured, _verdict(check.target, met) if targets else "")
+    return line(check.name, measured, _verdict(check.target, met) if targets else "")
 
 
 def machine():
@@ -92,67 +96,42 @@ def machine():
     return f"Measured on {hardware}, with Python {platform.python_version()}, {packages}."
 
 
-def publish(new_row, benchmarks):
-    """Put a row into this back end's tables, which keep the rows of `benchmarks` in that order."""
-    backend = jax.default_backend()
-    start, end = f"<!-- {backend} table -->", f"<!-- end of {backend} table -->"
-    page = PAGE.read_text(encoding="utf-8")
-    if start not in page:
-        page += f"\n## {backend.upper()}\n\n{start}{end}\n"
-    before, _, rest = page.partition(start)
-    old, _, after = rest.partition(end)
-    # Figures from another machine or other versions do not share a table.
-    lines = [*(old.splitlines() if machine() in old else []), new_row]
-    known = {_cells(line)[0]: line for line in lines}
-    jobs, checks = (
-        [known[name] for name, b in benchmarks.items() if name in known and isinstance(b, kind)]
-        for kind in (Benchmark, Check)
-    )
-    tables = [
-        ("| summary | measured | target |\n|---|---|---|", list(_summary(jobs, benchmarks))),
-        (HEADERS[Benchmark], jobs),
-        (HEADERS[Check], checks),
-    ]
-    parts = [machine(), *("\n".join([header, *rows]) for header, rows in tables if rows), end]
-    PAGE.write_text(f"{before}{start}\n" + "\n\n".join(parts) + after, encoding="utf-8")
-
-
-def _summary(jobs, names):
+def summary(jobs, names):
     """The targets that span several rows, from those rows as they are printed."""
     for title, pattern, peers, goal in _MEANS:
-        rows = [_speedups(line) for line in jobs if re.match(pattern, _cells(line)[0])]
-        speedups = [min(map(row.get, peers)) for row in rows if row.keys() >= set(peers)]
-        if speedups:
-            mean, wanted = geometric_mean(speedups), sum(bool(re.match(pattern, n)) for n in names)
+        rows = [speedups(job) for job in jobs if re.match(pattern, cells(job)[0])]
+        ratios = [min(map(row.get, peers)) for row in rows if row.keys() >= set(peers)]
+        if ratios:
+            mean, wanted = geometric_mean(ratios), sum(bool(re.match(pattern, n)) for n in names)
             against = "the faster of " * (len(peers) > 1) + " and ".join(peers)
-            whole = len(speedups) == wanted
-            yield _line(
+            whole = len(ratios) == wanted
+            yield line(
                 f"{title}, against {against}",
-                f"{mean:.2f}×, the geometric mean of {len(speedups)} rows",
+                f"{mean:.2f}×, the geometric mean of {len(ratios)} rows",
                 _verdict(f"{goal:g}×", mean >= goal) if whole else f"{goal:g}× over {wanted} rows",
             )
     if jobs:
-        late = sum(_cells(line)[1].startswith("**") for line in jobs)
-        yield _line(
+        late = sum(_LATE in job for job in jobs)
+        yield line(
             f"First call at most {FIRST_CALL_SECONDS} s longer than warm",
-            f"{len(jobs) - late} rows of {len(jobs)}" + "; the others' are in bold" * (late > 0),
+            f"{len(jobs) - late} rows of {len(jobs)}",
             _verdict("every row", not late),
         )
 
 
-def _speedups(line):
+def speedups(row):
     """The speed-up over each peer in a printed row."""
-    fastest, _, cell = _cells(line)[3:6]
+    fastest, _, cell = cells(row)[3:6]
     pairs = re.findall(r"(?:^|\(|, )(.*?) ?([\d.]+)×", cell)
     return {name or fastest: float(speedup) for name, speedup in pairs}
 
 
-def _line(*cells):
-    return f"| {' | '.join(cells)} |"
+def line(*texts):
+    return f"| {' | '.join(texts)} |"
 
 
-def _cells(line):
-    return line[2:-2].split(" | ")
+def cells(row):
+    return row[2:-2].split(" | ")
 
 
 def _verdict(target, met):
