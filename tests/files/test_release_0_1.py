@@ -1,4 +1,4 @@
-"""The estimators that release 0.1.0 pickled still answer, and its paused sweeps still resume."""
+"""The estimators that release 0.1.0 pickled still answer, and its paused runs still resume."""
 
 import inspect
 import pickle

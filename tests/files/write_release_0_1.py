@@ -1,4 +1,4 @@
-"""What users of release 0.1.0 hold besides saved records: pickled estimators and paused sweeps.
+"""What users of release 0.1.0 hold besides saved records: pickled estimators and paused runs.
 
     python -m tests.files.write_release_0_1
 

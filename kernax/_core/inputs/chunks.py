@@ -164,7 +164,7 @@ def chunks(source: Any, *, size: int | None = None, progress: bool = False) -> C
 
     `kmeans`, `minibatch_kmeans`, `nystrom_ridge`, `assign`, the queries of `nearest` and the
     models' predictions take them, outside `jit`, `vmap` and `grad`. They treat a large
-    `np.memmap` so unasked.
+    `np.memmap` as chunks automatically.
 
     Args:
         source: anything with a `shape` whose rows can be sliced, such as a memmap or an HDF5 data

@@ -14,7 +14,7 @@ GOLDEN = np.uint32(0x9E3779B9)
 def mix(words: Words) -> Words:
     """A bijection of uint32 that spreads each bit over all of them: MurmurHash3's finaliser.
 
-    Paused sweeps go on with the numbers that it gives, so it must never change.
+    Paused simulations go on with the numbers that it gives, so it must never change.
     """
     words = (words ^ (words >> 16)) * np.uint32(0x85EBCA6B)
     words = (words ^ (words >> 13)) * np.uint32(0xC2B2AE35)

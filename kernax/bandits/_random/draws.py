@@ -94,7 +94,7 @@ def random_argmax(key: jax.Array, values: ArrayLike) -> jax.Array:
     # The multiples of one random word by fixed, unrelated odd numbers are as good as a hash each.
     ranks = (word * (mix(labels.astype(np.uint32) + GOLDEN) | 1)).astype(np.int32)
     if jnp.issubdtype(values.dtype, jnp.floating):
-        ranks = ranks & -2 | 2  # As in release 0.1, whose paused sweeps must break ties alike.
+        ranks = ranks & -2 | 2  # As in release 0.1, whose paused runs must break ties alike.
     largest, label = argmax_by_rank(values, ranks, jnp.asarray(labels))
     return jnp.where(jnp.isnan(largest), -1, label)
 

@@ -1,4 +1,4 @@
-"""What a paused sweep keeps, in a form that a file can hold.
+"""What a paused simulation keeps, in a form that a file can hold.
 
 Its state is a flat list of arrays. Its identity is a dict that describes the policy and the
 environment. Whatever is static is spelt out in the keys, which pass through `jit` and `vmap`.

@@ -70,7 +70,7 @@ def simulate(
     Regret is Σₜ (maxₐ μₜ(a) - μₜ(Aₜ)), the sum of the gaps of the arms played, unless the
     environment's `Problem` asks for another comparison. Draws depend only on the key, the run and
     the step. So run i is the same, up to rounding, whatever `n_runs` and `checkpoints` are, and
-    policies given one key meet the same luck. Memory does not grow with the horizon. To compare
+    policies given one key get the same draws. Memory does not grow with the horizon. To compare
     settings, use `sweep`, or `jax.vmap` over the numbers of the policy or the environment.
 
     If the policy has `probabilities`, the derivative of a curve's mean over the runs in the

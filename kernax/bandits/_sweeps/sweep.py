@@ -1,4 +1,4 @@
-"""Every policy against every environment, with the same luck."""
+"""Every policy against every environment, with the same random numbers."""
 
 import contextlib
 import itertools
