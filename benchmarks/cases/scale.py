@@ -132,7 +132,7 @@ def housing(quick):
             return kx.regression.sparse_gaussian_process(p.kernel, x, y, inducing, noise=p.noise)
 
         start = Prior(1.0 * kx.kernels.Gaussian(lengthscale), 0.3)
-        model = fit(kx.tune(lambda p: -fit(p).log_marginal_likelihood, start).parameters)
+        model = fit(kx.tune(lambda p: -fit(p).log_marginal_likelihood, start).params)
         misses = np.asarray(truth - model.predict(new))
         return np.mean(misses**2) ** 0.5, np.mean(
             misses**2 < 1.96**2 * (model.variance(new) + model.noise)

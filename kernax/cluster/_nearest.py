@@ -51,8 +51,10 @@ class Neighbors(NamedTuple):
 
 @or_in_chunks(points="queries")
 @takes_points("x", "queries", sparse=True)
-def nearest(queries: Points, x: Points, k: int, *, metric: str = "euclidean") -> Neighbors:
-    """The k rows of x that are nearest to each of m queries, and their distances.
+def nearest(
+    queries: Points, x: Points, n_neighbors: int, *, metric: str = "euclidean"
+) -> Neighbors:
+    """The rows of x that are nearest to each of m queries, and their distances.
 
     The search is exact, in O(mnd) time and memory linear in m and n. The distances survive a large
     offset, and are differentiable. A traced query that is not finite gets -1 and NaN.
@@ -60,20 +62,20 @@ def nearest(queries: Points, x: Points, k: int, *, metric: str = "euclidean") ->
     Args:
         queries: the points to search for, or `kx.chunks` of them.
         x: the n points to search among. If it holds a query, that is its own first neighbour.
-        k: at most n.
+        n_neighbors: how many to find for each query, at most n.
         metric: "euclidean", "sqeuclidean", "manhattan", or "cosine" for 1 - cos.
 
     >>> kx.cluster.nearest([4.0], [0.0, 5.0, 2.0], 2)
     Neighbors(indices=Array([[1, 2]], dtype=int32), distances=Array([[1., 2.]], dtype=float32))
     """
-    checks, k = Checks(), as_size("k", k)
+    checks, k = Checks(), as_size("n_neighbors", n_neighbors)
     require_choice("metric", metric, NAMES[:-1])
     measure, (x, _, _) = check_metric(checks, metric, x, None)
     queries, finite = check_points(measure, "queries", queries, like=x, sparse=True)
     m, n = count(queries), count(x)
     if k > n:
-        raise ValueError(f"k must be at most the {n} rows of x, but is {k}.")
-    require_room(f"Finding {k:,} neighbours of {m:,} queries", 3 * m * k, "Lower k.")
+        raise ValueError(f"n_neighbors must be at most the {n} rows of x, but is {k}.")
+    require_room(f"Finding {k:,} neighbours of {m:,} queries", 3 * m * k, "Ask for fewer.")
     pad = padding_for(queries, x, work=sum(leaf.size for leaf in jax.tree.leaves(x)))
     queries, sound = pad.copies((queries, finite & checks.valid))
     *found, finite = pad.trim(_nearest(measure, queries, x, sound, k))

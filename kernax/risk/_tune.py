@@ -31,8 +31,8 @@ _STALLED = (
 class Tuned(Record):
     """The result of `tune`."""
 
-    parameters: PyTree
-    """The best that were met, in the form of `start`."""
+    params: PyTree
+    """The best that were met, in the form of `init`."""
     objective: jax.Array
     info: Info
     """`residual` is the gradient, as `tol` measures it."""
@@ -44,45 +44,45 @@ class _Task(Record):
 
 def tune(
     objective: Callable[[PyTree], jax.Array],
-    start: PyTree,
+    init: PyTree,
     *,
     optimizer: Any = None,
     max_steps: int = 100,
     tol: ArrayLike | None = None,
 ) -> Tuned:
-    """A local minimum of `objective(parameters)`, such as a kernel's held-out loss.
+    """A local minimum of `objective(params)`, such as a kernel's held-out loss.
 
-    The optimiser moves `unconstrain(start)`, so positive fields stay positive. A step to where the
+    The optimiser moves `unconstrain(init)`, so positive fields stay positive. A step to where the
     objective is NaN, as that of a refused fit is, is shortened. Derivatives with respect to what
     the objective closes over are taken at the minimum, and are NaN if it was not reached.
     Each call compiles the objective anew, so put repeated ones under `jit` or `vmap`.
 
     Args:
         objective: a function that `jit` and `grad` accept, and that gives one number.
-        start: a record, or any pytree of records and numbers. A bare number has no bounds.
+        init: a record, or any pytree of records and numbers. A bare number has no bounds.
         optimizer: an optax optimiser. By default it is L-BFGS.
         max_steps: the most steps to take.
         tol: stop once no parameter's slope, times its size if that is over 1, exceeds this share
             of the objective or of its fall, whichever is less. By default 1e-3, or 1e-6 in float64.
 
     >>> loss = lambda kernel: (kernel(0.0, 2.0) - np.exp(-0.5)) ** 2
-    >>> print(f"{kx.tune(loss, kx.kernels.Gaussian(1.0)).parameters.lengthscale:.2f}")
+    >>> print(f"{kx.tune(loss, kx.kernels.Gaussian(1.0)).params.lengthscale:.2f}")
     2.00
     """
     if not callable(objective):
-        raise TypeError(f"objective must be a function of start, but is {objective!r:.80}.")
-    if not jax.tree.leaves(unconstrain(start)):
-        raise ValueError(f"start must hold a parameter to tune, but is {start!r:.80}.")
+        raise TypeError(f"objective must be a function of init, but is {objective!r:.80}.")
+    if not jax.tree.leaves(unconstrain(init)):
+        raise ValueError(f"init must hold a parameter to tune, but is {init!r:.80}.")
     checks, default = Checks(), 1e-3 if float_dtype() == np.float32 else 1e-6
     limits = check_limits(checks, default if tol is None else tol, max_steps, allow_zero=True)
     # A new function is traced anew, in case what the objective closes over has changed.
     task = _Task(functools.partial(objective))
-    start = jax.tree.map(lambda leaf: float(leaf) if type(leaf) is int else leaf, start)
-    result = _tune(task, start, as_optimizer(optimizer), limits)
+    init = jax.tree.map(lambda leaf: float(leaf) if type(leaf) is int else leaf, init)
+    result = _tune(task, init, as_optimizer(optimizer), limits)
     if not is_traced(result.info.status) and int(result.info.status) == Status.INVALID_INPUT:
-        value = objective(start)  # Outside `jit`, a fit within it names the cause.
+        value = objective(init)  # Outside `jit`, a fit within it names the cause.
         what = "its gradient is not" if np.isfinite(value) else f"it is {float(value)}"
-        raise ValueError(f"The objective and its gradient must be finite at start, but {what}.")
+        raise ValueError(f"The objective and its gradient must be finite at init, but {what}.")
     report("tune", result, _STALLED, "Raise max_steps, or start again from these parameters.")
     return result
 
@@ -102,11 +102,11 @@ class _State(NamedTuple):
 
 
 @compiled()
-def _tune(task: _Task, start: PyTree, optimizer: Optimizer | None, limits: Limits) -> Tuned:
-    first, unravel = ravel_pytree(unconstrain(jax.lax.stop_gradient(start)))
+def _tune(task: _Task, init: PyTree, optimizer: Optimizer | None, limits: Limits) -> Tuned:
+    first, unravel = ravel_pytree(unconstrain(jax.lax.stop_gradient(init)))
 
     def parameters_at(z: jax.Array) -> PyTree:
-        return constrain(unravel(z), like=start)
+        return constrain(unravel(z), like=init)
 
     @jax.jit
     def loss(z: jax.Array) -> jax.Array:

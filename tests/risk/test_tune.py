@@ -31,7 +31,7 @@ def test_a_gaussian_process_finds_scikit_learns_optimum():
     prior = 1.0 * kernels.RBF([1, 1]) + kernels.WhiteKernel()
     peer = GaussianProcessRegressor(prior).fit(X.astype(float), Y)
     assert_allclose(-found.objective, peer.log_marginal_likelihood_value_, atol=2e-3)
-    kernel, noise = found.parameters.kernel, found.parameters.noise
+    kernel, noise = found.params.kernel, found.params.noise
     ours = np.r_[kernel.factor, kernel.kernel.lengthscale, noise]
     assert_allclose(ours, np.exp(peer.kernel_.theta), 0.03)
 
@@ -47,7 +47,7 @@ def test_an_svm_learns_to_ignore_a_kernel_on_noise():
     start = 1.0 * Gaussian().on(0) + 1.0 * Gaussian(0.1).on(1)
     found = kx.tune(loss, start)
     assert found.objective < 0.7 * loss(start)
-    assert found.parameters.left.factor > 3 * found.parameters.right.factor
+    assert found.params.left.factor > 3 * found.params.right.factor
 
 
 @pytest.mark.parametrize(("size", "offset"), [(1e-12, 0), (1, 100), (1e12, 0)])
@@ -55,13 +55,13 @@ def test_the_objectives_scale_and_offset_do_not_matter(size, offset):
     def rosenbrock(z):
         return size * (10 * (z[1] - z[0] ** 2) ** 2 + (1 - z[0]) ** 2) + offset
 
-    assert_allclose(kx.tune(rosenbrock, jnp.array([-1.2, 1])).parameters, 1, atol=0.02)
+    assert_allclose(kx.tune(rosenbrock, jnp.array([-1.2, 1])).params, 1, atol=0.02)
 
 
 def test_under_vmap_and_grad_the_minimum_moves_with_the_data():
     def fit(a):  # The minimum of ℓ + a/ℓ is 2√a, at ℓ = √a.
         found = kx.tune(lambda k: k.lengthscale + a / k.lengthscale, Gaussian(), tol=1e-5)
-        return jnp.stack([found.parameters.lengthscale, found.objective])
+        return jnp.stack([found.params.lengthscale, found.objective])
 
     a = jnp.array([4.0, 9.0, np.nan])
     values, slopes = jax.jit(jax.vmap(lambda a: (fit(a), jax.jacrev(fit)(a))))(a)
@@ -70,13 +70,13 @@ def test_under_vmap_and_grad_the_minimum_moves_with_the_data():
 
 
 def test_steps_into_nan_are_shortened_and_other_optimisers_work():
-    assert_allclose(kx.tune(lambda z: 100 * z - jnp.log(z), 0.5).parameters, 0.01, 0.02)
+    assert_allclose(kx.tune(lambda z: 100 * z - jnp.log(z), 0.5).params, 0.01, 0.02)
     found = kx.tune(lambda z: (z - 3) ** 2 + 1, 0.0, optimizer=optax.sgd(0.1))
-    assert_allclose(found.parameters, 3, 1e-3)
+    assert_allclose(found.params, 3, 1e-3)
 
 
 def test_failures_name_their_cause():
-    with pytest.raises(ValueError, match="finite at start, but it is nan"):
+    with pytest.raises(ValueError, match="finite at init, but it is nan"):
         kx.tune(jnp.log, -1.0)
     with pytest.raises(ValueError, match="its gradient is not"):
         kx.tune(jnp.sqrt, 0.0)
@@ -93,4 +93,4 @@ def test_a_second_call_sees_new_data_and_an_integer_is_tuned():
         return (z - data["target"]) ** 2
 
     for data["target"] in (2.5, 5.5):
-        assert_allclose(kx.tune(loss, 1).parameters, data["target"], 1e-3)
+        assert_allclose(kx.tune(loss, 1).params, data["target"], 1e-3)

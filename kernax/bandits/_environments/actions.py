@@ -19,30 +19,32 @@ from kernax.bandits._simulator.actions import members
 
 
 class Combinatorial(Wrapper):
-    """`environment`, where an action is `size` distinct arms and pays the sum of their rewards.
+    """`environment`, where an action is `n_chosen` distinct arms and pays the sum of their rewards.
 
     The feedback's `rewards` has each one's reward, in the order of the action. Regret is against
-    the best `size` arms of each step.
+    the best `n_chosen` arms of each step.
 
-    >>> pairs = kx.bandits.Combinatorial(kx.bandits.Bernoulli([0, 1, 0, 1]), size=2)
+    >>> pairs = kx.bandits.Combinatorial(kx.bandits.Bernoulli([0, 1, 0, 1]), n_chosen=2)
     >>> runs = kx.bandits.simulate(jax.random.key(0), kx.bandits.CombUCB(), pairs, horizon=2)
     >>> runs.pulls.tolist(), runs.regret[0, -1].item()
     ([[1, 1, 1, 1]], 2.0)
     """
 
-    size: int = static()
+    n_chosen: int = static()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        as_size("size", self.size)
+        as_size("n_chosen", self.n_chosen)
 
     def example_action(self) -> PyTree:
-        return np.arange(self.size, dtype=np.int32)
+        return np.arange(self.n_chosen, dtype=np.int32)
 
     def problem(self, horizon: int | None) -> Problem:
         inner = self.environment.problem(horizon)
-        if inner.action is not None or self.size > inner.n_arms:
-            raise ValueError(f"Combinatorial needs an environment of at least {self.size} arms.")
+        if inner.action is not None or self.n_chosen > inner.n_arms:
+            raise ValueError(
+                f"Combinatorial needs an environment of at least {self.n_chosen} arms."
+            )
         return inner.replace(action=self.example_action(), action_kind="arms")
 
     def expected_reward(self, state: PyTree, context: PyTree, action: jax.Array) -> jax.Array:
@@ -52,7 +54,7 @@ class Combinatorial(Wrapper):
 
     def best_reward(self, state: PyTree, context: PyTree) -> jax.Array:
         means = self.expected_rewards(state, context)
-        best = random_top(jax.random.key(0), jnp.asarray(means, float), self.size)
+        best = random_top(jax.random.key(0), jnp.asarray(means, float), self.n_chosen)
         return jnp.where(best.min() < 0, jnp.nan, self.expected_reward(state, context, best))
 
     def step(
@@ -69,7 +71,7 @@ class Combinatorial(Wrapper):
 
 
 class Continuous(Environment):
-    """An action is a point x of the box from `low` to `high`, and pays N(function(x), scale²).
+    """An action is a point x of the box from `low` to `high`, and pays N(fn(x), scale²).
 
     `low` and `high` are `(d,)`, or numbers for d = 1. Regret is against `best`, the function's
     maximum.
@@ -79,15 +81,15 @@ class Continuous(Environment):
     -0.25
     """
 
-    function: Callable[[jax.Array], ArrayLike]
+    fn: Callable[[jax.Array], ArrayLike]
     low: ArrayLike
     high: ArrayLike
     best: ArrayLike = field(kw_only=True)
     scale: ArrayLike = positive(default=1.0, kw_only=True)
 
     def _check(self, checks: Checks, name: str) -> None:
-        if not callable(self.function):
-            raise TypeError(f"{name}.function must be a function of a point.")
+        if not callable(self.fn):
+            raise TypeError(f"{name}.fn must be a function of a point.")
         if np.shape(self.low) != np.shape(self.high) or np.ndim(self.low) > 1:
             raise ValueError(
                 f"{name}.low and high must both have shape (d,), but have shapes "
@@ -114,9 +116,9 @@ class Continuous(Environment):
         return self._problem(horizon, action_kind="point", bounds=bounds, **declared)
 
     def expected_reward(self, state: PyTree, context: PyTree, action: jax.Array) -> jax.Array:
-        value = jnp.asarray(self.function(action), float)
+        value = jnp.asarray(self.fn(action), float)
         if value.size != 1:
-            raise ValueError(f"function must return one number, but returned shape {value.shape}.")
+            raise ValueError(f"fn must return one number, but returned shape {value.shape}.")
         return value.reshape(())
 
     def best_reward(self, state: PyTree, context: PyTree) -> jax.Array:

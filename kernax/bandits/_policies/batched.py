@@ -48,7 +48,7 @@ class _Batches(NamedTuple):
 
 
 class Batched(PolicyWrapper):
-    """`policy`, which sees the rewards only after every `size` steps.
+    """`policy`, which sees the rewards only after every `batch_size` steps.
 
     Within a batch it chooses from the same knowledge, so a policy without chance repeats one arm.
     As under a delay, it must learn from `feedback.arm`, which `Exp3` and its kin cannot.
@@ -61,13 +61,15 @@ class Batched(PolicyWrapper):
     1
     """
 
-    size: ArrayLike
+    batch_size: ArrayLike
 
     def _check(self, checks: Checks, name: str) -> None:
-        require_scalar(f"{name}.size", self.size)
+        require_scalar(f"{name}.batch_size", self.batch_size)
         wanted = "a whole number from 1 to 2²⁴"
-        checks.each(f"{name}.size", self.size, lambda s: (s >= 1) & (s <= 2**24), wanted)
-        checks.each(f"{name}.size", self.size, lambda s: s % 1 == 0, wanted)
+        checks.each(
+            f"{name}.batch_size", self.batch_size, lambda s: (s >= 1) & (s <= 2**24), wanted
+        )
+        checks.each(f"{name}.batch_size", self.batch_size, lambda s: s % 1 == 0, wanted)
 
     def _around(self, inner: PyTree, problem: Problem) -> _Batches:
         return _Batches(inner, inner, jnp.int32(0))
@@ -78,7 +80,7 @@ class Batched(PolicyWrapper):
     def select(self, key: jax.Array, state: _Batches, context: PyTree) -> Choice[_Batches]:
         arm, acting = self.policy.select(key, self._acting(state), context)
         _, learning = self.policy.select(key, state.learning, context)  # It may count its steps.
-        left = jnp.where(state.left == 0, jnp.asarray(self.size).astype(np.int32), state.left)
+        left = jnp.where(state.left == 0, jnp.asarray(self.batch_size).astype(np.int32), state.left)
         return arm, _Batches(acting, learning, left - 1)
 
     def probabilities(self, state: _Batches, context: PyTree) -> jax.Array:
