@@ -23,14 +23,16 @@ from kernax._core.inputs.schema import Schema, change_origin, conform, require_c
 from kernax._core.record import Record, assemble, fields_of, marks
 from kernax._core.transforms.compile import standard_modes
 from kernax._core.transforms.padding import Fill
+from kernax._core.transforms.symbolic import any_rows
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPERATORS = ("__call__", "__add__", "__sub__", "__mul__", "__rmul__", "__truediv__", "__neg__")
-# The methods whose results have a row for each point, and that therefore take chunks.
+# The methods whose results have a row for each point. They take chunks, and symbolic shapes.
 _ROW_WISE = (
     *("__call__", "_values", "decision_function", "log_density", "machine_decisions"),
-    *("predict", "predict_proba", "transform", "variance"),
+    *("predict", "predict_log_proba", "predict_proba", "reconstruction_error", "transform"),
+    "variance",
 )
 
 
@@ -126,7 +128,8 @@ def on_model(function: F, *, points: str = "x", gives_points: bool = False) -> F
         result = call_with(function, names, args, kwargs, changes)
         return restore(schema, result) if gives_points else attach(result, schema)
 
-    return sees_schema(cast(F, standard_modes(call)))
+    method = any_rows(points, "lengths")(call) if function.__name__ in _ROW_WISE else call
+    return sees_schema(cast(F, standard_modes(method)))
 
 
 def sees_schema(method: F) -> F:

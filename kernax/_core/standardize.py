@@ -32,6 +32,7 @@ from kernax._core.inputs.schema import Invariance, describe, order_columns
 from kernax._core.inputs.weights import as_weights
 from kernax._core.record import data
 from kernax._core.status import nan_unless
+from kernax._core.transforms.symbolic import any_rows
 
 # A feature that varies by less than this share of its size holds only float64's rounding.
 _ROUNDING = 4 * np.finfo(np.float64).eps
@@ -56,6 +57,7 @@ class Standardizer(Fitted):
         return self._apply(lambda x, mean, scale: (x - mean) / scale, x)
 
     @sees_schema
+    @any_rows("x")
     def inverse(self, x: Points) -> Points:
         """Standardised points, in the original units again."""
         return self._inverse(order_columns(self._schema.columns, "x", x) if self._schema else x)

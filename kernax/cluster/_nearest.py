@@ -30,6 +30,7 @@ from kernax._core.transforms.blocks import map_blocks, n_blocks
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax._core.transforms.padding import padding_for
+from kernax._core.transforms.symbolic import any_rows
 from kernax.cluster._metric import NAMES, Metric, check_metric
 from kernax.kernels._internal import check_points, takes_points
 
@@ -49,6 +50,7 @@ class Neighbors(NamedTuple):
     distances: jax.Array
 
 
+@any_rows("queries")
 @or_in_chunks(points="queries")
 @takes_points("x", "queries", sparse=True)
 def nearest(queries: Points, x: Points, k: int, *, metric: str = "euclidean") -> Neighbors:

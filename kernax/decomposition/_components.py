@@ -17,6 +17,7 @@ from kernax._core.status import Info, nan_unless, require_finite_result, require
 from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.padding import Padding, on_new_points, padding_for
+from kernax._core.transforms.symbolic import any_rows
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.decomposition._plane import Plane
 from kernax.decomposition._preimage import Subspace, preimages, require_vectors
@@ -81,6 +82,7 @@ class KernelPCA(Fitted):
         require_finite_result("reconstruction_error", finite)
         return errors
 
+    @any_rows("x")
     @gives_points
     def denoise(self, x: Points, *, tol: ArrayLike | None = None, max_steps: int = 500) -> Points:
         """The pre-images of the points' projections: `inverse_transform(transform(x))`.
@@ -91,6 +93,7 @@ class KernelPCA(Fitted):
         """
         return self.inverse_transform(self.transform(x), tol=tol, max_steps=max_steps)
 
+    @any_rows("coordinates")
     @gives_points
     def inverse_transform(
         self, coordinates: ArrayLike, *, tol: ArrayLike | None = None, max_steps: int = 500

@@ -23,6 +23,7 @@ from kernax._core.transforms.compile import compiled, exact_products
 from kernax._core.transforms.mesh import takes_mesh
 from kernax._core.transforms.own_code import is_built_in
 from kernax._core.transforms.padding import Fill, on_new_points
+from kernax._core.transforms.symbolic import any_rows
 from kernax.kernels import Kernel
 from kernax.kernels._internal import (
     Gram,
@@ -92,6 +93,7 @@ class Function(Fitted):
         vars(self).update(points=points, coefficients=coefficients, _schema=schema)
 
     @sees_schema
+    @any_rows("x")
     def __call__(self, x: Points, *, mesh: Mesh | None = None) -> jax.Array:
         if not is_anchored(self):
             return self._values(x, mesh=mesh)

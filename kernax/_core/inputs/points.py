@@ -191,6 +191,12 @@ def _read_part(name: str, value: ArrayLike) -> Any:
             f"{name} must have a first axis that counts the points, but is a single number. "
             "Write [x] for one scalar point."
         )
+    if any(map(jax.export.is_symbolic_dim, array.shape)):
+        raise TypeError(
+            f"{name} has the symbolic shape {array.shape}. Only the number of rows may be "
+            "symbolic, the same in each array, and only where a fitted model gives each row a "
+            "result of its own, as predict does. Export this call with a fixed shape."
+        )
     return array
 
 

@@ -1,5 +1,6 @@
 """Labels that are strings, in a form that passes through `jit`."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,6 +66,17 @@ class StringLabels(Record):
         index = {name: place for place, name in enumerate(names)}
         table = np.array([*(index.get(name, -1) for name in self.names), -1], np.int32)
         return namespace(self.places).asarray(table)[self.places]
+
+
+# An exported `predict` returns these, so its bytes must hold the names.
+jax.export.register_pytree_node_serialization(
+    StringLabels,
+    serialized_name="kernax.StringLabels",
+    serialize_auxdata=lambda static: json.dumps(static[0][0]).encode(),
+    deserialize_auxdata=lambda text: jax.tree.structure(
+        StringLabels(json.loads(text), 0)
+    ).node_data()[1],
+)
 
 
 def as_string_labels(name: str, value: Any) -> StringLabels | None:

@@ -21,6 +21,7 @@ from kernax._core.transforms.compile import compiled
 from kernax._core.transforms.implicit import with_derivative_of
 from kernax._core.transforms.mesh import axes_of, map_shards, takes_mesh
 from kernax._core.transforms.padding import Fill, padding_for
+from kernax._core.transforms.symbolic import any_rows
 from kernax._core.warn import ConvergenceWarning, warn
 from kernax.cluster._inputs import check_centers, check_new_vectors, n_features, require_distances
 from kernax.cluster._kmeans.lloyd import Solution, mean_shifts, placed
@@ -67,6 +68,7 @@ def _unit_rows(x: Points) -> jax.Array:
     return nan_unless(jnp.any(x != 0, axis=1, keepdims=True), directions(x))
 
 
+@any_rows("x")
 @or_in_chunks()
 @takes_points("x", "centers")
 @takes_mesh
