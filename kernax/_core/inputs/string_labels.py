@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from kernax._core.inputs.arrays import is_traced, namespace
-from kernax._core.record import Record, data, static
+from kernax._core.record import Record, assemble, data, static
 
 
 class StringLabels(Record):
@@ -73,9 +73,8 @@ jax.export.register_pytree_node_serialization(
     StringLabels,
     serialized_name="kernax.StringLabels",
     serialize_auxdata=lambda static: json.dumps(static[0][0]).encode(),
-    deserialize_auxdata=lambda text: jax.tree.structure(
-        StringLabels(json.loads(text), 0)
-    ).node_data()[1],
+    deserialize_auxdata=lambda text: tuple(json.loads(text)),
+    from_children=lambda names, rest: assemble(StringLabels, {"names": names, "places": rest[0]}),
 )
 
 

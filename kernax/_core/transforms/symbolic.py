@@ -12,7 +12,9 @@ from typing import Any, TypeVar, cast
 import jax
 import jax.numpy as jnp
 
+from kernax._core.inputs.arrays import is_traced
 from kernax._core.inputs.points import Points, rows_at
+from kernax._core.record import Record
 from kernax._core.transforms.blocks import n_blocks
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,9 +45,10 @@ def any_rows(*names: str) -> Callable[[F], F]:
 
 def _symbolic_count(rows: Points) -> Any:
     """The number of rows if all arrays have the same symbolic one, and otherwise None."""
-    leaves = jax.tree.leaves(rows, is_leaf=lambda node: isinstance(node, list))  # It may be long.
-    sizes = {leaf.shape[0] if getattr(leaf, "ndim", 0) else 0 for leaf in leaves}
-    return sizes.pop() if len(sizes) == 1 and jax.export.is_symbolic_dim(*sizes) else None
+    # The arrays within another pytree, such as a BCOO, need not have an entry for each row.
+    leaves = jax.tree.leaves(rows, lambda node: not isinstance(node, tuple | dict | Record | None))
+    n, *others = {leaf.shape[0] if is_traced(leaf) and leaf.ndim else 0 for leaf in leaves} or {0}
+    return n if not others and jax.export.is_symbolic_dim(n) else None
 
 
 def _map_rows(function: Callable[[Points], Any], rows: Points, n: Any) -> Any:
