@@ -12,7 +12,7 @@ from kernax._backend.distances import manhattan_distances, prepare_vectors, squa
 from kernax._backend.sparse import directions
 from kernax._core.inputs.arrays import ArrayLike, PyTree, as_real, float_dtype, namespace, on_host
 from kernax._core.inputs.checks import Checks
-from kernax._core.inputs.points import Points, as_matrix, as_row_pair, count
+from kernax._core.inputs.points import Points, as_matrix, as_row_pair, blank_row, count
 from kernax._core.inputs.sparse import Sparse
 from kernax._core.inputs.weights import as_weights
 from kernax._core.record import data, map_records, static
@@ -108,7 +108,7 @@ class _Table(Metric):
         return jnp.asarray(self.matrix)[x, x]
 
     def _without_data(self) -> Metric:
-        return _Table(self.matrix[:0])
+        return _Table(blank_row(self.matrix))
 
     def _check_new(self, x: Points, like: Points) -> tuple[Metric, Points, Any]:
         x, n = on_host(_as_distances(x)), self.matrix.shape[1]

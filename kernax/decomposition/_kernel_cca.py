@@ -15,7 +15,7 @@ from kernax._core.fitted import Fitted
 from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
-from kernax._core.inputs.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.points import Points, as_matrix, as_points, blank_row, count
 from kernax._core.inputs.sparse import Sparse
 from kernax._core.inputs.weights import without_removed
 from kernax._core.limits import Limits
@@ -71,7 +71,8 @@ class Variates(Fitted):
     like: Points = data()
 
     def __call__(self, name: str, x: Points) -> jax.Array:
-        x, finite = check_points(self.function.kernel, name, x, like=self.like)
+        like = self.function.points if self.origin is None else self.like
+        x, finite = check_points(self.function.kernel, name, x, like=like)
         return centered_values(self.function, self.offset, x, finite, self.origin)
 
 
@@ -239,7 +240,7 @@ def _primal(kernel: Kernel, x: Points, weights: jax.Array, ridge: ArrayLike) -> 
     def variates(combinations: jax.Array) -> Variates:
         slopes = matrix @ combinations
         function = Function(kernel, jnp.eye(len(slopes)), slopes)
-        return Variates(function, shift @ slopes, origin, _no_rows(x))
+        return Variates(function, shift @ slopes, origin, blank_row(x))
 
     # The values' rounding is independent from row to row, so a regression averages it out.
     blur, gram = error / 8, matrix.T @ matrix
@@ -275,7 +276,7 @@ def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: ArrayLike) -> _B
         coefficients = inverse @ combinations / sizes
         coefficients -= shares[:, None] * coefficients.sum(axis=0, keepdims=True)
         offset = weights / weights.sum() @ matrix @ coefficients
-        return Variates(Function(kernel, x, coefficients), offset, None, _no_rows(x))
+        return Variates(Function(kernel, x, coefficients), offset, None, blank_row(x))
 
     def error(residuals: jax.Array) -> jax.Array:
         """The dual coefficients are w · residual / ridge, and meet the matrix's own error."""
@@ -287,7 +288,3 @@ def _dual(kernel: Kernel, x: Points, weights: jax.Array, ridge: ArrayLike) -> _B
 
     blur = resolution(square, x, weights, column).blur(shares)
     return _Basis(subtract_mean(values, weights)[0], gram, used, variates, error, blur)
-
-
-def _no_rows(x: Points) -> Points:
-    return jax.tree.map(lambda leaf: leaf[:0], x)

@@ -100,3 +100,10 @@ def test_refusals():
         kernel_cca(Gaussian(), Linear(), np.zeros(10**6), np.zeros(10**6), 1, ridge=1)
     with pytest.raises(ValueError, match=r"Each point in x has shape \(2,\)"):
         kernel_cca(Linear(), Linear(), X, Y, 3, ridge=0).transform(Y)
+
+
+def test_a_new_point_far_from_the_data_gets_the_value_at_infinity():
+    """Its rounding is judged against the fitted points."""
+    x, kernel = np.linspace(0, 1, 20), kx.kernels.Gaussian()
+    model = kx.decomposition.kernel_cca(kernel, kernel, x, x**2, 1, ridge=0.1)
+    np.testing.assert_allclose(model.transform([1.7e9 + 0.5]), model.transform([100.0]), rtol=1e-6)

@@ -132,6 +132,11 @@ def row_at(points: Points, index: Any) -> Points:
     return jax.tree.map(lambda leaf: leaf[:1], pair)
 
 
+def blank_row(points: Points) -> Points:
+    """A row of zeros that records the points' shape. orbax refuses an array without entries."""
+    return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape[1:]), leaf.dtype), points)
+
+
 def where_rows(keep: Any, points: Points, other: Points) -> Points:
     """The rows of `points` where `keep`, and elsewhere those of `other`, which broadcast."""
 

@@ -13,7 +13,7 @@ from kernax._core.inputs.arrays import ArrayLike
 from kernax._core.inputs.checks import Checks, as_flag
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.origins import exactly, times_origin
-from kernax._core.inputs.points import Points, as_matrix, as_points, count
+from kernax._core.inputs.points import Points, as_matrix, as_points, blank_row, count
 from kernax._core.inputs.weights import as_weights, clean_rows
 from kernax._core.record import data
 from kernax._core.status import Info, has_answer, nan_unless, report, require_single
@@ -46,7 +46,7 @@ class LeastSquares(Fitted):
     _level: jax.Array
     """The prediction there."""
     _like: Points = data()
-    """No points, of the fitted shape."""
+    """Only its shape matters: that of the fitted points."""
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -188,7 +188,7 @@ def fit_linear(
     info = direct_info(valid, jnp.where(sound, found.error, jnp.inf))
     beta, alpha = nan_unless(has_answer(info), _differentiable(found, x, y, weights, ridge))
     level -= rest @ beta
-    like = jax.tree.map(lambda leaf: leaf[:0], sample.x)
+    like = blank_row(sample.x)
     model = LeastSquares(
         _keyed(beta.reshape(len(beta), *outputs), like),
         targets.origin + (level - origin @ beta).reshape(outputs),

@@ -187,5 +187,6 @@ def _fit(
     kept = without_removed(sites, jax.lax.stop_gradient(sample.weights[order]))
     function = Function(kernel, kept, coefficients)
     value = nan_unless(valid, value)
+    shared = shared if shared.size else jnp.zeros(1)  # orbax refuses an array without entries.
     model = StructuredModel(structure, value, solution.info, function, shared, form)
     return model, solution.consistent & truth_costs_nothing
