@@ -50,6 +50,7 @@ nav:
       - data.md
       - large_data.md
       - experiments.md
+      - recipes.md
       - From scikit-learn: sklearn.md
       - textbook.md
   - Kernels:
@@ -72,6 +73,7 @@ nav:
   - Tools:
       - plot.md
       - files.md
+      - ecosystem.md
       - accelerators.md
       - devices.md
   - Notebooks:

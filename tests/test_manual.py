@@ -34,7 +34,11 @@ def examples(page):
 
 
 @pytest.mark.usefixtures("_figures_off_screen")
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if examples(page) and page.name != "recipes.md"],  # See test_recipes.
+    ids=lambda page: page.name,
+)
 def test_examples_run(page):
     namespace = {"__name__": page.stem}
     for number, code in enumerate(examples(page), 1):
@@ -76,6 +80,7 @@ import sys, jax, kernax
 assert "kernax.kernels" not in sys.modules
 from kernax import *
 assert not {"sklearn", "matplotlib", "optax", "pandas", "tqdm"} & set(sys.modules)
+assert not {"equinox", "flax", "orbax"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # Refused once a back end has started.
 assert jax.device_count("cpu") == 3
 """
