@@ -132,6 +132,11 @@ def row_at(points: Points, index: Any) -> Points:
     return jax.tree.map(lambda leaf: leaf[:1], pair)
 
 
+def blank_row(points: Points) -> Points:
+    """A row of zeros that records the points' shape. orbax refuses an array without entries."""
+    return jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape[1:]), leaf.dtype), points)
+
+
 def where_rows(keep: Any, points: Points, other: Points) -> Points:
     """The rows of `points` where `keep`, and elsewhere those of `other`, which broadcast."""
 
@@ -190,6 +195,12 @@ def _read_part(name: str, value: ArrayLike) -> Any:
         raise ValueError(
             f"{name} must have a first axis that counts the points, but is a single number. "
             "Write [x] for one scalar point."
+        )
+    if any(map(jax.export.is_symbolic_dim, array.shape)):
+        raise TypeError(
+            f"{name} has the symbolic shape {array.shape}. Only the number of rows may be "
+            "symbolic, the same in each array, and only where a fitted model gives each row a "
+            "result of its own, as predict does. Export this call with a fixed shape."
         )
     return array
 
