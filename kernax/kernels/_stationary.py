@@ -311,10 +311,22 @@ class Periodic(Stationary):
 
         lengthscale = per_feature("lengthscale", self.lengthscale, rows.shape[1])
         period = per_feature("period", self.period, rows.shape[1])
-        return exp_minus_level(-2 * sum_over_features(term, rows, cols, lengthscale, period), level)
+        x, y = (_within_a_period(points, period[None], cols[:1]) for points in (rows, cols))
+        fixed = jax.lax.stop_gradient(period)
+        return exp_minus_level(-2 * sum_over_features(term, x, y, lengthscale, fixed), level)
 
     def _diagonal(self, x: Points) -> jax.Array:
         return ones_for(x)
+
+
+def _within_a_period(x: jax.Array, period: jax.Array, origin: jax.Array) -> jax.Array:
+    """x less whole periods. This is exact, where a distant pair's difference would lose its phase.
+
+    It carries the derivatives of x / period, in the units of x.
+    """
+    held = jax.lax.stop_gradient
+    turns = (x - held(origin)) / period
+    return held(jnp.fmod(x, period)) + held(period) * (turns - held(turns))
 
 
 def _difference(x: Points, y: Points) -> jax.Array:

@@ -133,7 +133,9 @@ def _trial_pairs(
     rounded, errors = part[rows].astype(float_dtype()), rounding_error(part[rows])
     steps = np.abs(np.spacing(rounded))
     moved = rounded - np.sign(rounded) * np.where(errors > 0, steps, 0)
-    shares = (errors / steps).max(axis=1).astype(float_dtype())
+    # The change is in proportion to the step only up to the kernel's length.
+    shares = np.fmin(errors / np.fmin(steps, invariance.length), 1)
+    shares = shares.max(axis=1).astype(float_dtype())
     return with_part(rounded), with_part(moved), _rows(others, partners), shares
 
 
@@ -148,4 +150,11 @@ def _largest_change(kernel: Kernel, a: Points, moved: Points, b: Points, shares:
     pair = jax.vmap(pair_function(kernel, a))
     values = pair(a, b)
     size = jnp.nanmax(jnp.maximum(jnp.abs(values), jnp.abs(pair(a, a))))
-    return jnp.nanmax(shares * jnp.abs(pair(moved, b) - values)) / size
+    detuned = jax.vmap(pair_function(jax.tree.map_with_path(_detuned, kernel), a))
+    return jnp.nanmax(shares * jnp.abs(detuned(moved, b) - values)) / size
+
+
+def _detuned(path: Any, leaf: Any) -> Any:
+    """A period, a float longer. A step of whole periods would hide what rounding does."""
+    is_period = jax.tree_util.GetAttrKey("period") in path
+    return leaf * (1 + jnp.finfo(float_dtype()).eps) if is_period else leaf
