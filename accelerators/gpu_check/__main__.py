@@ -73,7 +73,8 @@ def main(arguments=None):
     failed = [
         name if by == OURS else f"{name} with hopper"
         for (name, by), result in results.items()
-        if report.is_owed(by, result) and not report.is_right(name, result)
+        if report.is_owed(by, result)
+        and (not report.is_right(name, result) or (by == FUSED and result.note))
     ]
     if failed:
         sys.exit(f"kernax's answer was wrong, or could not be checked: {', '.join(failed)}.")

@@ -36,6 +36,8 @@ class Result(NamedTuple):
     work: Work | None = None
     note: str = ""
     """Why something is missing."""
+    skipped: bool = False
+    """Whether this machine cannot run it at all."""
     began: float | None = None
     """When the first call began, by `time.time`."""
     at_least: float | None = None
@@ -67,7 +69,7 @@ def card():
 def solve(name, library, platform, small):
     job = JOBS[name]
     if reason := _missing(library, platform):
-        yield Result(note=reason)
+        yield Result(note=reason, skipped=True)
         return
     move, wait, fetch = _torch(platform) if library == TORCH else _jax(library)
     data = job.data(*(job.small if small else job.full))
@@ -76,16 +78,20 @@ def solve(name, library, platform, small):
     def run():
         return wait(job.solvers[library](*arguments))
 
+    def error(answer):
+        is_finite = all(np.isfinite(part).all() for part in jax.tree.leaves(answer))
+        return float(job.error(answer, *data)) if is_finite else np.inf
+
     yield Result(began=time.time())
     start = time.perf_counter()
     answer = run()
     yield (result := Result(first=time.perf_counter() - start))
     if answer is not None:
         answer = jax.tree.map(fetch, answer)
-        is_finite = all(np.isfinite(part).all() for part in jax.tree.leaves(answer))
-        error = float(job.error(answer, *data)) if is_finite else np.inf
-        yield (result := result._replace(error=error, work=job.work(answer, *data)))
-    yield result._replace(warm=result.first if library == LIBSVM else _warm(run))
+        yield (result := result._replace(error=error(answer), work=job.work(answer, *data)))
+    yield (result := result._replace(warm=result.first if library == LIBSVM else _warm(run)))
+    if library == FUSED:  # A race need not show in the first call.
+        yield result._replace(error=max(result.error, error(jax.tree.map(fetch, run()))))
 
 
 def _warm(run):
@@ -99,7 +105,7 @@ def _warm(run):
 
 def _missing(library, platform):
     if library == FUSED:
-        return _choose_hopper()
+        return "it needs a card" if platform == "cpu" else _choose_hopper()
     package = {TORCH: "torch", SKLEARN: "sklearn", LIBSVM: "sklearn"}.get(library, "jax")
     if not importlib.util.find_spec(package):
         return "not installed"

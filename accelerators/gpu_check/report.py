@@ -25,8 +25,8 @@ def is_right(name, result):
 
 
 def is_owed(library, result):
-    """Whether the check fails without a right answer. A fused kernel counts once it has begun."""
-    return library == OURS or (library == FUSED and (result.began or result.first) is not None)
+    """Whether the check fails without a right answer."""
+    return library in (OURS, FUSED) and not result.skipped
 
 
 def page(card, results, small):

@@ -119,7 +119,7 @@ def test_the_command_writes_its_table(tmp_path):
     command = [sys.executable, "-m", "accelerators.gpu_check", "grid", "--small"]
     subprocess.run([*command, "--output", tmp_path / "table.md"], cwd=ROOT, check=True)
     page = (tmp_path / "table.md").read_text("utf-8")
-    assert page.count("| right |") == 2 + (jax.__version_info__ >= (0, 11, 2))
+    assert page.count("| right |") == 2
     assert f"| {SKLEARN} |  |" not in page
 
 
@@ -128,15 +128,16 @@ def test_the_command_fails_on_a_wrong_answer_and_keeps_the_table(tmp_path, monke
         return H100 if generator is measure.card else Result(error=arguments[0] == "SVC"), ""
 
     monkeypatch.setattr(Worker, "run", run)
-    with pytest.raises(SystemExit, match=r"could not be checked: SVC\.$"):
+    with pytest.raises(SystemExit, match=r"could not be checked: SVC, SVC with hopper\.$"):
         main(["--output", str(tmp_path / "table.md")])
     assert (tmp_path / "table.md").read_text("utf-8").count("**wrong**") == 4
 
 
-def test_a_fused_kernel_that_hangs_fails_the_command(tmp_path, monkeypatch):
+@pytest.mark.parametrize("last", [None, Result(began=1), Result(first=1, error=0)])
+def test_a_fused_kernel_that_hangs_fails_the_command(last, tmp_path, monkeypatch):
     def run(_, seconds, generator, *arguments):
         if arguments[:2] == ("Lloyd", FUSED):
-            return Result(began=time.time()), "out of time"
+            return last, "out of time"
         return H100 if generator is measure.card else Result(error=0), ""
 
     monkeypatch.setattr(Worker, "run", run)

@@ -8,15 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend.hopper.launch import padded
-from kernax._backend.hopper.tiles import HEIGHT, WIDTH, Band, along_columns, along_rows, over_bands
+from kernax._backend.hopper.tiles import (
+    HEIGHT,
+    WIDTH,
+    Band,
+    along_columns,
+    along_rows,
+    over_bands,
+    unless_too_many,
+)
 from kernax._backend.kmeans.ties import TwoSmallest, merged
 
 
 def two_nearest(
     plain: Callable[..., TwoSmallest], x: jax.Array, centers: jax.Array, norms: jax.Array
 ) -> TwoSmallest:
-    if x.dtype != np.float32:
-        return plain(x, centers, norms)
+    # A batch of short problems would be mostly padding.
+    suits = x.dtype == np.float32 and len(x) >= HEIGHT
+    return (unless_too_many(_two_nearest, plain) if suits else plain)(x, centers, norms)
+
+
+def _two_nearest(x: jax.Array, centers: jax.Array, norms: jax.Array) -> TwoSmallest:
     centers, norms = padded(centers, WIDTH), padded(norms, WIDTH, np.inf)
     types = np.int32, np.float32, np.float32
     found = over_bands(fused_nearest, padded(x, HEIGHT), centers, norms, types)

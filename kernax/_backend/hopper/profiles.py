@@ -52,7 +52,8 @@ def _expm1(t: jax.Array) -> jax.Array:
 def _log1p(x: jax.Array) -> jax.Array:
     """The quotient undoes the rounding of 1 + x."""
     rounded = 1 + x
-    return jnp.where(rounded == 1, x, jnp.log(rounded) * (x / (rounded - 1)))
+    logarithm = jnp.log(rounded) * jnp.where(x < 1, x / (rounded - 1), 1)
+    return jnp.where(rounded == 1, x, logarithm)
 
 
 # A card's own `exp` and `log` are accurate, and cannot be asked to be.

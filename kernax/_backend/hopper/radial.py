@@ -1,5 +1,6 @@
 """K @ v for a function of the Euclidean distance, from tiles that are never stored."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +12,15 @@ import numpy as np
 from kernax._backend.distances import Vectors, checked_product
 from kernax._backend.hopper import profiles
 from kernax._backend.hopper.launch import padded
-from kernax._backend.hopper.tiles import HEIGHT, WIDTH, Band, along_columns, along_rows, over_bands
+from kernax._backend.hopper.tiles import (
+    HEIGHT,
+    WIDTH,
+    Band,
+    along_columns,
+    along_rows,
+    over_bands,
+    unless_too_many,
+)
 from kernax._backend.radial import Profile
 from kernax._backend.radial import radial_times as primitive
 from kernax._backend.sizes import tile_area
@@ -27,11 +36,16 @@ _BLOCKS = 264
 
 
 def is_fused(_plain: Any, profile: Profile, rows: Vectors, v: jax.Array) -> bool:
-    is_dense = isinstance(rows.centered, jax.Array) and rows.centered.ndim == 2
-    suits = (
-        is_dense and v.dtype == rows.centered.dtype == np.float32 and 0 < v[0].size <= _MOST_COLUMNS
+    points = rows.centered
+    return (
+        isinstance(points, jax.Array)
+        and points.ndim == 2
+        and points.dtype == v.dtype == np.float32
+        and len(points) >= HEIGHT  # A batch of less than a tile would be mostly padding.
+        and len(v) >= WIDTH
+        and 0 < math.prod(v.shape[1:]) <= _MOST_COLUMNS
+        and profiles.is_elementwise(profiles.traced(profile))
     )
-    return suits and profiles.is_elementwise(profiles.traced(profile))
 
 
 def gaussian_times(_plain: Any, rows: Vectors, cols: Vectors, scale: Any, v: Any) -> jax.Array:
@@ -59,7 +73,8 @@ def radial_times(
 
     @jax.custom_jvp
     def times(parameters: Any, rows: Vectors, cols: Vectors, scale: Any, v: Any) -> jax.Array:
-        product = _times(formula, parameters, rows, cols, v)
+        fused = unless_too_many(partial(_times, formula), in_tiles)
+        product = fused(parameters, rows, cols, scale, v)
         if rows.raw is None:
             return product
         again = partial(in_tiles, parameters, rows, cols, scale, v)
@@ -69,7 +84,7 @@ def radial_times(
     return times(list(program.consts), rows, cols, scale, v)
 
 
-def _times(formula: Any, parameters: Any, rows: Vectors, cols: Vectors, v: jax.Array) -> jax.Array:
+def _times(formula: Any, parameters: Any, rows: Vectors, cols: Vectors, _: Any, v: Any) -> Any:
     """The product. If the points have guards, it is NaN in each row where a distance cancels."""
     m, n, is_guarded, smooth = count(rows), len(v), rows.raw is not None, rows.smooth
     n_groups = min(n_blocks(_BLOCKS, n_blocks(m, HEIGHT)), n_blocks(n, 8 * WIDTH))

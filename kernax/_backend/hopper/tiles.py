@@ -16,6 +16,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from kernax._backend.hopper.launch import launch, load, padded
 from kernax._core.inputs.arrays import PyTree
+from kernax._core.transforms.batching import share_budget
 
 T = TypeVar("T")
 
@@ -23,6 +24,8 @@ HEIGHT, WIDTH = 128, 64
 # A product takes up to this many features. A band of up to `_KEPT` stays in shared memory.
 _DEPTH, _KEPT = 64, 192
 _STAGES = 2
+# CUDA's limit on the axes of the grid that a batch takes.
+_MOST_MEMBERS = 65_535
 # Which parts are multiplied, from the smallest product to the largest.
 _PAIRS = (2, 0), (1, 1), (0, 2), (1, 0), (0, 1), (0, 0)
 
@@ -37,6 +40,11 @@ class Band(NamedTuple):
     def own(self, ref: Any) -> jax.Array:
         """The rows' entries of a vector."""
         return load(ref.at[self.rows], plgpu.Layout.WGMMA.reduce(1))
+
+
+def unless_too_many(fused: Callable[..., T], plain: Callable[..., T]) -> Callable[..., T]:
+    """`fused`, or `plain` in a `vmap` of more members than one launch can have."""
+    return share_budget(lambda room, *arrays: (fused if room else plain)(*arrays), _MOST_MEMBERS)
 
 
 def along_rows(values: jax.Array) -> jax.Array:

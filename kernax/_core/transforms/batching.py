@@ -44,14 +44,15 @@ def share_budget(function: Callable[..., Any], budget: int) -> Callable[..., Any
     call = jax.custom_batching.custom_vmap(exact_products(lambda *args: function(budget, *args)))
 
     @call.def_vmap
-    def divide(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[Any, Any]:
-        if not any(batched):
+    def divide(size: int, batched: list[Any], *arrays: Any) -> tuple[Any, Any]:
+        if not any(jax.tree.leaves(batched)):
             results = call(*arrays)
             return results, jax.tree.map(lambda _: False, results)
 
         def members(budget: int, *arrays: jax.Array) -> Any:
             member = partial(function, budget // max(1, size))
-            return jax.vmap(member, [0 if has_axis else None for has_axis in batched])(*arrays)
+            axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, batched)
+            return jax.vmap(member, axes)(*arrays)
 
         results = share_budget(members, budget)(*arrays)  # An outer `vmap` divides it again.
         return results, jax.tree.map(lambda _: True, results)

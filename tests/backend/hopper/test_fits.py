@@ -6,7 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kernax as kx
+from accelerators.gpu_check import measure, report
+from accelerators.gpu_check.job import FUSED
 from kernax._backend import sizes
+from kernax._backend.choice import backend
 from kernax.kernels import Gaussian, Linear
 from tests.emulation import using
 
@@ -20,7 +23,7 @@ def small(monkeypatch):
     """Sizes at which small data takes the ways of large data."""
     for name in ("_GPU", "_HOPPER"):
         table = getattr(sizes, name)
-        svm, kmeans = table.svm._replace(whole=64, part=64), table.kmeans._replace(distances=2**15)
+        svm, kmeans = table.svm._replace(whole=64, part=64), table.kmeans._replace(distances=2**14)
         monkeypatch.setattr(sizes, name, table._replace(tile=(128, 256), svm=svm, kmeans=kmeans))
     monkeypatch.setattr("kernax.kernels._gram.products._FEW_ENTRIES", 0)
     monkeypatch.setattr("kernax.kernels._gram.repeated.CACHE_BYTES", 0)
@@ -65,16 +68,31 @@ def test_a_batch_of_svms_in_parts(both, small):
 @pytest.mark.slow
 def test_the_gradient_through_an_svm(both, small):
     def loss(width):
-        return kx.svm.svr(Gaussian(width), X[:70], Y[:70]).predict(X[70:99]).var()
+        return kx.svm.svr(Gaussian(width), X[:130], Y[:130]).predict(X[130:150]).var()
 
     assert_allclose(*both(jax.grad(loss), 4.0, kernels="smo product"), rtol=1e-3)
 
 
 @pytest.mark.slow
-def test_an_svm_on_a_mesh(mesh):
-    with using("hopper"):
-        fused = kx.svm.svr(KERNEL, X[:70], Y[:70], mesh=mesh).predict(X[:9])
-    assert_allclose(fused, kx.svm.svr(KERNEL, X[:70], Y[:70]).predict(X[:9]), atol=3e-3)
+def test_an_svm_on_a_mesh(both, mesh):
+    def fit(x, y):
+        return kx.svm.svr(KERNEL, x, y, mesh=mesh).predict(x[:9])
+
+    assert_allclose(*both(fit, X[:70], Y[:70], kernels="smo"), atol=3e-3)
+
+
+@pytest.mark.slow
+def test_lloyd(both, small):
+    fused, plain = both(lambda x: kx.cluster.lloyd(x, x[:9], max_steps=3), X, kernels="nearest")
+    assert_array_equal(fused.labels, plain.labels)
+
+
+@pytest.mark.slow
+def test_the_check_for_cards_reaches_the_kernels(no_race):
+    with using("gpu"):
+        *_, result = measure.solve("K @ v", FUSED, "gpu", small=True)
+        assert backend().fused
+    assert report.is_right("K @ v", result)
 
 
 @pytest.mark.slow

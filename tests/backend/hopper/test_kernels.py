@@ -83,11 +83,12 @@ def product(kernel, x, y, v, level=None, guards=True):
     ("kernel", "m", "n", "d", "columns", "level"),
     [
         (Gaussian(8.0), 129, 191, 64, (), None),
-        (Gaussian(np.linspace(3, 9, 17)), 1, 1100, 17, (3,), 0.0),
-        (Gaussian(5000.0), 70, 1, 130, (1,), 1.0),
+        (Gaussian(np.linspace(3, 9, 17)), 128, 1100, 17, (3,), 0.0),
+        (Gaussian(5000.0), 130, 64, 130, (1,), 1.0),
         (Matern(14.0, nu=2.5), 131, 130, 201, (), 1.0),
-        (RationalQuadratic(900.0, alpha=0.5), 50, 65, 33, (), 1.0),
-        (RationalQuadratic(2.0, alpha=3.0), 50, 65, 33, (16,), None),
+        (RationalQuadratic(900.0, alpha=0.5), 150, 65, 33, (), 1.0),
+        (RationalQuadratic(0.2, alpha=2e-38), 128, 64, 20, (), None),
+        (RationalQuadratic(2.0, alpha=3.0), 150, 65, 33, (16,), None),
     ],
 )
 def test_a_product(both, kernel, m, n, d, columns, level):
@@ -119,7 +120,7 @@ def test_a_products_derivatives_and_batches(both):
         widths = jax.vmap(lambda width: loss(kernel.replace(lengthscale=width), x, v))
         return widths(jnp.array([3.0, 9.0])), jax.grad(loss, (0, 1, 2))(kernel, x, v)
 
-    arguments = RationalQuadratic(4.0), normal(0, 70, 20), normal(1, 70)
+    arguments = RationalQuadratic(4.0), normal(0, 130, 20), normal(1, 130)
     jax.tree.map(close, *both(job, *arguments, kernels="product"))
 
 
@@ -139,7 +140,7 @@ def test_other_products_are_left_to_the_plain_form(kernel, d, columns, double):
         assert "fused_" not in str(jax.make_jaxpr(kx.gram_matvec)(kernel, x, x, v))
 
 
-@pytest.mark.parametrize(("n", "k", "d"), [(130, 129, 128), (5, 1, 5), (128, 200, 193)])
+@pytest.mark.parametrize(("n", "k", "d"), [(130, 129, 128), (257, 1, 5), (128, 200, 193)])
 def test_the_two_nearest_centres(both, n, k, d):
     x, centers = normal(0, n, d), normal(1, k, d)
     centers[-1], x[0] = centers[0], centers[0]  # The first of a tie wins, across tiles.
@@ -149,6 +150,26 @@ def test_the_two_nearest_centres(both, n, k, d):
     assert fused.place[0] == 0
     close(fused.first, plain.first)
     assert_allclose(fused.second, plain.second, atol=1e-5 * d)
+
+
+def test_inner_products_keep_all_of_float32s_digits(both):
+    x, y = normal(0, 256, 64), normal(1, 1, 64)
+    fused, _ = both(two_nearest, x, y, np.float32([0]), kernels="nearest")
+    exact = -2 * np.float64(x) @ y[0]
+    assert_allclose(fused.first, exact, atol=5e-7 * abs(exact).max(), rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("members", "n", "fused"), [(65_535, 128, True), (65_536, 128, False), (9, 127, False)]
+)
+def test_huge_batches_and_short_members_are_left_to_the_plain_form(members, n, fused):
+    def jobs(x):
+        return two_nearest(x, x[:4], x[0, :4]), product(Gaussian(), x, None, x[:, 0])
+
+    with using("hopper"):
+        batch = jax.ShapeDtypeStruct((members, n, 20), np.float32)
+        text = str(jax.make_jaxpr(jax.vmap(jobs))(batch))
+    assert ("fused_nearest" in text) == ("fused_product" in text) == fused
 
 
 @pytest.mark.cpu
@@ -165,5 +186,5 @@ def test_a_copy_that_is_awaited_too_late_is_a_race(both, plgpu, monkeypatch, cap
     monkeypatch.setattr(plgpu, "barrier_wait", late.append)
     monkeypatch.setattr(tiles, "_multiply", multiply)
     monkeypatch.setattr(tiles, "_KEPT", 0)
-    next(both(lambda x: two_nearest(x, x, x[0]), normal(0, 9, 9), kernels="nearest"))
+    next(both(lambda x: two_nearest(x, x[:9], x[0]), normal(0, 128, 9), kernels="nearest"))
     assert "RACE DETECTED" in capfd.readouterr().out
