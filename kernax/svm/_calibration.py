@@ -91,7 +91,20 @@ def calibrate(
         class_totals(labels, weights, len(classes)) > 0,
         "y must hold every class of the model with positive weight, but lacks one.",
     )
-    calibrated = _calibrate(model, model.machine_decisions(x), labels, weights, kept, checks.valid)
+    decisions = model.machine_decisions(x)
+    return calibrate_decisions(model, decisions, labels, weights, kept, checks.valid)
+
+
+def calibrate_decisions(
+    model: Classifier,
+    decisions: Any,
+    labels: Any,
+    weights: Any,
+    kept: Any = np.True_,
+    valid: Any = np.True_,
+) -> CalibratedClassifier:
+    """`calibrate`, given the machines' decisions and each row's place among the classes."""
+    calibrated = _calibrate(model, decisions, labels, weights, kept, valid)
     report("calibrate", calibrated, _FLAT, _SEPARATE)
     return calibrated
 
@@ -192,18 +205,23 @@ def _tolerance(like: jax.Array) -> Any:
 @compiled()
 def _probabilities(calibrated: CalibratedClassifier, decisions: jax.Array) -> jax.Array:
     logits = decisions * calibrated.slope[None] + calibrated.intercept[None]
+    return probabilities(logits, len(calibrated.classes), calibrated.model._labels is not None)
+
+
+@compiled("k", "paired")
+def probabilities(logits: jax.Array, k: int, paired: bool) -> jax.Array:
+    """Those of k classes, from each machine's log-odds."""
     if logits.ndim == 1:
         return jax.nn.sigmoid(jnp.stack([-logits, logits], axis=1))
-    if calibrated.model._labels is None:
+    if not paired:
         return jax.nn.softmax(jax.nn.log_sigmoid(logits), axis=1)
-    k = len(calibrated.classes)
     height = max(16, 512 * tile_shape()[1] // k**2)
     return map_blocks(lambda block: _couple(block, k), logits, height)
 
 
 @compiled()
-def _likeliest(probabilities: jax.Array) -> jax.Array:
-    return jnp.where(jnp.isfinite(probabilities).all(axis=1), probabilities.argmax(axis=1), -1)
+def _likeliest(chances: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isfinite(chances).all(axis=1), chances.argmax(axis=1), -1)
 
 
 def _couple(logits: jax.Array, k: int) -> jax.Array:
