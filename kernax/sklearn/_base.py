@@ -1,7 +1,7 @@
 """What every estimator does with its input."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernax._core.inputs.arrays import ArrayLike, as_size
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
+from kernax.sklearn._parameters import inner_parameters, with_parameters
 
 FLOATS = (np.float64, np.float32)  # Any other type becomes the first.
 
@@ -24,17 +25,44 @@ class Estimator(BaseEstimator):
     A fit sets it last, so one that fails leaves the estimator unfitted, not half refitted.
     """
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, and if `deep` a kernax kernel's too, such as `kernel__lengthscale`."""
+        params = super().get_params(deep)
+        for name, value in list(params.items()) if deep else ():
+            params |= inner_parameters(name, value)
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A kernax kernel is immutable, so it is replaced by a changed copy."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for name in {key.partition("__")[0] for key in params if "__" in key}:
+            if hasattr(value := getattr(self, name, None), "set_params"):
+                super().set_params(**{k: v for k, v in params.items() if k.startswith(f"{name}__")})
+            else:
+                setattr(self, name, with_parameters(name, value, params))
+        return self
+
+    def _check_unused(self) -> None:
+        """Check the parameters with which scikit-learn only picks an implementation."""
+
+    def _begin_fit(self, X: Any, y: Any) -> None:
+        self.__dict__.pop("_fitted", None)
+        self._check_unused()
+        _require_unmasked(X=X, y=y)
+
     def _training_data(self, X: ArrayLike, y: Any = "no_validation", **options: Any) -> Any:
         """Checked `X`, or `X` and `y` if that is given. A sparse `X` stays sparse."""
-        self.__dict__.pop("_fitted", None)
-        _require_unmasked(X=X, y=y)
+        self._begin_fit(X, y)
         return validate_data(self, X, y, accept_sparse="csr", dtype=self._input_types(), **options)
 
     def _new_data(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         _require_unmasked(X=X)
         X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=self._input_types())
-        return X if getattr(getattr(self._fitted, "layout", None), "sparse", False) else dense(X)
+        return X if self._takes_sparse() else dense(X)
+
+    def _takes_sparse(self) -> bool:
+        return getattr(getattr(self._fitted, "layout", None), "sparse", False)
 
     def _input_types(self) -> Any:
         return FLOATS
@@ -61,6 +89,10 @@ def dense(X: Any) -> np.ndarray:
     n, d = X.shape
     require_room(f"X as a dense {n:,} × {d:,} array", n * d, "Reduce it first, as by TruncatedSVD.")
     return X.toarray()
+
+
+def n_rows(X: Any) -> int:
+    return X.shape[0] if sparse.issparse(X) else len(X)
 
 
 def as_sample_weight(sample_weight: ArrayLike | None, n: int) -> np.ndarray:

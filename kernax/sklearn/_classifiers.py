@@ -2,20 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
-from sklearn.utils import compute_class_weight
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
-from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.inputs.checks import Checks, as_flag, require_choice
 from kernax.sklearn._base import as_sample_weight
-from kernax.sklearn._kernels import as_rows
+from kernax.sklearn._probabilities import Sigmoids, fit_sigmoids
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -24,6 +26,10 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
     class_weight: dict[Any, float] | str | None = None
     decision_function_shape: str = "ovr"
     break_ties: bool = False
+    probability: bool | str = "deprecated"  # scikit-learn's word for False.
+    random_state: Any = None
+
+    _sigmoids: Sigmoids | None = field(default=None, init=False)
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """`(m,)` for two classes, positive for `classes_[1]`.
@@ -39,28 +45,49 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
         return self._fitted(X, lambda pairs: _votes(pairs, len(self.classes_), break_ties=True))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The class with the most votes. A tie goes to the first, unless `break_ties`."""
+        """The class with the most votes. A tie goes to the first, unless `break_ties`.
+
+        As in LIBSVM, a decision of exactly 0 is a vote for the second class of its pair.
+        """
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         X = self._new_data(X)
+        k = len(self.classes_)
 
         def winners(decisions: np.ndarray) -> np.ndarray:
             pairs = decisions.reshape(len(decisions), -1)
-            return _votes(pairs, len(self.classes_), self.break_ties).argmax(axis=1)
+            return _votes(pairs, k, self.break_ties and k > 2).argmax(axis=1)
 
         return self.classes_[self._fitted(X, winners)]
+
+    def _wants_probabilities(self) -> bool:
+        return self.probability != "deprecated" and as_flag("probability", self.probability)
+
+    @available_if(_wants_probabilities)
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """`(m, n_classes)`. Near a boundary the likeliest class may differ from `predict`'s."""
+        X = self._new_data(X)
+        if self._sigmoids is None:
+            raise NotFittedError("predict_proba needs a fit with probability=True.")
+        return self._fitted(X, self._sigmoids).astype(np.float64)
+
+    @available_if(_wants_probabilities)
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
 
     def _fit(
         self, solver: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **options: Any
     ) -> Self:
         X, y = self._training_data(X, y)
-        X = as_rows(X, self.kernel)
+        calibrated = self._wants_probabilities()
+        random_state = check_random_state(self.random_state)
         require_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
         Checks().non_negative("class_weight", self.class_weight_)
-        weights = as_sample_weight(sample_weight, X.shape[0]) * self.class_weight_[labels]
+        weights = as_sample_weight(sample_weight, len(y)) * self.class_weight_[labels]
         if (found := len(np.unique(labels[weights > 0]))) < 2:
             raise ValueError(f"y must hold two classes of positive weight, but has {found} class.")
 
@@ -68,25 +95,26 @@ class _Classifier(ClassifierMixin, SupportVectorEstimator):
         design = design._replace(layout=design.layout._replace(outputs=k * (k - 1) // 2))
         # The largest pair of classes shapes the program, so the padding keeps their shares.
         padded = design.layout.copies(np.sort(labels))
-        padded[: X.shape[0]] = labels
-        model = self._solve(
-            solver,
-            design,
-            padded,
-            weights=design.layout.weights(weights),
-            classes=np.arange(k),
-            **options,
-        )
+        padded[: len(y)] = labels
+        weights, options["classes"] = design.layout.weights(weights), np.arange(k)
+
+        def solve(weights: np.ndarray) -> Any:
+            return self._solve(solver, design, padded, weights=weights, **options)
+
+        model, self._sigmoids = solve(weights), None
+        if calibrated:
+            self._sigmoids = fit_sigmoids(solve, design, padded, weights, random_state)
         self._keep(X, design, model)
-        self._arrange_by_class(labels[self.support_], k)
         return self
 
-    def _arrange_by_class(self, labels: np.ndarray, k: int) -> None:
-        """LIBSVM's layout, for support vectors with these `labels`."""
+    def _set_support(self, model: Any) -> None:
+        """LIBSVM's layout, which goes class by class."""
+        super()._set_support(model)
+        k = len(self.classes_)
+        # With two classes, a coefficient's sign is its row's class.
+        labels = (self.dual_coef_[0] > 0).astype(int) if k == 2 else model._labels[self.support_]
         order = np.argsort(labels, kind="stable")
         self.support_, self.dual_coef_ = self.support_[order], self.dual_coef_[:, order]
-        if self.support_vectors_.shape[0]:
-            self.support_vectors_ = self.support_vectors_[order]
         self.n_support_ = np.bincount(labels, minlength=k).astype(np.int32)
         self.n_iter_ = np.array([self.n_iter_], np.int32)
         if k > 2:  # A vector has no entry for its own class, and a pair's first class is positive.
@@ -100,6 +128,8 @@ class SVC(_Classifier):
     """`kx.svm.svc` with the parameters and attributes of `sklearn.svm.SVC`.
 
     `kernel` may also be a kernax kernel. `n_iter_` has one entry, the total of all the machines.
+    `probability=True` makes five more fits, on folds that `random_state` draws. `shrinking` and
+    `cache_size` have no effect.
 
     >>> SVC(C=10).fit([[0], [1], [2], [3]], ["low", "low", "high", "high"]).predict([[2.5]])
     array(['high'], dtype='<U4')
@@ -133,7 +163,8 @@ class NuSVC(_Classifier):
 def _votes(decisions: np.ndarray, k: int, break_ties: bool) -> np.ndarray:
     """`(m, k)` votes from decisions that are positive for each pair's second class."""
     signs = _signs(k)
-    votes = np.arange(k)[::-1] + (decisions > 0) @ signs
+    # A decision of 0 goes to the second class in LIBSVM, and to the first in scikit-learn's scores.
+    votes = np.arange(k)[::-1] + (decisions > 0 if break_ties else decisions >= 0) @ signs
     if not break_ties:
         return votes
     margins = decisions @ signs

@@ -4,13 +4,18 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy.linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.preprocessing import KernelCenterer
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from kernax import decomposition
 from kernax._core.inputs.arrays import ArrayLike, as_size
+from kernax._core.inputs.checks import as_flag, require_choice
 from kernax._core.inputs.memory import require_room
+from kernax.sklearn._base import require_square
 from kernax.sklearn._kernel_ridge import KernelRidge
 from kernax.sklearn._kernels import (
     ByMatrix,
@@ -22,9 +27,12 @@ from kernax.sklearn._kernels import (
     on_pairs,
 )
 from kernax.sklearn._layout import bucket
+from kernax.sklearn._parameters import check_n_jobs
 
 # As shares of the largest eigenvalue: scikit-learn's zero, and the most that it lets one be below.
 _ZERO, _NEGATIVE = 1e-12, {True: 1e-5, False: 5e-3}
+# Below this share of the largest entry it may be rounding, which centring would magnify.
+_ASYMMETRY = 1e-3
 
 
 @dataclass(repr=False, eq=False)
@@ -32,7 +40,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     """`kx.decomposition.kernel_pca` with the interface of `sklearn.decomposition.KernelPCA`.
 
     `kernel` may also be a kernax kernel. `n_components=None` keeps every component, which is dense.
-    The column of `eigenvectors_` for an eigenvalue of 0 is 0.
+    The column of `eigenvectors_` for an eigenvalue of 0 is 0. `eigen_solver`, `iterated_power`,
+    `random_state` and `n_jobs` have no effect.
 
     >>> KernelPCA(1).fit([[0, 0], [3, 4], [9, 12]]).transform([[1, 4 / 3]]).round(3)
     array([[-5.]])
@@ -47,18 +56,25 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     kernel_params: dict[str, Any] | None = None
     alpha: float = 1.0
     fit_inverse_transform: bool = False
+    eigen_solver: str = "auto"
     tol: float = 0
     max_iter: int | None = None
+    iterated_power: int | str = "auto"
     remove_zero_eig: bool = False
+    random_state: Any = None
+    copy_X: bool = True
+    n_jobs: int | None = None
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Find the components, and with `fit_inverse_transform` a ridge regression back to `X`."""
-        X = as_rows(self._training_data(X), self.kernel)
+        X = self._training_data(X, copy=as_flag("copy_X", self.copy_X))
         if self.fit_inverse_transform and self.kernel == "precomputed":
             raise ValueError("fit_inverse_transform needs features, but the kernel is precomputed.")
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
         kernel = on_pairs(self.kernel, self.kernel_params)
-        design = design_of(self, X, kernel, self.gamma_)
+        rows = as_rows(X, self.kernel)
+        is_matrix = self.kernel == "precomputed"
+        design = design_of(self, _symmetric(rows) if is_matrix else rows, kernel, self.gamma_)
         k = X.shape[0] if self.n_components is None else as_size("n_components", self.n_components)
         k = min(k, X.shape[0])
         model = self._solve(design, k)
@@ -78,7 +94,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         outputs = design.outputs(model, "transform")
         if isinstance(outputs, ByMatrix):
             matrix = np.asarray(design.kernel.matrix)[: X.shape[0], : X.shape[0]]  # type: ignore[attr-defined]
-            mean = matrix.mean(axis=0, dtype=float) @ outputs.coefficients
+            mean = (rows if is_matrix else matrix).mean(axis=0, dtype=float) @ outputs.coefficients
             outputs = outputs._replace(offset=-mean)
         self._fitted = outputs
         return self
@@ -99,6 +115,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         if self._inverse is None:
             raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
         return self._inverse.predict(X)
+
+    def _check_unused(self) -> None:
+        require_choice("eigen_solver", self.eigen_solver, ("auto", "dense", "arpack", "randomized"))
+        if self.iterated_power != "auto":
+            as_size("iterated_power", self.iterated_power, minimum=0)
+        check_random_state(self.random_state)
+        check_n_jobs(self.n_jobs)
 
     def _solve(self, design: Design, k: int) -> decomposition.KernelPCA:
         rows = design.layout.rows
@@ -128,6 +151,14 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _symmetric(matrix: np.ndarray) -> np.ndarray:
+    """A matrix with the same components. One that was centred on one side is centred on both."""
+    require_square(matrix)
+    if scipy.linalg.issymmetric(matrix, atol=_ASYMMETRY * np.abs(matrix).max()):
+        return matrix
+    return np.asarray(KernelCenterer().fit_transform(matrix))
 
 
 def _as_variances(eigenvalues: np.ndarray, k: int, x64: bool) -> np.ndarray:

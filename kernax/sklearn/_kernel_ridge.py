@@ -35,10 +35,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Solve (K + alpha W⁻¹) `dual_coef_` = y, for `(n,)` or `(n, n_targets)` y."""
         X, y = self._training_data(X, y, multi_output=True, y_numeric=True)
-        X, y = as_rows(X, self.kernel), dense(y)
+        y = dense(y)
         gamma = 1 / X.shape[1] if self.gamma is None else self.gamma
         kernel = on_pairs(self.kernel, self.kernel_params)
-        design = design_of(self, X, kernel, gamma)
+        design = design_of(self, as_rows(X, self.kernel), kernel, gamma)
         weights = design.layout.weights(as_sample_weight(sample_weight, X.shape[0]))
         targets = design.layout.copies(y)
 

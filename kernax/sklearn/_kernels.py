@@ -12,9 +12,10 @@ from sklearn.metrics.pairwise import chi2_kernel
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
 from kernax._core.inputs.sparse import is_mostly_zero, is_sparse_matrix
+from kernax._core.transforms.padding import padded_size
 from kernax.kernels import Gaussian, Kernel, Laplacian, Linear, Normalized, Polynomial, Precomputed
 from kernax.kernels._internal import in_column_order, invariances
-from kernax.sklearn._base import FLOATS, Estimator, dense, require_square
+from kernax.sklearn._base import FLOATS, Estimator, dense, n_rows, require_square
 from kernax.sklearn._layout import Layout, layout_of
 
 KernelLike = str | Kernel | Callable[..., Any]
@@ -94,26 +95,39 @@ def design_of(estimator: Any, X: Any, kernel: KernelLike, gamma: Any) -> Design:
         with layout.precision():
             kernel = partial(_chi2, _as_gamma(gamma).item())
     if callable(kernel):
-        require_room(
-            f"The matrix of this kernel on {len(X):,} rows",
-            3 * len(X) ** 2 * X.itemsize // 4,
-            "Use fewer rows, or a kernax kernel, which needs no matrix.",
-        )
-        values: Any = partial(_call, kernel, X.copy())
-    elif kernel == "precomputed":
+        return function_design(kernel, X, layout.x64)
+    if kernel == "precomputed":
         require_square(X)
-        values = np.asarray
-    else:
-        with layout.precision():
-            kernel = _named(kernel, gamma, estimator.degree, estimator.coef0)
-        return Design(layout, kernel, layout.points(X), X.shape[0])
+        return _matrix_design(np.asarray, X, layout.x64)
+    with layout.precision():
+        kernel = _named(kernel, gamma, estimator.degree, estimator.coef0)
+    return Design(layout, kernel, layout.points(X), X.shape[0])
+
+
+def function_design(function: Callable[..., Any], X: Any, x64: bool) -> Design:
+    """Only `function` looks at the items of `X`, so they may be anything."""
+    require_room(
+        f"The matrix of this kernel on {n_rows(X):,} rows",
+        3 * n_rows(X) ** 2 * (1 + x64),
+        "Use fewer rows, or a kernax kernel, which needs no matrix.",
+    )
+    return _matrix_design(partial(_call, function, X.copy() if hasattr(X, "copy") else X), X, x64)
+
+
+def _matrix_design(values: Callable[..., np.ndarray], X: Any, x64: bool) -> Design:
+    n = n_rows(X)
+    layout = Layout(padded_size(n), 1, x64)
     matrix = Precomputed(layout.square(values(X)))
-    return Design(layout, matrix, layout.copies(np.arange(len(X))), len(X), values)
+    return Design(layout, matrix, layout.copies(np.arange(n)), n, values)
+
+
+def is_function(kernel: KernelLike) -> bool:
+    return callable(kernel) and not isinstance(kernel, Kernel)
 
 
 def on_pairs(kernel: KernelLike, kernel_params: dict[str, Any] | None) -> KernelLike:
     """Outside its SVMs, scikit-learn calls a function on one pair of rows at a time."""
-    if callable(kernel) and not isinstance(kernel, Kernel):
+    if is_function(kernel):
         return partial(pairwise_kernels, metric=kernel, **(kernel_params or {}))
     if kernel_params:
         raise ValueError(
@@ -169,12 +183,12 @@ def _chi2(gamma: float, X: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     return chi2_kernel(X.copy(), fitted.copy(), gamma=gamma)  # It refuses a read-only array.
 
 
-def _call(function: Callable[..., Any], fitted: np.ndarray, X: np.ndarray) -> np.ndarray:
-    matrix = dense(function(X, fitted))
-    if matrix.shape != (len(X), len(fitted)):
+def _call(function: Callable[..., Any], fitted: Any, X: Any) -> np.ndarray:
+    matrix, shape = dense(function(X, fitted)), (n_rows(X), n_rows(fitted))
+    if matrix.shape != shape:
         raise ValueError(
             f"kernel(A, B) must have a row for each of A and a column for each of B, shape "
-            f"{(len(X), len(fitted))}, but has shape {matrix.shape}."
+            f"{shape}, but has shape {matrix.shape}."
         )
     Checks().finite("kernel(A, B)", matrix)
     return matrix

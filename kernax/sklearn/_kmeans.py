@@ -1,6 +1,6 @@
 """k-means."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -12,9 +12,10 @@ from sklearn.utils import check_array, check_random_state
 
 from kernax import cluster
 from kernax._core.inputs.arrays import ArrayLike, as_size
-from kernax._core.inputs.checks import Checks, require_choice
+from kernax._core.inputs.checks import Checks, as_flag, require_choice
 from kernax.sklearn._base import Estimator, as_count, as_sample_weight, dense, next_key, one_start
 from kernax.sklearn._layout import layout_of
+from kernax.sklearn._parameters import is_verbose
 
 _SEEDINGS = {"k-means++": "kmeans++", "random": "forgy"}
 
@@ -23,7 +24,8 @@ _SEEDINGS = {"k-means++": "kmeans++", "random": "forgy"}
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """`kx.cluster.kmeans` with the parameters and attributes of `sklearn.cluster.KMeans`.
 
-    The same `random_state` gives other starts than scikit-learn's.
+    The same `random_state` gives other starts than scikit-learn's. `algorithm` and `copy_x` have
+    no effect.
 
     >>> model = KMeans(2, random_state=0).fit([[0], [1], [10], [11]])
     >>> sorted(model.cluster_centers_.ravel().tolist()), model.inertia_
@@ -36,7 +38,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     n_init: str | int = "auto"
     max_iter: int = 300
     tol: float = 1e-4
+    verbose: int = 0
     random_state: Any = None
+    copy_x: bool = True
+    algorithm: str = "lloyd"
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Run Lloyd's iteration from `n_init` starts, and keep the result of least inertia."""
@@ -61,7 +66,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
 
         with layout.precision():  # A loop here, so that a new `n_init` compiles nothing.
-            attempts = (jax.device_get(attempt()) for _ in range(self._n_starts()))
+            n_starts = self._n_starts()
+            attempts = (jax.device_get(attempt()) for _ in range(n_starts))
+            if is_verbose(self.verbose):
+                attempts = _announced(attempts, n_starts)
             best = min(attempts, key=lambda model: float(model.inertia))
         self.cluster_centers_ = np.array(best.centers[:, :d], X.dtype)
         self.labels_ = np.array(best.labels[:n], np.int32)
@@ -83,6 +91,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """The negative of the inertia of `X`."""
         distances = self._assign(X)[1]
         return -float(as_sample_weight(sample_weight, len(distances)) @ distances)
+
+    def _check_unused(self) -> None:
+        require_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        as_flag("copy_x", self.copy_x)
 
     def _assign(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         X = self._new_data(X)
@@ -111,3 +123,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _announced(attempts: Iterable[cluster.KMeans], n: int) -> Generator[cluster.KMeans, None, None]:
+    for start, model in enumerate(attempts, 1):
+        outcome = f"inertia {model.inertia:.6g} after {model.info.steps} steps"
+        print(f"KMeans: start {start} of {n} has {outcome}", flush=True)
+        yield model

@@ -5,8 +5,8 @@ its key and its matrix. Features are added as well, since a column of 0 changes 
 product, and a pipeline may search over their number.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,8 @@ from kernax._core.inputs.arrays import float_dtype
 from kernax._core.inputs.sparse import sparse
 from kernax._core.transforms.blocks import n_blocks
 from kernax._core.transforms.padding import Padding, padded_size
+from kernax._core.warn import warning_with
+from kernax.sklearn._warnings import ConvergenceWarning
 
 # A fit on few rows takes milliseconds, so all that have up to this many features share programs.
 _FEATURES = 32
@@ -45,9 +47,11 @@ class Layout(NamedTuple):
     def dtype(self) -> type:
         return np.float64 if self.x64 else np.float32
 
-    def precision(self) -> AbstractContextManager[Any]:
-        """The context for every call into JAX. It holds for this thread alone."""
-        return jax.enable_x64(self.x64)
+    @contextlib.contextmanager
+    def precision(self) -> Iterator[None]:
+        """The context for every call into the library. It holds for this thread alone."""
+        with jax.enable_x64(self.x64), warning_with(ConvergenceWarning):
+            yield
 
     def copies(self, rows: np.ndarray) -> np.ndarray:
         return Padding(len(rows), self.rows).copies(rows)

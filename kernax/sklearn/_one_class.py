@@ -8,8 +8,7 @@ from sklearn.base import OutlierMixin
 
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
-from kernax.sklearn._base import as_sample_weight
-from kernax.sklearn._kernels import as_rows
+from kernax.sklearn._base import as_sample_weight, n_rows
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -17,7 +16,7 @@ from kernax.sklearn._svm import SupportVectorEstimator
 class OneClassSVM(OutlierMixin, SupportVectorEstimator):
     """`kx.svm.one_class` with the parameters and attributes of `sklearn.svm.OneClassSVM`.
 
-    `kernel` may also be a kernax kernel.
+    `kernel` may also be a kernax kernel. `shrinking` and `cache_size` have no effect.
 
     >>> OneClassSVM(nu=0.1, gamma=0.1).fit([[0], [1], [2]]).predict([[1], [5]])
     array([ 1, -1])
@@ -27,8 +26,8 @@ class OneClassSVM(OutlierMixin, SupportVectorEstimator):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find a region that holds all but a share `nu` of the weight."""
-        X = as_rows(self._training_data(X), self.kernel)
-        weights, design = as_sample_weight(sample_weight, X.shape[0]), self._design(X)
+        X = self._training_data(X)
+        weights, design = as_sample_weight(sample_weight, n_rows(X)), self._design(X)
         model = self._solve(
             svm.one_class, design, weights=design.layout.weights(weights), nu=self.nu
         )

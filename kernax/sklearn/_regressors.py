@@ -9,8 +9,7 @@ from sklearn.base import RegressorMixin
 
 from kernax import svm
 from kernax._core.inputs.arrays import ArrayLike
-from kernax.sklearn._base import as_sample_weight
-from kernax.sklearn._kernels import as_rows
+from kernax.sklearn._base import as_sample_weight, n_rows
 from kernax.sklearn._svm import SupportVectorEstimator
 
 
@@ -23,8 +22,7 @@ class _Regressor(RegressorMixin, SupportVectorEstimator):
         self, solver: Callable[..., Any], X: Any, y: Any, sample_weight: Any, **options: Any
     ) -> Self:
         X, y = self._training_data(X, y, y_numeric=True)
-        X = as_rows(X, self.kernel)
-        weights, design = as_sample_weight(sample_weight, X.shape[0]), self._design(X)
+        weights, design = as_sample_weight(sample_weight, n_rows(X)), self._design(X)
         y = design.layout.copies(y)
         model = self._solve(solver, design, y, weights=design.layout.weights(weights), **options)
         self._keep(X, design, model)
@@ -35,7 +33,7 @@ class _Regressor(RegressorMixin, SupportVectorEstimator):
 class SVR(_Regressor):
     """`kx.svm.svr` with the parameters and attributes of `sklearn.svm.SVR`.
 
-    `kernel` may also be a kernax kernel.
+    `kernel` may also be a kernax kernel. `shrinking` and `cache_size` have no effect.
 
     >>> SVR(C=10, epsilon=0.5).fit([[0], [1]], [0, 4]).predict([[0], [1]]).round(2)
     array([0.5, 3.5])
@@ -53,7 +51,7 @@ class SVR(_Regressor):
 class NuSVR(_Regressor):
     """`kx.svm.nu_svr` with the parameters and attributes of `sklearn.svm.NuSVR`.
 
-    `kernel` may also be a kernax kernel.
+    `kernel` may also be a kernax kernel. `shrinking` and `cache_size` have no effect.
 
     >>> NuSVR(C=10).fit([[0], [1]], [1, 4]).predict([[0], [1]]).round(2)
     array([1., 4.])

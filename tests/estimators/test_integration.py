@@ -132,6 +132,7 @@ def test_a_failed_refit_leaves_no_model_behind():
 def test_parameters_have_scikit_learns_names_and_defaults(name):
     home = next(m for m in (svm, cluster, decomposition, kernel_ridge) if hasattr(m, name))
     theirs = inspect.signature(getattr(home, name)).parameters
+    assert inspect.signature(getattr(ks, name)).parameters.keys() == theirs.keys()
     for key, ours in inspect.signature(getattr(ks, name)).parameters.items():
         assert (ours.default, ours.kind) == (theirs[key].default, theirs[key].kind)
 

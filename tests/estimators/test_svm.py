@@ -125,7 +125,6 @@ def test_max_iter_stops_the_solver_with_a_warning():
         ({"max_iter": -2}, "max_iter must be"),
         ({"class_weight": {"rose": -1}}, "class_weight must be"),
         ({"decision_function_shape": "all"}, "decision_function_shape must be"),
-        ({"decision_function_shape": "ovo", "break_ties": True}, "break_ties must be False"),
     ],
 )
 def test_bad_parameters_are_refused(options, message):
