@@ -18,7 +18,7 @@ MAIN_JOB := tests/test_demo.py \
 MAIN_FITS := $(foreach fit,svc svr kernel_ridge gaussian_process kernel_pca kmeans spectral, \
 	'tests/conformance/test_conventions.py::test_eager_equals_jit_and_vmap_with_one_trace[$(fit)]')
 
-.PHONY: demo test optimized backends oldest lint docs notebooks bench accelerators gpu-check
+.PHONY: demo test optimized backends oldest sklearn lint docs notebooks bench accelerators gpu-check
 
 demo: .venv/.base $(DEVICE)
 	$(BIN)/python -m kernax.demo $(ARGS)
@@ -38,6 +38,9 @@ backends: .venv/.test $(DEVICE)
 oldest .venv-oldest/.ready: BIN := .venv-oldest/bin
 oldest: .venv-oldest/.ready
 	$(PYTEST) $(or $(ARGS),kernax tests/plot tests/core/transforms/test_interrupt.py tests/core/transforms/test_programs.py)
+
+sklearn: .venv/.test $(DEVICE)
+	$(BIN)/python -m tests.sklearn_plugin $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
