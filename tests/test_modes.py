@@ -68,3 +68,15 @@ def test_a_fit_is_the_same_with_strict_promotion_and_checks_for_nan(name, monkey
     for ours, expected in zip(*map(jax.tree.leaves, (found, programs.FITS[name](x))), strict=True):
         if not jnp.issubdtype(jnp.result_type(ours), jax.dtypes.prng_key):
             assert_allclose(ours, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_kernel_that_a_jit_closed_over_serves_the_other_precision(first):
+    kernel, x = kx.kernels.Gaussian(0.1), np.float32([0, 0.125])
+    inside = jax.jit(lambda x: kx.gram(kernel, x))
+    with jax.enable_x64(first):
+        inside(x)
+    with jax.enable_x64(not first):
+        for matrix in kx.gram(kernel, x), inside(x):
+            error = abs(float(matrix[0, 1]) - np.exp(-(1.25**2) / 2))
+            assert error < (1e-6 if first else 1e-14)

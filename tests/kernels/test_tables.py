@@ -94,7 +94,7 @@ def test_ids_that_cannot_be_compared_are_refused():
 def test_tuning_keeps_a_similarity_semidefinite():
     target = np.array([[1.0, 2], [2, 1]])  # Its nearest semidefinite matrix is 1.5 throughout.
     found = kx.tune(lambda k: jnp.sum((kx.gram(k, [0, 1]) - target) ** 2), Categorical(np.eye(2)))
-    assert_allclose(found.parameters.similarity, 1.5, atol=5e-3)
+    assert_allclose(found.params.similarity, 1.5, atol=5e-3)
 
 
 def test_tanimoto_is_jaccards_index():

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import jaxlib
+import numpy as np
 
 from kernax._core.inputs.arrays import is_traced
 from kernax._core.inputs.points import is_encoded
@@ -97,6 +98,7 @@ def compiled(*static_argnames: str, quick: bool = False) -> Callable[[F], F]:
             if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
                 return _call_with_arrays(exact_products(core), static_argnames, args, kwargs)
             if not is_outermost():
+                args, kwargs = jax.tree.map(_unshared, (args, kwargs))
                 return inner(*args, **kwargs)
             program = small if quick or _is_small((args, kwargs)) else large
             if can_interrupt():
@@ -121,6 +123,14 @@ def _call_with_arrays(core: Any, static_argnames: tuple[str, ...], args: Any, kw
     for name in call.arguments.keys() - static_argnames:
         call.arguments[name] = jax.tree.map(jnp.asarray, call.arguments[name])
     return core(*call.args, **call.kwargs)
+
+
+def _unshared(leaf: Any) -> Any:
+    """A view of a parameter, such as a lengthscale that a user's `jit` closes over.
+
+    JAX remembers the type of such a NumPy array, and then fails on it in the other precision.
+    """
+    return leaf.view() if type(leaf) is np.ndarray and leaf.size <= 256 else leaf
 
 
 def _opaque(leaf: Any) -> Any:
