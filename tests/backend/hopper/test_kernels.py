@@ -186,5 +186,8 @@ def test_a_copy_that_is_awaited_too_late_is_a_race(both, plgpu, monkeypatch, cap
     monkeypatch.setattr(plgpu, "barrier_wait", late.append)
     monkeypatch.setattr(tiles, "_multiply", multiply)
     monkeypatch.setattr(tiles, "_KEPT", 0)
-    next(both(lambda x: two_nearest(x, x[:9], x[0]), normal(0, 128, 9), kernels="nearest"))
+    try:
+        next(both(lambda x: two_nearest(x, x[:9], x[0]), normal(0, 128, 9), kernels="nearest"))
+    except jax.errors.JaxRuntimeError as error:  # Before jax 0.12 the interpreter only prints it.
+        print(error)
     assert "RACE DETECTED" in capfd.readouterr().out
