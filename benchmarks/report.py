@@ -92,7 +92,8 @@ def machine():
     hardware = f"{os.cpu_count()} cores of {found[1] if found else platform.processor()}"
     if jax.default_backend() != "cpu":
         hardware = f"one {jax.devices()[0].device_kind} (kernax) and {hardware} (the peers)"
-    packages = ", ".join(f"{p} {d.version}" for p in _PACKAGES for d in distributions(name=p))
+    versions = {p: found.version for p in _PACKAGES for found in distributions(name=p)}
+    packages = ", ".join(f"{name} {version}" for name, version in versions.items())
     return f"Measured on {hardware}, with Python {platform.python_version()}, {packages}."
 
 
