@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import zlib
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -87,6 +88,10 @@ class Record:
 
     def _check(self, checks: "Checks", name: str) -> None:
         """State requirements beyond the marks. `Checks.record` calls this on entry."""
+
+    def _set_by_data(self) -> Any:
+        """The part of its structure that came from the data, such as names, in plain values."""
+        return None
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -207,8 +212,7 @@ def _register_pytree(cls: type[Record]) -> None:
 
     def flatten_with_keys(record: Record) -> tuple[list[Any], Hashable]:
         values, structure = flatten(record)
-        keys = map(jax.tree_util.GetAttrKey, cls._child_fields)
-        return list(zip(keys, values, strict=True)), structure
+        return list(zip(_keys(record), values, strict=True)), structure
 
     def unflatten(structure: Any, values: Any) -> Record:
         record = object.__new__(cls)  # JAX passes placeholders, which `__init__` would refuse.
@@ -217,6 +221,18 @@ def _register_pytree(cls: type[Record]) -> None:
         return record
 
     jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+
+def _keys(record: Record) -> list[Any]:
+    """What paths call the fields.
+
+    A checkpoint holds only paths and arrays, and takes the rest from a target. So the first key
+    carries a digest of what the data set, and a target made from other data does not match.
+    """
+    keys: list[Any] = list(map(jax.tree_util.GetAttrKey, record._child_fields))
+    if (facts := record._set_by_data()) is not None:
+        keys[0] = jax.tree_util.DictKey(f"{keys[0].name}_{zlib.crc32(ascii(facts).encode()):08x}")
+    return keys
 
 
 def _types(value: Any) -> Any:

@@ -88,6 +88,9 @@ class Centered(BlockKernel):
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:
         return fields | {"_columns": ()}
 
+    def _set_by_data(self) -> Any:
+        return self._columns if any(self._columns) else None
+
     def __post_init__(self) -> None:
         if any(columns := columns_of(self.x)):
             kernel = in_column_order(self.kernel, column_names(self.x))

@@ -154,10 +154,11 @@ class Model(Fitted):
 class Regressor(Model):
     """The result of `svr` and `nu_svr`."""
 
+    # Not last, where a checkpoint that is read leaf by leaf could drop it unnoticed.
+    _origin: Any = data(default=None, kw_only=True)
+    """The `TargetOrigin`, if one was needed. `intercept` includes it, and `_offset` does not."""
     epsilon: jax.Array
     """The half-width of the tube, which `nu_svr` finds."""
-    _origin: Any = data(default=None)
-    """The `TargetOrigin`, if one was needed. `intercept` includes it, and `_offset` does not."""
 
     @classmethod
     def _from_version1(cls, fields: dict[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,19 @@ import pytest
 from flax import nnx
 
 import kernax as kx
-from kernax.kernels import Gaussian, Matern
+from kernax.kernels import Centered, Gaussian, Matern, encode_graphs, encode_strings
 from tests.conformance.fits import FITS
-from tests.ecosystem.models import CASES, X, Y, answers, assert_identical, fitted
+from tests.ecosystem.models import (
+    CASES,
+    FRAME,
+    SHUFFLED,
+    WORDS,
+    X,
+    Y,
+    answers,
+    assert_identical,
+    fitted,
+)
 
 
 def abstract(tree):
@@ -46,6 +56,34 @@ def test_a_model_comes_back_with_its_bits_names_and_origins(name, restored):
 def test_every_fit_comes_back(name, restored):
     model = FITS[name].fit(np.float32(1.5), X, Y, np.ones(len(X), np.float32))
     assert_identical(restored(model, abstract(model)), model)
+
+
+def svc(x, y=WORDS):
+    return kx.svm.svc(Gaussian(60.0), x, y)
+
+
+NEAR = FRAME - FRAME.mean()
+# What is saved, and a target with the same shapes that was made from other data.
+MISMATCHES = {
+    "origin": lambda: (svc(FRAME), svc(NEAR)),
+    "columns": lambda: (svc(NEAR), svc(NEAR[list(SHUFFLED)])),
+    "classes": lambda: (svc(NEAR), svc(NEAR, np.char.upper(WORDS))),
+    "centred_columns": lambda: (Centered(Gaussian(), x) for x in (NEAR, NEAR[list(SHUFFLED)])),
+    "alphabet": lambda: (encode_strings([text]) for text in ("abcdefghijkl", "aaaaaabbbbbb")),
+    "edge_weights": lambda: (encode_graphs([[[0, w], [w, 0]]]) for w in (2, 1)),
+}
+
+
+@pytest.mark.parametrize("name", MISMATCHES)
+def test_a_target_from_other_data_is_refused(name, restored):
+    saved, other = MISMATCHES[name]()
+    with pytest.raises(ValueError, match=r"[a-z]_[0-9a-f]{8}\b"):  # orbax names the key.
+        restored(saved, abstract(other))
+
+
+def test_a_target_from_like_data_is_accepted(restored):
+    other = svc(FRAME + 1e6, WORDS[::-1])
+    assert_identical(restored(fitted("strings"), abstract(other)), fitted("strings"))
 
 
 def test_the_state_of_a_flax_module_comes_back(restored):

@@ -108,6 +108,16 @@ def test_a_model_passes_through_either_library(name):
         np.testing.assert_array_equal(answers(name, module.model), answers(name, model))
 
 
+@pytest.mark.parametrize("far", ["points", "targets"])
+def test_equinox_refuses_a_target_that_lacks_an_origin(far):
+    x, y = (FRAME - FRAME.mean(), 1.7e9 + Y) if far == "targets" else (FRAME, 1.0 * Y)
+    file = io.BytesIO()
+    eqx.tree_serialise_leaves(file, kx.svm.svr(Gaussian(60.0), x, y))
+    file.seek(0)
+    with pytest.raises(RuntimeError, match="changed shape"):
+        eqx.tree_deserialise_leaves(file, kx.svm.svr(Gaussian(60.0), x - x.mean(), y - y.mean()))
+
+
 def test_a_traced_module_keeps_its_names_and_its_origin():
     model, x = fitted("strings"), CASES["strings"][1]
     for jit, module in (eqx.filter_jit, Equinox(KERNEL, model)), (nnx.jit, Flax(KERNEL, model)):

@@ -68,6 +68,10 @@ class Schema(Record):
     def moves(self) -> bool:
         return any(hasattr(origin, "astype") for origin in self.origins)
 
+    def _set_by_data(self) -> Any:
+        unmoved = [origin is None for origin in self.origins]
+        return unmoved, self.columns, self.keys, self.coarse, self.anchored
+
 
 def describe(
     name: str, x: Points, invariances: Callable[[Points], Sequence[Invariance]], weights: Any = None

@@ -29,6 +29,9 @@ class StringLabels(Record):
         """The strings, in lists."""
         return np.asarray(self).tolist()
 
+    def _set_by_data(self) -> Any:
+        return self.names
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if np.any((places := np.asarray(self.places)) < 0):
             raise ValueError(

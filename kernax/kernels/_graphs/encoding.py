@@ -55,6 +55,10 @@ class Graphs(Encoded):
     _diameter: int = static()
     """A bound on the length of a shortest path."""
 
+    def _set_by_data(self) -> Any:
+        absent = [part is None for part in (self._labels, self._edge_labels, self._weights)]
+        return absent, self._most_labels, self._diameter
+
     def _concatenate(self, parts: Sequence["Graphs"]) -> "Graphs":
         for part in parts:
             require_comparable(self, part)

@@ -33,6 +33,9 @@ class Strings(Encoded):
     _n_symbols: int | None = static()
     """A bound on the number of distinct symbols, if they are few."""
 
+    def _set_by_data(self) -> Any:
+        return (self._n_symbols,)
+
     def _concatenate(self, parts: Sequence["Strings"]) -> "Strings":
         fields = stack_padded([(p._intact, p._symbols, p._lengths) for p in parts])
         if all(isinstance(leaf, np.ndarray) for leaf in (*fields[1], fields[2])):
