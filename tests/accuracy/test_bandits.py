@@ -18,7 +18,7 @@ def _learn(policy, x, y):
     def update(state, pull):
         return policy.update(state, b.Feedback(0, pull[1], context=pull[0])), None
 
-    start = policy.init(b.Problem(1, N, context=np.zeros(D)))
+    start = policy.init(b.Problem(1, len(x), context=np.zeros(D)))
     return jax.lax.scan(update, start, (x, y))[0]
 
 
@@ -48,6 +48,14 @@ def test_linucb(seeds):
         return p.y @ q[:N] @ whitened, np.linalg.norm(whitened, axis=0), np.abs(p.y).max()
 
     hold_to_outcomes(answer, reference, seeds, 1e-2, error)
+
+
+def test_linucbs_widths_do_not_drift_with_contexts_far_from_0():
+    x = np.float32(np.random.default_rng(0).normal(size=(10_000, D)) + 3e4).astype(float)
+    root = np.asarray(_learn(b.LinUCB(), x, np.sin(x[:, 0])).root.value[0], float)
+    r = np.linalg.qr(np.vstack([x, np.eye(D)]), mode="r")
+    widths = np.linalg.norm(solve_triangular(r, x.T, trans="T"), axis=0)
+    assert relative_error(np.linalg.norm(x @ root.T, axis=1), widths) < 2e-3
 
 
 @pytest.mark.parametrize("seeds", SEEDS)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kernax._backend import arithmetic
-from kernax._backend.bandits.totals import Sum, is_short
+from kernax._backend.bandits.totals import Sum
 from kernax._core.inputs.arrays import ArrayLike, PyTree
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.memory import require_room
@@ -47,7 +47,9 @@ class _Ridge(NamedTuple):
     """Ridge regressions: one for all arms, or else one for each, along a leading axis."""
 
     coefficients: Sum  # (d,)
-    root: Sum  # (d, d): S with SᵀS = A⁻¹, which rounding cannot make indefinite.
+    # (d, d): S with SᵀS = A⁻¹, which rounding cannot make indefinite. S x may cancel, so S must not
+    # drift. It is read as `rounded`, since the rest is below its last digit.
+    root: Sum
 
     @property
     def per_arm(self) -> bool:
@@ -58,6 +60,16 @@ class _Ridge(NamedTuple):
         leaves = jax.tree.leaves(as_context(context))
         rows = [leaf.reshape((len(leaf), -1) if self.per_arm else -1) for leaf in leaves]
         return jnp.concatenate(rows, axis=-1, dtype=float)
+
+
+def with_plain_roots(states: PyTree) -> PyTree:
+    """`states` as release 0.1 saved them for a short horizon: without their roots' compensation."""
+
+    def plain(node: PyTree) -> PyTree:
+        is_ridge = isinstance(node, _Ridge)
+        return node._replace(root=Sum(node.root.rounded, None)) if is_ridge else node
+
+    return jax.tree.map(plain, states, is_leaf=lambda node: isinstance(node, _Ridge))
 
 
 class _Linear(Builtin):
@@ -77,7 +89,7 @@ class _Linear(Builtin):
         size = size if models else size // problem.n_arms
         numbers = 4 * math.prod(models) * size**2
         require_room(f"{type(self).__name__} on {size:,} features", numbers, "Use fewer features.")
-        root = Sum.zeros((*models, size, size), plain=is_short(problem.horizon))
+        root = Sum.zeros((*models, size, size))
         identity = jnp.broadcast_to(jnp.eye(size), root.rounded.shape)
         coefficients = Sum.zeros((*models, size))
         return _Ridge(coefficients, root.add(identity / jnp.sqrt(ridge)))
@@ -103,7 +115,7 @@ def _observe(model: _Ridge, x: jax.Array, residual: jax.Array) -> _Ridge:
     Potter's form shrinks S along w = S x by subtraction, which cancels if w is long, as it is for
     unscaled features. S is then reflected instead, so that w lies along one row, which is divided.
     """
-    root = model.root.value
+    root = model.root.rounded
     whitened = root @ x
     square, gain = whitened @ whitened, whitened @ root
     length, spread = jnp.sqrt(square), 1 + square
@@ -145,7 +157,7 @@ class LinUCB(Maximizing, _Linear):
     def _indices(self, state: _Ridge, context: PyTree) -> jax.Array:
         x, coefficients = state.features(context), state.coefficients.value
         means = x @ coefficients if state.per_arm else coefficients @ x
-        whitened = x @ state.root.value.T if state.per_arm else state.root.value @ x
+        whitened = x @ state.root.rounded.T if state.per_arm else state.root.rounded @ x
         widths = jnp.sqrt(jnp.sum(whitened**2, axis=-1))
         return means + self.alpha * widths
 
@@ -172,7 +184,7 @@ class LinearThompson(_Linear):
     def select(self, key: jax.Array, state: _Ridge, context: PyTree) -> Choice[_Ridge]:
         x, coefficients = state.features(context), state.coefficients.value
         noise = normal(key, jnp.arange(coefficients.size).reshape(coefficients.shape))
-        drawn = coefficients + self.scale * jnp.einsum("...ji,...j", state.root.value, noise)
+        drawn = coefficients + self.scale * jnp.einsum("...ji,...j", state.root.rounded, noise)
         return random_argmax(key, x @ drawn if state.per_arm else drawn @ x), state
 
 
@@ -195,7 +207,7 @@ class LogisticThompson(LinearThompson):
 
     def _learn(self, model: _Ridge, x: jax.Array, reward: jax.Array) -> _Ridge:
         reward = supported("bounded", reward)
-        prior, variance = x @ model.coefficients.value, jnp.sum((model.root.value @ x) ** 2)
+        prior, variance = x @ model.coefficients.value, jnp.sum((model.root.rounded @ x) ** 2)
 
         def slopes(logit: jax.Array) -> tuple[jax.Array, jax.Array]:
             p, q = arithmetic.sigmoid(logit), arithmetic.sigmoid(-logit)

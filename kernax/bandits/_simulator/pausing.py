@@ -6,6 +6,7 @@ environment. Whatever is static is spelt out in the keys, which pass through `ji
 
 import enum
 import functools
+import itertools
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +23,7 @@ from kernax._core.inputs.arrays import ArrayLike, PyTree, float_dtype, is_traced
 from kernax._core.inputs.checks import Checks
 from kernax._core.record import Record, marks
 from kernax.bandits._interface import Policy
+from kernax.bandits._policies.linear import with_plain_roots
 from kernax.bandits._queue import pad_queues, unpad_queues
 from kernax.bandits._random.draws import checksum
 from kernax.bandits._simulator.setup import Setup
@@ -44,14 +46,18 @@ def save_runs(runs: Runs) -> list[jax.Array]:
 
 def restore_runs(fresh: Runs, saved: list[jax.Array]) -> Runs:
     """The inverse of `save_runs`, for runs of the same form as `fresh`."""
-    for form in (fresh, pad_queues(fresh, _released_ring_size)):
+    forms = [fresh, pad_queues(fresh, _released_ring_size)]
+    for form in itertools.chain(forms, map(with_plain_roots, forms)):
         if [(a.shape, a.dtype) for a in save_runs(form)] == [(a.shape, a.dtype) for a in saved]:
             break
     else:
         raise ValueError("init was made with another kind of policy or environment.")
-    structure = jax.tree.structure(fresh)
+    structure = jax.tree.structure(form)
     places = save_runs(jax.tree.unflatten(structure, range(len(saved))))
     restored = jax.tree.unflatten(structure, [saved[i] for i in np.argsort(places)])
+    restored = jax.tree.map(  # What an older form lacks starts afresh.
+        lambda old, new: new if old is None else old, restored, fresh, is_leaf=lambda a: a is None
+    )
     restored = unpad_queues(restored, fresh)
     return jax.tree.map(lambda old, new: typed_as(old, jax.typeof(new)), restored, fresh)
 
