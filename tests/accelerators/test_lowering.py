@@ -73,4 +73,6 @@ def test_accurate_products_and_narrow_bit_casts_pass():
 def test_an_estimators_calls_become_programs_in_float64():
     programs = estimators.programs_of("KMeans")
     assert set(programs) == {"kmeans", "assign"}
-    assert "256x32xf64" in lower(programs["kmeans"], ["cuda"])
+    text = lower(programs["kmeans"], ["cuda"])
+    assert "xf64" in text
+    assert "xf32" not in text
