@@ -12,6 +12,7 @@ from kernax.linalg._internal import Subspace, inner
 
 FAINT = 1e-4
 """The eigenvectors cannot resolve a vertex whose squared entries are below this share of 1 / n."""
+_TIE = 16  # Rounding parts equal eigenvalues by up to about 10 times their noise.
 
 
 def refined_pairs(found: Subspace, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -52,7 +53,7 @@ def span_error(
     error: jax.Array,
     noise: jax.Array,
     to_cluster: bool,
-    lever: Any = 1,
+    lever: jax.Array,
 ) -> Any:
     """The likely error of their span, given the search's own `error` and the eigenvalues' `noise`.
 
@@ -70,5 +71,5 @@ def span_error(
         last = jnp.minimum(len(values), sums((graph.weights > 0).astype(np.int32))[0]) - 1
         after_gap = (values[1] < values[k - 1] / 2) & (not to_cluster)
         scale = jnp.where(after_gap, scale, jnp.minimum(scale, (values[last] - values[k - 1]) / 10))
-    repeats = (gap <= 100 * noise) & (30 * gap <= scale)
+    repeats = (gap <= _TIE * noise) & (30 * gap <= scale)
     return jnp.where(repeats, 0, error + lever * noise / gap)

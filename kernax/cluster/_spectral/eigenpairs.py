@@ -213,8 +213,9 @@ def through_landmarks(
     small = graph._small_matrix(vertices.factors(weight_roots(graph.weights)))
 
     def doubt(found: Subspace) -> Any:
-        noise = 4 * jnp.finfo(small.dtype).eps
-        return span_error(graph, 1 - found.values, k, found.progress.error, noise, to_cluster)
+        values, noise = 1 - found.values, 4 * jnp.finfo(small.dtype).eps
+        lever = leverage(found.vectors, values, k)  # A point's row is a mixture of landmarks' rows.
+        return span_error(graph, values, k, found.progress.error, noise, to_cluster, lever)
 
     pairs = solve_eigenpairs(lambda v: small @ v, len(small), k, limits, doubt=doubt)
     inverses = jnp.where(vertices.linked, 1 / vertices.strengths, 0)

@@ -154,6 +154,14 @@ def test_a_repeated_eigenvalue_is_no_cause_for_refusal():
     assert np.sum(labels != np.roll(labels, 1)) == 2
 
 
+def test_a_small_gap_that_rounding_resolves_is_no_repeat():
+    """One heavier edge parts the ring's pair by 6e-7, too little to tell its eigenvectors by."""
+    ring = np.roll(np.eye(40), 1, 0)
+    ring[1, 0] += 5e-4
+    with pytest.raises(kx.NumericalError, match="cannot tell"):
+        spectral(KEY, ring + ring.T, 2)
+
+
 def test_an_outlier_is_placed_by_another_outlier():
     w = np.r_[np.ones(34), 1e-3, 1e-8, 1e-16, 1e-24, 1e-32]
     result = spectral_embedding(np.diag(w, 1) + np.diag(w, -1), 6, weights=np.ones(40))
