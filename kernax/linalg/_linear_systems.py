@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from kernax._backend.loops import solve_apart
 from kernax._core.inputs.arrays import ArrayLike, as_real
@@ -73,8 +74,7 @@ def conjugate_gradients(
     if preconditioner is not None:
         preconditioner = _as_operand(checks, "preconditioner", preconditioner, len(b))
     start = as_start(checks, init.value if isinstance(init, Solution) else init, b.shape)
-    max_steps = 10 * len(b) if max_steps is None else max_steps
-    limits = as_cg_limits(checks, "conjugate_gradients", tol, max_steps, progress)
+    limits = as_cg_limits(checks, "conjugate_gradients", tol, max_steps, progress, 10 * len(b))
     solution = _solve(operator, preconditioner, b, start, limits, tol is not None)
     rounding = (
         "The operator is too nearly singular for the precision or for tol, or it is not positive "
@@ -161,7 +161,14 @@ def _as_operand(checks: Checks, name: str, operator: ArrayLike, n: int) -> _Oper
 
 
 def as_cg_limits(
-    checks: Checks, name: str, tol: ArrayLike | None, max_steps: ArrayLike, progress: bool
+    checks: Checks,
+    name: str,
+    tol: ArrayLike | None,
+    max_steps: ArrayLike | None,
+    progress: bool,
+    default_steps: int = 1000,
 ) -> Limits:
     """The limits of conjugate gradients within the function `name`."""
-    return as_limits(checks, tol, max_steps, (1e-4, 1e-10), name if progress else None)
+    steps = default_steps if max_steps is None else max_steps
+    limits = as_limits(checks, tol, steps, (1e-4, 1e-10), name if progress else None)
+    return limits.replace(keep_iterate=np.bool_(max_steps is not None))

@@ -42,6 +42,7 @@ class Refined(NamedTuple):
         # Exact arithmetic needs at most n steps, so far beyond that more of them will not help.
         n = len(self.x)
         hopeless = ~met & (self.steps >= jnp.where(self.error > 1, max(n, 100), max(5 * n, 100)))
+        hopeless |= ~met & (self.steps >= limits.max_steps) & jnp.logical_not(limits.keep_iterate)
         judged = stuck | (met & jnp.logical_not(own_tol))
         # A later overflow is the divergence of a singular system, and no fault of the input.
         sound = jnp.isfinite(self.error) | (self.steps > 1)

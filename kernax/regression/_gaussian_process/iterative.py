@@ -54,6 +54,7 @@ from kernax.regression._ridge.problem import (
     check_regression,
     rounding_advice,
     set_up,
+    steps_advice,
 )
 from kernax.regression._system.weighted import WeightedSystem
 from kernax.rkhs import Function
@@ -97,7 +98,7 @@ def iterative_gaussian_process(
     weights: ArrayLike | None = None,
     n_probes: int = 15,
     tol: ArrayLike | None = None,
-    max_steps: int = 1000,
+    max_steps: int | None = None,
     preconditioner_rank: int | None = None,
 ) -> IterativeGaussianProcess:
     """`gaussian_process` in O(n) memory, at O(n²) time for each step of conjugate gradients.
@@ -117,7 +118,8 @@ def iterative_gaussian_process(
         weights: `(n,)` counts.
         n_probes: how many random vectors estimate the log determinant.
         tol: as in `kernel_ridge`.
-        max_steps: the most steps to take.
+        max_steps: the most steps to take: by default 1,000, after which a fit that is still far
+            off is refused.
         preconditioner_rank: more saves steps and lowers `standard_error`, for n numbers each.
             By default 8√n, within 256 MB.
 
@@ -137,7 +139,12 @@ def iterative_gaussian_process(
     limits = as_cg_limits(checks, "iterative_gaussian_process", tol, max_steps, False)
     model = _fit(as_key(key), kernel, sample, targets, noise, limits, n_probes, rank, tol is None)
     limit = "Raise max_steps, preconditioner_rank or noise."
-    report("iterative_gaussian_process", model, lambda: rounding_advice("noise", weights), limit)
+    report(
+        "iterative_gaussian_process",
+        model,
+        lambda: rounding_advice("noise", weights) + steps_advice(model.info),
+        limit,
+    )
     return model
 
 

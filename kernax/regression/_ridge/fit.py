@@ -28,6 +28,7 @@ from kernax.regression._ridge.problem import (
     precision_of,
     rounding_advice,
     set_up,
+    steps_advice,
 )
 from kernax.regression._system.dense import factorize
 from kernax.regression._system.rounding import direct_info
@@ -49,7 +50,7 @@ def kernel_ridge(
     weights: ArrayLike | None = None,
     solver: str = "auto",
     tol: ArrayLike | None = None,
-    max_steps: int = 1000,
+    max_steps: int | None = None,
     init: KernelRidge | ArrayLike | None = None,
     preconditioner_rank: int | None = None,
     progress: bool = False,
@@ -75,7 +76,8 @@ def kernel_ridge(
             features as `least_squares` does. The other options are for iterating.
         tol: the largest relative residual to accept. By default it aims at 1e-4, or 1e-10 in
             float64, and accepts no more than that accuracy of the predictions allows.
-        max_steps: the most steps to take.
+        max_steps: the most steps to take: by default 1,000, after which a fit that is still far
+            off is refused.
         init: a model fitted to the same rows, or its coefficients, to start from.
         preconditioner_rank: more saves steps, for n numbers each. By default 8√n, within 256 MB.
         progress: whether to show a progress bar.
@@ -89,7 +91,12 @@ def kernel_ridge(
     options = solver, tol, max_steps, init, preconditioner_rank, progress, mesh
     model = solve_ridge(kernel, x, y, ridge, intercept, weights, *options)
     limit = "Raise max_steps, preconditioner_rank or ridge."
-    report("kernel_ridge", model, lambda: rounding_advice("ridge", weights), limit)
+    report(
+        "kernel_ridge",
+        model,
+        lambda: rounding_advice("ridge", weights) + steps_advice(model.info),
+        limit,
+    )
     return model
 
 
@@ -102,7 +109,7 @@ def solve_ridge(
     weights: ArrayLike | None,
     solver: str = "auto",
     tol: ArrayLike | None = None,
-    max_steps: int = 1000,
+    max_steps: int | None = None,
     init: KernelRidge | ArrayLike | None = None,
     preconditioner_rank: int | None = None,
     progress: bool = False,

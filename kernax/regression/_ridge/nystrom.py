@@ -32,7 +32,7 @@ from kernax.regression._ridge.falkon import (
 )
 from kernax.regression._ridge.linear_kernel import fit_on_axes
 from kernax.regression._ridge.model import KernelRidge
-from kernax.regression._ridge.problem import Targets, check_regression, set_up
+from kernax.regression._ridge.problem import NYSTROM_STEPS, Targets, check_regression, set_up
 from kernax.regression._ridge.search import (
     as_start_of,
     check_centers,
@@ -58,7 +58,7 @@ def nystrom_ridge(
     intercept: bool = False,
     weights: ArrayLike | None = None,
     tol: ArrayLike | None = None,
-    max_steps: int = 200,
+    max_steps: int | None = None,
     init: KernelRidge | None = None,
     progress: bool = False,
     mesh: Mesh | None = None,
@@ -87,7 +87,8 @@ def nystrom_ridge(
         tol: the largest preconditioned residual to accept, which is about ‖error of the fitted
             values‖ / ‖y‖. By default it aims at 1e-4, or 1e-10 in float64, and rounding may stop
             it sooner.
-        max_steps: the most steps to take.
+        max_steps: the most steps to take: by default 200, after which a fit that is still far
+            off is refused.
         init: a model to start from, fitted with the same key, weights and number of centres.
         progress: whether to show a progress bar.
         mesh: devices to divide the rows among.
@@ -103,7 +104,7 @@ def nystrom_ridge(
     y = targets.values
     m, ridge = check_centers(n_centers, len(y)), checks.scalar("ridge", ridge)
     start = None if init is None else as_start_of(checks, init, (m, *y.shape[1:]))
-    limits = as_cg_limits(checks, "nystrom_ridge", tol, max_steps, progress)
+    limits = as_cg_limits(checks, "nystrom_ridge", tol, max_steps, progress, NYSTROM_STEPS)
     key, form = as_key(key), as_affine(kernel, sample.x)
     if form and (d := form.n_features) <= m:
         require_room(f"Factorising {len(y):,} × {d:,} features", 4 * len(y) * d, "Use fewer rows.")

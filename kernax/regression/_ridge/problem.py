@@ -11,6 +11,7 @@ from kernax._core.inputs.arrays import ArrayLike, as_array, as_real, float_dtype
 from kernax._core.inputs.checks import Checks
 from kernax._core.inputs.origins import may_lose_digits, measure_from, used_rows
 from kernax._core.inputs.points import Points
+from kernax._core.status import Info
 from kernax._core.transforms.padding import Padding
 from kernax.kernels import Kernel
 from kernax.kernels._internal import (
@@ -22,6 +23,9 @@ from kernax.kernels._internal import (
     usable_sample,
 )
 from kernax.linalg._internal import Operator, by_row, check_targets, subtract_mean
+
+NYSTROM_STEPS = 200
+"""The default step limit of `nystrom_ridge`, and the least of any ridge."""
 
 
 class Targets(NamedTuple):
@@ -138,6 +142,12 @@ def precision_of(kernel: Kernel, x: Points, gram: jax.Array, weights: jax.Array)
     errors = jnp.where(exact != 0, (found - exact) / exact, 0)
     typical = jnp.sqrt(jnp.mean(errors**2, where=weights > 0))
     return jnp.maximum(typical, jnp.finfo(gram.dtype).eps) / 2
+
+
+def steps_advice(info: Info) -> str:
+    """A further sentence for a refusal, if the fit may have run out of steps."""
+    steps = int(info.steps)
+    return f" It took {steps:,} steps, and a larger max_steps may help." * (steps >= NYSTROM_STEPS)
 
 
 def rounding_advice(ridge: str, weights: ArrayLike | None, name: str = "weights") -> str:

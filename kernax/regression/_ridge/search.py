@@ -33,7 +33,7 @@ from kernax.regression._ridge.falkon import (
     solve,
 )
 from kernax.regression._ridge.model import KernelRidge
-from kernax.regression._ridge.problem import Problem
+from kernax.regression._ridge.problem import Problem, steps_advice
 from kernax.regression._system.rounding import direct_info
 
 _CROWDED = (
@@ -55,7 +55,11 @@ def as_start_of(checks: Checks, init: KernelRidge, shape: tuple[int, ...]) -> tu
 
 
 def report_nystrom(model: KernelRidge, cause: str = _CROWDED) -> None:
-    report("nystrom_ridge", model, f"{cause} or enable jax_enable_x64.")
+    report(
+        "nystrom_ridge",
+        model,
+        lambda: f"{cause} or enable jax_enable_x64.{steps_advice(model.info)}",
+    )
 
 
 def ridges_of(ridge: jax.Array, m: int, intercept: bool) -> jax.Array:

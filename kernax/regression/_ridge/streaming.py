@@ -37,7 +37,7 @@ from kernax.linalg._internal import as_cg_limits, by_row, column_sizes
 from kernax.regression._ridge.centers import basis_of
 from kernax.regression._ridge.falkon import Features, RowSample
 from kernax.regression._ridge.model import KernelRidge
-from kernax.regression._ridge.problem import Targets, as_targets, set_up
+from kernax.regression._ridge.problem import NYSTROM_STEPS, Targets, as_targets, set_up
 from kernax.regression._ridge.search import (
     Scales,
     as_start_of,
@@ -115,7 +115,9 @@ def fit_in_chunks(_fit: Any, arguments: dict[str, Any], asked: bool) -> KernelRi
     targets, _ = as_targets(checks, y, stream.weights, intercept)
     m = check_centers(arguments["n_centers"], int(np.sum(stream.weights > 0)))
     ridge, tol = checks.scalar("ridge", arguments["ridge"]), arguments["tol"]
-    limits = as_cg_limits(checks, "nystrom_ridge", tol, arguments["max_steps"], False)
+    limits = as_cg_limits(
+        checks, "nystrom_ridge", tol, arguments["max_steps"], False, NYSTROM_STEPS
+    )
 
     keys = jax.random.split(as_key(arguments["key"]))
     indices, rows, weights = stream.sample(keys[0], max(_PER_CENTER * m, _LEAST_ROWS))

@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import kernax as kx
 from kernax.kernels import Gaussian, Linear, Mapped
 from kernax.regression import kernel_ridge
+from tests.accuracy.problems import hard
 
 N = 80
 _rng = np.random.default_rng(0)
@@ -220,3 +221,14 @@ def test_function_and_intercept_add_up_to_the_prediction_at_an_offset():
     kernel = kx.kernels.Linear() + kx.kernels.Gaussian()
     model = kx.regression.kernel_ridge(kernel, x, y, ridge=0.1, intercept=True)
     np.testing.assert_allclose(model.function(x) + model.intercept, model.predict(x), atol=0.02)
+
+
+def test_a_fit_far_off_at_the_default_step_limit_is_refused():
+    p = hard(183)  # Its weights run from 1e-7 to 1e7, and 1,000 steps leave it 50% off.
+    options = {"ridge": p.ridge, "weights": p.weights, "solver": "iterative"}
+    arguments = kx.kernels.Gaussian(p.lengthscale), p.x, p.y
+    with pytest.raises(kx.NumericalError, match="larger max_steps"):
+        kx.regression.kernel_ridge(*arguments, **options)
+    with pytest.warns(kx.ConvergenceWarning, match="MAX_STEPS"):
+        early = kx.regression.kernel_ridge(*arguments, **options, max_steps=1000)
+    assert np.isfinite(early.coefficients).all()
