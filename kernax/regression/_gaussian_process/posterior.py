@@ -175,7 +175,8 @@ class Posterior(NamedTuple):
             squares = jnp.sum(h * (4 * near + matmul(sizes, h)), axis=0) + level**2
             # Rounding gave h a residual of ε·cross, which counts squared.
             missed = solve_lower(self.lower, eps * cross * hashed_noise(h.shape, 0, h.dtype))
-            return values + rest * level, eps * jnp.sqrt(squares) + 16 * jnp.sum(missed**2, axis=0)
+            summed = 1.5 * eps * jnp.sqrt(squares)  # The worst of many points exceeds the typical.
+            return values + rest * level, summed + 16 * jnp.sum(missed**2, axis=0)
 
         return map_blocks(of_block, x, 2 * tile_shape()[0])
 
