@@ -130,11 +130,13 @@ def _outcome(solutions: Solution, limits: Limits, smooth: bool) -> Info:
     # Both figures are noisy where rounding ends the search, so twice `tol` is no failure.
     # At a kink, though, a small residual may hide a larger error.
     failed = ~solutions.converged & ~(smooth & ended & (error <= 2 * limits.tol))
+    # `rounding` allows a kernel value one rounding, but a polynomial's has several.
+    tolerable = jnp.maximum(error, 2 * solutions.rounding) <= TOLERABLE_ERROR
     return make_info(
         valid=limits.valid,
         converged=~failed.any(),
         ill_conditioned=jnp.any(failed & ended),
-        refused=jnp.any(failed & (ended | ~limits.keep_iterate) & ~(error <= TOLERABLE_ERROR)),
+        refused=jnp.any(failed & (ended | ~limits.keep_iterate) & ~tolerable),
         steps=solutions.steps.max(),
         residual=solutions.residual.max(),
     )
