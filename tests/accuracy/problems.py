@@ -119,13 +119,11 @@ def hold_to_outcomes(answer, reference, seeds, documented, error=relative_error)
             if not off <= (documented if kind == "converged" else 2 * TOLERABLE_ERROR):
                 faults.append(f"{draw.__name__}({seed}) {kind}, and is off by {off:.2g}")
     assert not faults, "\n".join(faults)
-    tried = len(seeds)
-    if warned and tried < 50:  # Too few to tell a share of 2% from a larger one.
-        more = [ordinary(seed) for seed in range(200) if seed not in seeds]
-        warned += sum(outcome(lambda p=p: answer(p))[0] != "converged" for p in more)
-        tried += len(more)
-    assert warned <= 0.02 * tried, f"{warned} of {tried} ordinary problems were warned of."
-    assert compared >= len(seeds) / 3, "Too few hard problems were answered."
+    few_warned, enough_compared = warned <= 0.02 * len(seeds), compared >= len(seeds) / 3
+    if len(seeds) < 50 and not (few_warned and enough_compared):  # Too few to judge a share by.
+        return hold_to_outcomes(answer, reference, range(200), documented, error)
+    assert few_warned, f"{warned} ordinary problems were warned of."
+    assert enough_compared, "Too few hard problems were answered."
 
 
 def _draw(rng, sample):
