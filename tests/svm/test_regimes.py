@@ -85,6 +85,17 @@ def test_a_fit_with_exact_kernel_values_predicts_many_points_as_exactly():
     np.testing.assert_allclose(found, np.tile(expected, 20), atol=1e-3)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_scores_whose_squares_would_overflow(intercept):
+    x, y = sorted_problem(100)
+    small, large = (
+        kx.svm.svr(unit * Gaussian(), x, unit * y, epsilon=unit / 8, intercept=intercept)
+        for unit in (2.0**30, 2.0**80)  # At both, only rounding ends the search.
+    )
+    assert large.info.steps == small.info.steps
+    np.testing.assert_allclose(large.dual_coefficients, small.dual_coefficients, atol=1e-6)
+
+
 def test_inexact_kernel_values_under_a_large_cost_are_flagged():
     x, y = tight_clusters()
     x = np.pad(x, ((0, 0), (0, 14)))  # Too many features for differences.

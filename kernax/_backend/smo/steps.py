@@ -102,9 +102,9 @@ def _rate_j(problem: Problem, beta: Array, scores: Array, k_jj: Array, candidate
     """Along (i, j) the objective is a parabola, which falls by at most slope² / (2 curvature)."""
     i, k_ij, slope_i, k_ii, beta_i, upper_i = map(problem.per_row, zip(*candidates, strict=True))
     slope = jnp.maximum(slope_i - problem.falling(beta, scores), 0)
-    curvature = _positive(k_ii + k_jj - 2 * k_ij, k_ii + k_jj)
-    step = _clipped_step(slope / curvature, beta_i, upper_i, beta, problem.box(beta)[0])
-    return slope**2 / curvature, (i, *step), slope
+    length = slope / _positive(k_ii + k_jj - 2 * k_ij, k_ii + k_jj)
+    step = _clipped_step(length, beta_i, upper_i, beta, problem.box(beta)[0])
+    return slope * length, (i, *step), slope  # The square would overflow for a large kernel.
 
 
 def _clipped_step(
@@ -132,9 +132,8 @@ def _single_step(problem: Problem, gram: Block, state: _State) -> _State:
 def _rate_single(problem: Problem, beta: Array, scores: Array, diagonal: Array) -> Rating:
     rising, falling = problem.rising(beta, scores), problem.falling(beta, scores)
     slope = jnp.maximum(rising, 0) + jnp.minimum(falling, 0)
-    curvature = _positive(diagonal, diagonal)
-    new = jnp.clip(beta + slope / curvature, *problem.box(beta))
-    return slope**2 / curvature, (beta, new), slope
+    length = slope / _positive(diagonal, diagonal)
+    return slope * length, (beta, jnp.clip(beta + length, *problem.box(beta))), slope
 
 
 def _positive(curvature: Array, size: Array) -> Array:
