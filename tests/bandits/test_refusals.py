@@ -219,7 +219,7 @@ DERIVATIVES = {
 
 
 @pytest.mark.parametrize("name", DERIVATIVES)
-@pytest.mark.slow(unless=["forward", "schedule"])
+@pytest.mark.slow(unless=["forward", "schedule", "second"])
 def test_a_derivative_through_choices_is_nan(name):
     assert np.isnan(DERIVATIVES[name](0.2))
 

@@ -116,7 +116,8 @@ def no_derivative(value: jax.Array) -> jax.Array:
     return jnp.zeros((), value.dtype)
 
 
-no_derivative.defjvps(lambda tangent, *_: jnp.sum(tangent * jnp.nan))
+# The exponential makes the derivatives of every higher order NaN too.
+no_derivative.defjvps(lambda tangent, _, value: jnp.sum(jnp.nan * jnp.exp(value) * tangent))
 
 
 def _guarded(found: T, inputs: PyTree) -> T:

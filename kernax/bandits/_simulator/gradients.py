@@ -68,13 +68,14 @@ def _with_estimate_jvp(plan: Plan, primals: PyTree, tangents: PyTree) -> tuple[C
     changes = dict(enumerate(jax.tree.leaves(tangents[1])))
     changes = {i: c for i, c in changes.items() if not isinstance(c, SymbolicZero)}
     estimates = _estimates(plan, tuple(changes), shared, block)
-    estimates = unknown_in(policy, estimates)  # There is no estimate of a second derivative.
+    # There is no estimate of a second derivative. That of a constant NaN would be 0.
+    estimates, nan = unknown_in(policy, (estimates, jnp.nan))
 
     def tangent(name: str) -> jax.Array:
         own, slopes = tangents[0][name], estimates.get(name, {})
         total = jnp.zeros_like(curves[name]) if isinstance(own, SymbolicZero) else own
         for i, change in changes.items():
-            total += _along(slopes[i], change) if i in slopes else jnp.sum(jnp.nan * change)
+            total += _along(slopes[i], change) if i in slopes else jnp.sum(nan * change)
         return total
 
     return _with_estimate(plan, *primals), {name: tangent(name) for name in curves}

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from kernax._core.transforms.implicit import implicit_solution, with_derivative_of
+from kernax._core.transforms.implicit import implicit_solution, no_derivative, with_derivative_of
 
 
 def cube_root(a):
@@ -16,6 +16,12 @@ def in_a_loop(a):
 
 
 SECOND = 3 * -2 / 9  # Of 3 ∛a at 1.
+
+
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
+def test_a_choice_has_no_second_derivative_either(outer, inner):
+    assert np.isnan(outer(inner(lambda a: a**2 + no_derivative(a)))(1.0))
 
 
 def test_first_and_second_derivatives():
